@@ -1,0 +1,178 @@
+//! Each kernel at each level, beside its scalar twin, on one page of 28 features.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use arrowwood_kernels::block::{Block, Width};
+use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
+use arrowwood_kernels::loss::{self, Derivative, Loss};
+use arrowwood_kernels::partition::{self, NO_GROUP, Rule};
+use arrowwood_kernels::split::{self, Scorer, Tie};
+use arrowwood_kernels::sum::ExactSum;
+use arrowwood_kernels::walk::{self, FlatTree, Test};
+use arrowwood_kernels::{Simd, binning, math};
+use criterion::{Criterion, Throughput};
+
+const ROWS: usize = 1 << 16;
+const COLUMNS: usize = 28;
+/// The rows that the histogram stage sums at a time.
+const STAGED: usize = 2048;
+const SCALE: Scale = Scale { g: (1u64 << 40) as f32, h: (1u64 << 40) as f32 };
+
+/// Numbers between 0 and 1.
+fn uniform(count: usize) -> Vec<f32> {
+    let mut state = 1u64;
+    let mut next = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 40) as f32 / (1 << 24) as f32
+    };
+    (0..count).map(|_| next()).collect()
+}
+
+/// Times `run` with no level (the twin) and then with each level.
+fn compare(criterion: &mut Criterion, name: &str, elements: usize, mut run: impl FnMut(Option<Simd>)) {
+    let mut group = criterion.benchmark_group(name);
+    group.throughput(Throughput::Elements(elements as u64));
+    for simd in std::iter::once(None).chain(Simd::available().into_iter().map(Some)) {
+        group.bench_function(simd.map_or("scalar", Simd::name), |bencher| {
+            bencher.iter(|| run(black_box(simd)))
+        });
+    }
+}
+
+fn histograms(criterion: &mut Criterion, block: Block<'_>) {
+    let gradients: Vec<_> = uniform(ROWS).iter().map(|&x| Gradient { g: x - 0.5, h: x }).collect();
+    let mut fixed = vec![Bin::default(); STAGED];
+    compare(criterion, "quantize", STAGED, |simd| match simd {
+        Some(simd) => histogram::quantize(simd, &gradients[..STAGED], SCALE, &mut fixed),
+        None => histogram::quantize_scalar(&gradients[..STAGED], SCALE, &mut fixed),
+    });
+    histogram::quantize_scalar(&gradients[..STAGED], SCALE, &mut fixed);
+
+    let rows: Vec<u16> = (0..=u16::MAX).step_by(ROWS / STAGED).collect();
+    let (mut out_rows, mut out) = (vec![[0; 32]; STAGED], vec![Gradient::default(); STAGED]);
+    compare(criterion, "gather", STAGED, |simd| match simd {
+        Some(simd) => histogram::gather(simd, block, &gradients, &rows, &mut out_rows, &mut out),
+        None => histogram::gather_scalar(block, &gradients, &rows, &mut out_rows, &mut out),
+    });
+
+    let starts: Vec<u32> = (0..COLUMNS as u32).map(|column| column * 256).collect();
+    let mut bins = vec![Bin::default(); COLUMNS * 256];
+    compare(criterion, "accumulate", STAGED * COLUMNS, |simd| match simd {
+        Some(simd) => histogram::accumulate(simd, block.slice(0..STAGED), &starts, &fixed, &mut bins),
+        None => histogram::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
+    });
+
+    let other = bins.clone();
+    compare(criterion, "add", other.len(), |simd| match simd {
+        Some(simd) => histogram::add(simd, &mut bins, &other),
+        None => histogram::add_scalar(&mut bins, &other),
+    });
+    compare(criterion, "subtract", other.len(), |simd| match simd {
+        Some(simd) => histogram::subtract(simd, &mut bins, &other),
+        None => histogram::subtract_scalar(&mut bins, &other),
+    });
+
+    let scorer = Scorer { scale: SCALE, lambda: 1.0, alpha: 0.0, max_delta_step: 0.0, min_child_weight: 1.0 };
+    let (bins, none) = (&fixed[..256], Bin::default());
+    let total = histogram::total(bins);
+    compare(criterion, "scan", bins.len(), |simd| {
+        black_box(match simd {
+            Some(simd) => split::scan(simd, black_box(&scorer), bins, none, total, Tie::First),
+            None => split::scan_scalar(black_box(&scorer), bins, none, total, Tie::First),
+        });
+    });
+}
+
+fn trees(criterion: &mut Criterion, block: Block<'_>) {
+    let rule = |node: u32| match node {
+        0..127 => {
+            Rule { column: node % COLUMNS as u32, left: 2 * node + 1, range: 128..256, ..Rule::default() }
+        }
+        _ => Rule::stay(node),
+    };
+    let rules: Vec<Rule> = (0..255).map(rule).collect();
+    let mut positions = vec![0u16; ROWS];
+    compare(criterion, "advance", ROWS * 7, |simd| {
+        positions.fill(0);
+        match simd {
+            Some(simd) => partition::advance(simd, &[block], &rules, 7, &mut positions),
+            None => partition::advance_scalar(&[block], &rules, 7, &mut positions),
+        }
+    });
+
+    partition::advance_scalar(&[block], &rules, 7, &mut positions);
+    let table: Vec<u16> = (0..255).map(|node| if node % 2 == 0 { node / 2 } else { NO_GROUP }).collect();
+    let mut scratch = Vec::new();
+    compare(criterion, "group", ROWS, |simd| {
+        black_box(match simd {
+            Some(simd) => partition::group(simd, &positions, &table, 128, &mut scratch),
+            None => partition::group_scalar(&positions, &table, 128),
+        });
+    });
+
+    let mut tree = FlatTree::with_capacity(255);
+    (0..127).for_each(|node| tree.push_split(node % COLUMNS as u32, Test::AtLeast(0.5), true, 2 * node + 1));
+    (127..255).for_each(|_| tree.push_leaf());
+    let (rows, mut leaves) = (uniform(STAGED * COLUMNS), vec![0; STAGED]);
+    compare(criterion, "walk", STAGED, |simd| match simd {
+        Some(simd) => walk::walk(simd, &tree, &rows, COLUMNS, &mut leaves),
+        None => walk::walk_scalar(&tree, &rows, COLUMNS, &mut leaves),
+    });
+}
+
+/// `black_box` keeps the compiler from vectorising the twins here.
+fn values(criterion: &mut Criterion) {
+    let p = uniform(STAGED);
+    let labels: Vec<f32> = p.iter().rev().map(|x| x.round()).collect();
+    let (cuts, mut codes): (Vec<f32>, _) = ((1..256).map(|n| n as f32 / 256.0).collect(), vec![0; STAGED]);
+    compare(criterion, "search", STAGED, |simd| match simd {
+        Some(simd) => binning::search(simd, &cuts, 0, &p, &mut codes),
+        None => binning::search_scalar(&cuts, 0, &p, &mut codes),
+    });
+
+    let mut values = p.clone();
+    compare(criterion, "logistic", STAGED, |simd| match simd {
+        Some(simd) => loss::logistic(simd, &mut values),
+        None => values.iter_mut().for_each(|value| *value = math::sigmoid(black_box(*value))),
+    });
+    compare(criterion, "softmax", STAGED, |simd| match simd {
+        Some(simd) => loss::softmax(simd, &mut values, 8),
+        None => values.chunks_mut(8).for_each(loss::softmax_of),
+    });
+
+    let (kind, mut out) = (Derivative::Logistic(1.0), vec![Gradient::default(); STAGED]);
+    compare(criterion, "gradients", STAGED, |simd| match simd {
+        Some(simd) => loss::gradients(simd, kind, &p, &labels, None, &mut out),
+        None => (0..STAGED).for_each(|i| out[i] = loss::gradient_of(kind, black_box(p[i]), labels[i], 1.0)),
+    });
+    let mut losses = vec![0.0; STAGED];
+    compare(criterion, "losses", STAGED, |simd| match simd {
+        Some(simd) => loss::losses(simd, Loss::Log, &p, &labels, None, &mut losses),
+        None => {
+            (0..STAGED).for_each(|i| losses[i] = loss::loss_of(Loss::Log, black_box(p[i]), labels[i], 1.0))
+        }
+    });
+
+    let (terms, mut sum): (Vec<f64>, _) =
+        (p.iter().map(|&x| math::exp(x.into())).collect(), ExactSum::default());
+    compare(criterion, "exact_sum", STAGED, |simd| match simd {
+        Some(simd) => sum.add_chunks(simd, STAGED, |at, out| out.copy_from_slice(&terms[at..][..out.len()])),
+        None => terms.iter().for_each(|&term| sum.add(term)),
+    });
+}
+
+fn main() {
+    let mut criterion = Criterion::default()
+        .warm_up_time(Duration::from_millis(100))
+        .measurement_time(Duration::from_millis(400))
+        .sample_size(20)
+        .nresamples(2000)
+        .configure_from_args();
+    let bytes: Vec<u8> = uniform(ROWS * COLUMNS).iter().map(|x| (x * 256.0) as u8).collect();
+    let block = Block::new(&bytes, COLUMNS, Width::One);
+    histograms(&mut criterion, block);
+    trees(&mut criterion, block);
+    values(&mut criterion);
+    criterion.final_summary();
+}

@@ -1,0 +1,312 @@
+//! Fixed-point gradients, summed by bin.
+//!
+//! Sums wrap on overflow. The caller checks afterwards that its [`Scale`] left room.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Simd;
+use crate::block::{Block, MAX_STRIDE, Width};
+use crate::simd::prefetch;
+
+/// A row's gradient and hessian.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Gradient {
+    /// The first derivative of the loss.
+    pub g: f32,
+    /// The second derivative of the loss.
+    pub h: f32,
+}
+
+/// A sum of gradients in fixed point.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct Bin {
+    /// The sum of gradients.
+    pub g: i64,
+    /// The sum of hessians.
+    pub h: i64,
+}
+
+impl std::ops::Add for Bin {
+    type Output = Self;
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self { g: self.g.wrapping_add(other.g), h: self.h.wrapping_add(other.h) }
+    }
+}
+
+impl std::ops::Sub for Bin {
+    type Output = Self;
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self { g: self.g.wrapping_sub(other.g), h: self.h.wrapping_sub(other.h) }
+    }
+}
+
+/// The powers of two that turn gradients and hessians into integers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scale {
+    /// The factor for gradients.
+    pub g: f32,
+    /// The factor for hessians.
+    pub h: f32,
+}
+
+/// Scales and truncates `gradients`. A positive hessian becomes at least 1.
+///
+/// A result of 2^62 or more in size is unspecified.
+pub fn quantize(simd: Simd, gradients: &[Gradient], scale: Scale, out: &mut [Bin]) {
+    assert_eq!(gradients.len(), out.len());
+    #[cfg(target_arch = "x86_64")]
+    if simd.has_avx2() {
+        // SAFETY: `Simd` reports AVX2 only after detecting it.
+        return unsafe { quantize_avx2(gradients, scale, out) };
+    }
+    let _ = simd;
+    quantize_scalar(gradients, scale, out);
+}
+
+/// The twin of [`quantize`].
+pub fn quantize_scalar(gradients: &[Gradient], scale: Scale, out: &mut [Bin]) {
+    for (gradient, out) in gradients.iter().zip(out) {
+        let h = (gradient.h * scale.h) as i64;
+        let g = (gradient.g * scale.g) as i64;
+        *out = Bin { g, h: if gradient.h > 0.0 { h.max(1) } else { h } };
+    }
+}
+
+/// AVX2 converts only to 32-bit integers, so each value goes in two halves.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn quantize_avx2(gradients: &[Gradient], scale: Scale, out: &mut [Bin]) {
+    use std::arch::x86_64::*;
+
+    const HALF: f32 = (1u32 << 31) as f32;
+    let factor: __m256 = bytemuck::cast([[scale.g, scale.h]; 4]);
+    let floor: __m256 = bytemuck::cast([[f32::NEG_INFINITY, 1.0]; 4]);
+    let join = |high: __m128i, low: __m128i| {
+        let high = _mm256_slli_epi64::<31>(_mm256_cvtepi32_epi64(high));
+        _mm256_add_epi64(high, _mm256_cvtepi32_epi64(low))
+    };
+    let (fours, rest) = gradients.as_chunks::<4>();
+    let (out_fours, out_rest) = out.as_chunks_mut::<4>();
+    for (&four, out) in fours.iter().zip(out_fours) {
+        let raw: __m256 = bytemuck::cast(four);
+        let scaled = _mm256_mul_ps(raw, factor);
+        let positive = _mm256_cmp_ps::<_CMP_GT_OQ>(raw, _mm256_setzero_ps());
+        let x = _mm256_blendv_ps(scaled, _mm256_max_ps(scaled, floor), positive);
+        let high = _mm256_cvttps_epi32(_mm256_mul_ps(x, _mm256_set1_ps(1.0 / HALF)));
+        let taken = _mm256_mul_ps(_mm256_cvtepi32_ps(high), _mm256_set1_ps(HALF));
+        let low = _mm256_cvttps_epi32(_mm256_sub_ps(x, taken));
+        *out = bytemuck::cast([
+            join(_mm256_castsi256_si128(high), _mm256_castsi256_si128(low)),
+            join(_mm256_extracti128_si256::<1>(high), _mm256_extracti128_si256::<1>(low)),
+        ]);
+    }
+    quantize_scalar(rest, scale, out_rest);
+}
+
+/// One row of a block, padded with unspecified bytes.
+pub type Row = [u8; MAX_STRIDE];
+
+multiversion! {
+    /// Copies the listed rows and their gradients side by side, so that [`accumulate`] can make
+    /// several passes over them in cache.
+    pub fn gather(
+        block: Block<'_>,
+        gradients: &[Gradient],
+        rows: &[u16],
+        out_rows: &mut [Row],
+        out_gradients: &mut [Gradient],
+    ) {
+        const AHEAD: usize = 24;
+        let fetch = |row: u16| {
+            let start = block.bytes.as_ptr().wrapping_add(usize::from(row) * block.stride);
+            prefetch(start);
+            prefetch(start.wrapping_add(MAX_STRIDE - 1));
+            prefetch(gradients.as_ptr().wrapping_add(row.into()));
+        };
+        rows.iter().take(AHEAD).for_each(|&row| fetch(row));
+        for (at, ((&row, out_row), out)) in rows.iter().zip(out_rows).zip(out_gradients).enumerate() {
+            if let Some(&later) = rows.get(at + AHEAD) {
+                fetch(later);
+            }
+            let bytes = &block.bytes[usize::from(row) * block.stride..];
+            match bytes.first_chunk() {
+                Some(whole) => *out_row = *whole,
+                None => out_row[..block.stride].copy_from_slice(&bytes[..block.stride]),
+            }
+            *out = gradients[usize::from(row)];
+        }
+    }
+}
+
+/// The twin of [`gather`].
+pub fn gather_scalar(
+    block: Block<'_>,
+    gradients: &[Gradient],
+    rows: &[u16],
+    out_rows: &mut [Row],
+    out_gradients: &mut [Gradient],
+) {
+    for (at, &row) in rows.iter().enumerate() {
+        let row = usize::from(row);
+        out_rows[at][..block.stride].copy_from_slice(block.slice(row..row + 1).bytes);
+        out_gradients[at] = gradients[row];
+    }
+}
+
+/// A one-byte column needs this many bins after its start, so that no code needs a check.
+pub const BYTE_CODES: usize = 256;
+
+/// Columns summed in one pass over the rows. Their bins must stay in the first-level cache.
+const TILE: usize = 4;
+
+multiversion! {
+    /// Adds each row's gradient to `bins[starts[column] + code]`, for the block's first
+    /// `starts.len()` columns.
+    pub fn accumulate(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
+        assert!(starts.len() <= block.columns() && gradients.len() == block.rows());
+        if block.width != Width::One {
+            return accumulate_wide(block, starts, gradients, bins);
+        }
+        assert!(starts.iter().all(|&start| start as usize + BYTE_CODES <= bins.len()));
+        let mut first = 0;
+        while first < starts.len() {
+            // Columns of few bins leave room for more, which also hides the wait between two
+            // rows that hit the same bin.
+            let rest = &starts[first..];
+            let fits = |n: usize| rest[n - 1].abs_diff(rest[0]) as usize <= (TILE - 1) * BYTE_CODES + 1;
+            let mut count = (1..=rest.len().min(8)).rfind(|&n| n <= TILE || fits(n)).unwrap_or(1);
+            if rest.len() == count + 1 && count < 8 {
+                count += 1;
+            }
+            // SAFETY: the assertions above cover the rows, the columns and every possible code.
+            unsafe {
+                match count {
+                    1 => tile::<1>(block, first, rest, gradients, bins),
+                    2 => tile::<2>(block, first, rest, gradients, bins),
+                    3 => tile::<3>(block, first, rest, gradients, bins),
+                    4 => tile::<4>(block, first, rest, gradients, bins),
+                    5 => tile::<5>(block, first, rest, gradients, bins),
+                    6 => tile::<6>(block, first, rest, gradients, bins),
+                    7 => tile::<7>(block, first, rest, gradients, bins),
+                    _ => tile::<8>(block, first, rest, gradients, bins),
+                }
+            }
+            first += count;
+        }
+    }
+}
+
+/// Sums `N` one-byte columns from `first` on, and meanwhile fetches the bins that come next.
+///
+/// # Safety
+/// The block has a row for each gradient and at least `first + N` columns, and `bins` has
+/// [`BYTE_CODES`] entries from each of `starts[..N]`.
+#[inline(always)]
+unsafe fn tile<const N: usize>(
+    block: Block<'_>,
+    first: usize,
+    starts: &[u32],
+    gradients: &[Bin],
+    bins: &mut [Bin],
+) {
+    let base = bins.as_mut_ptr();
+    let columns: [*mut Bin; N] = std::array::from_fn(|j| base.wrapping_add(starts[j] as usize));
+    let mut codes = block.bytes.as_ptr().wrapping_add(first);
+    let mut add_row = |gradient: Bin| {
+        for (j, column) in columns.iter().enumerate() {
+            // SAFETY: the caller vouches for the code's address and for the bin of any code.
+            unsafe { add_to(column.add(codes.add(j).read().into()), gradient) };
+        }
+        codes = codes.wrapping_add(block.stride);
+    };
+    let (early, late) = gradients.split_at(gradients.len().min(TILE * BYTE_CODES / 4));
+    let mut next = base.wrapping_add(starts.get(N).map_or(0, |&start| start as usize));
+    for &gradient in early {
+        prefetch(next);
+        next = next.wrapping_add(4);
+        add_row(gradient);
+    }
+    late.iter().for_each(|&gradient| add_row(gradient));
+}
+
+/// One vector addition; left alone, the compiler makes two scalar ones.
+///
+/// # Safety
+/// `bin` is valid for reading and writing.
+#[inline(always)]
+unsafe fn add_to(bin: *mut Bin, gradient: Bin) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE2 is part of x86-64, and `Bin` has the size and alignment of `__m128i`.
+    unsafe {
+        use std::arch::x86_64::{__m128i, _mm_add_epi64};
+        let bin = bin.cast::<__m128i>();
+        *bin = _mm_add_epi64(*bin, bytemuck::cast(gradient));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: the caller vouches for `bin`.
+    unsafe {
+        *bin = *bin + gradient;
+    }
+}
+
+/// A column at a time, since one wide column's bins may fill the cache.
+#[inline(always)]
+fn accumulate_wide(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
+    for (column, &start) in starts.iter().enumerate() {
+        let (bins, at) = (&mut bins[start as usize..], column * block.width.bytes());
+        for (row, &gradient) in block.bytes.chunks_exact(block.stride).zip(gradients) {
+            let bin = &mut bins[block.width.read(&row[at..]) as usize];
+            *bin = *bin + gradient;
+        }
+    }
+}
+
+/// The twin of [`accumulate`].
+pub fn accumulate_scalar(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
+    for (row, &gradient) in gradients.iter().enumerate() {
+        for (column, start) in starts.iter().enumerate() {
+            let bin = &mut bins[(start + block.code(row, column)) as usize];
+            *bin = *bin + gradient;
+        }
+    }
+}
+
+multiversion! {
+    /// Adds `other` to `bins`.
+    pub fn add(bins: &mut [Bin], other: &[Bin]) {
+        assert_eq!(bins.len(), other.len());
+        let other: &[i64] = bytemuck::cast_slice(other);
+        let bins: &mut [i64] = bytemuck::cast_slice_mut(bins);
+        bins.iter_mut().zip(other).for_each(|(sum, other)| *sum = sum.wrapping_add(*other));
+    }
+}
+
+/// The twin of [`add`].
+pub fn add_scalar(bins: &mut [Bin], other: &[Bin]) {
+    bins.iter_mut().zip(other).for_each(|(bin, &other)| *bin = *bin + other);
+}
+
+multiversion! {
+    /// Turns `parent` into the histogram of `child`'s sibling.
+    pub fn subtract(parent: &mut [Bin], child: &[Bin]) {
+        assert_eq!(parent.len(), child.len());
+        let child: &[i64] = bytemuck::cast_slice(child);
+        let parent: &mut [i64] = bytemuck::cast_slice_mut(parent);
+        parent.iter_mut().zip(child).for_each(|(sum, child)| *sum = sum.wrapping_sub(*child));
+    }
+}
+
+/// The twin of [`subtract`].
+pub fn subtract_scalar(parent: &mut [Bin], child: &[Bin]) {
+    parent.iter_mut().zip(child).for_each(|(bin, &child)| *bin = *bin - child);
+}
+
+/// The sum of `bins`.
+#[inline]
+pub fn total(bins: &[Bin]) -> Bin {
+    bins.iter().fold(Bin::default(), |sum, &bin| sum + bin)
+}

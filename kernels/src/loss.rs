@@ -1,0 +1,164 @@
+//! Links, gradients and losses, a row at a time.
+//!
+//! Each kernel is one branch-free expression in a loop. The expression, named `*_of`, is its
+//! scalar twin. Several outputs lie one after another: all rows of the first, then of the second.
+
+use crate::histogram::Gradient;
+use crate::math::{exp, greater, ln, sigmoid};
+
+/// The floor under probabilities and hessians.
+const TINY: f32 = 1e-16;
+
+multiversion! {
+    /// Turns margins into probabilities, in place.
+    pub fn logistic(values: &mut [f32]) {
+        values.iter_mut().for_each(|value| *value = sigmoid(*value));
+    }
+}
+
+multiversion! {
+    /// Turns the margins of `classes` classes into probabilities, in place.
+    pub fn softmax(values: &mut [f32], classes: usize) {
+        const CHUNK: usize = 256;
+        let rows = values.len() / classes;
+        for start in (0..rows).step_by(CHUNK) {
+            let range = start..rows.min(start + CHUNK);
+            let (mut top, mut sum) = ([f32::NEG_INFINITY; CHUNK], [0f64; CHUNK]);
+            for class in values.chunks_exact(rows) {
+                top.iter_mut().zip(&class[range.clone()]).for_each(|(top, &v)| *top = greater(v, *top));
+            }
+            for class in values.chunks_exact_mut(rows) {
+                for ((value, top), sum) in class[range.clone()].iter_mut().zip(&top).zip(&mut sum) {
+                    *value = exp(f64::from(*value - top)) as f32;
+                    *sum += f64::from(*value);
+                }
+            }
+            for class in values.chunks_exact_mut(rows) {
+                class[range.clone()].iter_mut().zip(&sum).for_each(|(v, &sum)| *v /= sum as f32);
+            }
+        }
+    }
+}
+
+/// The twin of [`softmax`], for the classes of one row.
+pub fn softmax_of(row: &mut [f32]) {
+    let top = row.iter().fold(f32::NEG_INFINITY, |top, &value| greater(value, top));
+    row.iter_mut().for_each(|value| *value = exp(f64::from(*value - top)) as f32);
+    let sum = row.iter().fold(0.0, |sum, &value| sum + f64::from(value));
+    row.iter_mut().for_each(|value| *value /= sum as f32);
+}
+
+/// A loss with a gradient.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Derivative {
+    /// Squared error; rows labelled 1 have their weight multiplied by the number.
+    Squared(f32),
+    /// Log loss, with the same multiplier.
+    Logistic(f32),
+    /// Cross entropy, for the class with this number.
+    Softmax(f32),
+}
+
+/// The twin of [`gradients`]: the gradient with respect to the margin.
+#[inline(always)]
+pub fn gradient_of(loss: Derivative, p: f32, label: f32, weight: f32) -> Gradient {
+    let boosted = |factor: f32| weight * if label == 1.0 { factor } else { 1.0 };
+    match loss {
+        Derivative::Squared(factor) => Gradient { g: (p - label) * boosted(factor), h: boosted(factor) },
+        Derivative::Logistic(factor) => {
+            Gradient { g: (p - label) * boosted(factor), h: greater(p * (1.0 - p), TINY) * boosted(factor) }
+        }
+        Derivative::Softmax(class) => Gradient {
+            g: (p - if label == class { 1.0 } else { 0.0 }) * weight,
+            h: greater(2.0 * p * (1.0 - p) * weight, TINY),
+        },
+    }
+}
+
+/// Applies `f` to each row's prediction, label and weight. No weights means weights of 1.
+#[inline(always)]
+fn map_rows<T>(
+    p: &[f32],
+    labels: &[f32],
+    weights: Option<&[f32]>,
+    out: &mut [T],
+    f: impl Fn(f32, f32, f32) -> T,
+) {
+    assert!(p.len() == out.len() && labels.len() == out.len());
+    let rows = out.iter_mut().zip(p).zip(labels);
+    match weights {
+        Some(weights) => {
+            for (((out, &p), &label), &weight) in rows.zip(&weights[..p.len()]) {
+                *out = f(p, label, weight);
+            }
+        }
+        None => {
+            for ((out, &p), &label) in rows {
+                *out = f(p, label, 1.0);
+            }
+        }
+    }
+}
+
+/// Expands to one loop for each variant, so that no loop has a branch in it.
+macro_rules! map_rows_by_variant {
+    ($of:ident($loss:ident), $p:ident, $labels:ident, $weights:ident, $out:ident; $($enum:ident::$variant:ident $(($field:ident))?),*) => {
+        match $loss {
+            $($enum::$variant $(($field))? => map_rows($p, $labels, $weights, $out,
+                #[inline(always)] |p, label, weight| $of($enum::$variant $(($field))?, p, label, weight)),)*
+        }
+    };
+}
+
+multiversion! {
+    /// The gradient of each row, from its prediction.
+    pub fn gradients(loss: Derivative, p: &[f32], labels: &[f32], weights: Option<&[f32]>, out: &mut [Gradient]) {
+        map_rows_by_variant!(gradient_of(loss), p, labels, weights, out;
+            Derivative::Squared(x), Derivative::Logistic(x), Derivative::Softmax(x));
+    }
+}
+
+/// A loss that a metric averages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Loss {
+    /// The squared difference.
+    Squared,
+    /// The log loss of a probability.
+    Log,
+    /// The negative logarithm of the prediction, whatever the label.
+    NegativeLog,
+    /// Whether a prediction above this threshold disagrees with the label.
+    Error(f32),
+    /// Whether the prediction differs from the label.
+    Mismatch,
+}
+
+/// The twin of [`losses`].
+#[inline(always)]
+pub fn loss_of(loss: Loss, p: f32, label: f32, weight: f32) -> f64 {
+    let surprise = |p: f32| -ln(greater(p, TINY).into());
+    let y = f64::from(label);
+    let loss = match loss {
+        Loss::Squared => (f64::from(p) - y) * (f64::from(p) - y),
+        Loss::Log => y * surprise(p) + (1.0 - y) * surprise(1.0 - p),
+        Loss::NegativeLog => surprise(p),
+        Loss::Error(threshold) if p > threshold => 1.0 - y,
+        Loss::Error(_) => y,
+        Loss::Mismatch => f64::from(p != label),
+    };
+    loss * f64::from(weight)
+}
+
+multiversion! {
+    /// The weighted loss of each row.
+    pub fn losses(loss: Loss, p: &[f32], labels: &[f32], weights: Option<&[f32]>, out: &mut [f64]) {
+        // With labels of 0 and 1, one of log loss's two logarithms is multiplied by zero.
+        if loss == Loss::Log && labels.iter().fold(true, |all, &y| all & ((y == 0.0) | (y == 1.0))) {
+            return map_rows(p, labels, weights, out, #[inline(always)] |p, label, weight| {
+                loss_of(Loss::NegativeLog, if label == 1.0 { p } else { 1.0 - p }, label, weight)
+            });
+        }
+        map_rows_by_variant!(loss_of(loss), p, labels, weights, out;
+            Loss::Squared, Loss::Log, Loss::NegativeLog, Loss::Error(x), Loss::Mismatch);
+    }
+}

@@ -1,0 +1,240 @@
+//! Moving rows down a tree, and listing the rows of chosen nodes.
+//!
+//! Each row holds its position: the id of the node it has reached. One level is one pass in row
+//! order, so the page is read as a stream however deep the tree is.
+//!
+//! ```text
+//! rule of node 1: code 2 or more goes right, children 3 and 4.   Node 2 is a leaf.
+//!
+//! row         0  1  2  3  4  5
+//! code        0  7  5  1  2  0
+//! position    1  2  1  1  1  2
+//! advance  →  3  2  4  3  4  2
+//! group nodes 4 and 2  →  rows [2 4 | 1 5]
+//! ```
+
+use bytemuck::Pod;
+
+use crate::block::Block;
+
+/// A node id, as narrow as the tree allows.
+pub trait Position: Pod + Send + Sync {
+    /// The id as an index.
+    fn index(self) -> usize;
+    /// The position of node `id`, which must fit.
+    fn of(id: u32) -> Self;
+}
+
+macro_rules! position {
+    ($($type:ty),*) => {$(
+        impl Position for $type {
+            #[inline(always)]
+            fn index(self) -> usize {
+                self as usize
+            }
+            #[inline(always)]
+            fn of(id: u32) -> Self {
+                id as Self
+            }
+        }
+    )*};
+}
+position!(u16, u32);
+
+/// Where one node sends its rows: to `left`, or to `left + 1` if the code is in `range` or `set`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rule {
+    /// The block that holds the code.
+    pub block: u32,
+    /// The code's column in that block.
+    pub column: u32,
+    /// The left child.
+    pub left: u32,
+    /// Codes that go right.
+    pub range: std::ops::Range<u32>,
+    /// More codes that go right, one bit each.
+    pub set: Vec<u64>,
+}
+
+impl Rule {
+    /// The rule of a node whose rows stay where they are.
+    pub fn stay(node: u32) -> Self {
+        Self { left: node, ..Self::default() }
+    }
+
+    fn moves_none(&self) -> bool {
+        self.range.is_empty() && self.set.is_empty()
+    }
+
+    fn child(&self, blocks: &[Block<'_>], row: usize) -> u32 {
+        let code = blocks[self.block as usize].code(row, self.column as usize);
+        let in_set = self.set.get(code as usize / 64).is_some_and(|w| w >> (code % 64) & 1 == 1);
+        self.left + u32::from(self.range.contains(&code) || in_set)
+    }
+}
+
+/// A [`Rule`] with its addresses worked out for one page.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+struct Bound {
+    codes: *const u8,
+    stride: usize,
+    set: *const u64,
+    set_bits: u32,
+    mask: u32,
+    low: u32,
+    span: u32,
+    left: u32,
+}
+
+multiversion! {
+    /// Moves every row `levels` levels down; `rules` has an entry for each node.
+    pub fn advance<P: Position>(blocks: &[Block<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
+        static NOTHING: [u64; 1] = [0];
+        assert!(blocks.iter().all(|block| block.rows() == positions.len()));
+        let bind = |rule: &Rule| {
+            let block = &blocks[rule.block as usize];
+            assert!((rule.column as usize) < block.columns());
+            let width = block.width.bytes();
+            let first = block.bytes.as_ptr().wrapping_add(rule.column as usize * width);
+            Bound {
+                codes: first,
+                stride: if rule.moves_none() { 0 } else { block.stride },
+                set: if rule.set.is_empty() { NOTHING.as_ptr() } else { rule.set.as_ptr() },
+                set_bits: u32::try_from(rule.set.len() * 64).unwrap_or(u32::MAX),
+                mask: u32::MAX >> (32 - 8 * width),
+                low: rule.range.start,
+                span: rule.range.end.saturating_sub(rule.range.start),
+                left: rule.left,
+            }
+        };
+        let bound: Vec<Bound> = rules.iter().map(bind).collect();
+        let sets = rules.iter().any(|rule| !rule.set.is_empty());
+        // Codes are read four bytes at a time, which could pass the end in the last three rows.
+        let (head, tail) = positions.split_at_mut(positions.len().saturating_sub(3));
+        // A run of rows goes all the way down while its codes are in cache.
+        for (run, positions) in head.chunks_mut(512).enumerate() {
+            for _ in 0..levels {
+                // SAFETY: `bound` points into blocks that have three rows after the last of `head`.
+                unsafe {
+                    if sets {
+                        step::<P, true>(&bound, run * 512, positions);
+                    } else {
+                        step::<P, false>(&bound, run * 512, positions);
+                    }
+                }
+            }
+        }
+        advance_from(blocks, rules, levels, head.len(), tail);
+    }
+}
+
+/// # Safety
+/// Four bytes can be read at every rule's code of each row from `first_row` on, and every rule's
+/// `set` has at least one word and at least `set_bits` bits.
+#[inline(always)]
+unsafe fn step<P: Position, const SETS: bool>(rules: &[Bound], first_row: usize, positions: &mut [P]) {
+    for (row, position) in (first_row..).zip(positions) {
+        let rule = &rules[position.index()];
+        // SAFETY: the caller vouches for these four bytes.
+        let word = unsafe { rule.codes.add(row * rule.stride).cast::<u32>().read_unaligned() };
+        let code = u32::from_le(word) & rule.mask;
+        let mut right = code.wrapping_sub(rule.low) < rule.span;
+        if SETS {
+            let inside = code < rule.set_bits;
+            let at = std::hint::select_unpredictable(inside, code as usize / 64, 0);
+            // SAFETY: `at` is 0 or within `set_bits`.
+            right |= inside & (unsafe { rule.set.add(at).read() } >> (code % 64) & 1 == 1);
+        }
+        *position = P::of(rule.left.wrapping_add(right.into()));
+    }
+}
+
+/// The twin of [`advance`].
+pub fn advance_scalar<P: Position>(blocks: &[Block<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
+    advance_from(blocks, rules, levels, 0, positions);
+}
+
+fn advance_from<P: Position>(
+    blocks: &[Block<'_>],
+    rules: &[Rule],
+    levels: usize,
+    first_row: usize,
+    positions: &mut [P],
+) {
+    for (row, position) in (first_row..).zip(positions) {
+        for _ in 0..levels {
+            *position = P::of(rules[position.index()].child(blocks, row));
+        }
+    }
+}
+
+/// In a table of groups, marks a node whose rows are not wanted.
+pub const NO_GROUP: u16 = u16::MAX;
+
+/// The rows of some nodes, each node's in ascending order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RowLists {
+    rows: Vec<u16>,
+    /// Where each group's rows start, and then where the last group's end.
+    bounds: Vec<u32>,
+}
+
+impl RowLists {
+    /// The rows of `group`.
+    pub fn rows(&self, group: usize) -> &[u16] {
+        &self.rows[self.bounds[group] as usize..self.bounds[group + 1] as usize]
+    }
+}
+
+multiversion! {
+    /// Lists the rows of `groups` groups, given each node's group. `scratch` is reused memory.
+    pub fn group<P: Position>(
+        positions: &[P],
+        group_of_node: &[u16],
+        groups: usize,
+        scratch: &mut Vec<u32>,
+    ) -> RowLists {
+        assert!(positions.len() <= 1 << 16);
+        if scratch.len() < positions.len() {
+            scratch.resize(positions.len(), 0);
+        }
+        let mut count = 0;
+        for (row, position) in positions.iter().enumerate() {
+            let group = group_of_node[position.index()];
+            // SAFETY: `count` is at most `row`, and `scratch` is as long as `positions`.
+            unsafe { *scratch.get_unchecked_mut(count) = u32::from(group) << 16 | row as u32 };
+            count += usize::from(group != NO_GROUP);
+        }
+        let wanted = &scratch[..count];
+        if groups == 1 {
+            let rows = wanted.iter().map(|&entry| entry as u16).collect();
+            return RowLists { rows, bounds: vec![0, count as u32] };
+        }
+        // A counting sort. `bounds[group + 1]` runs from the group's start to its end.
+        let mut bounds = vec![0u32; groups + 2];
+        wanted.iter().for_each(|entry| bounds[(entry >> 16) as usize + 2] += 1);
+        (1..bounds.len()).for_each(|at| bounds[at] += bounds[at - 1]);
+        let mut rows = vec![0; count];
+        for &entry in wanted {
+            let next = &mut bounds[(entry >> 16) as usize + 1];
+            rows[*next as usize] = entry as u16;
+            *next += 1;
+        }
+        bounds.pop();
+        RowLists { rows, bounds }
+    }
+}
+
+/// The twin of [`group`].
+pub fn group_scalar<P: Position>(positions: &[P], group_of_node: &[u16], groups: usize) -> RowLists {
+    let mut lists = vec![Vec::new(); groups];
+    for (row, position) in positions.iter().enumerate() {
+        if let Some(list) = lists.get_mut(usize::from(group_of_node[position.index()])) {
+            list.push(row as u16);
+        }
+    }
+    let mut bounds = vec![0];
+    lists.iter().for_each(|list| bounds.push(bounds[bounds.len() - 1] + list.len() as u32));
+    RowLists { rows: lists.concat(), bounds }
+}

@@ -1,0 +1,265 @@
+//! Every kernel, at every level that this processor has, against its scalar twin.
+
+use arrowwood_kernels::block::{Block, Width};
+use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
+use arrowwood_kernels::loss::{self, Derivative, Loss};
+use arrowwood_kernels::partition::{self, NO_GROUP, Rule};
+use arrowwood_kernels::split::{self, Scorer, Tie};
+use arrowwood_kernels::sum::ExactSum;
+use arrowwood_kernels::walk::{self, FlatTree, Test};
+use arrowwood_kernels::{Simd, binning, math};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn any_value() -> impl Strategy<Value = f32> {
+    prop_oneof![
+        4 => (-40..40).prop_map(|n| n as f32 / 4.0),
+        4 => proptest::num::f32::NORMAL,
+        1 => proptest::num::f32::ANY,
+        1 => Just(f32::NAN),
+        1 => Just(f32::INFINITY),
+    ]
+}
+
+fn bin() -> impl Strategy<Value = Bin> {
+    prop_oneof![Just(Bin::default()), (-1i64 << 50..1 << 50, 0i64..1 << 50).prop_map(|(g, h)| Bin { g, h })]
+}
+
+/// A block's bytes, stride and width. Wide codes stay under 512.
+fn block(rows: usize) -> impl Strategy<Value = (Vec<u8>, usize, Width)> {
+    (prop_oneof![3 => Just(Width::One), 1 => Just(Width::Two), 1 => Just(Width::Four)], 1..=32usize)
+        .prop_flat_map(move |(width, stride)| {
+            let columns = (stride / width.bytes()).max(1);
+            vec(0..512u32, rows * columns).prop_map(move |codes| {
+                let bytes = codes.iter().flat_map(|code| code.to_le_bytes()[..width.bytes()].to_vec());
+                (bytes.collect(), columns * width.bytes(), width)
+            })
+        })
+}
+
+fn sized_block() -> impl Strategy<Value = (Vec<u8>, usize, Width)> {
+    prop_oneof![0..12usize, 0..700usize].prop_flat_map(block)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn search(mut cuts in vec(any_value(), 0..420), values in vec(any_value(), 0..200)) {
+        cuts.retain(|cut| !cut.is_nan());
+        cuts.sort_by(f32::total_cmp);
+        let values = [values, cuts.clone()].concat();
+        let mut expected = vec![0; values.len()];
+        binning::search_scalar(&cuts, 999, &values, &mut expected);
+        for simd in Simd::available() {
+            let mut codes = vec![0; values.len()];
+            binning::search(simd, &cuts, 999, &values, &mut codes);
+            prop_assert_eq!(&codes, &expected);
+        }
+    }
+
+    #[test]
+    fn quantize(rows in vec((-1f32..1.0, -1..4, 0..70), 0..50), power in 0..61) {
+        let gradient = |&(g, h, shrink): &(f32, i32, i32)| Gradient { g: g / 2f32.powi(shrink), h: h as f32 * 0.3 / 2f32.powi(shrink) };
+        let gradients: Vec<_> = rows.iter().map(gradient).collect();
+        let scale = Scale { g: 2f32.powi(power), h: 2f32.powi(61 - power) };
+        let mut expected = vec![Bin::default(); rows.len()];
+        histogram::quantize_scalar(&gradients, scale, &mut expected);
+        prop_assert!(gradients.iter().zip(&expected).all(|(real, fixed)| (real.h > 0.0) == (fixed.h > 0)));
+        for simd in Simd::available() {
+            let mut out = vec![Bin::default(); rows.len()];
+            histogram::quantize(simd, &gradients, scale, &mut out);
+            prop_assert_eq!(&out, &expected);
+        }
+    }
+
+    #[test]
+    fn gather((bytes, stride, width) in sized_block(), step in 1..5usize) {
+        let block = Block::new(&bytes, stride, width);
+        let gradients: Vec<_> = (0..block.rows()).map(|row| Gradient { g: row as f32, h: 1.0 }).collect();
+        let rows: Vec<u16> = (0..block.rows() as u16).rev().step_by(step).collect();
+        let empty = || (vec![[0; 32]; rows.len()], vec![Gradient::default(); rows.len()]);
+        let mut expected = empty();
+        histogram::gather_scalar(block, &gradients, &rows, &mut expected.0, &mut expected.1);
+        for simd in Simd::available() {
+            let mut out = empty();
+            histogram::gather(simd, block, &gradients, &rows, &mut out.0, &mut out.1);
+            out.0.iter_mut().for_each(|row| row[stride..].fill(0));
+            prop_assert_eq!(&out, &expected);
+        }
+    }
+
+    #[test]
+    fn accumulate((bytes, stride, width) in sized_block(), gradients in vec(bin(), 700), gap in 1..300u32) {
+        let block = Block::new(&bytes, stride, width);
+        let starts: Vec<u32> = (0..block.columns() as u32).map(|column| column * gap).collect();
+        let gradients = &gradients[..block.rows()];
+        let empty = vec![Bin { g: 1, h: 2 }; starts[starts.len() - 1] as usize + 512];
+        let mut expected = empty.clone();
+        histogram::accumulate_scalar(block, &starts, gradients, &mut expected);
+        for simd in Simd::available() {
+            let mut bins = empty.clone();
+            histogram::accumulate(simd, block, &starts, gradients, &mut bins);
+            prop_assert_eq!(&bins, &expected);
+        }
+    }
+
+    #[test]
+    fn add_and_subtract(pairs in vec((bin(), bin()), 0..70)) {
+        let (first, second): (Vec<Bin>, Vec<Bin>) = pairs.into_iter().unzip();
+        let (mut sum, mut difference) = (first.clone(), first.clone());
+        histogram::add_scalar(&mut sum, &second);
+        histogram::subtract_scalar(&mut difference, &second);
+        for simd in Simd::available() {
+            let (mut added, mut subtracted) = (first.clone(), first.clone());
+            histogram::add(simd, &mut added, &second);
+            histogram::subtract(simd, &mut subtracted, &second);
+            prop_assert_eq!((&added, &subtracted), (&sum, &difference));
+        }
+    }
+
+    #[test]
+    fn advance_and_group(
+        blocks in prop_oneof![0..8usize, 0..1200usize].prop_flat_map(|rows| vec(block(rows), 1..4)),
+        splits in vec((0..99u32, 0..99u32, 0..300u32, 0..400u32, vec(any::<u64>(), 0..6)), 7),
+        use_sets: bool,
+        levels in 0..5usize,
+        groups in 1..6u16,
+    ) {
+        let blocks: Vec<_> = blocks.iter().map(|(bytes, stride, width)| Block::new(bytes, *stride, *width)).collect();
+        let mut rules: Vec<_> = (0..15).map(Rule::stay).collect();
+        for (node, (block, column, low, high, set)) in splits.into_iter().enumerate() {
+            let block = block % blocks.len() as u32;
+            let column = column % blocks[block as usize].columns() as u32;
+            let set = if use_sets { set } else { Vec::new() };
+            rules[node] = Rule { block, column, left: 2 * node as u32 + 1, range: low..high, set };
+        }
+        let table: Vec<u16> = (0..15).map(|node| if node % 7 < groups { node % 7 } else { NO_GROUP }).collect();
+        let mut expected = vec![0u16; blocks[0].rows()];
+        partition::advance_scalar(&blocks, &rules, levels, &mut expected);
+        let lists = partition::group_scalar(&expected, &table, groups.into());
+        for simd in Simd::available() {
+            let (mut narrow, mut wide) = (vec![0u16; expected.len()], vec![0u32; expected.len()]);
+            partition::advance(simd, &blocks, &rules, levels, &mut narrow);
+            partition::advance(simd, &blocks, &rules, levels, &mut wide);
+            prop_assert_eq!(&narrow, &expected);
+            prop_assert_eq!(&partition::group(simd, &wide, &table, groups.into(), &mut Vec::new()), &lists);
+        }
+    }
+
+    #[test]
+    fn scan(bins in vec(bin(), 0..300), missing in bin(), penalties in vec(prop_oneof![Just(0.0), 0.0..3.0], 4)) {
+        let scorer = Scorer {
+            scale: Scale { g: 2f32.powi(47), h: 2f32.powi(49) },
+            lambda: penalties[0],
+            alpha: penalties[1],
+            max_delta_step: penalties[2],
+            min_child_weight: penalties[3],
+        };
+        let total = histogram::total(&bins) + missing;
+        for (start, tie) in [(Bin::default(), Tie::First), (missing, Tie::Last)] {
+            let expected = split::scan_scalar(&scorer, &bins, start, total, tie);
+            for simd in Simd::available() {
+                prop_assert_eq!(split::scan(simd, &scorer, &bins, start, total, tie), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn exact_sum(values in vec(prop_oneof![-1.0..1.0, -1e30..1e30, proptest::num::f64::NORMAL, proptest::num::f64::SUBNORMAL], 0..2500), tame: bool) {
+        let values: Vec<f64> = values.into_iter().filter(|v: &f64| !tame || (1e-200..1e200).contains(&v.abs())).collect();
+        for simd in Simd::available() {
+            // Taking every value away again, one by one, must leave exactly the marker.
+            let (mut sum, mut negated) = (ExactSum::default(), ExactSum::default());
+            sum.add(-5e-324);
+            sum.add_all(simd, &mut values.clone());
+            values.iter().rev().for_each(|value| negated.add(-value));
+            sum.merge(&negated);
+            prop_assert_eq!(sum.value(), -5e-324);
+        }
+    }
+
+    #[test]
+    fn exact_sum_of_one_value_is_that_value(value in proptest::num::f64::ANY) {
+        let mut sum = ExactSum::default();
+        sum.add_all(Simd::detect(), &mut [value]);
+        prop_assert!(sum.value() == value || (value.is_nan() && sum.value().is_nan()));
+    }
+
+    #[test]
+    fn links(margins in vec(-120f32..120.0, 0..900), classes in 1..5usize) {
+        let rows = margins.len() / classes;
+        let margins = &margins[..rows * classes];
+        for simd in Simd::available() {
+            let mut values = margins.to_vec();
+            loss::logistic(simd, &mut values);
+            prop_assert!(margins.iter().zip(&values).all(|(&m, &p)| math::sigmoid(m) == p));
+            values.copy_from_slice(margins);
+            loss::softmax(simd, &mut values, classes);
+            for row in 0..rows {
+                let of_row = |all: &[f32]| all[row..].iter().step_by(rows).copied().collect::<Vec<_>>();
+                let mut expected = of_row(margins);
+                loss::softmax_of(&mut expected);
+                prop_assert_eq!(of_row(&values), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn gradients_and_losses(rows in vec((0..=64, 0..=2, 0f32..9.0), 0..70), weighted: bool, soft: bool) {
+        let p: Vec<f32> = rows.iter().map(|row| row.0 as f32 / 64.0).collect();
+        let labels: Vec<f32> = rows.iter().map(|row| if soft { row.1 as f32 / 2.0 } else { (row.1 % 2) as f32 }).collect();
+        let weights: Vec<f32> = rows.iter().map(|row| if weighted { row.2 } else { 1.0 }).collect();
+        let given = weighted.then_some(&weights[..]);
+        for simd in Simd::available() {
+            for kind in [Derivative::Squared(2.5), Derivative::Logistic(0.3), Derivative::Softmax(1.0)] {
+                let mut out = vec![Gradient::default(); p.len()];
+                loss::gradients(simd, kind, &p, &labels, given, &mut out);
+                prop_assert!((0..p.len()).all(|i| out[i] == loss::gradient_of(kind, p[i], labels[i], weights[i])));
+            }
+            for kind in [Loss::Squared, Loss::Log, Loss::NegativeLog, Loss::Error(0.5), Loss::Mismatch] {
+                let mut out = vec![0.0; p.len()];
+                loss::losses(simd, kind, &p, &labels, given, &mut out);
+                prop_assert!((0..p.len()).all(|i| out[i] == loss::loss_of(kind, p[i], labels[i], weights[i])));
+            }
+        }
+    }
+
+    #[test]
+    fn walk(values in vec(any_value(), 0..200), splits in vec((0..3u32, any_value(), vec(0..70u32, 0..5), any::<bool>()), 0..12)) {
+        let mut tree = FlatTree::with_capacity(0);
+        for (node, (feature, threshold, set, missing_right)) in splits.iter().enumerate() {
+            let test = if set.len() > 2 { Test::In(set) } else { Test::AtLeast(*threshold) };
+            tree.push_split(*feature, test, *missing_right, 2 * node as u32 + 1);
+        }
+        (0..=splits.len()).for_each(|_| tree.push_leaf());
+        let rows = &values[..values.len() / 3 * 3];
+        let mut expected = vec![0; rows.len() / 3];
+        walk::walk_scalar(&tree, rows, 3, &mut expected);
+        prop_assert!(expected.iter().all(|&leaf| leaf as usize >= splits.len()));
+        for simd in Simd::available() {
+            let mut leaves = vec![0; expected.len()];
+            walk::walk(simd, &tree, rows, 3, &mut leaves);
+            prop_assert_eq!(&leaves, &expected);
+        }
+    }
+
+    #[test]
+    fn exp_and_ln_are_accurate(x in -700f64..700.0, near_one in 0.5f64..2.0) {
+        prop_assert!((math::exp(x) / x.exp() - 1.0).abs() < 2e-14);
+        for y in [x.exp(), near_one] {
+            prop_assert!((math::ln(y) - y.ln()).abs() <= 2e-14 * y.ln().abs());
+        }
+    }
+
+    #[test]
+    fn ordered_bits_keep_order(a in any_value(), b in any_value()) {
+        if let Some(order) = a.partial_cmp(&b) {
+            prop_assert_eq!(math::ordered_bits(a).cmp(&math::ordered_bits(b)), order);
+            prop_assert_eq!(math::from_ordered_bits(math::ordered_bits(a)), a);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Spill files, and the extents that blobs take in them.
+//!
+//! A spill file never has a name, so no other run can meet it and the system removes it however
+//! the process ends. It is written with `pwrite`, so a full disk is an error.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow_buffer::{Buffer, MutableBuffer};
+
+use crate::{Error, Result, system};
+
+/// Extents start on a disk block, so that freeing or rewriting one leaves its neighbours alone.
+const BLOCK: u64 = 4096;
+/// Below this, copying costs less than mapping.
+const LEAST_MAPPED: usize = 64 << 10;
+
+#[derive(Debug)]
+pub(crate) struct SpillFile {
+    file: File,
+    folder: PathBuf,
+    end: AtomicU64,
+}
+
+impl SpillFile {
+    pub fn create(folder: &Path) -> Result<Arc<Self>> {
+        let file = tempfile::tempfile_in(folder)
+            .and_then(|file| file.set_permissions(Permissions::from_mode(0o600)).map(|()| file))
+            .map_err(|source| Error::Io { action: "create", folder: folder.into(), source })?;
+        Ok(Arc::new(Self { file, folder: folder.into(), end: AtomicU64::new(0) }))
+    }
+
+    pub fn allocate(self: &Arc<Self>, len: usize) -> Extent {
+        let offset = self.end.fetch_add((len as u64).next_multiple_of(BLOCK), Relaxed);
+        Extent { file: self.clone(), offset, len }
+    }
+}
+
+/// A range of a spill file. Dropping it frees the disk space.
+#[derive(Debug)]
+pub(crate) struct Extent {
+    file: Arc<SpillFile>,
+    pub offset: u64,
+    pub len: usize,
+}
+
+impl Extent {
+    /// Takes `&mut self` because a mapping of the extent must never see it change.
+    pub fn write(&mut self, at: usize, bytes: &[u8]) -> Result<()> {
+        assert!(at + bytes.len() <= self.len);
+        self.file.file.write_all_at(bytes, self.offset + at as u64).map_err(|e| self.failed("write", e))
+    }
+
+    pub fn copy(&self, at: usize, len: usize) -> Result<MutableBuffer> {
+        let mut buffer = MutableBuffer::from_len_zeroed(len);
+        match self.file.file.read_exact_at(&mut buffer, self.offset + at as u64) {
+            Ok(()) => Ok(buffer),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(self.damaged("it was cut short"))
+            }
+            Err(error) => Err(self.failed("read", error)),
+        }
+    }
+
+    /// The bytes, mapped where that is possible and worthwhile.
+    pub fn view(self: &Arc<Self>, at: usize, len: usize) -> Result<Buffer> {
+        assert!(at + len <= self.len);
+        // Whatever stops the mapping, `copy` either succeeds or reports it properly.
+        match (len >= LEAST_MAPPED).then(|| self.map(at, len)) {
+            Some(Ok(buffer)) => Ok(buffer),
+            _ => self.copy(at, len).map(Buffer::from),
+        }
+    }
+
+    fn map(self: &Arc<Self>, at: usize, len: usize) -> io::Result<Buffer> {
+        let mut options = memmap2::MmapOptions::new();
+        // SAFETY: the file has no name, so only this process writes it, and the buffer holds a
+        // share of the extent, which rules out both `write` and `drop`.
+        let map = unsafe { options.offset(self.offset + at as u64).len(len).map(&self.file.file) }?;
+        system::populate(&map)?;
+        let start = NonNull::from(&map[..]).cast();
+        // SAFETY: `start` addresses `len` bytes for as long as the owner keeps the mapping.
+        Ok(unsafe {
+            Buffer::from_custom_allocation(start, len, Arc::new(AssertUnwindSafe((map, self.clone()))))
+        })
+    }
+
+    pub fn prefetch(&self) {
+        system::read_ahead(&self.file.file, self.offset, self.len);
+    }
+
+    pub fn damaged(&self, cause: &'static str) -> Error {
+        Error::Damaged { folder: self.file.folder.clone(), offset: self.offset, cause }
+    }
+
+    fn failed(&self, action: &'static str, source: io::Error) -> Error {
+        Error::Io { action, folder: self.file.folder.clone(), source }
+    }
+
+    #[cfg(test)]
+    pub fn file(&self) -> &File {
+        &self.file.file
+    }
+}
+
+impl Drop for Extent {
+    fn drop(&mut self) {
+        system::punch_hole(&self.file.file, self.offset, (self.len as u64).next_multiple_of(BLOCK));
+    }
+}

@@ -1,1 +1,63 @@
-//! x
+//! Gradient-boosted trees on Apache Arrow and external memory.
+//!
+//! A [`Trainer`] takes XGBoost's [`Params`] and a [`Source`] of any size, keeps within a memory
+//! budget, and gives the same [`Model`] whatever the threads, budget or order of rows.
+//!
+//! ```
+//! use arrowwood::{Params, Trainer};
+//!
+//! let params = Params::new().with("max_depth", 4)?;
+//! let model = Trainer::new(params)
+//!     .label("late")
+//!     .rounds(10)
+//!     .holdout(0.2)
+//!     .memory(256 << 20)
+//!     .train("examples/flights.parquet")?;
+//! assert_eq!(model.rounds(), 10);
+//! # Ok::<(), arrowwood::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod error;
+#[macro_use]
+mod context;
+
+mod atomic;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod collective;
+mod device;
+mod evaluate;
+mod event;
+mod grow;
+mod histogram;
+mod ingest;
+mod metric;
+mod model;
+mod objective;
+mod pages;
+mod params;
+mod partition;
+mod pipeline;
+mod predict;
+mod random;
+mod sketch;
+mod train;
+
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Cancel, Event};
+pub use ingest::Source;
+pub use model::{Curve, Model, ModelFormat};
+pub use params::Params;
+pub use predict::{Evaluator, PredictionKind, Predictor};
+pub use train::{Round, Stats, Trainer};
+
+/// Settings that make a property test repeatable.
+#[cfg(test)]
+fn seeded_cases(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,1 +1,5 @@
-fn main() {}
+//! The `arrowwood` command.
+
+fn main() -> std::process::ExitCode {
+    arrowwood::cli::main()
+}

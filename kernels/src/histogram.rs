@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::Simd;
 use crate::block::{Block, MAX_STRIDE, Width};
 use crate::simd::prefetch;
+use crate::sum::ExactSum;
 
 /// A row's gradient and hessian.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -309,4 +310,48 @@ pub fn subtract_scalar(parent: &mut [Bin], child: &[Bin]) {
 #[inline]
 pub fn total(bins: &[Bin]) -> Bin {
     bins.iter().fold(Bin::default(), |sum, &bin| sum + bin)
+}
+
+multiversion! {
+    /// Adds the sizes of the gradients to `sums[0]`, and of the hessians to `sums[1]`. They tell
+    /// which [`Scale`] is safe.
+    pub fn add_magnitudes(gradients: &[Gradient], sums: &mut [ExactSum; 2]) {
+        // Sizes are rounded up to 11 bits, so that floats can sum 1,024 of them without error
+        // unless they span more than 32 powers of two.
+        for chunk in gradients.chunks(1024) {
+            let values: &[u32] = bytemuck::cast_slice(chunk);
+            let (eights, rest) = values.as_chunks::<8>();
+            let (mut totals, mut least, mut most) = ([0f64; 8], [u32::MAX; 8], [0u32; 8]);
+            for eight in eights {
+                for lane in 0..8 {
+                    let size = coarse_size(eight[lane]);
+                    totals[lane] += f64::from(f32::from_bits(size));
+                    least[lane] = least[lane].min(size.wrapping_sub(1));
+                    most[lane] = most[lane].max(size);
+                }
+            }
+            if (0..8).all(|lane| most[lane].saturating_sub(least[lane]) < 32 << 23) {
+                (0..8).for_each(|lane| sums[lane % 2].add(totals[lane]));
+                add_magnitudes_scalar(bytemuck::cast_slice(rest), sums);
+            } else {
+                add_magnitudes_scalar(chunk, sums);
+            }
+        }
+    }
+}
+
+/// The twin of [`add_magnitudes`].
+pub fn add_magnitudes_scalar(gradients: &[Gradient], sums: &mut [ExactSum; 2]) {
+    for gradient in gradients {
+        for (sum, value) in sums.iter_mut().zip([gradient.g, gradient.h]) {
+            sum.add(f32::from_bits(coarse_size(value.to_bits())).into());
+        }
+    }
+}
+
+/// The bits of a float's size, rounded up to 11 significant bits; infinity for NaN.
+#[inline(always)]
+fn coarse_size(bits: u32) -> u32 {
+    const DROPPED: u32 = (1 << 13) - 1;
+    ((bits & !(1 << 31)).min(f32::INFINITY.to_bits()) + DROPPED) & !DROPPED
 }

@@ -1,0 +1,64 @@
+//! Files that appear whole or not at all.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::{Error, Result};
+
+/// Written beside its destination, and renamed over it by [`Self::commit`]. Dropping it removes it.
+#[derive(Debug)]
+pub(crate) struct AtomicFile {
+    temporary: NamedTempFile,
+    /// Past any symbolic link, so that the link stays.
+    target: PathBuf,
+}
+
+impl AtomicFile {
+    pub fn create(path: &Path) -> Result<Self> {
+        let target = path.canonicalize().unwrap_or_else(|_| path.into());
+        let existing = target.metadata().ok();
+        if existing.as_ref().is_some_and(|facts| !facts.is_file()) {
+            return Err(Error::io("write", path, "it is not an ordinary file; name another"));
+        }
+        let temporary = tempfile::Builder::new()
+            .prefix(".arrowwood-")
+            .permissions(existing.map_or(Permissions::from_mode(0o666), |facts| facts.permissions()))
+            .tempfile_in(folder_of(&target))
+            .map_err(|cause| {
+                Error::io("write", path, cause.kind()).and("check that its folder exists and is writable")
+            })?;
+        Ok(Self { temporary, target })
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let failed = |cause| Error::io("write", &self.target, cause);
+        self.temporary.as_file().sync_all().map_err(failed)?;
+        self.temporary.persist(&self.target).map_err(|error| failed(error.error))?;
+        // The file is in place by now, and some file systems cannot sync a folder.
+        let _ = File::open(folder_of(&self.target)).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+}
+
+impl Write for AtomicFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.temporary.as_file_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The extension of `path`, in lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}

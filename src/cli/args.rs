@@ -1,0 +1,171 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+
+use arrowwood_spill::ByteSize;
+use clap::{Args, Parser, Subcommand};
+
+use crate::PredictionKind;
+
+/// Gradient-boosted trees on data of any size, within a memory budget.
+#[derive(Debug, Parser)]
+#[command(name = "arrowwood", version)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Train a model, and save it as an XGBoost model file
+    Train(Box<Train>),
+    /// Score rows with a model
+    Predict(Predict),
+    /// Measure a model on labelled rows
+    Eval(Eval),
+}
+
+/// What every command that reads rows takes.
+#[derive(Debug, Args)]
+pub(super) struct Common {
+    /// Parquet, Arrow IPC, CSV or TSV: files, folders or quoted patterns
+    #[arg(required = true, value_name = "DATA")]
+    pub data: Vec<PathBuf>,
+    /// The most memory that the process may use, such as 512MiB [default: half of what is available]
+    #[arg(long, value_name = "SIZE", help_heading = "Resources")]
+    pub memory: Option<ByteSize>,
+    /// Worker threads [default: one for each processor]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), help_heading = "Resources")]
+    pub threads: Option<u16>,
+    /// Print only warnings and errors
+    #[arg(long, short)]
+    pub quiet: bool,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Train {
+    /// Where to save the model: a .json or .ubj file
+    #[arg(long, value_name = "FILE")]
+    pub model: PathBuf,
+    /// The column to predict; text or booleans select classification
+    #[arg(long, value_name = "COL")]
+    pub label: String,
+    /// Rounds of boosting
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    pub rounds: u32,
+    /// An XGBoost parameter, such as max_depth=8; repeat for more
+    #[arg(short = 'p', long = "param", value_name = "KEY=VALUE", value_parser = pair)]
+    pub pairs: Vec<(String, String)>,
+    /// A JSON object of parameters, which -p overrides
+    #[arg(long, value_name = "FILE")]
+    pub params: Option<PathBuf>,
+    /// Write rows, sweeps, spilled bytes, times and each round's metrics as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    /// Record each round here, and resume from the rounds already recorded
+    #[arg(long, value_name = "DIR")]
+    pub checkpoint: Option<PathBuf>,
+
+    /// Use only these columns as features [default: all without another role]
+    #[arg(long, value_name = "A,B", value_parser = columns, help_heading = "Columns")]
+    pub features: Vec<Columns>,
+    /// Leave these columns out
+    #[arg(long, value_name = "A,B", value_parser = columns, help_heading = "Columns")]
+    pub drop: Vec<Columns>,
+    /// Read these features, or the label, as names even if they hold numbers
+    #[arg(long, value_name = "A,B", value_parser = columns, help_heading = "Columns")]
+    pub categorical: Vec<Columns>,
+    /// The column of row weights
+    #[arg(long, value_name = "COL", help_heading = "Columns")]
+    pub weight: Option<String>,
+    /// The positive one of two classes [default: the later in sorted order]
+    #[arg(long, value_name = "CLASS", allow_negative_numbers = true, help_heading = "Columns")]
+    pub positive: Option<String>,
+
+    /// Rows to measure on after each round; repeat for more sets
+    #[arg(long, value_name = "DATA", help_heading = "Evaluation")]
+    pub eval: Vec<PathBuf>,
+    /// Measure on this random share of the rows, and train on the rest
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true, help_heading = "Evaluation")]
+    pub holdout: Option<f64>,
+    /// Stop when the last metric of the last set has not improved for N rounds
+    #[arg(long, value_name = "N", help_heading = "Evaluation")]
+    pub early_stopping: Option<u32>,
+
+    /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
+    #[arg(long, value_name = "DIR", help_heading = "Resources")]
+    pub spill_dir: Vec<PathBuf>,
+    /// Where to train: cpu
+    #[arg(long, help_heading = "Resources")]
+    pub device: Option<String>,
+    #[command(flatten, next_help_heading = None)]
+    pub common: Common,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Predict {
+    /// The model file
+    #[arg(long, value_name = "FILE")]
+    pub model: PathBuf,
+    /// A .csv, .tsv, .parquet, .arrow or .arrows file [default: CSV on standard output]
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Copy these columns to the front of the output
+    #[arg(long, value_name = "A,B", value_parser = columns)]
+    pub keep: Vec<Columns>,
+    /// Use the rounds from A up to but not including B, counted from 0 [default: up to the best]
+    #[arg(long, value_name = "A:B", value_parser = rounds)]
+    pub rounds: Option<(usize, Option<usize>)>,
+    /// What to predict
+    #[arg(long, value_enum, default_value_t)]
+    pub kind: PredictionKind,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Eval {
+    /// The model file
+    #[arg(long, value_name = "FILE")]
+    pub model: PathBuf,
+    /// The label column [default: the one trained on]
+    #[arg(long, value_name = "COL")]
+    pub label: Option<String>,
+    /// The column of row weights [default: the one trained with]
+    #[arg(long, value_name = "COL")]
+    pub weight: Option<String>,
+    /// A metric; repeat for more [default: those recorded in training]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub metric: Vec<String>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// Column names from one argument.
+#[derive(Clone, Debug)]
+pub(super) struct Columns(Vec<String>);
+
+pub(super) fn flatten(lists: Vec<Columns>) -> impl Iterator<Item = String> {
+    lists.into_iter().flat_map(|list| list.0)
+}
+
+/// A line of CSV, so that a name with a comma can be given in double quotes.
+fn columns(text: &str) -> Result<Columns, String> {
+    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
+    let record =
+        reader.records().next().ok_or("name at least one column")?.map_err(|cause| cause.to_string())?;
+    Ok(Columns(record.iter().map(str::to_owned).collect()))
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+/// As in XGBoost, an end of 0 means the last round; so does none.
+fn rounds(text: &str) -> Result<(usize, Option<usize>), &'static str> {
+    let number = |text: &str| if text.is_empty() { Some(0) } else { text.parse().ok() };
+    let parsed = text
+        .split_once(':')
+        .and_then(|(start, end)| Some((number(start)?, Some(number(end)?).filter(|&end| end > 0))));
+    parsed.ok_or("write it as A:B, such as 0:50 for the first 50 rounds")
+}

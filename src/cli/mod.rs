@@ -1,0 +1,89 @@
+//! The `arrowwood` command. It is public only so that the binary can call it.
+
+mod args;
+mod console;
+mod score;
+mod train;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use clap::Parser;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+
+use self::args::{Cli, Command, Common};
+use self::console::{Console, say};
+use crate::context::Resources;
+use crate::error::{catch_panic, internal};
+use crate::{ErrorKind, Result};
+
+/// Runs the command in the process's arguments. Every error leaves through here.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // A panic becomes an error with a message of its own, often about a damaged file.
+    if std::env::var_os("ARROWWOOD_DEBUG").is_none() {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    let run = || match command {
+        Command::Train(args) => train::run(*args),
+        Command::Predict(args) => score::predict(args),
+        Command::Eval(args) => score::eval(args),
+    };
+    let Err(error) = catch_panic(run, internal) else { return ExitCode::SUCCESS };
+    let (prefix, code) = match error.kind() {
+        ErrorKind::Cancelled => ("", 130),
+        ErrorKind::Usage => ("error: ", 2),
+        _ => ("error: ", 1),
+    };
+    say(format_args!("{prefix}{error}"));
+    ExitCode::from(code)
+}
+
+/// What every command sets up first.
+struct Session {
+    console: Arc<Console>,
+    resources: Resources,
+}
+
+impl Session {
+    fn new(args: &Common, quiet: bool) -> Result<Self> {
+        let console = Arc::new(Console::new(quiet || args.quiet));
+        let observer = console.clone();
+        let resources = Resources {
+            memory: args.memory.map(|size| size.0),
+            threads: args.threads.map(usize::from),
+            spill_dirs: Vec::new(),
+            cancel: watch_signals().map_err(|cause| internal(&cause.to_string()))?.into(),
+            observer: Some(Arc::new(move |event| observer.event(event))),
+            whole_process: true,
+        };
+        Ok(Self { console, resources })
+    }
+}
+
+/// A flag that Ctrl-C and `kill` set. A second Ctrl-C ends the process at once.
+fn watch_signals() -> std::io::Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_shutdown(SIGINT, 130, flag.clone())?;
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    // With a handler, passing a limit on file size is an error from `write`, and not the end.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    Ok(flag)
+}
+
+/// Refuses to write over another file of the same command.
+fn check_distinct<'a>(output: &Path, mut others: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    if others.any(|other| resolved(other) == resolved(output)) {
+        bail!(
+            Usage,
+            "{} is named twice, and would be overwritten; choose another name for the output",
+            output.display()
+        );
+    }
+    Ok(())
+}

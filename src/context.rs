@@ -1,0 +1,236 @@
+//! What every stage of a job shares: the budget, the threads, and the line to the caller.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+
+use arrowwood_kernels::Simd;
+use arrowwood_spill::{Budget, ByteSize, Reservation, Store, system};
+
+use crate::{Cancel, Event, Result};
+
+pub(crate) const MIB: usize = 1 << 20;
+
+type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+
+/// The resources that a caller allows a job. None of them can change a result.
+#[derive(Clone, Default)]
+pub(crate) struct Resources {
+    pub memory: Option<u64>,
+    pub threads: Option<usize>,
+    pub spill_dirs: Vec<PathBuf>,
+    pub cancel: Cancel,
+    pub observer: Option<Observer>,
+    /// Whether the budget also covers the program's own code and data.
+    pub whole_process: bool,
+}
+
+impl Resources {
+    pub fn warn(&self, message: &str) {
+        match &self.observer {
+            Some(observer) => observer(Event::Warning(message)),
+            None => log::warn!("{message}"),
+        }
+    }
+}
+
+/// The builder methods of anything with a `resources` field.
+macro_rules! resource_setters {
+    () => {
+        /// Bounds the memory that the job adds to the process, in bytes. The default is half of
+        /// what is available.
+        pub fn memory(mut self, bytes: u64) -> Self {
+            self.resources.memory = Some(bytes);
+            self
+        }
+
+        /// Sets the number of worker threads. The default is one for each processor available.
+        pub fn threads(mut self, threads: usize) -> Self {
+            self.resources.threads = Some(threads);
+            self
+        }
+
+        /// Lets `handle` stop the job.
+        pub fn cancel_with(mut self, handle: $crate::Cancel) -> Self {
+            self.resources.cancel = handle;
+            self
+        }
+
+        /// Receives progress, notes and warnings, from any thread. Without an observer, notes and
+        /// warnings go to the `log` crate.
+        pub fn on_event(mut self, observer: impl Fn($crate::Event<'_>) + Send + Sync + 'static) -> Self {
+            self.resources.observer = Some(std::sync::Arc::new(observer));
+            self
+        }
+
+        /// Replaces all of the above at once.
+        #[cfg(feature = "cli")]
+        pub(crate) fn resources(mut self, resources: $crate::context::Resources) -> Self {
+            self.resources = resources;
+            self
+        }
+    };
+}
+
+/// How a budget divides before any stage asks for a share.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowance {
+    pub limit: usize,
+    pub threads: usize,
+    /// What is left for stages, after the program, the threads and the allocator's waste.
+    pub room: usize,
+}
+
+impl Allowance {
+    /// The program's code, libraries and first allocations.
+    const PROGRAM: usize = if cfg!(debug_assertions) { 22 * MIB } else { 12 * MIB };
+    /// A thread's stack and allocator arena.
+    const THREAD: usize = MIB / 2;
+
+    fn new(limit: usize, wanted_threads: usize, whole_process: bool) -> Self {
+        let threads = wanted_threads.min(limit / (8 * MIB)).max(wanted_threads.min(2));
+        let overhead = usize::from(whole_process) * Self::PROGRAM + threads * Self::THREAD + limit / 12;
+        Self { limit, threads, room: limit.saturating_sub(overhead) }
+    }
+}
+
+/// One job's share of the machine.
+pub(crate) struct Context {
+    pub store: Store,
+    pub allowance: Allowance,
+    pub simd: Simd,
+    resources: Resources,
+    wanted_threads: usize,
+    pool: rayon::ThreadPool,
+    disk_warnings: [Once; 2],
+    _overhead: Reservation,
+}
+
+impl Context {
+    pub fn new(resources: Resources) -> Result<Self> {
+        let limit = resources.memory.unwrap_or_else(|| system::available_memory() / 2);
+        let wanted_threads = match resources.threads {
+            Some(0) | None => std::thread::available_parallelism().map_or(1, usize::from),
+            Some(threads) => threads.min(1024),
+        };
+        let limit = usize::try_from(limit).unwrap_or(usize::MAX).min(usize::MAX / 4);
+        let allowance = Allowance::new(limit, wanted_threads, resources.whole_process);
+        let budget = Budget::new(limit);
+        let overhead = budget.reserve("the program", limit - allowance.room)?;
+        let store = if resources.spill_dirs.is_empty() {
+            Store::new(budget, vec![system::default_spill_folder()])
+        } else {
+            let store = Store::new(budget, resources.spill_dirs.clone());
+            store.open_files()?;
+            store
+        };
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(allowance.threads)
+            .thread_name(|index| format!("arrowwood-{index}"))
+            .build()
+            .map_err(|cause| {
+                error!(Usage, "cannot start {} threads: {cause}; lower `--threads`", allowance.threads)
+            })?;
+        let context = Self {
+            store,
+            allowance,
+            simd: Simd::detect(),
+            resources,
+            wanted_threads,
+            pool,
+            disk_warnings: [Once::new(), Once::new()],
+            _overhead: overhead,
+        };
+        if allowance.threads < wanted_threads {
+            let (threads, limit) = (allowance.threads, ByteSize::from(limit));
+            context.note(&format!("using {threads} threads, since {limit} has no room for {wanted_threads}"));
+        }
+        Ok(context)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.allowance.threads
+    }
+
+    pub fn pool(&self) -> &rayon::ThreadPool {
+        &self.pool
+    }
+
+    /// Refuses the job unless `least(allowance)` bytes fit, and then names a budget in which they do.
+    pub fn require(&self, job: &str, least: impl Fn(Allowance) -> usize) -> Result<()> {
+        let fits = |allowance: Allowance| least(allowance) <= allowance.room;
+        if fits(self.allowance) {
+            return Ok(());
+        }
+        let larger = std::iter::successors(Some(self.allowance.limit), |&limit| {
+            (limit < 1 << 50).then(|| (limit + limit / 16 + 1).next_multiple_of(8 * MIB))
+        });
+        let enough = larger
+            .map(|limit| Allowance::new(limit, self.wanted_threads, self.resources.whole_process))
+            .find(|&allowance| fits(allowance))
+            .map_or(usize::MAX, |allowance| allowance.limit);
+        let (limit, enough) = (ByteSize::from(self.allowance.limit), ByteSize::from(enough));
+        bail!(Memory, "a budget of {limit} is too small for {job}; `--memory {enough}` would be enough")
+    }
+
+    /// Fails once the job has been cancelled. Stages call this between small steps.
+    pub fn check_cancelled(&self) -> Result<()> {
+        if self.resources.cancel.is_cancelled() {
+            bail!(Cancelled, "interrupted");
+        }
+        Ok(())
+    }
+
+    pub fn progress(&self, stage: &'static str, done: u64, total: Option<u64>) {
+        if let Some(observer) = &self.resources.observer {
+            observer(Event::Progress { stage, done, total });
+        }
+    }
+
+    pub fn note(&self, message: &str) {
+        match &self.resources.observer {
+            Some(observer) => observer(Event::Note(message)),
+            None => log::info!("{message}"),
+        }
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.resources.warn(message);
+    }
+
+    /// Warns, once for each cause, if the spill folders are a poor home for `bytes` more.
+    pub fn expect_spill(&self, bytes: u64) {
+        let share = bytes / self.store.folders().count() as u64;
+        for folder in self.store.folders().filter(|_| bytes > 0) {
+            let Some(volume) = system::volume(folder) else { continue };
+            let folder = folder.display();
+            if volume.in_memory {
+                self.disk_warnings[0].call_once(|| {
+                    self.warn(&format!(
+                        "the spill folder {folder} is in memory (tmpfs), so spilling there frees none; \
+                         give `--spill-dir` a folder on a disk"
+                    ));
+                });
+            }
+            if volume.free < share {
+                self.disk_warnings[1].call_once(|| {
+                    self.warn(&format!(
+                        "the spill folder {folder} has {} free, and the job may need {} there; \
+                         make room or add a `--spill-dir`",
+                        ByteSize(volume.free),
+                        ByteSize(share)
+                    ));
+                });
+            }
+        }
+    }
+}
+
+/// A panic fails the whole job, so what a poisoned lock guards is never used for a result.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The contents of a lock that nobody else can reach any more.
+pub(crate) fn unlocked<T>(mutex: Mutex<T>) -> T {
+    mutex.into_inner().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,161 @@
+//! The one error type.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+
+use arrowwood_spill as spill;
+
+/// The result of anything that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A parameter or option is unknown, out of range, or contradicts another.
+    Usage,
+    /// The rows are unreadable or unfit for the job.
+    Data,
+    /// A model file is damaged or of a kind that cannot be used.
+    Model,
+    /// A checkpoint is of another job, in use, or damaged.
+    Checkpoint,
+    /// Reading or writing a file failed.
+    Io,
+    /// The memory budget is too small.
+    Memory,
+    /// The job was cancelled.
+    Cancelled,
+    /// A bug in arrowwood, or a panic in a caller's reader.
+    Internal,
+}
+
+/// A failure. Its message names the place, the cause and the remedy.
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display()))
+    }
+
+    /// Puts `place` before the message.
+    pub(crate) fn at(self, place: impl Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// Puts a further sentence after the message.
+    pub(crate) fn and(self, more: impl Display) -> Self {
+        Self { message: format!("{}; {more}", self.message), ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<spill::Error> for Error {
+    fn from(error: spill::Error) -> Self {
+        let (kind, remedy) = match &error {
+            spill::Error::OverBudget { needed, free, limit, .. } => {
+                // A part of any budget goes to overhead, so a little more than the gap is needed.
+                let enough = limit.0 + (needed.0.saturating_sub(free.0) * 3 / 2).max(limit.0 / 8);
+                (ErrorKind::Memory, format!("raise `--memory` to {} or more", spill::ByteSize(enough)))
+            }
+            spill::Error::OutOfMemory { .. } => (ErrorKind::Memory, "lower `--memory`".into()),
+            spill::Error::Io { .. } => {
+                (ErrorKind::Io, "give `--spill-dir` a writable folder on a sound disk with room".into())
+            }
+            spill::Error::Damaged { .. } => {
+                (ErrorKind::Io, "check that disk, or give `--spill-dir` another".into())
+            }
+        };
+        Self::new(kind, format!("{error}; {remedy}"))
+    }
+}
+
+/// Makes an [`Error`] of a kind from a format string.
+macro_rules! error {
+    ($kind:ident, $($format:tt)*) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($format)*))
+    };
+}
+
+/// Returns such an error.
+macro_rules! bail {
+    ($($all:tt)*) => {
+        return Err(error!($($all)*))
+    };
+}
+
+/// A user's text for a message: in backticks, shortened, and with no control characters.
+pub(crate) fn quoted(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let mut shown = String::from("`");
+    for character in text.chars().take(LONGEST) {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown + if text.chars().nth(LONGEST).is_some() { "…`" } else { "`" }
+}
+
+/// The first few of `names`, quoted.
+pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut names = names.into_iter();
+    let shown = names.by_ref().take(12).map(quoted).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// Asks whether the nearest of `known` was meant, or else lists them.
+pub(crate) fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> String {
+    match nearest(given, known.clone()) {
+        Some(name) => format!("did you mean {}?", quoted(name)),
+        None => format!("choose from {}", listed(known)),
+    }
+}
+
+/// The one of `known` that `given` is probably a misspelling of.
+pub(crate) fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness =
+        |name: &str| strsim::normalized_damerau_levenshtein(&given.to_lowercase(), &name.to_lowercase());
+    let scored = known.into_iter().map(|name| (likeness(name), name)).filter(|(score, _)| *score >= 0.6);
+    scored.reduce(|best, next| if next.0 > best.0 { next } else { best }).map(|(_, name)| name)
+}
+
+/// Runs `work`, and turns a panic into the error that `describe` makes of its message.
+pub(crate) fn catch_panic<T>(
+    work: impl FnOnce() -> Result<T>,
+    describe: impl FnOnce(&str) -> Error,
+) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        Err(describe(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic")))
+    })
+}
+
+/// The error for a panic that bad input does not explain.
+pub(crate) fn internal(message: &str) -> Error {
+    error!(Internal, "internal error: {message}; please report it")
+}

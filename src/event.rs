@@ -1,0 +1,54 @@
+//! How a running job is watched and stopped.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Something that a job reports while it runs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A stage has got further.
+    #[non_exhaustive]
+    Progress {
+        /// The stage, as a word for people.
+        stage: &'static str,
+        /// Steps done.
+        done: u64,
+        /// Steps in all, where that is known.
+        total: Option<u64>,
+    },
+    /// A fact that the user should see, such as which class is positive.
+    Note(&'a str),
+    /// Something that may be a mistake.
+    Warning(&'a str),
+}
+
+/// Stops a job from another thread. Clones share one flag.
+///
+/// The job then fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    /// A handle that has not been used.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks the job to stop.
+    pub fn cancel(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    /// Whether [`Self::cancel`] has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+/// Setting the flag, from a signal handler say, cancels.
+impl From<Arc<AtomicBool>> for Cancel {
+    fn from(flag: Arc<AtomicBool>) -> Self {
+        Self(flag)
+    }
+}

@@ -1,0 +1,274 @@
+//! Histogram stage: partitioned pages in, each node's sums by bin out.
+//!
+//! Sums are integers, so the order of rows, pages and threads cannot change them. There is one
+//! histogram for each node, however many threads there are: a task owns one block's segment of
+//! it, and only where a node is too large for one task do several add to it in turn.
+
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::{Arc, Mutex};
+
+use arrow_array::RecordBatch;
+use arrow_buffer::Buffer;
+use arrowwood_kernels::Simd;
+use arrowwood_kernels::block::{Block, MAX_STRIDE};
+use arrowwood_kernels::histogram::{self as kernel, Bin, Gradient, Row, Scale};
+use arrowwood_kernels::partition::RowLists;
+use arrowwood_spill::{Region, Reservation};
+
+use crate::Result;
+use crate::context::{Context, MIB, lock, unlocked};
+use crate::pages::{self, Layout};
+use crate::pipeline::for_each;
+
+/// Rows are gathered this many at a time, to stay in the second-level cache.
+const STAGED: usize = 2048;
+/// Only a segment of at most this many bins is summed by several tasks.
+const MOST_SHARED_BINS: usize = 16_384;
+
+/// One node's bins. Dropping it returns it to its pool.
+pub(crate) struct Histogram {
+    bytes: Option<Region>,
+    idle: Arc<Mutex<Vec<Region>>>,
+}
+
+impl Deref for Histogram {
+    type Target = [Bin];
+
+    fn deref(&self) -> &[Bin] {
+        self.bytes.as_deref().map_or(&[], bytemuck::cast_slice)
+    }
+}
+
+impl DerefMut for Histogram {
+    fn deref_mut(&mut self) -> &mut [Bin] {
+        self.bytes.as_deref_mut().map_or(&mut [], bytemuck::cast_slice_mut)
+    }
+}
+
+impl Drop for Histogram {
+    fn drop(&mut self) {
+        lock(&self.idle).extend(self.bytes.take());
+    }
+}
+
+/// Histograms up to a capacity, taken from the budget when they are first needed.
+pub(crate) struct Pool {
+    pub capacity: usize,
+    bytes: usize,
+    cost: usize,
+    made: usize,
+    idle: Arc<Mutex<Vec<Region>>>,
+}
+
+impl Pool {
+    /// The memory for a histogram and for the tasks that work on it.
+    pub fn cost(bins: usize, blocks: usize) -> usize {
+        bins * size_of::<Bin>() + 320 * blocks + 512
+    }
+
+    pub fn new(layout: &Layout, capacity: usize) -> Self {
+        let cost = Self::cost(layout.bins(), layout.blocks.len());
+        Self { capacity, bytes: layout.bins() * size_of::<Bin>(), cost, made: 0, idle: Arc::default() }
+    }
+
+    /// A histogram with anything in it.
+    pub fn take(&mut self, context: &Context) -> Result<Histogram> {
+        if lock(&self.idle).is_empty() {
+            let count = (4 * MIB / self.bytes).min(self.capacity.saturating_sub(self.made)).max(1);
+            let memory: Reservation = context.store.reserve("the histograms", count * self.cost)?;
+            let mut slab = Region::new(count * self.bytes, vec![memory])?;
+            lock(&self.idle).extend(std::iter::from_fn(|| slab.take(self.bytes)));
+            self.made += count;
+        }
+        Ok(Histogram { bytes: lock(&self.idle).pop(), idle: self.idle.clone() })
+    }
+}
+
+/// A page after partitioning.
+pub(crate) struct Partitioned {
+    pub codes: RecordBatch,
+    /// Output after output.
+    pub gradients: Buffer,
+    /// For each tree.
+    pub lists: Vec<RowLists>,
+}
+
+/// Whose rows a histogram sums.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    pub tree: usize,
+    /// The node's group in the tree's lists; none for a root, which has every row.
+    pub group: Option<usize>,
+    pub output: usize,
+    pub scale: Scale,
+}
+
+impl Target {
+    fn rows(&self, page: &Partitioned) -> usize {
+        self.group.map_or(page.codes.num_rows(), |group| page.lists[self.tree].rows(group).len())
+    }
+}
+
+/// One thread's buffers.
+pub(crate) struct Scratch {
+    rows: Vec<Row>,
+    gradients: Vec<Gradient>,
+    fixed: Vec<Bin>,
+    private: Vec<Bin>,
+}
+
+impl Scratch {
+    pub const BYTES: usize = STAGED * (MAX_STRIDE + 24) + MOST_SHARED_BINS * size_of::<Bin>();
+
+    pub fn new() -> Self {
+        Self {
+            rows: vec![Row::default(); STAGED],
+            gradients: vec![Gradient::default(); STAGED],
+            fixed: vec![Bin::default(); STAGED],
+            private: Vec::new(),
+        }
+    }
+}
+
+/// One block's bins of one histogram. They are cleared on first use, which also fetches them.
+struct Segment<'a> {
+    bins: &'a mut [Bin],
+    cleared: bool,
+}
+
+impl Segment<'_> {
+    fn bins(&mut self) -> &mut [Bin] {
+        if !std::mem::replace(&mut self.cleared, true) {
+            self.bins.fill(Bin::default());
+        }
+        self.bins
+    }
+}
+
+/// Splits a histogram by block.
+pub(crate) fn segments<'a>(
+    mut bins: &'a mut [Bin],
+    layout: &'a Layout,
+) -> impl Iterator<Item = &'a mut [Bin]> {
+    layout.blocks.iter().filter_map(move |block| bins.split_off_mut(..block.bins.len()))
+}
+
+/// The histograms of one sweep, while it runs.
+pub(crate) struct Builder<'a> {
+    layout: &'a Layout,
+    targets: &'a [Target],
+    /// Target after target.
+    segments: Vec<Mutex<Segment<'a>>>,
+}
+
+struct Task {
+    target: usize,
+    block: usize,
+    pages: Range<usize>,
+    rows: usize,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(layout: &'a Layout, targets: &'a [Target], histograms: &'a mut [Histogram]) -> Self {
+        let all = histograms.iter_mut().flat_map(|histogram| segments(histogram, layout));
+        Self {
+            layout,
+            targets,
+            segments: all.map(|bins| Mutex::new(Segment { bins, cleared: false })).collect(),
+        }
+    }
+
+    /// Adds the rows of some pages.
+    pub fn add(&self, context: &Context, scratch: &mut [Scratch], wave: &[Partitioned]) -> Result<()> {
+        for_each(context, scratch, self.tasks(wave, context.threads()).into_iter(), |scratch, task| {
+            let segment = &self.segments[task.target * self.layout.blocks.len() + task.block];
+            if task.pages.len() == wave.len() {
+                self.sum(context.simd, scratch, &task, wave, lock(segment).bins());
+            } else {
+                let mut private = std::mem::take(&mut scratch.private);
+                private.clear();
+                private.resize(self.layout.blocks[task.block].bins.len(), Bin::default());
+                self.sum(context.simd, scratch, &task, wave, &mut private);
+                kernel::add(context.simd, lock(segment).bins(), &private);
+                scratch.private = private;
+            }
+            Ok(())
+        })
+    }
+
+    /// Clears whatever no row reached.
+    pub fn finish(self) {
+        self.segments.into_iter().for_each(|segment| _ = unlocked(segment).bins());
+    }
+
+    /// A block at a time, so that its codes stay in cache, and within it the largest task first.
+    fn tasks(&self, wave: &[Partitioned], threads: usize) -> Vec<Task> {
+        let sizes: Vec<usize> =
+            self.targets.iter().map(|target| wave.iter().map(|page| target.rows(page)).sum()).collect();
+        let work = sizes.iter().sum::<usize>() * self.layout.blocks.len();
+        let most = if threads == 1 { usize::MAX } else { (work / (6 * threads)).max(4 * STAGED) };
+        let mut tasks = Vec::new();
+        for (block, layout) in self.layout.blocks.iter().enumerate() {
+            let first = tasks.len();
+            for (target, &size) in sizes.iter().enumerate().filter(|(_, size)| **size > 0) {
+                let parts = if layout.bins.len() <= MOST_SHARED_BINS {
+                    size.div_ceil(most).min(wave.len())
+                } else {
+                    1
+                };
+                tasks.extend((0..parts).map(|part| {
+                    let pages = part * wave.len() / parts..(part + 1) * wave.len() / parts;
+                    Task { target, block, pages, rows: size / parts }
+                }));
+            }
+            tasks[first..].sort_by_key(|task| std::cmp::Reverse(task.rows));
+        }
+        tasks
+    }
+
+    fn sum(&self, simd: Simd, scratch: &mut Scratch, task: &Task, wave: &[Partitioned], bins: &mut [Bin]) {
+        let (target, layout) = (&self.targets[task.target], &self.layout.blocks[task.block]);
+        let Scratch { rows: staged_rows, gradients: staged_gradients, fixed, .. } = scratch;
+        let mut add = |block: Block<'_>, gradients: &[Gradient]| {
+            let fixed = &mut fixed[..gradients.len()];
+            kernel::quantize(simd, gradients, target.scale, fixed);
+            kernel::accumulate(simd, block, &layout.starts, fixed, bins);
+            if target.group.is_none() && task.block == 0 {
+                bins[0] = bins[0] + kernel::total(fixed);
+            }
+        };
+        let mut staged = 0;
+        for page in &wave[task.pages.clone()] {
+            let block = pages::block(&page.codes, self.layout, task.block);
+            let gradients: &[Gradient] =
+                &bytemuck::cast_slice(&page.gradients)[target.output * block.rows()..][..block.rows()];
+            let Some(group) = target.group else {
+                for (start, gradients) in (0..).step_by(STAGED).zip(gradients.chunks(STAGED)) {
+                    add(block.slice(start..start + gradients.len()), gradients);
+                }
+                continue;
+            };
+            let mut rows = page.lists[target.tree].rows(group);
+            while !rows.is_empty() {
+                let (now, later) = rows.split_at(rows.len().min(STAGED - staged));
+                kernel::gather(
+                    simd,
+                    block,
+                    gradients,
+                    now,
+                    &mut staged_rows[staged..],
+                    &mut staged_gradients[staged..],
+                );
+                (rows, staged) = (later, staged + now.len());
+                if staged == STAGED {
+                    add(Block::new(staged_rows.as_flattened(), MAX_STRIDE, layout.width), staged_gradients);
+                    staged = 0;
+                }
+            }
+        }
+        add(
+            Block::new(staged_rows[..staged].as_flattened(), MAX_STRIDE, layout.width),
+            &staged_gradients[..staged],
+        );
+    }
+}

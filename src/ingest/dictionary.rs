@@ -1,0 +1,131 @@
+//! Ids for the names in a text column.
+
+use std::sync::{OnceLock, PoisonError, RwLock};
+
+use arrowwood_spill::{Reservation, Store};
+use foldhash::HashMap;
+
+use super::text::Cell;
+use crate::Result;
+use crate::error::quoted;
+
+/// The most names in one column. Ids travel as `f32`, which is exact well past this.
+const MOST_NAMES: usize = 1 << 20;
+
+/// Gives each name an id, in order of arrival. That order depends on threads, so ids must become
+/// ranks among the sorted names before they reach a page.
+#[derive(Debug)]
+pub(crate) struct Dictionary {
+    state: RwLock<State>,
+    /// Whether `TRUE` and `True` are spellings of `true`.
+    booleans: bool,
+    unseen: OnceLock<String>,
+}
+
+#[derive(Debug)]
+struct State {
+    ids: HashMap<Box<str>, u32>,
+    bytes: usize,
+    /// Present while new names are welcome.
+    store: Option<Store>,
+    memory: Option<Reservation>,
+}
+
+impl Dictionary {
+    /// An empty dictionary that takes memory from `store` as it grows.
+    pub fn growing(store: &Store, booleans: bool) -> Self {
+        let memory = Some(store.budget().nothing());
+        let state = State { ids: HashMap::default(), bytes: 0, store: Some(store.clone()), memory };
+        Self { state: RwLock::new(state), booleans, unseen: OnceLock::new() }
+    }
+
+    /// A closed dictionary in which each name's id is its position.
+    pub fn of(names: &[String]) -> Self {
+        let ids = names.iter().map(|name| name.as_str().into()).zip(0..).collect();
+        let booleans = names.iter().all(|name| name == "false" || name == "true");
+        Self {
+            state: RwLock::new(State { ids, bytes: 0, store: None, memory: None }),
+            booleans,
+            unseen: OnceLock::new(),
+        }
+    }
+
+    /// From now on, a new name is missing.
+    pub fn close(&self) {
+        self.state.write().unwrap_or_else(PoisonError::into_inner).store = None;
+    }
+
+    /// Every name with its id, sorted by name.
+    pub fn sorted(&self) -> Vec<(String, u32)> {
+        let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
+        let mut names: Vec<_> = state.ids.iter().map(|(name, &id)| (name.to_string(), id)).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// One of the names that were met after closing.
+    pub fn unseen(&self) -> Option<&str> {
+        self.unseen.get().map(String::as_str)
+    }
+
+    /// Writes the id of `name(row)` for each row, or NaN where that is absent, empty or unseen.
+    pub(super) fn encode<'a>(
+        &self,
+        column: &str,
+        name: impl Fn(usize) -> Option<&'a str>,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let name = |row| name(row).filter(|name| !name.is_empty()).and_then(|name| self.spelling(name));
+        let mut new = Vec::new();
+        let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
+        for (row, out) in out.iter_mut().enumerate() {
+            let name = name(row);
+            let id = name.and_then(|name| state.ids.get(name));
+            *out = id.map_or(f32::NAN, |&id| id as f32);
+            match (name, id) {
+                (Some(name), None) if state.store.is_some() => new.push((row, name)),
+                (Some(name), None) => _ = self.unseen.get_or_init(|| name.into()),
+                _ => {}
+            }
+        }
+        drop(state);
+        if !new.is_empty() {
+            let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+            for (row, name) in new {
+                out[row] = state.insert(column, name)? as f32;
+            }
+        }
+        Ok(())
+    }
+
+    fn spelling<'a>(&self, name: &'a str) -> Option<&'a str> {
+        match self.booleans.then(|| Cell::parse(name.as_bytes())) {
+            Some(Cell::Boolean(truth)) => Some(if truth { "true" } else { "false" }),
+            Some(Cell::Empty | Cell::Missing) => None,
+            _ => Some(name),
+        }
+    }
+}
+
+impl State {
+    fn insert(&mut self, column: &str, name: &str) -> Result<u32> {
+        if let Some(&id) = self.ids.get(name) {
+            return Ok(id);
+        }
+        let advice = || format!("if {0} is an id or free text, leave it out with `--drop`", quoted(column));
+        if self.ids.len() == MOST_NAMES {
+            bail!(Data, "column {} has over {MOST_NAMES} different values; {}", quoted(column), advice());
+        }
+        // The name is here, in the sorted list and in the model, and the table doubles as it grows.
+        self.bytes += 3 * name.len() + 224;
+        if let (Some(store), Some(memory)) = (&self.store, &mut self.memory)
+            && self.bytes > memory.bytes()
+        {
+            let more = store.reserve("the list of categories", self.bytes - memory.bytes() + self.bytes / 8);
+            memory.absorb(more.map_err(|error| crate::Error::from(error).and(advice()))?);
+        }
+        let id = self.ids.len() as u32;
+        self.ids.insert(name.into(), id);
+        Ok(id)
+    }
+}

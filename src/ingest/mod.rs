@@ -1,0 +1,26 @@
+//! Ingest stage: files or a stream in, columns of `f32` out.
+//!
+//! A [`Source`] is opened as an [`Input`], which knows its columns and cuts its rows into
+//! [`Piece`]s that decode in parallel. An [`Encoder`] turns a piece into a record batch of floats:
+//! NaN for missing, and an id for each name. Prediction uses those batches as they come. Training
+//! needs several passes, so it keeps a [`Table`].
+
+mod csv;
+mod dictionary;
+mod encode;
+mod files;
+mod input;
+mod ipc;
+mod parquet;
+mod piece;
+mod source;
+mod spool;
+mod table;
+mod text;
+
+pub(crate) use dictionary::Dictionary;
+pub(crate) use encode::{Check, ColumnSpec, Encoder, floats};
+pub(crate) use input::{Input, Kind, ReadCost};
+pub(crate) use piece::{Loaded, Piece, even_runs};
+pub use source::Source;
+pub(crate) use table::{Holdout, Run, Table, TableSizes, View};

@@ -1,0 +1,265 @@
+//! Parquet files, read a few columns and a range of rows at a time.
+//!
+//! A column's reader holds a dictionary and a page, about 2 MB as most writers make them, so a
+//! wide table cannot have all its columns open at once.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_schema::SchemaRef;
+use arrowwood_spill::{Reservation, Store};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelector,
+};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetStatisticsPolicy};
+
+use super::files::DataFile;
+use super::piece::even_runs;
+use crate::Result;
+use crate::context::MIB;
+
+/// Columns are read together while their readers and values fit in this.
+pub(super) const GROUP_BYTES: usize = 2 * MIB;
+/// Rows decoded at a time: fewer for text, whose values may be long.
+const NUMBER_ROWS: usize = 16_384;
+const TEXT_ROWS: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct ParquetFile {
+    pub file: Arc<DataFile>,
+    /// The row at which each row group starts, and then the number of rows.
+    bounds: Vec<u64>,
+    /// The most memory that reading any one column takes.
+    reader_bytes: usize,
+    /// Kept only while footers take a small part of the budget.
+    footer: Option<(ArrowReaderMetadata, Reservation)>,
+}
+
+/// What a file's footer says about it.
+pub(super) struct Survey {
+    pub schema: SchemaRef,
+    pub costs: Vec<ColumnCost>,
+    /// The memory that the parsed footer takes.
+    pub footer_bytes: usize,
+}
+
+/// The memory that a column takes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ColumnCost {
+    /// While it is being read.
+    pub reader: usize,
+    /// For each row, once it has been.
+    pub row: usize,
+}
+
+impl ParquetFile {
+    /// A bound on the memory that parsing the footer takes, from its size on disk.
+    pub fn footer_estimate(file: &DataFile) -> Result<usize> {
+        let (handle, mut tail) = (file.open()?, [0; 8]);
+        file.decode(|| handle.read_exact_at(&mut tail, file.len.saturating_sub(8)))?;
+        let len = u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]);
+        if !tail.ends_with(b"PAR1") || u64::from(len) > file.len {
+            return Err(file.unreadable("it does not end in a plain Parquet footer"));
+        }
+        Ok(10 * len as usize)
+    }
+
+    /// Reads the footer, and keeps it if it fits `cache`, the bytes left for footers.
+    pub fn open(file: Arc<DataFile>, store: &Store, cache: &mut usize) -> Result<(Self, Survey)> {
+        let handle = file.open()?;
+        let footer = load_footer(&file, &handle)?;
+        let (metadata, schema) = (footer.metadata(), footer.schema().clone());
+        let mut costs = vec![ColumnCost::default(); schema.fields().len()];
+        let mut bounds = vec![0u64];
+        for group in metadata.row_groups() {
+            let rows = u64::try_from(group.num_rows()).ok().filter(|&rows| rows < 1 << 44);
+            let rows = rows.ok_or_else(|| file.unreadable("a row group has an impossible number of rows"))?;
+            bounds.push(bounds[bounds.len() - 1] + rows);
+            for (leaf, chunk) in group.columns().iter().enumerate() {
+                let root = footer.parquet_schema().get_column_root_idx(leaf);
+                let Some(cost) = costs.get_mut(root) else { continue };
+                let text = file.decode(|| text_bytes(&handle, chunk, rows))?;
+                let reader = file.decode(|| reader_bytes(&handle, chunk))? + 2 * TEXT_ROWS * text;
+                *cost = ColumnCost { reader: cost.reader.max(reader), row: cost.row.max(16 + text) };
+            }
+        }
+        // The Arrow schema and the reader's own tree of fields come on top of the metadata.
+        let size = metadata.memory_size() + 512 * costs.len();
+        let kept = match cache.checked_sub(size) {
+            Some(left) => {
+                *cache = left;
+                Some((footer, store.reserve("a Parquet footer", size)?))
+            }
+            None => None,
+        };
+        let reader_bytes = costs.iter().map(|cost| cost.reader).max().unwrap_or(0);
+        Ok((Self { file, bounds, reader_bytes, footer: kept }, Survey { schema, costs, footer_bytes: size }))
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.bounds[self.bounds.len() - 1]
+    }
+
+    /// The memory that this description takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + 16 * self.bounds.len()
+    }
+
+    /// Ranges of at most `most` rows: small row groups together, and large ones in parts.
+    pub fn ranges(self: Arc<Self>, most: u64) -> impl Iterator<Item = Range<u64>> + Send {
+        let mut group = 0;
+        let runs = std::iter::from_fn(move || {
+            let start = *self.bounds[..self.bounds.len() - 1].get(group)?;
+            group = (self.bounds.partition_point(|&bound| bound <= start + most) - 1).max(group + 1);
+            Some(start..self.bounds[group])
+        });
+        runs.flat_map(move |run| {
+            even_runs(run.end - run.start, most).map(move |part| run.start + part.start..run.start + part.end)
+        })
+    }
+
+    pub fn reader(&self, rows: Range<u64>) -> Result<ParquetReader<'_>> {
+        let handle = self.file.open()?;
+        let footer = match &self.footer {
+            Some((footer, _)) => footer.clone(),
+            None => load_footer(&self.file, &handle)?,
+        };
+        Ok(ParquetReader { parquet: self, handle, footer, rows })
+    }
+}
+
+/// Some rows of an open file.
+pub(super) struct ParquetReader<'a> {
+    parquet: &'a ParquetFile,
+    handle: File,
+    footer: ArrowReaderMetadata,
+    rows: Range<u64>,
+}
+
+impl ParquetReader<'_> {
+    pub fn rows(&self) -> usize {
+        (self.rows.end - self.rows.start) as usize
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.footer.schema()
+    }
+
+    /// How many of `columns` fit [`GROUP_BYTES`] together.
+    pub fn columns_at_once(&self, columns: &[usize]) -> usize {
+        let each = self.parquet.reader_bytes + 4 * self.rows() + 16 * self.rows().min(NUMBER_ROWS) + 16_384;
+        (GROUP_BYTES / each).clamp(1, columns.len().max(1))
+    }
+
+    /// Calls `each` with a position in `columns`, a row offset, and that column's rows from there.
+    pub fn visit(
+        &self,
+        columns: &[usize],
+        mut each: impl FnMut(usize, usize, &ArrayRef) -> Result<()>,
+    ) -> Result<()> {
+        let ParquetFile { file, bounds, .. } = self.parquet;
+        let first = bounds.partition_point(|&bound| bound <= self.rows.start) - 1;
+        let end = bounds.partition_point(|&bound| bound < self.rows.end);
+        let mut stored = columns.to_vec();
+        stored.sort_unstable();
+        stored.dedup();
+        let fixed_width =
+            columns.iter().all(|&column| self.schema().field(column).data_type().is_primitive());
+        let handle = file.decode(|| self.handle.try_clone())?;
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(handle, self.footer.clone())
+            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), stored.iter().copied()))
+            .with_row_groups((first..end).collect())
+            .with_batch_size(if fixed_width { NUMBER_ROWS } else { TEXT_ROWS });
+        if self.rows != (bounds[first]..bounds[end]) {
+            let skipped = RowSelector::skip((self.rows.start - bounds[first]) as usize);
+            builder = builder
+                .with_row_selection(RowSelection::from(vec![skipped, RowSelector::select(self.rows())]));
+        }
+        let mut batches = file.decode(|| builder.build())?;
+        let mut offset = 0;
+        while let Some(batch) = file.decode(|| batches.next().transpose())? {
+            let start = offset;
+            offset += batch.num_rows();
+            if offset > self.rows() {
+                break;
+            }
+            for (at, column) in columns.iter().enumerate() {
+                each(at, start, batch.column(stored.partition_point(|other| other < column)))?;
+            }
+        }
+        if offset != self.rows() {
+            return Err(file.unreadable("its pages and its footer disagree on the number of rows"));
+        }
+        file.check_unchanged()
+    }
+}
+
+fn load_footer(file: &DataFile, handle: &File) -> Result<ArrowReaderMetadata> {
+    let options = ArrowReaderOptions::new()
+        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    file.decode(|| ArrowReaderMetadata::load(handle, options))
+}
+
+/// The memory for a chunk's dictionary and current page, each both as stored and as decoded.
+fn reader_bytes(handle: &File, chunk: &ColumnChunkMetaData) -> std::io::Result<usize> {
+    let whole = size(chunk.uncompressed_size());
+    if whole <= 2 * MIB {
+        return Ok(whole + whole / 2 + size(chunk.compressed_size()).min(MIB));
+    }
+    // Some writers put a whole column in one page, which only the page's header reveals.
+    let dictionary =
+        chunk.dictionary_page_offset().map_or(Ok(0), |at| page_header(handle, at).map(|page| page[1]))?;
+    let page = page_header(handle, chunk.data_page_offset())?[1].max(MIB);
+    Ok(2 * dictionary.min(whole) + 3 * page.min(whole))
+}
+
+/// The mean length of a value of text; 0 for other types.
+fn text_bytes(handle: &File, chunk: &ColumnChunkMetaData, rows: u64) -> std::io::Result<usize> {
+    if chunk.column_type() != parquet::basic::Type::BYTE_ARRAY {
+        return Ok(0);
+    }
+    let rows = rows.max(1) as usize;
+    Ok(match (chunk.unencoded_byte_array_data_bytes(), chunk.dictionary_page_offset()) {
+        (Some(bytes), _) => size(bytes) / rows,
+        (None, None) => size(chunk.uncompressed_size()) / rows,
+        (None, Some(at)) => {
+            let [_, bytes, _, values] = page_header(handle, at)?;
+            (bytes / values.max(1)).max(size(chunk.uncompressed_size()) / rows)
+        }
+    })
+}
+
+fn size(claimed: i64) -> usize {
+    claimed.clamp(0, 1 << 40) as usize
+}
+
+/// A page's type, size, compressed size and number of values, as far as its header starts with them.
+///
+/// The parquet crate does not expose headers without reading the page. In Thrift's compact
+/// encoding the byte 0x15 means "the next field, an integer", and a low nibble of 0xc opens a struct.
+fn page_header(handle: &File, offset: i64) -> std::io::Result<[usize; 4]> {
+    let mut head = [0; 40];
+    handle.read_at(&mut head, offset.max(0) as u64)?;
+    let (mut bytes, mut fields) = (head.into_iter(), Vec::new());
+    while let Some(tag) = bytes.next().filter(|tag| *tag == 0x15 || tag & 0xf == 0xc) {
+        if tag != 0x15 {
+            // An optional checksum may have come before the struct.
+            fields.truncate(3);
+            continue;
+        }
+        let mut zigzag = 0;
+        for (shift, byte) in (0..35).step_by(7).zip(bytes.by_ref()) {
+            zigzag |= usize::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                break;
+            }
+        }
+        fields.push(zigzag / 2);
+    }
+    Ok(std::array::from_fn(|at| fields.get(at).copied().unwrap_or(0)))
+}

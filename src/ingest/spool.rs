@@ -1,0 +1,61 @@
+//! Keeping rows that can be read only once, or only slowly.
+
+use arrow_array::RecordBatch;
+use arrowwood_spill::{Blob, Tier};
+
+use super::floats;
+use crate::Result;
+use crate::context::Context;
+
+/// Joins encoded batches of any size into blobs with one frame for each column.
+pub(super) struct Spool<'a> {
+    context: &'a Context,
+    /// Column after column, each with room for `capacity` rows.
+    values: Vec<f32>,
+    columns: usize,
+    capacity: usize,
+    rows: usize,
+}
+
+impl<'a> Spool<'a> {
+    pub fn new(context: &'a Context, columns: usize, capacity: usize) -> Self {
+        Self { context, values: Vec::new(), columns, capacity, rows: 0 }
+    }
+
+    /// Adds the rows of `batch`, and gives each blob that fills to `emit` with its number of rows.
+    pub fn push(&mut self, batch: &RecordBatch, mut emit: impl FnMut(Blob, usize)) -> Result<()> {
+        if self.values.is_empty() {
+            self.values = vec![0.0; self.columns * self.capacity];
+        }
+        let mut done = 0;
+        while done < batch.num_rows() {
+            let count = (batch.num_rows() - done).min(self.capacity - self.rows);
+            for (column, values) in self.values.chunks_exact_mut(self.capacity).enumerate() {
+                values[self.rows..][..count].copy_from_slice(&floats(batch, column)[done..][..count]);
+            }
+            done += count;
+            self.rows += count;
+            if self.rows == self.capacity {
+                self.flush(&mut emit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Emits whatever rows are waiting.
+    pub fn flush(&mut self, mut emit: impl FnMut(Blob, usize)) -> Result<()> {
+        let rows = std::mem::take(&mut self.rows);
+        if rows > 0 {
+            for column in (1..self.columns).filter(|_| rows < self.capacity) {
+                self.values.copy_within(column * self.capacity..column * self.capacity + rows, column * rows);
+            }
+            let bytes: &[u8] = bytemuck::cast_slice(&self.values[..self.columns * rows]);
+            let blob = self.context.store.put(Tier::Raw, bytes, self.columns)?;
+            if blob.is_spilled() {
+                self.context.expect_spill(bytes.len() as u64);
+            }
+            emit(blob, rows);
+        }
+        Ok(())
+    }
+}

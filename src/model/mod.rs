@@ -1,0 +1,201 @@
+//! The model, and its file in XGBoost's JSON and UBJSON.
+
+pub(crate) mod document;
+mod json;
+pub(crate) mod read;
+mod tree;
+pub(crate) mod ubjson;
+pub(crate) mod write;
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use self::document::Cursor;
+pub(crate) use self::tree::{Node, Split, Test, Tree};
+use crate::atomic::{AtomicFile, extension};
+use crate::objective::Task;
+use crate::params::Named;
+use crate::{Error, Result};
+
+/// The attribute that holds [`About`], and the version of its contents.
+const ATTRIBUTE: &str = "arrowwood";
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Feature {
+    pub name: String,
+    pub kind: FeatureKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum FeatureKind {
+    Numeric,
+    /// Each name's code is its position.
+    Categorical(Vec<String>),
+    /// Categories without names: the column holds their codes.
+    Codes,
+}
+
+impl Feature {
+    pub fn categories(&self) -> &[String] {
+        match &self.kind {
+            FeatureKind::Categorical(names) => names,
+            _ => &[],
+        }
+    }
+}
+
+/// What arrowwood adds to an XGBoost model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct About {
+    pub format: u32,
+    pub label: String,
+    pub weight: Option<String>,
+    /// By class number; of two, the positive one is second. Empty for a numeric label.
+    pub classes: Vec<String>,
+    pub metrics: Vec<Curve>,
+}
+
+/// One metric on one set of rows, round by round.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Curve {
+    /// `train`, `holdout`, or `eval`, `eval2` and so on.
+    pub set: String,
+    /// The metric's name.
+    pub metric: String,
+    /// The value after each round.
+    #[serde(deserialize_with = "null_as_nan")]
+    pub values: Vec<f64>,
+}
+
+fn null_as_nan<'de, D: serde::Deserializer<'de>>(values: D) -> Result<Vec<f64>, D::Error> {
+    Ok(Vec::<Option<f64>>::deserialize(values)?.into_iter().map(|value| value.unwrap_or(f64::NAN)).collect())
+}
+
+/// The two encodings of a model file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelFormat {
+    /// Text, `.json`.
+    Json,
+    /// Binary, `.ubj`: smaller, and faster to load.
+    Ubjson,
+}
+
+impl ModelFormat {
+    pub(crate) fn of(path: &Path) -> Result<Self> {
+        match extension(path).as_str() {
+            "json" => Ok(Self::Json),
+            "ubj" => Ok(Self::Ubjson),
+            _ => bail!(Usage, "the model file {} must end in .json or .ubj", path.display()),
+        }
+    }
+}
+
+/// Boosted trees, with the names and kinds of their features. It can be shared between threads.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub(crate) features: Vec<Feature>,
+    /// If not, the features are called `f0`, `f1` and so on.
+    pub(crate) has_names: bool,
+    pub(crate) task: Task,
+    pub(crate) base_score: Vec<f32>,
+    pub(crate) trees: Vec<Tree>,
+    pub(crate) trees_per_round: usize,
+    pub(crate) about: Option<About>,
+    /// The attributes other than ours.
+    pub(crate) attributes: BTreeMap<String, String>,
+    /// Whatever prediction builds from the trees on first use.
+    pub(crate) compiled: OnceLock<Arc<crate::predict::Forest>>,
+}
+
+impl Model {
+    /// Reads a model file in either encoding, whatever its name.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = std::fs::read(path).map_err(|cause| Error::io("read the model", path, cause))?;
+        Self::from_bytes(&bytes).map_err(|error| error.at(path.display()))
+    }
+
+    /// Reads the contents of a model file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let document = match bytes.trim_ascii_start() {
+            [b'{', b'L' | b'l' | b'I' | b'i' | b'U', ..] => ubjson::parse(bytes),
+            [b'{', ..] => json::parse(bytes),
+            _ => Err(error!(Model, "it is neither JSON nor UBJSON")),
+        };
+        document.and_then(|document| read::model(&Cursor::root(&document))).map_err(|error| {
+            error.at("cannot use the model").and("restore it from a copy, or save or train it again")
+        })
+    }
+
+    /// Writes the model as `.json` or `.ubj`. A file already there stays whole until the new one is.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let format = ModelFormat::of(path)?;
+        let mut file = AtomicFile::create(path)?;
+        let mut out = BufWriter::with_capacity(1 << 16, &mut file);
+        self.write(&mut out, format)
+            .and_then(|()| out.flush())
+            .map_err(|cause| Error::io("write", path, cause))?;
+        drop(out);
+        file.commit()
+    }
+
+    /// The contents of a model file.
+    pub fn to_bytes(&self, format: ModelFormat) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes, format).expect("writing to memory cannot fail");
+        bytes
+    }
+
+    fn write(&self, out: impl Write, format: ModelFormat) -> io::Result<()> {
+        match format {
+            ModelFormat::Json => write::model(&mut json::Writer::new(out), self),
+            ModelFormat::Ubjson => write::model(&mut ubjson::Writer(out), self),
+        }
+    }
+
+    /// The features' names, in the order that the trees number them.
+    pub fn feature_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.features.iter().map(|feature| feature.name.as_str())
+    }
+
+    /// The objective's name.
+    pub fn objective(&self) -> &'static str {
+        self.task.objective.name()
+    }
+
+    /// The names of the classes, the positive one second; none if the label was a number.
+    pub fn classes(&self) -> &[String] {
+        self.about.as_ref().map_or(&[], |about| &about.classes)
+    }
+
+    /// The number of rounds of boosting, including any after the best.
+    pub fn rounds(&self) -> usize {
+        self.trees.len() / self.trees_per_round
+    }
+
+    /// How many rounds gave the best score, if early stopping was used. Prediction uses that many.
+    pub fn best_rounds(&self) -> Option<usize> {
+        let index: usize = self.attributes.get("best_iteration")?.parse().ok()?;
+        (index < self.rounds()).then(|| index + 1)
+    }
+
+    /// The metrics that training recorded.
+    pub fn metrics(&self) -> &[Curve] {
+        self.about.as_ref().map_or(&[], |about| &about.metrics)
+    }
+
+    /// The memory that the trees and features take.
+    pub(crate) fn size(&self) -> usize {
+        let names =
+            self.features.iter().flat_map(|feature| feature.categories().iter().chain([&feature.name]));
+        self.trees.iter().map(Tree::size).sum::<usize>() + names.map(|name| name.len() + 64).sum::<usize>()
+    }
+}

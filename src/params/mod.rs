@@ -1,0 +1,317 @@
+//! Training parameters, declared once: the fields, the parser and docs/parameters.md come from it.
+
+mod value;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+pub(crate) use value::Named;
+use value::{AnyMetric, Domain, List, NOT_NEGATIVE, Optional, Real, UNBOUNDED, Whole, one_of};
+
+use crate::Result;
+use crate::error::{nearest, quoted};
+use crate::metric::Metric;
+use crate::objective::Objective;
+
+/// A parameter, as the docs show it.
+struct Declaration {
+    name: &'static str,
+    aliases: &'static [&'static str],
+    default: &'static str,
+    /// Whether it can change the model.
+    reaches_model: bool,
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the reference page"))]
+    doc: &'static str,
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the reference page"))]
+    values: fn() -> String,
+    /// Parses and stores a value, and returns it in a form that is the same for equal values.
+    assign: fn(&mut Params, &str) -> Result<String, String>,
+}
+
+macro_rules! parameters {
+    ($($reaches_model:literal { $($(#[doc = $doc:literal])+ $name:ident $(| $alias:ident)*: $type:ty = $default:literal in $domain:expr;)* })*) => {
+        /// Training parameters, with XGBoost's names, defaults and meanings.
+        ///
+        /// ```
+        /// let params = arrowwood::Params::new().with("objective", "binary:logistic")?.with("eta", 0.1)?;
+        /// assert!(params.with("max_dept", 8).unwrap_err().to_string().contains("max_depth"));
+        /// # Ok::<(), arrowwood::Error>(())
+        /// ```
+        #[derive(Clone, Debug)]
+        pub struct Params {
+            $($(pub(crate) $name: $type,)*)*
+        }
+
+        impl Default for Params {
+            fn default() -> Self {
+                Self { $($($name: $domain.parse($default).expect("every default is in its domain"),)*)* }
+            }
+        }
+
+        impl Params {
+            /// Each parameter's name and value, as [`Declaration::assign`] gives it.
+            fn values(&self) -> Vec<String> {
+                vec![$($(format!("{:?}", self.$name)),*),*]
+            }
+        }
+
+        const DECLARATIONS: &[Declaration] = &[$($(Declaration {
+            name: stringify!($name),
+            aliases: &[$(stringify!($alias)),*],
+            default: $default,
+            reaches_model: $reaches_model,
+            doc: concat!($($doc),+),
+            values: || $domain.describe(),
+            assign: |params, text| {
+                params.$name = $domain.parse(text)?;
+                Ok(format!("{:?}", params.$name))
+            },
+        }),*),*];
+    };
+}
+
+parameters! {
+    true {
+        /// The loss to minimise. A text or boolean label selects `binary:logistic` or `multi:softprob`,
+        /// and any other label `reg:squarederror`.
+        objective: Option<Objective> = "auto" in Optional(one_of::<Objective>());
+        /// The number of classes of a `multi:` objective. By default it follows from the labels.
+        num_class: Option<usize> = "auto" in Optional(Whole(0, crate::objective::MOST_CLASSES));
+        /// What to report each round; early stopping watches the last. The default follows the objective.
+        eval_metric: Vec<Metric> = "auto" in List(AnyMetric);
+        /// Report nothing unless `eval_metric` is given.
+        disable_default_eval_metric: bool = "false" in one_of::<bool>();
+        /// The prediction before any tree, for all outputs or for each. By default it is estimated.
+        base_score: Vec<f32> = "auto" in List(Real(f32::MIN, f32::MAX));
+        /// Multiplies the weight of rows labelled 1.
+        scale_pos_weight: f32 = "1" in NOT_NEGATIVE;
+        /// Multiplies every leaf.
+        learning_rate | eta: f32 = "0.3" in NOT_NEGATIVE;
+        /// The deepest level of a tree; 0 for no limit.
+        max_depth: usize = "6" in Whole(0, UNBOUNDED);
+        /// The least gain for which a node is split.
+        min_split_loss | gamma: f32 = "0" in NOT_NEGATIVE;
+        /// The least sum of hessians in a child.
+        min_child_weight: f32 = "1" in NOT_NEGATIVE;
+        /// The L2 penalty on leaf weights.
+        reg_lambda | lambda: f32 = "1" in NOT_NEGATIVE;
+        /// The L1 penalty on leaf weights.
+        reg_alpha | alpha: f32 = "0" in NOT_NEGATIVE;
+        /// The largest size of a leaf weight, before the learning rate; 0 for no limit.
+        max_delta_step: f32 = "0" in NOT_NEGATIVE;
+        /// The most bins of a numeric feature.
+        max_bin: usize = "256" in Whole(2, 65_535);
+        /// A feature with fewer categories than this is split one category against the rest.
+        max_cat_to_onehot: usize = "4" in Whole(1, UNBOUNDED);
+        /// Other categorical splits take fewer than this many categories from one end of their order.
+        max_cat_threshold: usize = "64" in Whole(1, UNBOUNDED);
+        /// Seeds every random choice, such as the rows of `--holdout`.
+        seed | random_state: i64 = "0" in Whole(i64::MIN, i64::MAX);
+        /// How splits are found.
+        tree_method: TreeMethod = "hist" in one_of::<TreeMethod>();
+        /// The kind of model.
+        booster: Booster = "gbtree" in one_of::<Booster>();
+    }
+    false {
+        /// Where to train.
+        device: Device = "cpu" in one_of::<Device>();
+        /// The same as `--threads`; 0 or -1 for every processor.
+        nthread | n_jobs: i64 = "0" in Whole(-1, UNBOUNDED as i64);
+        /// How many groups of spilled pages are read ahead of the one in use.
+        prefetch_batches: usize = "2" in Whole(0, 64);
+        /// 0 has the command print only errors and warnings.
+        verbosity: usize = "1" in Whole(0, 3);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TreeMethod {
+    Hist,
+}
+
+impl Named for TreeMethod {
+    const NAMES: &'static [(&'static str, Self)] = &[("hist", Self::Hist), ("auto", Self::Hist)];
+
+    fn refusal(name: &str) -> Option<&'static str> {
+        (name == "exact")
+            .then_some("needs every value in memory; use `hist`, with a larger `max_bin` for finer splits")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Booster {
+    Trees,
+}
+
+impl Named for Booster {
+    const NAMES: &'static [(&'static str, Self)] = &[("gbtree", Self::Trees)];
+
+    fn refusal(name: &str) -> Option<&'static str> {
+        (name == "gblinear").then_some("is not a tree model; use `gbtree`, or a library for linear models")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Device {
+    Cpu,
+}
+
+impl Named for Device {
+    const NAMES: &'static [(&'static str, Self)] = &[("cpu", Self::Cpu)];
+}
+
+/// Names that XGBoost's users know, and what does their job here.
+const ELSEWHERE: &[(&[&str], &str)] = &[
+    (&["n_estimators", "num_round", "num_boost_round", "nrounds", "rounds"], "use `--rounds`"),
+    (&["early_stopping_rounds"], "use `--early-stopping`"),
+    (&["enable_categorical"], "leave it out, since text and dictionary columns are always categorical"),
+    (&["missing"], "leave it out, and write missing values as null or NaN"),
+    (&["validate_parameters"], "leave it out, since parameters are always checked"),
+];
+
+/// XGBoost's parameters that are not implemented, and the values at which they do nothing.
+const UNSUPPORTED: &[(&str, &str)] = &[
+    ("subsample", "1"),
+    ("sampling_method", "uniform"),
+    ("colsample_bytree", "1"),
+    ("colsample_bylevel", "1"),
+    ("colsample_bynode", "1"),
+    ("grow_policy", "depthwise"),
+    ("max_leaves", "0"),
+    ("num_parallel_tree", "1"),
+    ("multi_strategy", "one_output_per_tree"),
+    ("monotone_constraints", "()"),
+    ("interaction_constraints", "[]"),
+    ("rate_drop", "0"),
+    ("skip_drop", "0"),
+    ("process_type", "default"),
+];
+
+impl Params {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets a parameter by its name or an alias. A list is written with commas.
+    pub fn set(&mut self, name: &str, value: impl Display) -> Result<()> {
+        self.assign(name, value.to_string().trim()).map(drop)
+    }
+
+    /// [`Self::set`], for chaining.
+    pub fn with(mut self, name: &str, value: impl Display) -> Result<Self> {
+        self.set(name, value).map(|()| self)
+    }
+
+    /// Sets several at once. Naming one twice with different values is an error, except that
+    /// `eval_metric` collects them.
+    pub fn set_all<'a>(&mut self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<()> {
+        let (mut given, mut metrics) = (BTreeMap::new(), Vec::new());
+        for (name, text) in pairs {
+            let (own_name, value) = self.assign(name, text.trim())?;
+            if own_name == "eval_metric" {
+                metrics.append(&mut self.eval_metric);
+                self.eval_metric.clone_from(&metrics);
+            } else if let Some((_, earlier)) =
+                given.insert(own_name, (value.clone(), (name, text))).filter(|old| old.0 != value)
+            {
+                bail!(
+                    Usage,
+                    "`{}={}` and `{name}={text}` contradict each other; keep one",
+                    earlier.0,
+                    earlier.1
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The parameters that can change the model and are not at their defaults.
+    pub(crate) fn changes(&self) -> BTreeMap<String, String> {
+        let all = DECLARATIONS.iter().zip(self.values()).zip(Self::default().values());
+        let changed =
+            all.filter(|((declaration, value), default)| declaration.reaches_model && value != default);
+        changed.map(|((declaration, value), _)| (declaration.name.into(), value)).collect()
+    }
+
+    fn assign(&mut self, name: &str, text: &str) -> Result<(&'static str, String)> {
+        if let Some(found) =
+            DECLARATIONS.iter().find(|known| known.name == name || known.aliases.contains(&name))
+        {
+            let value = (found.assign)(self, text)
+                .map_err(|cause| error!(Usage, "parameter `{name}` (default {}): {cause}", found.default))?;
+            return Ok((found.name, value));
+        }
+        if let Some(&(name, idle)) = UNSUPPORTED.iter().find(|(known, _)| *known == name) {
+            if text.strip_suffix(".0").unwrap_or(text) != idle {
+                bail!(
+                    Usage,
+                    "parameter `{name}` is not supported yet, except at its default of {idle}; leave it out"
+                );
+            }
+            return Ok((name, idle.into()));
+        }
+        if let Some((_, advice)) = ELSEWHERE.iter().find(|(names, _)| names.contains(&name)) {
+            bail!(Usage, "`{name}` is not a parameter here; {advice}");
+        }
+        let names = DECLARATIONS.iter().flat_map(|known| known.aliases.iter().copied().chain([known.name]));
+        match nearest(name, names.chain(UNSUPPORTED.iter().map(|known| known.0))) {
+            Some(meant) => bail!(Usage, "unknown parameter {}; did you mean `{meant}`?", quoted(name)),
+            None => bail!(Usage, "unknown parameter {}; docs/parameters.md lists them all", quoted(name)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fmt::Write;
+
+    use super::*;
+
+    fn reference() -> String {
+        let mut page = String::from(
+            "# Parameters\n\n\
+             <!-- Written from src/params/mod.rs by `UPDATE_DOCS=1 cargo test --lib params`. -->\n\n\
+             Give them as `-p NAME=VALUE`, as a JSON object in `--params FILE`, or through `Params::set`.\n\
+             `-p` overrides the file. An unknown name, a value out of range, and a parameter that the\n\
+             objective would ignore are errors.\n",
+        );
+        for (title, reaches_model) in [("The model", true), ("The run (these never change the model)", false)]
+        {
+            write!(page, "\n## {title}\n\n| Name | Default | Values | Meaning |\n|---|---|---|---|\n")
+                .unwrap();
+            for known in DECLARATIONS.iter().filter(|known| known.reaches_model == reaches_model) {
+                let names = [&[known.name], known.aliases].concat().join("`, `");
+                writeln!(page, "| `{names}` | {} | {} |{} |", known.default, (known.values)(), known.doc)
+                    .unwrap();
+            }
+        }
+        let unsupported: Vec<_> = UNSUPPORTED.iter().map(|(name, idle)| format!("`{name}={idle}`")).collect();
+        page + "\n## Not supported\n\nThese are accepted only at the value shown: "
+            + &unsupported.join(", ")
+            + ".\n"
+    }
+
+    #[test]
+    fn the_reference_page_is_current() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/parameters.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, reference()).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == reference(), "run with UPDATE_DOCS=1");
+    }
+
+    #[test]
+    fn aliases_and_spellings_give_the_same_parameters() {
+        let mut params = Params::new();
+        params
+            .set_all([("eta", "0.10"), ("learning_rate", "1e-1"), ("max_depth", "6.0"), ("n_jobs", "3")])
+            .unwrap();
+        params.set_all([("eval_metric", "auc"), ("eval_metric", "[\"error@0.7\", \"rmse\"]")]).unwrap();
+        assert_eq!(params.changes().into_keys().collect::<Vec<_>>(), ["eval_metric", "learning_rate"]);
+        assert_eq!(
+            params.eval_metric.iter().map(Metric::to_string).collect::<Vec<_>>(),
+            ["auc", "error@0.7", "rmse"]
+        );
+    }
+}

@@ -1,0 +1,160 @@
+//! The sorts of value that parameters take. Each parses itself and describes itself for the docs.
+
+use std::marker::PhantomData;
+
+use crate::error::{quoted, suggestion};
+use crate::metric::Metric;
+
+/// A sort of value, with its limits.
+pub(super) trait Domain {
+    type Value;
+    /// On failure, says what is wrong and what would be right.
+    fn parse(&self, text: &str) -> Result<Self::Value, String>;
+    fn describe(&self) -> String;
+}
+
+fn expected(domain: &impl Domain, text: &str) -> String {
+    format!("{} is not allowed; give {}", quoted(text), domain.describe())
+}
+
+/// A number between two limits, inclusive.
+pub(super) struct Real(pub f32, pub f32);
+
+pub(super) const NOT_NEGATIVE: Real = Real(0.0, f32::MAX);
+
+impl Domain for Real {
+    type Value = f32;
+
+    fn parse(&self, text: &str) -> Result<f32, String> {
+        let number = text.parse::<f32>().ok().filter(|number| (self.0..=self.1).contains(number));
+        number.map(|number| number + 0.0).ok_or_else(|| expected(self, text))
+    }
+
+    fn describe(&self) -> String {
+        match (self.0, self.1) {
+            (f32::MIN, f32::MAX) => "a number".into(),
+            (low, f32::MAX) => format!("a number, {low} or more"),
+            (low, high) => format!("a number from {low} to {high}"),
+        }
+    }
+}
+
+/// A whole number between two limits, inclusive.
+pub(super) struct Whole<T>(pub T, pub T);
+
+pub(super) const UNBOUNDED: usize = i32::MAX as usize;
+
+impl<T: std::str::FromStr + PartialOrd + std::fmt::Display> Domain for Whole<T> {
+    type Value = T;
+
+    fn parse(&self, text: &str) -> Result<T, String> {
+        // Search tools often write whole numbers as floats.
+        let number = text.strip_suffix(".0").unwrap_or(text).parse::<T>().ok();
+        number.filter(|number| self.0 <= *number && *number <= self.1).ok_or_else(|| expected(self, text))
+    }
+
+    fn describe(&self) -> String {
+        match (self.0.to_string(), self.1.to_string()) {
+            (low, _) if low == i64::MIN.to_string() => "a whole number".into(),
+            (low, high) if high == UNBOUNDED.to_string() => format!("a whole number, {low} or more"),
+            (low, high) => format!("a whole number from {low} to {high}"),
+        }
+    }
+}
+
+/// Something with a fixed set of names. A value may have several; the first is its own.
+pub(crate) trait Named: Copy + PartialEq + 'static {
+    const NAMES: &'static [(&'static str, Self)];
+
+    fn from_name(name: &str) -> Option<Self> {
+        Self::NAMES.iter().find(|(known, _)| *known == name).map(|&(_, value)| value)
+    }
+
+    fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, value)| *value == self).map_or("", |(name, _)| name)
+    }
+
+    /// Why a name that XGBoost knows is refused.
+    fn refusal(_name: &str) -> Option<&'static str> {
+        None
+    }
+}
+
+/// One of the names of `T`.
+pub(super) struct OneOf<T>(PhantomData<T>);
+
+pub(super) const fn one_of<T>() -> OneOf<T> {
+    OneOf(PhantomData)
+}
+
+impl<T: Named> Domain for OneOf<T> {
+    type Value = T;
+
+    fn parse(&self, text: &str) -> Result<T, String> {
+        T::from_name(text).ok_or_else(|| match T::refusal(text) {
+            Some(reason) => format!("{} {reason}", quoted(text)),
+            None => format!(
+                "{} is not supported; {}",
+                quoted(text),
+                suggestion(text, T::NAMES.iter().map(|name| name.0))
+            ),
+        })
+    }
+
+    fn describe(&self) -> String {
+        T::NAMES.iter().map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Named for bool {
+    const NAMES: &'static [(&'static str, Self)] =
+        &[("true", true), ("false", false), ("True", true), ("False", false), ("1", true), ("0", false)];
+}
+
+/// A value that may be left to arrowwood.
+pub(super) struct Optional<D>(pub D);
+
+impl<D: Domain> Domain for Optional<D> {
+    type Value = Option<D::Value>;
+
+    fn parse(&self, text: &str) -> Result<Self::Value, String> {
+        if text == "auto" { Ok(None) } else { self.0.parse(text).map(Some) }
+    }
+
+    fn describe(&self) -> String {
+        self.0.describe()
+    }
+}
+
+/// Values with commas between them, and perhaps brackets around them.
+pub(super) struct List<D>(pub D);
+
+impl<D: Domain> Domain for List<D> {
+    type Value = Vec<D::Value>;
+
+    fn parse(&self, text: &str) -> Result<Self::Value, String> {
+        if text == "auto" {
+            return Ok(Vec::new());
+        }
+        let items = text.trim_start_matches(['[', '(']).trim_end_matches([']', ')', ',']).split(',');
+        items.map(|item| self.0.parse(item.trim().trim_matches(['"', '\'']))).collect()
+    }
+
+    fn describe(&self) -> String {
+        format!("{}; or a list of them", self.0.describe())
+    }
+}
+
+pub(super) struct AnyMetric;
+
+impl Domain for AnyMetric {
+    type Value = Metric;
+
+    fn parse(&self, text: &str) -> Result<Metric, String> {
+        text.parse()
+    }
+
+    fn describe(&self) -> String {
+        Metric::NAMES.map(|name| format!("`{name}`")).join(", ")
+    }
+}

@@ -1,0 +1,78 @@
+//! Partition stage: a page and a tree's new splits in, the rows of the chosen nodes out.
+//!
+//! Rules are worked out from the finished tree alone, so the same code routes training pages,
+//! evaluation pages, and the trees of a checkpoint.
+
+use arrowwood_kernels::partition::{NO_GROUP, Rule};
+
+use crate::model::{Test, Tree};
+use crate::pages::Layout;
+use crate::sketch::{BinKind, Bins};
+
+/// A tree in terms of one layout's codes.
+#[derive(Debug)]
+pub(crate) struct Routes {
+    pub rules: Vec<Rule>,
+    /// What each leaf adds to a margin.
+    pub values: Vec<f32>,
+    pub output: usize,
+    pub depth: usize,
+}
+
+impl Routes {
+    /// Every threshold of `tree` must be one of the cuts in `features`.
+    pub fn new(tree: &Tree, features: &[Bins], layout: &Layout) -> Self {
+        let mut depths = vec![0; tree.nodes.len()];
+        let rule = |(id, node): (usize, &crate::model::Node)| {
+            let Some(split) = &node.split else { return Rule::stay(id as u32) };
+            let (slot, left) = (layout.slots[split.feature as usize], split.left as usize);
+            let depth = depths[id] + 1;
+            depths[left..left + 2].fill(depth);
+            let end = slot.missing + u32::from(!split.default_left);
+            let (first, set) = match (&split.test, &features[split.feature as usize].kind) {
+                (Test::Below(threshold), BinKind::Numeric { cuts }) => {
+                    (cuts.partition_point(|cut| cut <= threshold) as u32, Vec::new())
+                }
+                (Test::Outside(codes), _) => {
+                    let mut set = vec![0; codes.iter().max().map_or(0, |&code| code as usize / 64 + 1)];
+                    codes.iter().for_each(|&code| set[code as usize / 64] |= 1 << (code % 64));
+                    (slot.missing, set)
+                }
+                (Test::Below(_), BinKind::Categorical { .. }) => unreachable!("a threshold on names"),
+            };
+            Rule {
+                block: slot.block as u32,
+                column: slot.column as u32,
+                left: split.left,
+                range: first..end,
+                set,
+            }
+        };
+        Self {
+            rules: tree.nodes.iter().enumerate().map(rule).collect(),
+            values: tree.nodes.iter().map(|node| node.value).collect(),
+            output: tree.output,
+            depth: depths.into_iter().max().unwrap_or(0),
+        }
+    }
+}
+
+/// Which of one tree's nodes want their rows listed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Grouping {
+    pub group_of_node: Vec<u16>,
+    pub groups: usize,
+}
+
+impl Grouping {
+    /// The most nodes that one sweep can list.
+    pub const MOST: usize = NO_GROUP as usize;
+
+    /// Gives `node`, of a tree with `nodes` nodes, the next group.
+    pub fn add(&mut self, node: usize, nodes: usize) -> usize {
+        self.group_of_node.resize(nodes, NO_GROUP);
+        self.group_of_node[node] = self.groups as u16;
+        self.groups += 1;
+        self.groups - 1
+    }
+}

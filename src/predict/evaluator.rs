@@ -1,0 +1,149 @@
+//! Measuring a model on labelled rows.
+
+use std::sync::{Arc, Mutex};
+
+use super::scoring::{ScoredPiece, Scoring};
+use crate::context::{Allowance, Context, Resources, lock, unlocked};
+use crate::ingest::{Check, ColumnSpec, Dictionary, Input, floats};
+use crate::metric::{Metric, Tally};
+use crate::objective::Scored;
+use crate::{Model, Result, Source};
+
+/// Computes metrics of a model on a source of any size, exactly as training does.
+///
+/// ```no_run
+/// let model = arrowwood::Model::load("model.ubj")?;
+/// for (metric, value) in arrowwood::Evaluator::new(&model).metric("auc").run("test.parquet")? {
+///     println!("{metric}: {value}");
+/// }
+/// # Ok::<(), arrowwood::Error>(())
+/// ```
+pub struct Evaluator<'a> {
+    model: &'a Model,
+    label: Option<String>,
+    weight: Option<String>,
+    metrics: Vec<String>,
+    resources: Resources,
+}
+
+impl<'a> Evaluator<'a> {
+    /// Uses the label, the weight and the metrics that the model was trained with.
+    pub fn new(model: &'a Model) -> Self {
+        Self { model, label: None, weight: None, metrics: Vec::new(), resources: Resources::default() }
+    }
+
+    /// Names the label column.
+    pub fn label(mut self, column: impl Into<String>) -> Self {
+        self.label = Some(column.into());
+        self
+    }
+
+    /// Names the column of row weights.
+    pub fn weight(mut self, column: impl Into<String>) -> Self {
+        self.weight = Some(column.into());
+        self
+    }
+
+    /// Adds a metric, by XGBoost's name.
+    pub fn metric(mut self, name: impl Into<String>) -> Self {
+        self.metrics.push(name.into());
+        self
+    }
+
+    resource_setters!();
+
+    /// Each metric's name and value.
+    pub fn run(&self, source: impl Into<Source>) -> Result<Vec<(String, f64)>> {
+        let (model, task) = (self.model, &self.model.task);
+        let metrics = self.metrics()?;
+        let context = &Context::new(self.resources.clone())?;
+        let input = Input::open(context, source.into(), false)?;
+        let (extra, name) = (self.targets(context, &input, &metrics)?, input.name.clone());
+        let (count, tallies) = (extra.len(), Mutex::new(Vec::<Tally>::new()));
+        let tally = |ScoredPiece { encoded, margins, .. }: ScoredPiece<'_>| {
+            let mut predictions = margins.clone();
+            task.transform(context.simd, &mut predictions);
+            let first = encoded.num_columns() - count;
+            let (labels, weights) =
+                (floats(&encoded, first), (count > 1).then(|| floats(&encoded, first + 1)));
+            let mut tally = lock(&tallies).pop().unwrap_or_else(|| Tally::new(&metrics, task.outputs));
+            tally.add(
+                context.simd,
+                Scored { margins: &margins, predictions: &predictions, labels, weights },
+            )?;
+            lock(&tallies).push(tally);
+            Ok(weights.map_or(!labels.is_empty(), |weights| weights.iter().any(|&weight| weight > 0.0)))
+        };
+        let fixed_bytes = &|allowance: Allowance| allowance.threads * Tally::size(&metrics, task.outputs);
+        let (trees, row_bytes, mut any_rows) = (model.trees_of(None)?, 4 * task.outputs + 8, false);
+        Scoring { context, model, trees, input, extra, raw: &[], row_bytes, fixed_bytes }.run(
+            tally,
+            |some| {
+                any_rows |= some;
+                Ok(())
+            },
+        )?;
+        if !any_rows {
+            bail!(
+                Data,
+                "{name}: there are no rows to evaluate, or none with a weight above zero; check the data"
+            );
+        }
+        let mut total = Tally::new(&metrics, task.outputs);
+        unlocked(tallies).iter_mut().for_each(|tally| total.absorb(tally));
+        let measures = metrics.iter().zip(total.finish());
+        let report = measures.map(|(&metric, measure)| {
+            measure.caveat(metric).inspect(|caveat| context.warn(caveat));
+            (metric.to_string(), measure.value)
+        });
+        Ok(report.collect())
+    }
+
+    fn metrics(&self) -> Result<Vec<Metric>> {
+        let task = &self.model.task;
+        if task.outputs > 1 && !task.objective.is_multiclass() {
+            bail!(
+                Usage,
+                "a model of {} targets cannot be evaluated; predict, and compare the columns",
+                task.outputs
+            );
+        }
+        let recorded =
+            self.model.metrics().iter().map(|curve| &curve.metric).filter(|_| self.metrics.is_empty());
+        let asked = self
+            .metrics
+            .iter()
+            .chain(recorded)
+            .map(|name| name.parse().map_err(|cause| error!(Usage, "{cause}")));
+        Metric::choose(&asked.collect::<Result<Vec<_>>>()?, task.objective)
+    }
+
+    /// How to read the label, and the weight if there is one.
+    fn targets(&self, context: &Context, input: &Input, metrics: &[Metric]) -> Result<Vec<ColumnSpec>> {
+        let (about, task, classes) = (self.model.about.as_ref(), &self.model.task, self.model.classes());
+        let Some(label) = self.label.as_ref().or(about.map(|about| &about.label)) else {
+            bail!(Usage, "the model does not record its label; name it with `--label`");
+        };
+        input.column("label", label)?;
+        let mut specs = vec![ColumnSpec {
+            name: label.clone(),
+            dictionary: (!classes.is_empty()).then(|| Arc::new(Dictionary::of(classes))),
+            check: Some(if classes.is_empty() {
+                task.objective.label_check(Some(task.outputs), metrics)
+            } else {
+                Check::class()
+            }),
+        }];
+        let recorded = about.and_then(|about| about.weight.as_ref()).filter(|_| self.weight.is_none());
+        if let Some(name) = recorded.filter(|name| input.find("weight", name).is_err()) {
+            context.warn(&format!(
+                "training's weight column {} is not here, so rows count equally",
+                crate::error::quoted(name)
+            ));
+        } else if let Some(name) = self.weight.as_ref().or(recorded) {
+            input.column("weight", name)?;
+            specs.push(ColumnSpec { name: name.clone(), dictionary: None, check: Some(Check::weight()) });
+        }
+        Ok(specs)
+    }
+}

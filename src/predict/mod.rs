@@ -1,0 +1,318 @@
+//! Prediction: one record batch, or a source of any size. It needs no training code.
+
+mod evaluator;
+mod forest;
+pub(crate) mod output;
+mod scoring;
+
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, Float32Array, Int32Array, RecordBatch, StringArray};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrowwood_kernels::Simd;
+
+pub use self::evaluator::Evaluator;
+pub(crate) use self::forest::Forest;
+use self::output::{Format, Writer};
+use self::scoring::{ScoredPiece, Scoring};
+use crate::atomic::AtomicFile;
+use crate::context::{Allowance, Context, Resources};
+use crate::error::{internal, quoted};
+use crate::ingest::{Input, Loaded};
+use crate::objective::{Objective, best_classes};
+use crate::{Error, Model, Result, Source};
+
+/// What to predict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum PredictionKind {
+    /// The objective's prediction, such as a probability.
+    #[default]
+    Value,
+    /// The sum of the trees, before the objective's transform.
+    Margin,
+    /// The likeliest class, by name if the label had names.
+    Class,
+}
+
+impl Model {
+    /// Predicts each row of `batch`, whose columns are matched by name.
+    ///
+    /// The result has a column `prediction`, or `prediction_CLASS` for each of several classes.
+    /// [`Predictor`] has more choices, and streams.
+    pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        Predictor::new(self).predict(batch)
+    }
+
+    pub(crate) fn forest(&self) -> &Forest {
+        self.compiled.get_or_init(|| Arc::new(Forest::new(self)))
+    }
+
+    /// The trees of some rounds: by default all, or those up to the best.
+    fn trees_of(&self, rounds: Option<&Range<usize>>) -> Result<Range<usize>> {
+        let Range { start, end } = rounds.cloned().unwrap_or(0..self.best_rounds().unwrap_or(self.rounds()));
+        if start > end || end > self.rounds() {
+            bail!(
+                Usage,
+                "rounds {start}:{end} were asked for, but the model has 0:{}; choose within those",
+                self.rounds()
+            );
+        }
+        Ok(start * self.trees_per_round..end * self.trees_per_round)
+    }
+}
+
+/// Scores rows with a model.
+///
+/// ```no_run
+/// use arrowwood::{Model, PredictionKind, Predictor};
+///
+/// let model = Model::load("model.ubj")?;
+/// Predictor::new(&model).kind(PredictionKind::Class).keep(["id"]).write("rows/*.parquet", "classes.csv")?;
+/// # Ok::<(), arrowwood::Error>(())
+/// ```
+pub struct Predictor<'a> {
+    model: &'a Model,
+    kind: PredictionKind,
+    rounds: Option<Range<usize>>,
+    keep: Vec<String>,
+    resources: Resources,
+}
+
+impl<'a> Predictor<'a> {
+    /// Predicts values, from the best rounds if early stopping found them and else from all.
+    pub fn new(model: &'a Model) -> Self {
+        Self {
+            model,
+            kind: PredictionKind::default(),
+            rounds: None,
+            keep: Vec::new(),
+            resources: Resources::default(),
+        }
+    }
+
+    /// Chooses what to predict.
+    pub fn kind(mut self, kind: PredictionKind) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    /// Uses only these rounds, counted from 0. The intercept is always added.
+    pub fn rounds(mut self, rounds: Range<usize>) -> Self {
+        self.rounds = Some(rounds);
+        self
+    }
+
+    /// Copies these columns to the front of the result.
+    pub fn keep(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.keep.extend(columns.into_iter().map(Into::into));
+        self
+    }
+
+    resource_setters!();
+
+    /// Predicts one batch on this thread.
+    pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let (forest, piece, simd) = (self.model.forest(), Loaded::of(batch), Simd::detect());
+        let trees = self.model.trees_of(self.rounds.as_ref())?;
+        piece.indices(self.model.feature_names())?;
+        let kept = piece.indices(self.keep.iter().map(String::as_str))?;
+        let schema = self.schema(kept.into_iter().map(|column| batch.schema_ref().field(column)))?;
+        let encoded = forest.encoder.encode(&piece)?;
+        if let Some(warning) = forest.encoder.unseen_warning() {
+            forest.warned.call_once(|| self.resources.warn(&warning));
+        }
+        let margins = forest.margins(simd, trees, &encoded, || false);
+        self.assemble(simd, &schema, ScoredPiece { piece: &piece, encoded, margins })
+    }
+
+    /// Predicts a source in parallel and within the budget. `sink` gets the results in input order.
+    pub fn stream<E: From<Error> + Send>(
+        &self,
+        source: impl Into<Source>,
+        mut sink: impl FnMut(RecordBatch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (context, input, schema) = self.open(source.into())?;
+        let mut failure = None;
+        let outcome = self.scoring(&context, input, &|_| 0)?.run(
+            |piece| self.assemble(context.simd, &schema, piece),
+            |batch| {
+                sink(batch).map_err(|error| {
+                    failure = Some(error);
+                    error!(Cancelled, "the sink failed")
+                })
+            },
+        );
+        failure.map_or(Ok(()), Err).and(outcome.map_err(E::from))
+    }
+
+    /// Predicts a source into a `.csv`, `.tsv`, `.parquet`, `.arrow` or `.arrows` file, which
+    /// appears only if all goes well.
+    pub fn write(&self, source: impl Into<Source>, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let format = Format::of(path)?;
+        let mut file = AtomicFile::create(path)?;
+        self.write_to(source.into(), format, &mut file, path)?;
+        file.commit()
+    }
+
+    pub(crate) fn write_to(
+        &self,
+        source: Source,
+        format: Format,
+        out: impl Write + Send,
+        name: &Path,
+    ) -> Result<()> {
+        let (context, input, schema) = self.open(source)?;
+        let failed = |cause| Error::io("write", name, cause);
+        let writer_bytes = |allowance| format.writer_bytes(allowance, schema.fields().len());
+        let scoring = self.scoring(&context, input, &writer_bytes)?;
+        // Not even a header is written until there is a result.
+        let (mut out, mut writer) = (Some(out), None);
+        let mut start =
+            || out.take().map(|out| Writer::new(format, out, &schema, context.allowance)).transpose();
+        scoring.run(
+            |piece| format.prepare(self.assemble(context.simd, &schema, piece)?).map_err(failed),
+            |prepared| {
+                writer = start().map_err(failed)?.or(writer.take());
+                writer.iter_mut().try_for_each(|writer| writer.write(&prepared)).map_err(failed)
+            },
+        )?;
+        start().map_err(failed)?.or(writer).map_or(Ok(()), Writer::finish).map_err(failed)
+    }
+
+    fn open(&self, source: Source) -> Result<(Context, Input, SchemaRef)> {
+        let context = Context::new(self.resources.clone())?;
+        let input = Input::open(&context, source, false)?;
+        let kept = self.keep.iter().map(|name| input.column("kept", name).map(|column| &column.field));
+        let schema = self.schema(kept.collect::<Result<Vec<_>>>()?.into_iter())?;
+        Ok((context, input, schema))
+    }
+
+    fn scoring<'s>(
+        &'s self,
+        context: &'s Context,
+        input: Input,
+        fixed_bytes: &'s dyn Fn(Allowance) -> usize,
+    ) -> Result<Scoring<'s>> {
+        let trees = self.model.trees_of(self.rounds.as_ref())?;
+        // A number takes up to 16 bytes as text, in a buffer that doubles as it grows.
+        let class_name = self.model.classes().iter().map(String::len).max().unwrap_or(0);
+        let row_bytes = 36 * self.model.task.outputs + 4 * class_name;
+        Ok(Scoring {
+            context,
+            model: self.model,
+            trees,
+            input,
+            extra: Vec::new(),
+            raw: &self.keep,
+            row_bytes,
+            fixed_bytes,
+        })
+    }
+
+    fn schema<'f>(&self, kept: impl Iterator<Item = &'f Field>) -> Result<SchemaRef> {
+        // Dictionaries may differ from batch to batch, which not every writer allows.
+        let plain = |field: &Field| match field.data_type() {
+            DataType::Dictionary(_, values) => Field::new(field.name(), (**values).clone(), true),
+            _ => field.clone().with_nullable(true),
+        };
+        let fields: Vec<Field> = kept.map(plain).chain(self.output_fields()?).collect();
+        let mut names = foldhash::HashSet::default();
+        if let Some(field) = fields.iter().find(|field| !names.insert(field.name())) {
+            bail!(
+                Usage,
+                "the result would have two columns named {}; take it out of `--keep`, or rename it",
+                quoted(field.name())
+            );
+        }
+        Ok(Arc::new(Schema::new(fields)))
+    }
+
+    fn output_fields(&self) -> Result<Vec<Field>> {
+        let (task, classes) = (&self.model.task, self.model.classes());
+        let single = |name: &str, data_type| vec![Field::new(name, data_type, false)];
+        let stem = match self.kind {
+            PredictionKind::Class
+                if !task.objective.is_multiclass() && (!task.objective.is_logistic() || task.outputs > 1) =>
+            {
+                bail!(
+                    Usage,
+                    "this `{}` model has no classes; predict a value or a margin",
+                    self.model.objective()
+                )
+            }
+            PredictionKind::Class => {
+                return Ok(single("class", if classes.is_empty() { DataType::Int32 } else { DataType::Utf8 }));
+            }
+            PredictionKind::Value if task.objective == Objective::Softmax => {
+                return Ok(single("prediction", DataType::Float32));
+            }
+            PredictionKind::Value => "prediction",
+            PredictionKind::Margin => "margin",
+        };
+        if task.outputs == 1 {
+            return Ok(single(stem, DataType::Float32));
+        }
+        let name = |output: usize| {
+            format!("{stem}_{}", classes.get(output).cloned().unwrap_or_else(|| output.to_string()))
+        };
+        Ok((0..task.outputs).map(|output| Field::new(name(output), DataType::Float32, false)).collect())
+    }
+
+    fn assemble(&self, simd: Simd, schema: &SchemaRef, scored: ScoredPiece<'_>) -> Result<RecordBatch> {
+        let ScoredPiece { piece, encoded, margins: mut values } = scored;
+        let (task, classes, rows) = (&self.model.task, self.model.classes(), encoded.num_rows());
+        let mut columns = Vec::new();
+        for (name, field) in self.keep.iter().zip(schema.fields()) {
+            let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
+            let parts = piece.raw(name)?;
+            let parts =
+                parts.iter().map(|part| arrow_cast::cast_with_options(part, field.data_type(), &strict));
+            let joined = parts.collect::<Result<Vec<_>, _>>().and_then(|parts| {
+                arrow_select::concat::concat(&parts.iter().map(|part| &**part).collect::<Vec<&dyn Array>>())
+            });
+            columns.push(joined.map_err(|cause| {
+                error!(
+                    Data,
+                    "{}: the kept column {} differs in type from the first file's: {cause}; make them agree",
+                    piece.origin(),
+                    quoted(name)
+                )
+            })?);
+        }
+        let best = |margins: &[f32]| match task.outputs {
+            1 => margins.iter().map(|&margin| f32::from(margin > 0.0)).collect(),
+            outputs => best_classes(margins, outputs),
+        };
+        match self.kind {
+            PredictionKind::Class if classes.is_empty() => {
+                columns.push(Arc::new(Int32Array::from_iter_values(
+                    best(&values).iter().map(|&class| class as i32),
+                )));
+            }
+            PredictionKind::Class => {
+                columns.push(Arc::new(StringArray::from_iter_values(
+                    best(&values).iter().map(|&class| &classes[class as usize]),
+                )));
+            }
+            PredictionKind::Value if task.objective == Objective::Softmax => {
+                columns.push(Arc::new(Float32Array::from(best(&values))))
+            }
+            PredictionKind::Value | PredictionKind::Margin => {
+                if self.kind == PredictionKind::Value {
+                    task.transform(simd, &mut values);
+                }
+                let all = Float32Array::from(values);
+                columns.extend(
+                    (0..task.outputs).map(|output| Arc::new(all.slice(output * rows, rows)) as ArrayRef),
+                );
+            }
+        }
+        RecordBatch::try_new(schema.clone(), columns).map_err(|cause| internal(&cause.to_string()))
+    }
+}

@@ -1,0 +1,93 @@
+//! The pipeline under `predict` and `eval`: pieces in, margins out, in order and within the budget.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+
+use crate::context::{Allowance, Context, MIB};
+use crate::ingest::{ColumnSpec, Encoder, Input, Loaded};
+use crate::pipeline::{Footprint, Pipeline};
+use crate::{Model, Result};
+
+/// A source about to be scored.
+pub(super) struct Scoring<'a> {
+    pub context: &'a Context,
+    pub model: &'a Model,
+    pub trees: Range<usize>,
+    pub input: Input,
+    /// Columns to encode after the features, such as a label.
+    pub extra: Vec<ColumnSpec>,
+    /// Columns that `work` will ask for as they are stored.
+    pub raw: &'a [String],
+    /// The memory that `work` needs for each row, and that the sink and the workers need in all.
+    pub row_bytes: usize,
+    pub fixed_bytes: &'a dyn Fn(Allowance) -> usize,
+}
+
+/// A piece, scored.
+pub(super) struct ScoredPiece<'a> {
+    pub piece: &'a Loaded<'a>,
+    /// The features, and then the extra columns.
+    pub encoded: RecordBatch,
+    /// Output after output.
+    pub margins: Vec<f32>,
+}
+
+impl Scoring<'_> {
+    pub fn run<U: Send>(
+        self,
+        work: impl Fn(ScoredPiece<'_>) -> Result<U> + Sync,
+        sink: impl FnMut(U) -> Result<()>,
+    ) -> Result<()> {
+        let Self { context, model, trees, input, .. } = self;
+        for feature in &model.features {
+            input.column("feature", &feature.name)?;
+        }
+        let forest = model.forest();
+        let encoder = Encoder::new([forest.specs(model), self.extra].concat());
+        let names: Vec<&str> =
+            encoder.names().into_iter().chain(self.raw.iter().map(String::as_str)).collect();
+        let cost = input.cost(&names);
+        // A stored column is held as it was read, once joined, and once more as it is written.
+        let row_bytes =
+            4 * (names.len() + model.task.outputs) + self.row_bytes + 4 * input.raw_row_bytes(self.raw);
+        // A piece of Parquet decodes its dictionaries anew, so larger ones are cheaper.
+        let parquet_rows = |allowance: Allowance| {
+            let share = (allowance.room / (4 * allowance.threads)).min(64 * MIB);
+            (share / row_bytes)
+                .clamp(64, 1 << 18)
+                .min((input.rows as usize).div_ceil(allowance.threads).max(8192))
+        };
+        let batch_rows = (2 * MIB / row_bytes).clamp(16, 16_384);
+        let footprint = |allowance: Allowance| {
+            let sequential = cost.sequential.unwrap_or_default();
+            let rows = if cost.parquet > 0 { parquet_rows(allowance) } else { 0 }.max(batch_rows);
+            Footprint {
+                fixed: sequential.fixed + (self.fixed_bytes)(allowance) + 3 * model.size(),
+                per_item: sequential.per_item.max(cost.parquet)
+                    + rows * row_bytes
+                    + forest.scratch_bytes()
+                    + 512 * names.len(),
+            }
+        };
+        context.require("scoring these rows", |allowance| {
+            footprint(allowance).least() + input.held(allowance)
+        })?;
+        let (pipeline, parquet_rows) = (
+            Pipeline::new(context, "scoring", footprint(context.allowance))?,
+            parquet_rows(context.allowance),
+        );
+        let (pieces, _memory) = input.pieces(&names, parquet_rows, batch_rows);
+        let score = |piece: crate::ingest::Piece| {
+            let piece = &piece.load(&names)?;
+            let encoded = encoder.encode(piece)?;
+            let margins =
+                forest.margins(context.simd, trees.clone(), &encoded, || context.check_cancelled().is_err());
+            context.check_cancelled()?;
+            work(ScoredPiece { piece, encoded, margins })
+        };
+        pipeline.run(pieces, score, sink)?;
+        encoder.unseen_warning().inspect(|warning| context.warn(warning));
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! From a column's buckets to the cuts between its bins.
+
+use arrowwood_kernels::math::from_ordered_bits;
+
+use super::Bucket;
+
+/// How one feature's values map to bins.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Bins {
+    pub kind: BinKind,
+    /// Bins for values that are present.
+    pub count: usize,
+    /// Whether any training row lacks a value.
+    pub has_missing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum BinKind {
+    /// A value's bin is the number of cuts at or below it. Where a finite number can be, the last
+    /// cut lies above every training value, and splits present from missing.
+    Numeric { cuts: Vec<f32> },
+    /// A name's bin is its rank among the names that training rows have. This is indexed by id.
+    Categorical { ranks: Vec<Option<u32>> },
+}
+
+impl Bins {
+    /// At most `max_bin` bins of about equal weight, or one for each value if there are that few.
+    pub fn numeric(buckets: &[Bucket<u64>], has_missing: bool, max_bin: usize) -> Self {
+        // Missing takes one of a byte's 256 codes.
+        let most = if has_missing && max_bin == 256 { 255 } else { max_bin };
+        let firsts: Vec<usize> =
+            if buckets.len() <= most { (1..buckets.len()).collect() } else { quantiles(buckets, most) };
+        let mut cuts: Vec<f32> =
+            firsts.iter().map(|&at| from_ordered_bits(buckets[at].min).min(f32::MAX)).collect();
+        cuts.dedup();
+        let count = cuts.len() + 1;
+        if let Some(max) = buckets.last().map(|bucket| from_ordered_bits(bucket.max)) {
+            let top = if max == f32::NEG_INFINITY { 0.0 } else { (max + (max.abs() + 1e-5)).min(f32::MAX) };
+            cuts.extend((top > max).then_some(top));
+        }
+        Self { kind: BinKind::Numeric { cuts }, count, has_missing }
+    }
+}
+
+/// The first bucket of each bin but the first.
+fn quantiles(buckets: &[Bucket<u64>], bins: usize) -> Vec<usize> {
+    let total: u128 = buckets.iter().map(|bucket| u128::from(bucket.weight)).sum();
+    let (mut firsts, mut at, mut before) = (Vec::new(), 0, 0);
+    for bin in 1..bins {
+        let target = total * bin as u128 / bins as u128;
+        // The bucket whose middle is nearest the target, or for a range of values, whose start is.
+        while let Some(next) = buckets.get(at + 1) {
+            let (weight, next_weight) = (u128::from(buckets[at].weight), u128::from(next.weight));
+            let rank = |start: u128, bucket: &Bucket<u64>, weight| {
+                2 * start + if bucket.min == bucket.max { weight } else { 0 }
+            };
+            if 4 * target < rank(before, &buckets[at], weight) + rank(before + weight, next, next_weight) {
+                break;
+            }
+            (at, before) = (at + 1, before + weight);
+        }
+        // A value that fills several bins passes the spare cuts on to the values after it.
+        let first = at.max(firsts.last().unwrap_or(&0) + 1);
+        firsts.extend((first < buckets.len()).then_some(first));
+    }
+    firsts
+}
+
+/// The buckets that hide more than a bin's worth of weight behind several values.
+pub(super) fn too_coarse(buckets: &[Bucket<u64>], max_bin: usize) -> Vec<Bucket<u64>> {
+    let share = buckets.iter().map(|bucket| bucket.weight).sum::<u64>() / max_bin as u64;
+    buckets.iter().filter(|bucket| bucket.min != bucket.max && bucket.weight > share).copied().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use arrowwood_kernels::math::ordered_bits;
+
+    use super::*;
+
+    fn cuts(values: &[f32], has_missing: bool) -> (Vec<f32>, usize) {
+        let bucket = |&value| Bucket { min: ordered_bits(value), max: ordered_bits(value), weight: 1 };
+        let bins = Bins::numeric(&values.iter().map(bucket).collect::<Vec<_>>(), has_missing, 256);
+        let BinKind::Numeric { cuts } = bins.kind else { unreachable!() };
+        (cuts, bins.count)
+    }
+
+    #[test]
+    fn few_values_get_a_bin_each_and_no_cut_is_infinite() {
+        assert_eq!(cuts(&[1.0, 2.0, 5.0], false), (vec![2.0, 5.0, 10.00001], 3));
+        assert_eq!(cuts(&[f32::NEG_INFINITY, 0.0, f32::INFINITY], false), (vec![0.0, f32::MAX], 3));
+        assert_eq!(cuts(&[f32::NEG_INFINITY], true), (vec![0.0], 1));
+        assert_eq!(cuts(&[], true), (vec![], 1));
+    }
+
+    #[test]
+    fn missing_takes_one_of_the_256_codes() {
+        let values: Vec<f32> = (0..1000).map(|value| value as f32).collect();
+        assert_eq!([false, true].map(|missing| cuts(&values, missing).1), [256, 255]);
+    }
+}

@@ -1,0 +1,203 @@
+//! Sketch stage: columns in, each feature's bins out.
+//!
+//! Weights are integers and summaries merge exactly, so neither the order of rows nor their
+//! grouping can change a cut. The budget decides only how many columns are sketched at a time.
+
+mod buckets;
+mod cuts;
+
+use std::sync::Mutex;
+
+use arrowwood_kernels::math::{ordered_bits, power_of_two};
+
+pub(crate) use self::buckets::{Bucket, Buckets};
+pub(crate) use self::cuts::{BinKind, Bins};
+use crate::Result;
+use crate::context::{Context, MIB, lock, unlocked};
+use crate::ingest::{Run, View};
+use crate::model::{Feature, FeatureKind};
+use crate::pipeline::{Footprint, Pipeline};
+
+/// What the sketch must know before it starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sketcher {
+    pub max_bin: usize,
+    pub rows: u64,
+    pub max_weight: f32,
+}
+
+/// What has been seen of one column.
+#[derive(Clone)]
+struct Summary {
+    numbers: Buckets<u64>,
+    /// For a column of names, whether each id occurred.
+    ids: Vec<bool>,
+    has_missing: bool,
+}
+
+/// A column that needs a pass.
+struct Pending {
+    column: usize,
+    /// What earlier passes found, apart from the `coarse` buckets.
+    settled: Vec<Bucket<u64>>,
+    /// If there are any, this pass looks only inside them.
+    coarse: Vec<Bucket<u64>>,
+    /// Whoever adds to the summary takes it out meanwhile.
+    summary: Mutex<Option<Summary>>,
+}
+
+impl Sketcher {
+    fn capacity(max_bin: usize) -> usize {
+        (32 * max_bin).next_power_of_two().max(8192)
+    }
+
+    /// The memory for one column: its table, its buckets from earlier passes, and a sorted copy.
+    fn column_bytes(max_bin: usize) -> usize {
+        Buckets::<u64>::size(Self::capacity(max_bin)) * 3 / 2
+    }
+
+    /// The memory for sketching `columns` columns at a time.
+    pub fn footprint(max_bin: usize, scan_bytes: usize, columns: usize) -> Footprint {
+        let each = Self::column_bytes(max_bin);
+        Footprint { fixed: (columns + 1) * each, per_item: scan_bytes + 2 * each }
+    }
+
+    /// Finds the bins of the view's first `features` columns, and describes them for the model.
+    pub fn run(&self, context: &Context, view: View<'_>, features: usize) -> Result<Vec<(Feature, Bins)>> {
+        let at_once = ((context.allowance.room / 6).min(48 * MIB) / Self::column_bytes(self.max_bin))
+            .clamp(1, features);
+        let mut done: Vec<Option<(Feature, Bins)>> = vec![None; features];
+        let pending =
+            |column, settled, coarse| Pending { column, settled, coarse, summary: Mutex::new(None) };
+        let (mut fresh, mut batch) = (0..features, Vec::new());
+        loop {
+            batch.extend(
+                fresh
+                    .by_ref()
+                    .take(at_once - batch.len())
+                    .map(|column| pending(column, Vec::new(), Vec::new())),
+            );
+            if batch.is_empty() {
+                return Ok(done.into_iter().flatten().collect());
+            }
+            self.pass(context, view, &batch)?;
+            for Pending { column, settled, summary, .. } in std::mem::take(&mut batch) {
+                let summary = unlocked(summary).unwrap_or_else(|| self.empty());
+                let mut buckets = [settled, summary.numbers.sorted()].concat();
+                buckets.sort_by_key(|bucket| bucket.min);
+                let coarse = cuts::too_coarse(&buckets, self.max_bin);
+                if coarse.is_empty() {
+                    done[column] = Some(self.describe(view, column, &buckets, &summary));
+                } else {
+                    buckets.retain(|bucket| {
+                        coarse.binary_search_by_key(&bucket.min, |coarse| coarse.min).is_err()
+                    });
+                    batch.push(pending(column, buckets, coarse));
+                }
+            }
+        }
+    }
+
+    fn empty(&self) -> Summary {
+        Summary { numbers: Buckets::new(Self::capacity(self.max_bin)), ids: Vec::new(), has_missing: false }
+    }
+
+    fn pass(&self, context: &Context, view: View<'_>, batch: &[Pending]) -> Result<()> {
+        // Neighbouring tasks take different columns, so that they seldom want the same summary.
+        let groups: Vec<&[Pending]> = batch.chunks(batch.len().div_ceil(2 * context.threads())).collect();
+        let tasks = (0..view.segments() * groups.len())
+            .map(|task| Ok((task / groups.len(), groups[task % groups.len()])));
+        let sketch = |(segment, group): (usize, &[Pending])| {
+            let columns: Vec<usize> = group.iter().map(|pending| pending.column).collect();
+            view.scan(context, segment, &columns, |run| {
+                let pending = &group[run.column];
+                let mut summary = lock(&pending.summary).take().unwrap_or_else(|| self.empty());
+                self.add(
+                    &mut summary,
+                    &run,
+                    view.table.encoder.specs[pending.column].dictionary.is_some(),
+                    &pending.coarse,
+                );
+                loop {
+                    let mut slot = lock(&pending.summary);
+                    let Some(other) = slot.take() else {
+                        *slot = Some(summary);
+                        return Ok(());
+                    };
+                    drop(slot);
+                    summary.merge(&other);
+                }
+            })
+        };
+        let footprint = Self::footprint(self.max_bin, view.table.sizes.scan_bytes, batch.len());
+        Pipeline::new(context, "sketching", footprint)?.run(tasks, sketch, Ok)
+    }
+
+    fn add(&self, summary: &mut Summary, run: &Run<'_>, names: bool, coarse: &[Bucket<u64>]) {
+        summary.has_missing |= run.values.iter().fold(false, |any, value| any | value.is_nan());
+        let present = run.values.iter().enumerate().filter(|(_, value)| !value.is_nan());
+        if names {
+            let ids = present.map(|(_, &id)| id as usize);
+            summary.ids.resize(ids.clone().max().map_or(0, |id| id + 1).max(summary.ids.len()), false);
+            return ids.for_each(|id| summary.ids[id] = true);
+        }
+        let keys = present.map(|(row, &value)| (row, ordered_bits(value)));
+        if coarse.is_empty() && run.weights.is_none() {
+            return summary.numbers.extend(keys.map(|(_, key)| (key, 1)));
+        }
+        // The heaviest row gets as many bits as the sum of all rows leaves.
+        let bits = (62 - self.rows.max(1).ilog2() as i32 - 1).min(40);
+        let factor = power_of_two(bits - 1 - (f64::from(self.max_weight).to_bits() >> 52) as i32 + 1023);
+        let weight = |row: usize| {
+            run.weights.map_or(1, |weights| ((f64::from(weights[row]) * factor) as i64).max(1) as u64)
+        };
+        let inside = |key| {
+            coarse
+                .get(coarse.partition_point(|bucket| bucket.max < key))
+                .is_some_and(|bucket| bucket.min <= key)
+        };
+        summary.numbers.extend(
+            keys.filter(|&(_, key)| coarse.is_empty() || inside(key)).map(|(row, key)| (key, weight(row))),
+        );
+    }
+
+    fn describe(
+        &self,
+        view: View<'_>,
+        column: usize,
+        buckets: &[Bucket<u64>],
+        summary: &Summary,
+    ) -> (Feature, Bins) {
+        let spec = &view.table.encoder.specs[column];
+        let feature = |kind| Feature { name: spec.name.clone(), kind };
+        let Some(dictionary) = &spec.dictionary else {
+            return (
+                feature(FeatureKind::Numeric),
+                Bins::numeric(buckets, summary.has_missing, self.max_bin),
+            );
+        };
+        let (mut names, mut ranks) = (Vec::new(), vec![None; summary.ids.len()]);
+        for (name, id) in dictionary.sorted() {
+            if summary.ids.get(id as usize) == Some(&true) {
+                ranks[id as usize] = Some(names.len() as u32);
+                names.push(name);
+            }
+        }
+        let bins = Bins {
+            kind: BinKind::Categorical { ranks },
+            count: names.len(),
+            has_missing: summary.has_missing,
+        };
+        // A column with nothing in it has no type in a text file, so it has none in any format.
+        (feature(if names.is_empty() { FeatureKind::Numeric } else { FeatureKind::Categorical(names) }), bins)
+    }
+}
+
+impl Summary {
+    fn merge(&mut self, other: &Self) {
+        self.numbers.merge(&other.numbers);
+        self.ids.resize(self.ids.len().max(other.ids.len()), false);
+        self.ids.iter_mut().zip(&other.ids).for_each(|(seen, other)| *seen |= other);
+        self.has_missing |= other.has_missing;
+    }
+}

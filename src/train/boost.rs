@@ -1,0 +1,188 @@
+//! The boosting loop.
+//!
+//! A round's training metrics come from the sweep that also begins the next round, so a run of
+//! `n` rounds of depth `d` takes `n × d + 1` sweeps.
+
+use std::ops::ControlFlow;
+
+use arrowwood_kernels::histogram::Scale;
+use arrowwood_spill::Reservation;
+
+use super::checkpoint::Checkpoint;
+use super::{Round, RoundCallback, Settings, scale};
+use crate::Result;
+use crate::context::Context;
+use crate::device::{Backend, Turn};
+use crate::grow::Grower;
+use crate::metric::{Measure, Metric};
+use crate::model::{Curve, Tree};
+
+/// Everything that the finished rounds have produced.
+#[derive(Debug)]
+pub(super) struct Progress {
+    pub trees: Vec<Tree>,
+    /// For the training rows and then each evaluation set, each metric.
+    pub curves: Vec<Curve>,
+    /// For each round and output, what sets the next round's scale.
+    pub magnitudes: Vec<Vec<[f64; 2]>>,
+    /// With early stopping: the patience, and whether the last curve should rise.
+    watch: Option<(usize, bool)>,
+    /// The index and score of the best round so far.
+    pub best: Option<(usize, f64)>,
+    memory: Reservation,
+}
+
+/// One round's part of a [`Progress`].
+#[derive(Debug)]
+pub(super) struct Finished {
+    pub trees: Vec<Tree>,
+    /// One for each curve.
+    pub values: Vec<f64>,
+    pub magnitudes: Vec<[f64; 2]>,
+}
+
+impl Progress {
+    pub fn new(context: &Context, sets: &[&str], metrics: &[Metric], patience: Option<usize>) -> Self {
+        let curve = |set: &str, metric: &Metric| Curve {
+            set: set.into(),
+            metric: metric.to_string(),
+            values: Vec::new(),
+        };
+        Self {
+            trees: Vec::new(),
+            curves: sets.iter().flat_map(|set| metrics.iter().map(|metric| curve(set, metric))).collect(),
+            magnitudes: Vec::new(),
+            watch: patience.zip(metrics.last().map(|metric| metric.higher_is_better())),
+            best: None,
+            memory: context.store.budget().nothing(),
+        }
+    }
+
+    pub fn rounds(&self) -> usize {
+        self.magnitudes.len()
+    }
+
+    pub fn push(&mut self, context: &Context, round: Finished) -> Result<()> {
+        // A value is here, in the stats, and in the model as text.
+        let size =
+            round.trees.iter().map(|tree| tree.size() + 16).sum::<usize>() + 96 * (round.values.len() + 1);
+        self.memory.absorb(context.store.reserve("the model", size)?);
+        if let (Some((_, rising)), Some(&value)) = (self.watch, round.values.last())
+            && self.improves(value, rising)
+        {
+            self.best = Some((self.rounds(), value));
+        }
+        self.curves.iter_mut().zip(round.values).for_each(|(curve, value)| curve.values.push(value));
+        self.trees.extend(round.trees);
+        self.magnitudes.push(round.magnitudes);
+        Ok(())
+    }
+
+    fn improves(&self, value: f64, rising: bool) -> bool {
+        self.best.is_none_or(|(_, best)| if rising { value > best } else { value < best })
+    }
+
+    /// Whether early stopping has ended the run.
+    pub fn has_stalled(&self) -> bool {
+        self.watch.zip(self.best).is_some_and(|((patience, _), (best, _))| self.rounds() > best + patience)
+    }
+
+    /// Whether it will have, after one more round that scores `value`.
+    fn will_stall(&self, value: Option<f64>) -> bool {
+        let (Some((patience, rising)), Some((best, _)), Some(value)) = (self.watch, self.best, value) else {
+            return false;
+        };
+        !self.improves(value, rising) && self.rounds() >= best + patience
+    }
+}
+
+pub(super) struct Booster<'a> {
+    pub context: &'a Context,
+    pub settings: &'a Settings,
+    pub metrics: &'a [Metric],
+    /// Bounds on the first round's magnitudes.
+    pub first_bounds: Vec<[f64; 2]>,
+    pub checkpoint: Option<&'a mut Checkpoint>,
+    pub on_round: Option<RoundCallback<'a>>,
+}
+
+impl Booster<'_> {
+    /// Adds rounds to `progress` until there are enough, it stalls, or the callback says to stop.
+    pub fn run<B: Backend>(mut self, backend: &mut B, progress: &mut Progress) -> Result<()> {
+        let Self { context, settings, .. } = self;
+        if progress.rounds() >= settings.rounds || progress.has_stalled() {
+            return Ok(());
+        }
+        let pool = context.pool();
+        if !progress.trees.is_empty() {
+            pool.install(|| backend.replay(&progress.trees))?;
+        }
+        let scales_for =
+            |magnitudes: &[[f64; 2]]| magnitudes.iter().map(scale::for_magnitudes).collect::<Vec<Scale>>();
+        let mut scales = scales_for(progress.magnitudes.last().unwrap_or(&self.first_bounds));
+        context.progress("boosting", progress.rounds() as u64, Some(settings.rounds as u64));
+        let mut turn = pool.install(|| backend.turn(&[], Some(&scales)))?;
+        let mut warned = vec![false; progress.curves.len()];
+        loop {
+            let Turn { magnitudes, mut roots, .. } = turn;
+            if !magnitudes.as_flattened().iter().all(|magnitude| magnitude.is_finite()) {
+                bail!(
+                    Data,
+                    "the gradients overflowed in round {}; lower `eta`, or scale the labels or weights down",
+                    progress.rounds() + 1
+                );
+            }
+            if !scales.iter().zip(&magnitudes).all(|(used, magnitudes)| scale::suits(used, magnitudes)) {
+                scales = scales_for(&magnitudes);
+                roots.clear();
+            }
+            let (trees, measures, last);
+            (trees, measures, last, turn) = pool.install(|| {
+                let trees = Grower::new(backend, &settings.params, &scales).grow(roots)?;
+                let validated = backend.validate(&trees)?.concat();
+                let last = progress.rounds() + 1 == settings.rounds
+                    || progress.will_stall(validated.last().map(|last| last.value));
+                scales = scales_for(&magnitudes);
+                let turn = backend.turn(&trees, (!last).then_some(&scales))?;
+                Ok::<_, crate::Error>((trees, [&turn.metrics[..], &validated].concat(), last, turn))
+            })?;
+            self.check(&measures, progress, &mut warned)?;
+            progress.push(
+                context,
+                Finished {
+                    trees,
+                    values: measures.iter().map(|measure| measure.value).collect(),
+                    magnitudes,
+                },
+            )?;
+            if let Some(checkpoint) = &mut self.checkpoint {
+                checkpoint.catch_up(progress)?;
+            }
+            context.progress("boosting", progress.rounds() as u64, Some(settings.rounds as u64));
+            let round = Round { number: progress.rounds(), curves: &progress.curves };
+            if self.on_round.as_mut().map(|callback| callback(&round)) == Some(ControlFlow::Break(())) || last
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Warns once of each doubtful metric, and refuses to stop early on one that is undefined.
+    fn check(&self, measures: &[Measure], progress: &Progress, warned: &mut [bool]) -> Result<()> {
+        let all = measures.iter().zip(self.metrics.iter().cycle()).zip(progress.curves.iter().zip(warned));
+        for (at, ((measure, &metric), (curve, warned))) in all.enumerate() {
+            let Some(caveat) = measure.caveat(metric) else { continue };
+            if measure.value.is_nan() && at + 1 == measures.len() && self.settings.early_stopping.is_some() {
+                bail!(
+                    Data,
+                    "on the {} rows, {caveat}; early stopping needs other rows or another metric",
+                    curve.set
+                );
+            }
+            if !std::mem::replace(warned, true) {
+                self.context.warn(&format!("on the {} rows, {caveat}", curve.set));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,277 @@
+//! The checkpoint: a log that gains a record each round. docs/faults.md gives the format.
+//!
+//! Records are only appended, and each has a checksum, so whenever the process dies the log is
+//! some whole records and at most one torn one, which resuming drops.
+
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::io::{self, BufReader, Read, Seek};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use super::boost::{Finished, Progress};
+use crate::context::Context;
+use crate::model::document::{Cursor, Encoder};
+use crate::model::{self, Feature, ubjson};
+use crate::{Error, Result};
+
+const FILE_NAME: &str = "rounds.log";
+/// The last byte is the version of the format.
+const MAGIC: &[u8; 16] = b"arrowwood ckpt\n\x01";
+/// A killed process loses nothing that it wrote. This bounds what a power cut loses.
+const SYNC_EVERY: Duration = Duration::from_secs(5);
+
+/// What makes two runs the same job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    /// The parameters and options that can change the model and are not at their defaults.
+    pub settings: BTreeMap<String, String>,
+    /// Hashes of the columns and of each set of rows.
+    pub data: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Checkpoint {
+    path: PathBuf,
+    file: File,
+    /// The stored identity, if there is one.
+    identity: Option<Identity>,
+    /// Where the records that have been read or written end, and how many rounds they hold.
+    end: u64,
+    rounds: usize,
+    shape: (usize, usize),
+    synced: Instant,
+}
+
+impl Checkpoint {
+    /// Opens or creates the log, and refuses one of other `settings` before any data is read.
+    pub fn open(folder: &Path, settings: &BTreeMap<String, String>) -> Result<Self> {
+        let path = folder.join(FILE_NAME);
+        let failed = |cause| Error::io("use the checkpoint", &path, cause);
+        std::fs::create_dir_all(folder).map_err(failed)?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)
+            .map_err(failed)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    Checkpoint,
+                    "{} is in use by another run; wait for that, or choose another folder",
+                    folder.display()
+                )
+            }
+            // Some network file systems have no locks.
+            Err(TryLockError::Error(_)) | Ok(()) => {}
+        }
+        let mut magic = Vec::new();
+        (&file).take(MAGIC.len() as u64).read_to_end(&mut magic).map_err(failed)?;
+        let mut checkpoint = Self {
+            path: path.clone(),
+            file,
+            identity: None,
+            end: MAGIC.len() as u64,
+            rounds: 0,
+            shape: (0, 0),
+            synced: Instant::now(),
+        };
+        if !MAGIC.starts_with(&magic) {
+            let newer = magic.starts_with(&MAGIC[..MAGIC.len() - 1]);
+            return Err(checkpoint.refusal(if newer {
+                "needs a newer arrowwood"
+            } else {
+                "is not a checkpoint"
+            }));
+        }
+        checkpoint.identity = match checkpoint.next_record()? {
+            Record::Whole(bytes) => {
+                Some(serde_json::from_slice(&bytes).map_err(|_| checkpoint.refusal("is damaged"))?)
+            }
+            Record::Damaged => return Err(checkpoint.refusal("is damaged")),
+            Record::Torn => None,
+        };
+        if let Some(stored) = &checkpoint.identity
+            && let Some(name) = first_difference(&stored.settings, settings)
+        {
+            let value =
+                |map: &BTreeMap<String, String>| map.get(name).cloned().unwrap_or("the default".into());
+            return Err(checkpoint.refusal(&format!(
+                "was made with `{name}` at {}, not {}",
+                value(&stored.settings),
+                value(settings)
+            )));
+        }
+        Ok(checkpoint)
+    }
+
+    /// Checks the data, and reads up to `most` rounds into `progress`. A new log gets its header.
+    pub fn resume(
+        &mut self,
+        context: &Context,
+        identity: &Identity,
+        features: &[Feature],
+        outputs: usize,
+        most: usize,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        self.shape = (features.len(), outputs);
+        let Some(stored) = &self.identity else {
+            self.file
+                .set_len(0)
+                .and_then(|()| self.file.write_all_at(MAGIC, 0))
+                .map_err(|cause| self.failed("write", cause))?;
+            let header = serde_json::to_vec(identity).map_err(|cause| self.failed("write", cause.into()))?;
+            return self.append(&header).and_then(|()| self.sync());
+        };
+        if let Some(name) = first_difference(&stored.data, &identity.data) {
+            return Err(self.refusal(&format!("was made from other data (the {name} differ)")));
+        }
+        while progress.rounds() < most && !progress.has_stalled() {
+            context.check_cancelled()?;
+            let bytes = match self.next_record()? {
+                Record::Whole(bytes) => bytes,
+                rest => {
+                    if matches!(rest, Record::Damaged) {
+                        context.warn(&format!(
+                            "{} is damaged after round {}; the later rounds will be run again",
+                            self.path.display(),
+                            self.rounds
+                        ));
+                    }
+                    return self.file.set_len(self.end).map_err(|cause| self.failed("write", cause));
+                }
+            };
+            let round = decode(&bytes, features, outputs, progress.curves.len())
+                .map_err(|_| self.refusal("is damaged"))?;
+            progress.push(context, round)?;
+            self.rounds += 1;
+        }
+        Ok(())
+    }
+
+    /// Appends the rounds of `progress` that the log lacks.
+    pub fn catch_up(&mut self, progress: &Progress) -> Result<()> {
+        while self.rounds < progress.rounds() {
+            let bytes =
+                encode(progress, self.rounds, self.shape).map_err(|cause| self.failed("write", cause))?;
+            self.append(&bytes)?;
+            self.rounds += 1;
+        }
+        if self.synced.elapsed() >= SYNC_EVERY { self.sync() } else { Ok(()) }
+    }
+
+    pub fn rounds(&self) -> usize {
+        self.rounds
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        self.synced = Instant::now();
+        self.file.sync_data().map_err(|cause| self.failed("write", cause))
+    }
+
+    fn append(&mut self, payload: &[u8]) -> Result<()> {
+        let record = [
+            &(payload.len() as u64).to_le_bytes(),
+            &XxHash3_64::oneshot_with_seed(self.end, payload).to_le_bytes(),
+            payload,
+        ]
+        .concat();
+        self.file.write_all_at(&record, self.end).map_err(|cause| self.failed("write", cause))?;
+        self.end += record.len() as u64;
+        Ok(())
+    }
+
+    fn next_record(&mut self) -> Result<Record> {
+        let read = |mut file: &File| -> io::Result<Record> {
+            let left = file.metadata()?.len().saturating_sub(self.end);
+            file.seek(io::SeekFrom::Start(self.end))?;
+            let (mut file, mut head) = (BufReader::new(file), [[0; 8]; 2]);
+            if left < 16 {
+                return Ok(Record::Torn);
+            }
+            file.read_exact(head.as_flattened_mut())?;
+            let [len, checksum] = head.map(u64::from_le_bytes);
+            if len > left - 16 {
+                return Ok(Record::Torn);
+            }
+            let mut payload = vec![0; len as usize];
+            file.read_exact(&mut payload)?;
+            Ok(if XxHash3_64::oneshot_with_seed(self.end, &payload) == checksum {
+                Record::Whole(payload)
+            } else {
+                Record::Damaged
+            })
+        };
+        let record = read(&self.file).map_err(|cause| self.failed("read", cause))?;
+        if let Record::Whole(payload) = &record {
+            self.end += 16 + payload.len() as u64;
+        }
+        Ok(record)
+    }
+
+    fn failed(&self, action: &str, cause: io::Error) -> Error {
+        Error::io(&format!("{action} the checkpoint"), &self.path, cause)
+    }
+
+    fn refusal(&self, cause: &str) -> Error {
+        error!(
+            Checkpoint,
+            "{} {cause}; to start afresh, delete it or choose another folder",
+            self.path.display()
+        )
+    }
+}
+
+enum Record {
+    Whole(Vec<u8>),
+    /// Absent, or cut short by the end of the file.
+    Torn,
+    Damaged,
+}
+
+fn first_difference<'a>(
+    old: &'a BTreeMap<String, String>,
+    new: &'a BTreeMap<String, String>,
+) -> Option<&'a String> {
+    old.keys().chain(new.keys()).find(|&key| old.get(key) != new.get(key))
+}
+
+/// Rust prints a float so that it parses back exactly.
+fn encode(progress: &Progress, round: usize, (features, outputs): (usize, usize)) -> io::Result<Vec<u8>> {
+    let mut writer = ubjson::Writer(Vec::new());
+    let out: &mut dyn Encoder = &mut writer;
+    out.object(|out| {
+        let trees = progress.trees[round * outputs..][..outputs].iter();
+        out.member("trees")?.array(trees, |out, tree| model::write::tree(out, tree, 0, features))?;
+        out.member("metrics")?
+            .array(progress.curves.iter(), |out, curve| out.text(&format!("{:e}", curve.values[round])))?;
+        out.member("magnitudes")?.array(progress.magnitudes[round].as_flattened().iter(), |out, size| {
+            out.text(&format!("{size:e}"))
+        })
+    })?;
+    Ok(writer.0)
+}
+
+fn decode(bytes: &[u8], features: &[Feature], outputs: usize, curves: usize) -> Result<Finished> {
+    let document = ubjson::parse(bytes)?;
+    let record = Cursor::root(&document);
+    let numbers = |key| record.get(key)?.elements()?.map(|text| text.parse()).collect::<Result<Vec<f64>>>();
+    let trees = record.get("trees")?;
+    let trees =
+        trees.elements()?.enumerate().map(|(output, tree)| model::read::tree(&tree, output, features));
+    let round = Finished {
+        trees: trees.collect::<Result<_>>()?,
+        values: numbers("metrics")?,
+        magnitudes: numbers("magnitudes")?.as_chunks().0.to_vec(),
+    };
+    let complete =
+        round.trees.len() == outputs && round.magnitudes.len() == outputs && round.values.len() == curves;
+    if complete { Ok(round) } else { Err(record.invalid("is incomplete")) }
+}

@@ -1,0 +1,196 @@
+//! One run of training, from prepared pages to the model.
+
+use std::collections::BTreeMap;
+use std::hash::Hasher;
+use std::path::Path;
+use std::time::Instant;
+
+use arrowwood_kernels::partition::Position;
+use twox_hash::XxHash3_64;
+
+use super::boost::{Booster, Progress};
+use super::checkpoint::{Checkpoint, Identity};
+use super::prepare::{Prepared, prepare};
+use super::{RoundCallback, Settings, Stats};
+use crate::collective::Alone;
+use crate::context::Context;
+use crate::device::{Backend, Cpu, CpuPlan, Learner};
+use crate::evaluate::Evaluator;
+use crate::model::{self, About, Feature};
+use crate::pages::PageSet;
+use crate::sketch::BinKind;
+use crate::{Error, Model, Result, Source};
+
+pub(super) fn run(
+    context: &Context,
+    settings: &Settings,
+    source: Source,
+    evals: Vec<Source>,
+    on_round: Option<RoundCallback<'_>>,
+) -> Result<(Model, Stats)> {
+    let (started, params, mut stats) = (Instant::now(), &settings.params, Stats::default());
+    let recorded_settings = settings.recorded();
+    let mut checkpoint = settings
+        .checkpoint
+        .as_ref()
+        .map(|folder| Checkpoint::open(folder, &recorded_settings))
+        .transpose()?;
+    let prepared = prepare(context, settings, source, evals, &mut stats)?;
+    let identity = Identity { settings: recorded_settings, data: fingerprints(&prepared) };
+    let Prepared { shape, features, bins, labels, base_score, training, evaluation, memory: _memory } =
+        prepared;
+    let (task, metrics) = (&labels.task, &shape.metrics[..]);
+    let (names, evaluation): (Vec<String>, Vec<PageSet>) = evaluation.into_iter().unzip();
+    let sets: Vec<&str> = ["train"].into_iter().chain(names.iter().map(String::as_str)).collect();
+    context.note(&format!(
+        "training `{}` on {} rows and {} features",
+        crate::params::Named::name(task.objective),
+        stats.rows,
+        stats.features
+    ));
+
+    let plan = shape.boosting(context.allowance, context.store.reservable());
+    let mut progress = Progress::new(context, &sets, metrics, settings.early_stopping);
+    if let Some(checkpoint) = &mut checkpoint {
+        checkpoint.resume(context, &identity, &features, task.outputs, settings.rounds, &mut progress)?;
+        stats.resumed_rounds = progress.rounds();
+        if progress.rounds() > 0 {
+            context.note(&format!("resuming after round {}", progress.rounds()));
+        }
+    }
+
+    let base_margins: Vec<f32> = base_score.iter().map(|&score| task.base_margin(score)).collect();
+    let evaluator = Evaluator {
+        simd: context.simd,
+        features: &bins,
+        max_cat_to_onehot: params.max_cat_to_onehot,
+        max_cat_threshold: params.max_cat_threshold,
+    };
+    let learner =
+        Learner { context, collective: &Alone, task, metrics, evaluator, base_margins: &base_margins };
+    let first_bounds = base_margins.iter().map(|&margin| task.first_bounds(&labels.sums, margin)).collect();
+    let on_round = on_round.map(|callback| callback as RoundCallback<'_>);
+    let booster =
+        Booster { context, settings, metrics, first_bounds, checkpoint: checkpoint.as_mut(), on_round };
+    let boost = if 2 * shape.leaves() <= 1 << 16 { boost_on_cpu::<u16> } else { boost_on_cpu::<u32> };
+    let outcome = boost(booster, learner, plan, (training, evaluation), &mut progress, &mut stats);
+    if let Err(error) = outcome.and_then(|()| checkpoint.as_mut().map_or(Ok(()), Checkpoint::sync)) {
+        return Err(keep_rounds(
+            error,
+            context,
+            settings,
+            checkpoint,
+            (&identity, &features, task.outputs),
+            &mut progress,
+        ));
+    }
+
+    let best = progress
+        .best
+        .map(|(index, score)| [("best_iteration", index.to_string()), ("best_score", score.to_string())]);
+    (stats.spilled_bytes, stats.metrics) = (context.store.spilled_bytes(), progress.curves.clone());
+    stats.seconds.insert("total", started.elapsed().as_secs_f64());
+    let about = About {
+        format: model::FORMAT,
+        label: settings.roles.label()?.into(),
+        weight: settings.roles.weight.clone(),
+        classes: labels.classes,
+        metrics: progress.curves,
+    };
+    let model = Model {
+        features,
+        has_names: true,
+        trees_per_round: labels.task.outputs,
+        task: labels.task,
+        base_score,
+        trees: progress.trees,
+        about: Some(about),
+        attributes: best.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect(),
+        compiled: Default::default(),
+    };
+    Ok((model, stats))
+}
+
+fn boost_on_cpu<P: Position>(
+    booster: Booster<'_>,
+    learner: Learner<'_>,
+    plan: CpuPlan,
+    (training, evaluation): (PageSet, Vec<PageSet>),
+    progress: &mut Progress,
+    stats: &mut Stats,
+) -> Result<()> {
+    let started = Instant::now();
+    let mut backend = Cpu::<P>::new(learner, plan, training, evaluation)?;
+    booster.run(&mut backend, progress)?;
+    let effort = backend.effort();
+    stats.sweeps = effort.sweeps;
+    stats.seconds.extend([
+        ("partition", effort.partition_seconds),
+        ("histogram", effort.histogram_seconds),
+        ("evaluate", effort.evaluate_seconds),
+        ("boosting", started.elapsed().as_secs_f64()),
+    ]);
+    Ok(())
+}
+
+/// Makes sure that the finished rounds outlive `error`, and adds to it how to go on.
+fn keep_rounds(
+    error: Error,
+    context: &Context,
+    settings: &Settings,
+    checkpoint: Option<Checkpoint>,
+    (identity, features, outputs): (&Identity, &[Feature], usize),
+    progress: &mut Progress,
+) -> Error {
+    let kept = |rounds: usize, folder: &Path, how: &str| {
+        format!(
+            "{rounds} finished rounds are kept in {}; to go on, run the same command {how}, \
+                 and to save them as they are, add `--rounds {rounds}` too",
+            folder.display()
+        )
+    };
+    if let Some((checkpoint, folder)) = checkpoint.zip(settings.checkpoint.as_ref()) {
+        return if checkpoint.rounds() > 0 {
+            error.and(kept(checkpoint.rounds(), folder, "again"))
+        } else {
+            error
+        };
+    }
+    let Some(wanted) = settings.rescue.as_ref().filter(|_| progress.rounds() > 0) else { return error };
+    let numbered = (2..1000).map(|number| wanted.with_added_extension(number.to_string()));
+    let folder = [wanted.clone()]
+        .into_iter()
+        .chain(numbered)
+        .find(|folder| !folder.exists())
+        .unwrap_or_else(|| wanted.clone());
+    let rescued = Checkpoint::open(&folder, &identity.settings).and_then(|mut checkpoint| {
+        checkpoint.resume(context, identity, features, outputs, 0, progress)?;
+        checkpoint.catch_up(progress)
+    });
+    match rescued {
+        Ok(()) => {
+            error.and(kept(progress.rounds(), &folder, &format!("with `--checkpoint {}`", folder.display())))
+        }
+        Err(second) => error.and(format_args!("the finished rounds could not be kept: {second}")),
+    }
+}
+
+/// Hashes of all that the data contributes to the model. Row order, files and budget play no part.
+fn fingerprints(prepared: &Prepared<'_>) -> BTreeMap<String, String> {
+    let mut columns = XxHash3_64::new();
+    let mut add = |bytes: &[u8]| {
+        columns.write(&(bytes.len() as u64).to_le_bytes());
+        columns.write(bytes);
+    };
+    for (feature, bins) in prepared.features.iter().zip(&prepared.bins) {
+        [&feature.name].into_iter().chain(feature.categories()).for_each(|name| add(name.as_bytes()));
+        add(if let BinKind::Numeric { cuts } = &bins.kind { bytemuck::cast_slice(cuts) } else { &[] });
+    }
+    prepared.labels.classes.iter().for_each(|name| add(name.as_bytes()));
+    let sets = prepared.evaluation.iter().map(|(name, set)| (format!("{name} rows"), set.digest));
+    let all = [
+        ("columns or their values".into(), columns.finish()),
+        ("training rows".into(), prepared.training.digest),
+    ];
+    all.into_iter().chain(sets).map(|(name, hash)| (name, format!("{hash:016x}"))).collect()
+}

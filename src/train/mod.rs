@@ -1,0 +1,239 @@
+//! Training: the [`Trainer`] and what it reports.
+
+mod boost;
+mod checkpoint;
+mod job;
+mod labels;
+mod plan;
+mod prepare;
+mod roles;
+mod scale;
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use self::roles::Roles;
+use crate::context::{Context, Resources};
+use crate::{Curve, Model, Params, Result, Source};
+
+type RoundCallback<'a> = Box<dyn FnMut(&Round<'_>) -> ControlFlow<()> + Send + 'a>;
+
+/// A round that has just finished.
+#[derive(Clone, Copy, Debug)]
+pub struct Round<'a> {
+    number: usize,
+    curves: &'a [Curve],
+}
+
+impl Round<'_> {
+    /// How many rounds the model has now.
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    /// The set of rows, name and value of each metric.
+    pub fn metrics(&self) -> impl Iterator<Item = (&str, &str, f64)> {
+        self.curves.iter().map(|curve| (&*curve.set, &*curve.metric, curve.values[self.number - 1]))
+    }
+}
+
+/// Facts about a run. Unlike the model, they depend on the machine and the budget.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The rows trained on: not those held out, nor those of weight zero.
+    pub rows: u64,
+    /// The number of features.
+    pub features: usize,
+    /// Boosting's passes over the training pages.
+    pub sweeps: u64,
+    /// The disk space that spilled data took, added up.
+    pub spilled_bytes: u64,
+    /// The rounds that came from a checkpoint.
+    pub resumed_rounds: usize,
+    /// For each stage. `boosting` includes `partition`, `histogram` and `evaluate`.
+    pub seconds: BTreeMap<&'static str, f64>,
+    /// Each round's metrics.
+    pub metrics: Vec<Curve>,
+}
+
+/// What the caller chose, apart from data and resources.
+#[derive(Clone, Debug)]
+struct Settings {
+    params: Params,
+    roles: Roles,
+    rounds: usize,
+    holdout: Option<f64>,
+    early_stopping: Option<usize>,
+    checkpoint: Option<PathBuf>,
+    rescue: Option<PathBuf>,
+}
+
+impl Settings {
+    /// What a checkpoint must agree on. The columns are part of its data, and rounds may be added.
+    fn recorded(&self) -> BTreeMap<String, String> {
+        let options = [
+            ("--label", self.roles.label.clone()),
+            ("--weight", self.roles.weight.clone()),
+            ("--holdout", self.holdout.map(|share| share.to_string())),
+        ];
+        let mut recorded = self.params.changes();
+        recorded.extend(options.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        recorded
+    }
+
+    fn check(&self, evals: usize) -> Result<()> {
+        self.roles.label()?;
+        if let Some(share) = self.holdout.filter(|share| !(*share > 0.0 && *share < 1.0)) {
+            bail!(Usage, "`--holdout` is {share}; give a share between 0 and 1, such as 0.2");
+        }
+        match self.early_stopping {
+            Some(0) => {
+                bail!(Usage, "`--early-stopping` is 0; give the rounds to wait for an improvement, 1 or more")
+            }
+            Some(_) if evals == 0 && self.holdout.is_none() => {
+                bail!(Usage, "`--early-stopping` needs rows to watch; add `--eval` or `--holdout`")
+            }
+            Some(_) if self.params.disable_default_eval_metric && self.params.eval_metric.is_empty() => {
+                bail!(Usage, "`--early-stopping` needs a metric to watch; set `eval_metric`")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Trains a model. The [crate's front page](crate) has an example.
+pub struct Trainer<'a> {
+    settings: Settings,
+    evals: Vec<Source>,
+    on_round: Option<RoundCallback<'a>>,
+    resources: Resources,
+}
+
+fn names(columns: impl IntoIterator<Item = impl Into<String>>) -> impl Iterator<Item = String> {
+    columns.into_iter().map(Into::into)
+}
+
+impl<'a> Trainer<'a> {
+    /// A trainer of 100 rounds, which takes every column without another role as a feature.
+    pub fn new(params: Params) -> Self {
+        let roles = Roles::default();
+        let settings = Settings {
+            params,
+            roles,
+            rounds: 100,
+            holdout: None,
+            early_stopping: None,
+            checkpoint: None,
+            rescue: None,
+        };
+        Self { settings, evals: Vec::new(), on_round: None, resources: Resources::default() }
+    }
+
+    /// Names the column to predict. Text or booleans select classification.
+    pub fn label(mut self, column: impl Into<String>) -> Self {
+        self.settings.roles.label = Some(column.into());
+        self
+    }
+
+    /// Names the column of row weights. A row of weight zero has no influence at all.
+    pub fn weight(mut self, column: impl Into<String>) -> Self {
+        self.settings.roles.weight = Some(column.into());
+        self
+    }
+
+    /// Uses only these columns as features.
+    pub fn features(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.roles.features.extend(names(columns));
+        self
+    }
+
+    /// Leaves these columns out.
+    pub fn drop(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.roles.drop.extend(names(columns));
+        self
+    }
+
+    /// Reads these features, or the label, as names even if they hold numbers.
+    pub fn categorical(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.roles.categorical.extend(names(columns));
+        self
+    }
+
+    /// Chooses the positive one of two classes. By default it is the later in sorted order.
+    pub fn positive(mut self, class: impl Into<String>) -> Self {
+        self.settings.roles.positive = Some(class.into());
+        self
+    }
+
+    /// Sets the number of rounds of boosting.
+    pub fn rounds(mut self, rounds: usize) -> Self {
+        self.settings.rounds = rounds;
+        self
+    }
+
+    /// Adds rows to measure the model on after each round.
+    pub fn eval(mut self, source: impl Into<Source>) -> Self {
+        self.evals.push(source.into());
+        self
+    }
+
+    /// Measures on a random share of the rows, between 0 and 1, and trains on the rest.
+    pub fn holdout(mut self, share: f64) -> Self {
+        self.settings.holdout = Some(share);
+        self
+    }
+
+    /// Stops when the last metric on the last evaluation set has not improved for this many rounds.
+    pub fn early_stopping(mut self, rounds: usize) -> Self {
+        self.settings.early_stopping = Some(rounds);
+        self
+    }
+
+    /// Records each round in this folder, and resumes from the rounds already there.
+    pub fn checkpoint(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.checkpoint = Some(folder.into());
+        self
+    }
+
+    /// Without a [`checkpoint`](Self::checkpoint), makes one here only if the run is cancelled or
+    /// fails after finishing some rounds. If the folder exists, a number is added to its name.
+    pub fn checkpoint_on_failure(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.rescue = Some(folder.into());
+        self
+    }
+
+    /// Adds a folder for what does not fit the budget. Several are used in turn.
+    pub fn spill_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.resources.spill_dirs.push(folder.into());
+        self
+    }
+
+    /// Calls `callback` on the training thread after each round. If it breaks, training ends
+    /// with the rounds so far.
+    pub fn on_round(mut self, callback: impl FnMut(&Round<'_>) -> ControlFlow<()> + Send + 'a) -> Self {
+        self.on_round = Some(Box::new(callback));
+        self
+    }
+
+    resource_setters!();
+
+    /// Trains on `source`.
+    pub fn train(self, source: impl Into<Source>) -> Result<Model> {
+        self.train_with_stats(source).map(|(model, _)| model)
+    }
+
+    /// Trains on `source`, and also says how it went.
+    pub fn train_with_stats(mut self, source: impl Into<Source>) -> Result<(Model, Stats)> {
+        self.settings.check(self.evals.len())?;
+        let from_params = usize::try_from(self.settings.params.nthread).ok().filter(|&threads| threads > 0);
+        match (self.resources.threads, from_params) {
+            (Some(threads), Some(other)) if threads != other => {
+                bail!(Usage, "`--threads {threads}` and `nthread={other}` contradict each other; keep one")
+            }
+            (threads, _) => self.resources.threads = threads.or(from_params),
+        }
+        job::run(&Context::new(self.resources)?, &self.settings, source.into(), self.evals, self.on_round)
+    }
+}

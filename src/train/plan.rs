@@ -1,0 +1,163 @@
+//! Dividing the budget. Every size here affects speed and memory alone, never the model.
+
+use arrowwood_kernels::block::MAX_STRIDE;
+use arrowwood_spill::Store;
+
+use crate::Params;
+use crate::context::{Allowance, MIB};
+use crate::device::CpuPlan;
+use crate::histogram::Pool;
+use crate::ingest::{ReadCost, TableSizes};
+use crate::metric::Metric;
+use crate::model::Node;
+use crate::pages::{self, Layout, PageBuilder, Waves};
+use crate::sketch::Sketcher;
+
+/// What is known of a job. Until the data has been read, some of it is estimated.
+#[derive(Clone, Debug)]
+pub(super) struct Shape<'a> {
+    pub params: &'a Params,
+    pub metrics: Vec<Metric>,
+    /// The rounds that are sure to be run.
+    pub rounds: usize,
+    /// Each source's cost, and its rows or 0; the training source is first.
+    pub sources: Vec<(ReadCost, u64)>,
+    /// The features, the label and the weight.
+    pub columns: usize,
+    pub outputs: usize,
+    pub histogram_bins: usize,
+    pub blocks: usize,
+    pub code_bytes: usize,
+}
+
+impl<'a> Shape<'a> {
+    /// Takes every feature to be numeric, with all its bins.
+    pub fn estimate(
+        params: &'a Params,
+        rounds: usize,
+        sources: Vec<(ReadCost, u64)>,
+        columns: usize,
+    ) -> Self {
+        let bins = match sources[0].1 {
+            0 => params.max_bin,
+            rows => params.max_bin.min(rows as usize),
+        };
+        let code_bytes = columns * if bins > 256 { 2 } else { 1 };
+        let blocks = code_bytes.div_ceil(MAX_STRIDE);
+        Self {
+            params,
+            metrics: params.eval_metric.clone(),
+            rounds,
+            sources,
+            columns,
+            outputs: params.num_class.unwrap_or(1).max(1),
+            histogram_bins: columns * (bins + 1) + blocks * 256,
+            blocks,
+            code_bytes,
+        }
+    }
+
+    pub fn set_layout(&mut self, layout: &Layout) {
+        (self.histogram_bins, self.blocks, self.code_bytes) =
+            (layout.bins(), layout.blocks.len(), layout.row_bytes());
+    }
+
+    fn rows(&self) -> usize {
+        match self.sources[0].1 {
+            0 => usize::MAX / 1024,
+            rows => rows as usize,
+        }
+    }
+
+    /// The most leaves that a tree can have.
+    pub fn leaves(&self) -> usize {
+        match self.params.max_depth {
+            depth @ 1..40 => self.rows().min(1 << depth),
+            _ => self.rows(),
+        }
+    }
+
+    /// A row's codes, label, weight, margins, gradients, positions and place in the lists.
+    fn row_bytes(&self) -> usize {
+        self.code_bytes + 8 + self.outputs * 18
+    }
+
+    pub fn page_rows(&self, allowance: Allowance) -> usize {
+        let bytes = (allowance.limit / (12 * allowance.threads)).clamp(MIB / 2, 8 * MIB);
+        let for_balance = self.rows().div_ceil(4 * allowance.threads).max(4096);
+        (bytes / self.row_bytes()).min(for_balance).min(self.rows()).clamp(16, pages::MOST_ROWS)
+    }
+
+    /// What the pages and their state come to, in memory or on disk.
+    pub fn stored_bytes(&self) -> u64 {
+        let evaluated: u64 = self.sources[1..].iter().map(|source| source.1).sum();
+        self.sources[0].1 * (self.code_bytes + 4 + self.outputs * 14) as u64
+            + evaluated * (2 * self.code_bytes + 4 + self.outputs * 4) as u64
+    }
+
+    /// Held from binning on: the cuts, and a handle for each blob.
+    pub fn cuts_bytes(&self) -> usize {
+        4 * self.histogram_bins + 256 * self.columns
+    }
+
+    fn handle_bytes(&self, allowance: Allowance) -> usize {
+        let pages = |&(cost, rows): &(ReadCost, u64)| {
+            let segment_rows = TableSizes::new(allowance, cost, self.columns, rows).segment_rows;
+            (rows as usize).div_ceil(self.page_rows(allowance).min(segment_rows)) * 3 / 2
+        };
+        self.sources.iter().map(pages).sum::<usize>() * (self.blocks + 4) * Store::BYTES_PER_BLOB
+    }
+
+    /// A guess at the model. It may turn out larger, and then takes room from the pinned pages.
+    pub fn model_bytes(&self) -> usize {
+        let leaves = self.leaves().min(self.rows().div_ceil(16)).min(1024);
+        self.rounds.saturating_mul(self.outputs * (leaves * size_of::<Node>() + 256))
+    }
+
+    fn histogram_cost(&self) -> usize {
+        Pool::cost(self.histogram_bins, self.blocks)
+    }
+
+    /// The threads' buffers, and one page as the window holds it.
+    fn boosting_bytes(&self, allowance: Allowance) -> (usize, usize) {
+        let page_rows = self.page_rows(allowance);
+        let workers = allowance.threads * CpuPlan::worker_bytes(&self.metrics, self.outputs, page_rows);
+        // An evaluation page may have codes twice as wide.
+        (workers, page_rows * (self.row_bytes() + self.code_bytes) + 4 * self.leaves().min(1 << 16))
+    }
+
+    /// The least memory in which the job can run.
+    pub fn least(&self, allowance: Allowance) -> usize {
+        let ingest = |&(cost, rows): &(ReadCost, u64)| {
+            let sizes = TableSizes::new(allowance, cost, self.columns, rows);
+            let sketch = Sketcher::footprint(self.params.max_bin, sizes.scan_bytes, 1);
+            let spooled = if cost.sequential.is_some() {
+                rows as usize / sizes.spool_rows * 2 * Store::BYTES_PER_BLOB
+            } else {
+                0
+            };
+            let passes = [sizes.spooling, sketch, PageBuilder::footprint(sizes, 2 * self.code_bytes)];
+            passes.map(|pass| pass.least()).into_iter().max().unwrap_or(0) + spooled
+        };
+        let (workers, page) = self.boosting_bytes(allowance);
+        let boosting = (workers + page + 2 * self.histogram_cost()).saturating_add(self.model_bytes());
+        let busiest = self.sources.iter().map(ingest).fold(boosting, usize::max);
+        busiest.saturating_add(self.cuts_bytes() + self.handle_bytes(allowance) + MIB)
+    }
+
+    /// Shares out `free` bytes. What is not shared out pins pages.
+    pub fn boosting(&self, allowance: Allowance, free: usize) -> CpuPlan {
+        let (workers, page) = self.boosting_bytes(allowance);
+        let page_rows = self.page_rows(allowance);
+        let reserved = self.model_bytes().saturating_mul(2).saturating_add(self.handle_bytes(allowance));
+        let spare = free.saturating_sub(workers + page + 2 * self.histogram_cost()).saturating_sub(reserved);
+        let wave_rows = allowance.threads * (1 << 18);
+        let wanted = wave_rows.min(self.rows()).div_ceil(page_rows) * page_rows * self.row_bytes();
+        let window = page + wanted.min(spare / 4);
+        // The last level that is summed has half the leaves.
+        let histograms =
+            (self.outputs * self.leaves().div_ceil(2)).min(2 + spare / 2 / self.histogram_cost()).max(2);
+        let waves = Waves { rows: wave_rows, window, prefetch: self.params.prefetch_batches };
+        CpuPlan { waves, histograms, working_bytes: workers + window }
+    }
+}

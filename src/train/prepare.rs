@@ -1,0 +1,187 @@
+//! Everything before boosting: from sources to pages.
+
+use std::time::Instant;
+
+use arrowwood_spill::{Reservation, Tier};
+
+use super::labels::{self, Labels, Survey};
+use super::plan::Shape;
+use super::{Settings, Stats};
+use crate::context::Context;
+use crate::error::quoted;
+use crate::ingest::{Check, Encoder, Holdout, Input, Table};
+use crate::metric::Metric;
+use crate::model::Feature;
+use crate::pages::{Layout, PageBuilder, PageSet, Purpose, TargetColumns};
+use crate::random::{self, Stream};
+use crate::sketch::{Bins, Sketcher};
+use crate::{Result, Source};
+
+/// The data, ready for boosting.
+pub(super) struct Prepared<'a> {
+    pub shape: Shape<'a>,
+    pub features: Vec<Feature>,
+    pub bins: Vec<Bins>,
+    pub labels: Labels,
+    pub base_score: Vec<f32>,
+    pub training: PageSet,
+    /// With their names.
+    pub evaluation: Vec<(String, PageSet)>,
+    /// The budget's account of the cuts and the categories.
+    pub memory: (Reservation, Encoder),
+}
+
+pub(super) fn prepare<'a>(
+    context: &Context,
+    settings: &'a Settings,
+    source: Source,
+    evals: Vec<Source>,
+    stats: &mut Stats,
+) -> Result<Prepared<'a>> {
+    let Settings { params, roles, .. } = settings;
+    let started = Instant::now();
+    if let Some(objective) = params.objective {
+        labels::task(objective, 1, params).and(Metric::choose(&params.eval_metric, objective))?;
+    }
+    let mut input = Input::open(context, source, true)?;
+    let columns = roles.columns(context, &input)?;
+    let names: Vec<&str> = columns.iter().map(String::as_str).collect();
+    let open = |source| {
+        Input::open(context, source, true).and_then(|input| roles.require(&input, &names).map(|()| input))
+    };
+    let eval_inputs = evals.into_iter().map(open).collect::<Result<Vec<_>>>()?;
+
+    let sure_rounds =
+        settings.early_stopping.map_or(settings.rounds, |patience| patience.min(settings.rounds));
+    let estimate = |input: &Input| {
+        let inputs = || [input].into_iter().chain(&eval_inputs);
+        let shape = Shape::estimate(
+            params,
+            sure_rounds,
+            inputs().map(|input| (input.cost(&names), input.rows)).collect(),
+            names.len(),
+        );
+        let held = |allowance| inputs().map(|input| input.held(allowance)).sum::<usize>();
+        context
+            .require("this job", |allowance| shape.least(allowance).saturating_add(held(allowance)))
+            .map(|()| shape)
+    };
+    estimate(&input)?;
+    input.take_census(context)?;
+    let mut shape = estimate(&input)?;
+
+    let encoder = roles.encoder(context, &input, &columns, params)?;
+    let label = columns.len() - 1 - usize::from(roles.weight.is_some());
+    let target_columns: Vec<usize> = (label..columns.len()).collect();
+    let (name, weight) = (input.name.clone(), target_columns.get(1).copied());
+    let mut table = Table::read(context, input, encoder.clone(), weight)?;
+    if settings.holdout.is_some() {
+        table.number_rows(context)?;
+    }
+    let draws = Stream::new(params.seed, random::Purpose::Holdout);
+    let side = |held_out| settings.holdout.map(|share| table.view(Some(Holdout { draws, share, held_out })));
+    let (view, held_out) = (side(false).unwrap_or(table.view(None)), side(true));
+
+    let counted = Labels::counted(&encoder.specs[label], params);
+    let survey = Survey::take(context, view, &target_columns, counted)?;
+    let held_out_survey =
+        held_out.map(|view| Survey::take(context, view, &target_columns, counted)).transpose()?;
+    let surveys: Vec<&Survey> = [&survey].into_iter().chain(&held_out_survey).collect();
+    match surveys.iter().map(|survey| survey.total_rows()).collect::<Vec<_>>()[..] {
+        _ if table.rows() == 0 => bail!(Data, "{name}: there are no rows to train on; check the data"),
+        [0] | [0, 0] => bail!(Data, "{name}: every row has weight zero; check `--weight`"),
+        [0, rows] => bail!(Data, "`--holdout` took all {rows} rows; lower it, or add rows"),
+        [rows, 0] => bail!(Data, "`--holdout` took none of the {rows} rows; raise it, or add rows"),
+        _ => {}
+    }
+    let labels = Labels::new(context, &encoder.specs[label], roles.positive.as_deref(), params, &surveys)?;
+    let base_score = labels.base_score(params)?;
+    shape.metrics = Metric::choose(&params.eval_metric, labels.task.objective)?;
+    shape.metrics.retain(|_| !params.disable_default_eval_metric || !params.eval_metric.is_empty());
+    (shape.outputs, shape.sources[0].1) = (labels.task.outputs, table.rows());
+    let fits = |shape: &Shape<'_>| {
+        let held = context.allowance.room - context.store.reservable();
+        context.require("this job", |allowance| shape.least(allowance).saturating_add(held))
+    };
+    fits(&shape)?;
+    (stats.rows, stats.features) = (survey.total_rows(), label);
+    stats.seconds.insert("ingest", started.elapsed().as_secs_f64());
+
+    let started = Instant::now();
+    let sketcher =
+        Sketcher { max_bin: params.max_bin, rows: survey.total_rows(), max_weight: survey.max_weight };
+    let (features, bins): (Vec<_>, Vec<_>) = sketcher.run(context, view, label)?.into_iter().unzip();
+    encoder
+        .specs
+        .iter()
+        .filter_map(|spec| spec.dictionary.as_ref())
+        .for_each(|dictionary| dictionary.close());
+    stats.seconds.insert("sketch", started.elapsed().as_secs_f64());
+
+    let started = Instant::now();
+    let layout = Layout::new(&bins, Purpose::Training);
+    shape.set_layout(&layout);
+    fits(&shape)?;
+    let memory = context.store.reserve("the cuts", shape.cuts_bytes())?;
+    context.expect_spill(shape.stored_bytes().saturating_sub(context.store.reservable() as u64));
+    let targets = TargetColumns { columns: target_columns, classes: labels.class_of_id.clone() };
+    let builder = PageBuilder {
+        context,
+        features: &bins,
+        targets: &targets,
+        page_rows: shape.page_rows(context.allowance),
+    };
+    let eval_layout = Layout::new(&bins, Purpose::Evaluation);
+    let mut evaluation = Vec::new();
+    if let (Some(view), Some(survey)) = (held_out, &held_out_survey) {
+        evaluation.push(("holdout".into(), builder.build(view, &survey.rows, eval_layout.clone(), false)?));
+    }
+    let training = builder.build(view, &survey.rows, layout, true)?;
+    drop(table);
+
+    let eval_encoder = evaluation_encoder(&encoder, label, &labels, &shape.metrics);
+    for (number, input) in (1..).zip(eval_inputs) {
+        let name = input.name.clone();
+        let table = Table::read(context, input, eval_encoder.clone(), weight)?;
+        let survey = Survey::take(context, table.view(None), &targets.columns, 0)?;
+        if survey.total_rows() == 0 {
+            bail!(
+                Data,
+                "{name}: there are no rows to evaluate on, or none with a weight above zero; check `--eval`"
+            );
+        }
+        let set = builder.build(table.view(None), &survey.rows, eval_layout.clone(), true)?;
+        evaluation.push((if number == 1 { "eval".into() } else { format!("eval{number}") }, set));
+    }
+    encoder.unseen_warning().inspect(|warning| context.warn(warning));
+    context.store.tidy(Tier::Raw);
+    stats.seconds.insert("pages", started.elapsed().as_secs_f64());
+    if bins.iter().all(|bins| bins.count + usize::from(bins.has_missing) < 2) {
+        context.warn(&format!(
+            "no feature has two different values, so the model of {} is a constant",
+            quoted(&columns[label])
+        ));
+    }
+    Ok(Prepared {
+        shape,
+        features,
+        bins,
+        labels,
+        base_score,
+        training,
+        evaluation,
+        memory: (memory, encoder),
+    })
+}
+
+/// Reads columns as training did, but allows only the classes that training had.
+fn evaluation_encoder(encoder: &Encoder, label: usize, labels: &Labels, metrics: &[Metric]) -> Encoder {
+    let mut specs = encoder.specs.clone();
+    specs[label].check = Some(match labels.class_of_id.clone() {
+        Some(classes) => {
+            Check { allows: std::sync::Arc::new(move |id| !classes[id as usize].is_nan()), ..Check::class() }
+        }
+        None => labels.task.objective.label_check(Some(labels.task.outputs), metrics),
+    });
+    Encoder::new(specs)
+}

@@ -1,0 +1,149 @@
+//! Which column does what, and what that makes the task.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use crate::context::Context;
+use crate::error::quoted;
+use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, Input, Kind};
+use crate::metric::Metric;
+use crate::objective::Objective;
+use crate::params::Named;
+use crate::{Params, Result};
+
+/// The columns that the user named.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Roles {
+    pub label: Option<String>,
+    pub weight: Option<String>,
+    /// If empty, every column without another role.
+    pub features: Vec<String>,
+    pub drop: Vec<String>,
+    pub categorical: Vec<String>,
+    pub positive: Option<String>,
+}
+
+impl Roles {
+    pub fn label(&self) -> Result<&str> {
+        self.label
+            .as_deref()
+            .ok_or_else(|| error!(Usage, "no label was given; name the column to predict with `--label`"))
+    }
+
+    /// The columns to read: the features in the order of the first file, the label, and the weight.
+    pub fn columns(&self, context: &Context, input: &Input) -> Result<Vec<String>> {
+        let targets: Vec<&str> = [self.label()?].into_iter().chain(self.weight.as_deref()).collect();
+        let mut taken = foldhash::HashMap::default();
+        let named = [
+            ("label", self.label.as_slice()),
+            ("weight", self.weight.as_slice()),
+            ("dropped", &self.drop),
+            ("feature", &self.features),
+        ];
+        for (role, name) in
+            named.into_iter().flat_map(|(role, names)| names.iter().map(move |name| (role, name)))
+        {
+            input.find(role, name)?;
+            if let Some(other) = taken.insert(name.as_str(), role).filter(|&other| other != role) {
+                bail!(
+                    Usage,
+                    "{} cannot be both a {other} column and a {role} column; give it one role",
+                    quoted(name)
+                );
+            }
+        }
+        let mut columns = Vec::new();
+        for name in input.columns.iter().map(|column| column.name()) {
+            let is_row_index = name.is_empty() || name.starts_with("__index_level_");
+            match taken.get(name) {
+                None if self.features.is_empty() && is_row_index => {
+                    context.note(&format!(
+                        "the column named {} is taken for a row index, and left out",
+                        quoted(name)
+                    ));
+                }
+                None if self.features.is_empty() => columns.push(name),
+                Some(&"feature") => columns.push(name),
+                _ => {}
+            }
+        }
+        if columns.is_empty() {
+            bail!(Data, "{}: no column is left to be a feature; check the data and `--drop`", input.name);
+        }
+        columns.extend(&targets);
+        for name in &self.categorical {
+            input.find("categorical", name)?;
+            if !columns.contains(&name.as_str()) || Some(name) == self.weight.as_ref() {
+                bail!(
+                    Usage,
+                    "{} is in `--categorical`, but is not a feature or the label; take it out",
+                    quoted(name)
+                );
+            }
+        }
+        self.require(input, &columns)?;
+        Ok(columns.into_iter().map(str::to_owned).collect())
+    }
+
+    /// Checks that every file of `input` has each of `columns`.
+    pub fn require(&self, input: &Input, columns: &[&str]) -> Result<()> {
+        let role = |name| match Some(name) {
+            name if name == self.label.as_deref() => "label",
+            name if name == self.weight.as_deref() => "weight",
+            _ => "feature",
+        };
+        columns.iter().try_for_each(|&name| input.column(role(name), name).map(drop))
+    }
+
+    /// How to read `columns`, once their kinds are known.
+    pub fn encoder(
+        &self,
+        context: &Context,
+        input: &Input,
+        columns: &[String],
+        params: &Params,
+    ) -> Result<Encoder> {
+        let forced: HashSet<&String> = self.categorical.iter().collect();
+        let spec = |name: &String| {
+            let column = input.column("feature", name)?;
+            if Some(name) == self.weight.as_ref() {
+                return Ok(ColumnSpec { name: name.clone(), dictionary: None, check: Some(Check::weight()) });
+            }
+            let is_label = Some(name) == self.label.as_ref();
+            let forced = forced.contains(name) || (is_label && self.positive.is_some());
+            let kind = column.kind(forced)?;
+            let classifies = params.objective != Some(Objective::SquaredError);
+            let as_names = forced || kind == Kind::Text || (is_label && kind == Kind::Boolean && classifies);
+            if let Some(word) = column.missing_word().filter(|_| as_names) {
+                context.warn(&format!(
+                    "{word} is read as a name in column {}; leave a cell empty to mean missing",
+                    quoted(name)
+                ));
+            }
+            let check = match (is_label, as_names) {
+                (true, true) if !classifies => {
+                    bail!(
+                        Usage,
+                        "the label {} holds class names, but `{}` needs numbers; leave the objective out",
+                        quoted(name),
+                        Objective::SquaredError.name()
+                    )
+                }
+                (true, true) => Some(Check::class()),
+                (true, false) => {
+                    let objective = params.objective.unwrap_or(Objective::SquaredError);
+                    Some(objective.label_check(
+                        params.num_class.filter(|&classes| classes > 0),
+                        &Metric::choose(&params.eval_metric, objective)?,
+                    ))
+                }
+                (false, _) => None,
+            };
+            let dictionary =
+                as_names.then(|| Arc::new(Dictionary::growing(&context.store, kind == Kind::Boolean)));
+            Ok(ColumnSpec { name: name.clone(), dictionary, check })
+        };
+        columns.iter().map(spec).collect::<Result<_>>().map(Encoder::new)
+    }
+}

@@ -114,6 +114,9 @@ impl Context {
         };
         let limit = usize::try_from(limit).unwrap_or(usize::MAX).min(usize::MAX / 4);
         let allowance = Allowance::new(limit, wanted_threads, resources.whole_process);
+        if resources.whole_process {
+            system::fit_allocator_to(limit, allowance.threads);
+        }
         let budget = Budget::new(limit);
         let overhead = budget.reserve("the program", limit - allowance.room)?;
         let store = if resources.spill_dirs.is_empty() {

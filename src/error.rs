@@ -74,9 +74,9 @@ impl From<spill::Error> for Error {
     fn from(error: spill::Error) -> Self {
         let (kind, remedy) = match &error {
             spill::Error::OverBudget { needed, free, limit, .. } => {
-                // A part of any budget goes to overhead, so a little more than the gap is needed.
-                let enough = limit.0 + (needed.0.saturating_sub(free.0) * 3 / 2).max(limit.0 / 8);
-                (ErrorKind::Memory, format!("raise `--memory` to {} or more", spill::ByteSize(enough)))
+                // What outgrew the plan is usually still growing.
+                let more = (limit.0 + needed.0.saturating_sub(free.0)).saturating_mul(2).next_multiple_of(1 << 20);
+                (ErrorKind::Memory, format!("try `--memory {}`", spill::ByteSize(more)))
             }
             spill::Error::OutOfMemory { .. } => (ErrorKind::Memory, "lower `--memory`".into()),
             spill::Error::Io { .. } => {

@@ -8,7 +8,9 @@ use std::collections::VecDeque;
 
 use arrowwood_kernels::histogram::{Bin, Scale};
 use arrowwood_kernels::split::Scorer;
+use arrowwood_spill::Reservation;
 
+use crate::context::Context;
 use crate::device::{Backend, Family, NodeId, Open};
 use crate::evaluate::Candidate;
 use crate::model::{Node, Split, Tree};
@@ -17,6 +19,12 @@ use crate::{Params, Result};
 
 /// A split must gain more than this.
 const LEAST_GAIN: f32 = 1e-6;
+
+/// The memory for each node of a growing tree: the node, the lists that it passes through here, its
+/// routing rule, and each thread's copy of that rule for the one of `trees` trees that it is on.
+pub(crate) fn node_bytes(threads: usize, trees: usize) -> usize {
+    2 * size_of::<Node>() + 192 + (64 * threads).div_ceil(trees)
+}
 
 /// A node to sum, and perhaps its sibling with their parent's histogram.
 struct Request<H> {
@@ -32,6 +40,8 @@ struct Decision<H> {
 }
 
 pub(crate) struct Grower<'a, B: Backend> {
+    context: &'a Context,
+    memory: Reservation,
     backend: &'a mut B,
     params: &'a Params,
     scales: &'a [Scale],
@@ -41,7 +51,7 @@ pub(crate) struct Grower<'a, B: Backend> {
 
 impl<'a, B: Backend> Grower<'a, B> {
     /// A grower of one tree for each of `scales`.
-    pub fn new(backend: &'a mut B, params: &'a Params, scales: &'a [Scale]) -> Self {
+    pub fn new(context: &'a Context, backend: &'a mut B, params: &'a Params, scales: &'a [Scale]) -> Self {
         let scorer = |&scale| Scorer {
             scale,
             lambda: params.reg_lambda.into(),
@@ -50,12 +60,13 @@ impl<'a, B: Backend> Grower<'a, B> {
             min_child_weight: params.min_child_weight.into(),
         };
         let trees = (0..scales.len()).map(|output| Tree { nodes: vec![Node::default()], output }).collect();
-        Self { backend, params, scales, scorers: scales.iter().map(scorer).collect(), trees }
+        Self { context, memory: context.store.budget().nothing(), backend, params, scales, scorers: scales.iter().map(scorer).collect(), trees }
     }
 
     /// Grows the trees. `roots` are the histograms of the first few, if they are already summed.
-    /// The backend's rows are left one level short of the leaves.
-    pub fn grow(mut self, mut roots: Vec<B::Histogram>) -> Result<Vec<Tree>> {
+    /// The backend's rows are left one level short of the leaves, and the reservation covers
+    /// moving them the rest of the way.
+    pub fn grow(mut self, mut roots: Vec<B::Histogram>) -> Result<(Vec<Tree>, Reservation)> {
         let root = |tree| Request {
             node: Open { id: NodeId { tree, node: 0 }, sum: Bin::default(), wanted: true },
             sibling: None,
@@ -66,10 +77,12 @@ impl<'a, B: Backend> Grower<'a, B> {
                 break;
             }
             let decisions = self.decide(requests, std::mem::take(&mut roots), depth)?;
+            let each = node_bytes(self.context.threads(), self.trees.len());
+            self.memory.absorb(self.context.store.reserve("the growing trees", 2 * decisions.len() * each)?);
             requests = self.split(decisions, depth)?;
         }
         self.trees.iter_mut().for_each(|tree| tree.nodes.shrink_to_fit());
-        Ok(self.trees)
+        Ok((self.trees, self.memory))
     }
 
     /// Finds the splits of one level, in as few sweeps as the histograms allow.

@@ -41,7 +41,7 @@ pub(crate) struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     /// Reserves memory for as many items as keep the threads busy, or as fit.
     pub fn new(context: &'a Context, stage: &'static str, footprint: Footprint) -> Result<Self> {
-        let spare = (context.store.reservable() / 4 * 3).saturating_sub(footprint.fixed);
+        let spare = (context.store.reservable() / 8 * 5).saturating_sub(footprint.fixed);
         let busy = context.threads() + context.threads().div_ceil(2);
         let width = (spare / footprint.per_item.max(1)).clamp(1, busy);
         let memory = context.store.reserve(stage, footprint.fixed + width * footprint.per_item)?;

@@ -49,6 +49,12 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
     });
     histogram::quantize_scalar(&gradients[..STAGED], SCALE, &mut fixed);
 
+    let mut sums = Default::default();
+    compare(criterion, "magnitudes", STAGED, |simd| match simd {
+        Some(simd) => histogram::add_magnitudes(simd, &gradients[..STAGED], &mut sums),
+        None => histogram::add_magnitudes_scalar(&gradients[..STAGED], &mut sums),
+    });
+
     let rows: Vec<u16> = (0..=u16::MAX).step_by(ROWS / STAGED).collect();
     let (mut out_rows, mut out) = (vec![[0; 32]; STAGED], vec![Gradient::default(); STAGED]);
     compare(criterion, "gather", STAGED, |simd| match simd {

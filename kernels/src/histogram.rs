@@ -136,11 +136,18 @@ multiversion! {
             let bytes = &block.bytes[usize::from(row) * block.stride..];
             match bytes.first_chunk() {
                 Some(whole) => *out_row = *whole,
-                None => out_row[..block.stride].copy_from_slice(&bytes[..block.stride]),
+                None => copy_last_row(bytes, out_row),
             }
             *out = gradients[usize::from(row)];
         }
     }
+}
+
+/// Out of line, or the compiler turns the usual 32-byte copy into a call as well.
+#[cold]
+#[inline(never)]
+fn copy_last_row(bytes: &[u8], out: &mut Row) {
+    out[..bytes.len()].copy_from_slice(bytes);
 }
 
 /// The twin of [`gather`].
@@ -162,7 +169,7 @@ pub fn gather_scalar(
 pub const BYTE_CODES: usize = 256;
 
 /// Columns summed in one pass over the rows. Their bins must stay in the first-level cache.
-const TILE: usize = 4;
+const TILE: usize = 7;
 
 multiversion! {
     /// Adds each row's gradient to `bins[starts[column] + code]`, for the block's first
@@ -175,14 +182,8 @@ multiversion! {
         assert!(starts.iter().all(|&start| start as usize + BYTE_CODES <= bins.len()));
         let mut first = 0;
         while first < starts.len() {
-            // Columns of few bins leave room for more, which also hides the wait between two
-            // rows that hit the same bin.
             let rest = &starts[first..];
-            let fits = |n: usize| rest[n - 1].abs_diff(rest[0]) as usize <= (TILE - 1) * BYTE_CODES + 1;
-            let mut count = (1..=rest.len().min(8)).rfind(|&n| n <= TILE || fits(n)).unwrap_or(1);
-            if rest.len() == count + 1 && count < 8 {
-                count += 1;
-            }
+            let count = rest.len().div_ceil(rest.len().div_ceil(TILE));
             // SAFETY: the assertions above cover the rows, the columns and every possible code.
             unsafe {
                 match count {
@@ -192,8 +193,7 @@ multiversion! {
                     4 => tile::<4>(block, first, rest, gradients, bins),
                     5 => tile::<5>(block, first, rest, gradients, bins),
                     6 => tile::<6>(block, first, rest, gradients, bins),
-                    7 => tile::<7>(block, first, rest, gradients, bins),
-                    _ => tile::<8>(block, first, rest, gradients, bins),
+                    _ => tile::<TILE>(block, first, rest, gradients, bins),
                 }
             }
             first += count;
@@ -201,7 +201,7 @@ multiversion! {
     }
 }
 
-/// Sums `N` one-byte columns from `first` on, and meanwhile fetches the bins that come next.
+/// Sums `N` one-byte columns from `first` on.
 ///
 /// # Safety
 /// The block has a row for each gradient and at least `first + N` columns, and `bins` has
@@ -224,14 +224,7 @@ unsafe fn tile<const N: usize>(
         }
         codes = codes.wrapping_add(block.stride);
     };
-    let (early, late) = gradients.split_at(gradients.len().min(TILE * BYTE_CODES / 4));
-    let mut next = base.wrapping_add(starts.get(N).map_or(0, |&start| start as usize));
-    for &gradient in early {
-        prefetch(next);
-        next = next.wrapping_add(4);
-        add_row(gradient);
-    }
-    late.iter().for_each(|&gradient| add_row(gradient));
+    gradients.iter().for_each(|&gradient| add_row(gradient));
 }
 
 /// One vector addition; left alone, the compiler makes two scalar ones.

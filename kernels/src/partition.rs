@@ -15,7 +15,7 @@
 
 use bytemuck::Pod;
 
-use crate::block::Block;
+use crate::block::{Block, Width};
 
 /// A node id, as narrow as the tree allows.
 pub trait Position: Pod + Send + Sync {
@@ -40,6 +40,16 @@ macro_rules! position {
     )*};
 }
 position!(u16, u32);
+
+/// One vectorised pass, which spares the loops that follow a check on each row.
+#[inline(always)]
+fn all_below<P: Position>(positions: &[P], nodes: usize) -> bool {
+    let mut top = 0;
+    for position in positions {
+        top = top.max(position.index() as u32);
+    }
+    (top as usize) < nodes
+}
 
 /// Where one node sends its rows: to `left`, or to `left + 1` if the code is in `range` or `set`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,81 +83,117 @@ impl Rule {
     }
 }
 
-/// A [`Rule`] with its addresses worked out for one page.
+/// A [`Rule`] with its address worked out for one page, and a test of type `T`.
 #[derive(Clone, Copy)]
-#[repr(C, align(16))]
-struct Bound {
+#[repr(C, align(64))]
+struct Bound<T> {
     codes: *const u8,
     stride: usize,
-    set: *const u64,
-    set_bits: u32,
+    left: u32,
+    test: T,
+}
+
+/// Whether the code in the low bytes of a word goes right.
+trait Test {
+    fn goes_right(&self, word: u32) -> bool;
+}
+
+/// For a one-byte code: a bit for each, whether the rule has a range or a set.
+struct Bits([u32; 8]);
+
+impl Bits {
+    fn new(rule: &Rule) -> Self {
+        let below = |end: u32, word: u32| ((1u64 << end.saturating_sub(32 * word).min(32)) - 1) as u32;
+        Self(std::array::from_fn(|word| {
+            let in_set = rule.set.get(word / 2).map_or(0, |bits| (bits >> (32 * (word % 2))) as u32);
+            in_set | below(rule.range.end, word as u32) & !below(rule.range.start, word as u32)
+        }))
+    }
+}
+
+impl Test for Bits {
+    #[inline(always)]
+    fn goes_right(&self, word: u32) -> bool {
+        self.0[usize::from(word as u8) / 32] >> (word % 32) & 1 == 1
+    }
+}
+
+/// For a code of any width, with a set only if `SETS`.
+struct Span<'a, const SETS: bool> {
     mask: u32,
     low: u32,
-    span: u32,
-    left: u32,
+    len: u32,
+    set: &'a [u64],
+}
+
+impl<'a, const SETS: bool> Span<'a, SETS> {
+    fn new(rule: &'a Rule, width: Width) -> Self {
+        let set = if rule.set.is_empty() { &[0] } else { &rule.set[..] };
+        Self {
+            mask: u32::MAX >> (32 - 8 * width.bytes()),
+            low: rule.range.start,
+            len: rule.range.len() as u32,
+            set,
+        }
+    }
+}
+
+impl<const SETS: bool> Test for Span<'_, SETS> {
+    #[inline(always)]
+    fn goes_right(&self, word: u32) -> bool {
+        let code = word & self.mask;
+        let at = code as usize / 64;
+        let in_set =
+            || (at < self.set.len()) & (self.set[at.min(self.set.len() - 1)] >> (code % 64) & 1 == 1);
+        (code.wrapping_sub(self.low) < self.len) | (SETS && in_set())
+    }
 }
 
 multiversion! {
     /// Moves every row `levels` levels down; `rules` has an entry for each node.
     pub fn advance<P: Position>(blocks: &[Block<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
-        static NOTHING: [u64; 1] = [0];
-        assert!(blocks.iter().all(|block| block.rows() == positions.len()));
-        let bind = |rule: &Rule| {
-            let block = &blocks[rule.block as usize];
-            assert!((rule.column as usize) < block.columns());
-            let width = block.width.bytes();
-            let first = block.bytes.as_ptr().wrapping_add(rule.column as usize * width);
-            Bound {
-                codes: first,
-                stride: if rule.moves_none() { 0 } else { block.stride },
-                set: if rule.set.is_empty() { NOTHING.as_ptr() } else { rule.set.as_ptr() },
-                set_bits: u32::try_from(rule.set.len() * 64).unwrap_or(u32::MAX),
-                mask: u32::MAX >> (32 - 8 * width),
-                low: rule.range.start,
-                span: rule.range.end.saturating_sub(rule.range.start),
-                left: rule.left,
-            }
-        };
-        let bound: Vec<Bound> = rules.iter().map(bind).collect();
-        let sets = rules.iter().any(|rule| !rule.set.is_empty());
-        // Codes are read four bytes at a time, which could pass the end in the last three rows.
-        let (head, tail) = positions.split_at_mut(positions.len().saturating_sub(3));
-        // A run of rows goes all the way down while its codes are in cache.
-        for (run, positions) in head.chunks_mut(512).enumerate() {
-            for _ in 0..levels {
-                // SAFETY: `bound` points into blocks that have three rows after the last of `head`.
-                unsafe {
-                    if sets {
-                        step::<P, true>(&bound, run * 512, positions);
-                    } else {
-                        step::<P, false>(&bound, run * 512, positions);
-                    }
-                }
-            }
+        if rules.iter().all(|rule| rule.set.is_empty()) {
+            advance_with(blocks, rules, levels, positions, Span::<false>::new);
+        } else if rules.iter().all(|rule| rule.moves_none() || blocks[rule.block as usize].width == Width::One) {
+            advance_with(blocks, rules, levels, positions, |rule, _| Bits::new(rule));
+        } else {
+            advance_with(blocks, rules, levels, positions, Span::<true>::new);
         }
-        advance_from(blocks, rules, levels, head.len(), tail);
     }
 }
 
-/// # Safety
-/// Four bytes can be read at every rule's code of each row from `first_row` on, and every rule's
-/// `set` has at least one word and at least `set_bits` bits.
 #[inline(always)]
-unsafe fn step<P: Position, const SETS: bool>(rules: &[Bound], first_row: usize, positions: &mut [P]) {
-    for (row, position) in (first_row..).zip(positions) {
-        let rule = &rules[position.index()];
-        // SAFETY: the caller vouches for these four bytes.
-        let word = unsafe { rule.codes.add(row * rule.stride).cast::<u32>().read_unaligned() };
-        let code = u32::from_le(word) & rule.mask;
-        let mut right = code.wrapping_sub(rule.low) < rule.span;
-        if SETS {
-            let inside = code < rule.set_bits;
-            let at = std::hint::select_unpredictable(inside, code as usize / 64, 0);
-            // SAFETY: `at` is 0 or within `set_bits`.
-            right |= inside & (unsafe { rule.set.add(at).read() } >> (code % 64) & 1 == 1);
+fn advance_with<'a, P: Position, T: Test>(
+    blocks: &[Block<'_>],
+    rules: &'a [Rule],
+    levels: usize,
+    positions: &mut [P],
+    test: impl Fn(&'a Rule, Width) -> T,
+) {
+    const RUN: usize = 512;
+    assert!(blocks.iter().all(|block| block.rows() == positions.len()));
+    let bind = |rule: &'a Rule| {
+        let block = &blocks[rule.block as usize];
+        assert!((rule.column as usize) < block.columns());
+        let codes = block.bytes.as_ptr().wrapping_add(rule.column as usize * block.width.bytes());
+        let stride = if rule.moves_none() { 0 } else { block.stride };
+        Bound { codes, stride, left: rule.left, test: test(rule, block.width) }
+    };
+    let bound: Vec<Bound<T>> = rules.iter().map(bind).collect();
+    // Codes are read four bytes at a time, which could pass the end in the last three rows.
+    let (head, tail) = positions.split_at_mut(positions.len().saturating_sub(3));
+    // A run of rows goes all the way down while its codes are in cache.
+    for (run, positions) in head.chunks_mut(RUN).enumerate() {
+        for _ in 0..levels {
+            for (row, position) in (run * RUN..).zip(&mut *positions) {
+                let rule = &bound[position.index()];
+                // SAFETY: the code is in a block that has at least three more rows after this one.
+                let word = unsafe { rule.codes.add(row * rule.stride).cast::<u32>().read_unaligned() };
+                *position = P::of(rule.left.wrapping_add(rule.test.goes_right(u32::from_le(word)).into()));
+            }
         }
-        *position = P::of(rule.left.wrapping_add(right.into()));
     }
+    advance_from(blocks, rules, levels, head.len(), tail);
 }
 
 /// The twin of [`advance`].
@@ -199,12 +245,16 @@ multiversion! {
         if scratch.len() < positions.len() {
             scratch.resize(positions.len(), 0);
         }
+        assert!(all_below(positions, group_of_node.len()));
         let mut count = 0;
         for (row, position) in positions.iter().enumerate() {
-            let group = group_of_node[position.index()];
-            // SAFETY: `count` is at most `row`, and `scratch` is as long as `positions`.
-            unsafe { *scratch.get_unchecked_mut(count) = u32::from(group) << 16 | row as u32 };
-            count += usize::from(group != NO_GROUP);
+            // SAFETY: positions were just checked; `count` is at most `row`, and `scratch` is as
+            // long as `positions`.
+            unsafe {
+                let group = *group_of_node.get_unchecked(position.index());
+                *scratch.get_unchecked_mut(count) = u32::from(group) << 16 | row as u32;
+                count += usize::from(group != NO_GROUP);
+            }
         }
         let wanted = &scratch[..count];
         if groups == 1 {

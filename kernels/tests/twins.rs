@@ -77,6 +77,22 @@ proptest! {
     }
 
     #[test]
+    fn magnitudes(rows in vec((-1f32..1.0, 0..4), 0..2500), spread in 0..30, broken: bool) {
+        let mut gradients: Vec<_> = rows.iter().map(|&(g, n)| Gradient { g: g / 2f32.powi(n * spread), h: n as f32 }).collect();
+        let true_sum: f64 = gradients.iter().map(|gradient| f64::from(gradient.g.abs())).sum();
+        gradients.extend(broken.then_some([Gradient { g: 0.0, h: f32::NAN }; 4]).into_iter().flatten());
+        let mut expected = <[ExactSum; 2]>::default();
+        histogram::add_magnitudes_scalar(&gradients, &mut expected);
+        let expected = expected.map(|sum| sum.value());
+        prop_assert!((true_sum..=true_sum * 1.001).contains(&expected[0]) && expected[1].is_finite() != broken);
+        for simd in Simd::available() {
+            let mut sums = Default::default();
+            histogram::add_magnitudes(simd, &gradients, &mut sums);
+            prop_assert_eq!(sums.map(|sum| sum.value()), expected);
+        }
+    }
+
+    #[test]
     fn gather((bytes, stride, width) in sized_block(), step in 1..5usize) {
         let block = Block::new(&bytes, stride, width);
         let gradients: Vec<_> = (0..block.rows()).map(|row| Gradient { g: row as f32, h: 1.0 }).collect();

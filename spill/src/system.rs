@@ -56,6 +56,29 @@ pub fn trim_allocator() {
     }
 }
 
+/// Stops glibc from keeping more freed memory than a budget of `limit` bytes can spare.
+///
+/// Left alone, it raises these thresholds to the largest block ever freed, in each thread's arena.
+/// The settings are the whole process's, so this is for a program's `main`, and not for a library.
+#[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), allow(unused_variables))]
+pub fn fit_allocator_to(limit: usize, threads: usize) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (setting, value) in [
+        (libc::M_MMAP_THRESHOLD, (limit / 96).clamp(128 << 10, 32 << 20)),
+        (libc::M_TRIM_THRESHOLD, (limit / 24 / threads.min(arenas(limit))).min(64 << 20)),
+        (libc::M_ARENA_MAX, arenas(limit)),
+    ] {
+        // SAFETY: these settings change only when memory goes back to the system.
+        unsafe { libc::mallopt(setting, value as libc::c_int) };
+    }
+}
+
+/// Each arena keeps the most that its threads ever used, so a small budget can afford only one.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn arenas(limit: usize) -> usize {
+    (limit >> 29).clamp(1, 64)
+}
+
 /// Facts about the file system under a folder.
 #[derive(Clone, Copy, Debug)]
 pub struct Volume {

@@ -44,14 +44,14 @@ pub(super) fn eval(args: args::Eval) -> Result<()> {
 
 /// Loads a model, unless that alone would break the budget.
 fn load(path: &Path, resources: &Resources) -> Result<Model> {
-    /// The file, its parsed numbers and the trees exist at once.
-    const BYTES_PER_BYTE: usize = 6;
+    /// The file, the trees, and eight bytes for each parsed number exist at once.
+    const BYTES_PER_BYTE: usize = 12;
     let size = path.metadata().map_or(0, |facts| facts.len() as usize).saturating_mul(BYTES_PER_BYTE);
     // Small models pass, so that scoring can name the whole of its need.
-    if size > 4 * crate::context::MIB {
+    if size > 6 * crate::context::MIB {
         let context = Context::new(Resources { observer: None, ..resources.clone() })?;
         context.require("loading this model", |allowance| {
-            size + allowance.limit / 4 + 8 * crate::context::MIB
+            size + allowance.threads * crate::context::MIB
         })?;
     }
     let model = Model::load(path);

@@ -199,7 +199,12 @@ impl<'a, P: Position> Cpu<'a, P> {
                     |worker, (page, ready)| partitioner.visit(worker, page).map(|page| *ready = page),
                 )?;
                 let partitioned = Instant::now();
-                builder.add(context, &mut self.scratch, &ready.into_iter().flatten().collect::<Vec<_>>())?;
+                let ready: Vec<_> = ready.into_iter().flatten().collect();
+                builder.add(context, &mut self.scratch, &ready)?;
+                // Unmapping takes long enough to be worth sharing out.
+                if wave.iter().any(|page| page.scored.page.blocks.iter().any(Blob::is_spilled)) {
+                    for_each(context, &mut self.scratch, ready.into_iter(), |_, _unmapped| Ok(()))?;
+                }
                 self.effort.partition_seconds += (partitioned - started).as_secs_f64();
                 self.effort.histogram_seconds += partitioned.elapsed().as_secs_f64();
                 Ok(())

@@ -32,6 +32,12 @@ struct State {
 }
 
 impl Dictionary {
+    /// The memory for `names` names of `bytes` bytes in all. Each is here and in the model, and is
+    /// copied once more as the model is saved.
+    pub(super) fn size(names: usize, bytes: usize) -> usize {
+        3 * bytes + 192 * names
+    }
+
     /// An empty dictionary that takes memory from `store` as it grows.
     pub fn growing(store: &Store, booleans: bool) -> Self {
         let memory = Some(store.budget().nothing());
@@ -116,8 +122,7 @@ impl State {
         if self.ids.len() == MOST_NAMES {
             bail!(Data, "column {} has over {MOST_NAMES} different values; {}", quoted(column), advice());
         }
-        // The name is here, in the sorted list and in the model, and the table doubles as it grows.
-        self.bytes += 3 * name.len() + 224;
+self.bytes += Dictionary::size(1, name.len());
         if let (Some(store), Some(memory)) = (&self.store, &mut self.memory)
             && self.bytes > memory.bytes()
         {

@@ -269,11 +269,7 @@ impl Input {
                 column.field = (**field).clone();
             }
             column.meet(if typed { kind } else { Kind::Null }, place);
-            let cost = costs.get(at).copied().unwrap_or_default();
-            column.cost = ColumnCost {
-                reader: column.cost.reader.max(cost.reader),
-                row: column.cost.row.max(cost.row),
-            };
+            column.cost = column.cost.max(costs.get(at).copied().unwrap_or_default());
         }
         for (_, column) in self.columns.iter_mut().enumerate().filter(|(at, _)| !present.contains(at)) {
             column.defect.get_or_insert_with(|| absent(place));
@@ -357,6 +353,11 @@ impl Input {
     /// The memory that the lists of files and columns take in a budget, with the footers kept.
     pub fn held(&self, allowance: Allowance) -> usize {
         self.described_bytes + self.all_footer_bytes.min(footer_cache(allowance))
+    }
+
+    /// The memory for the names in these columns, as far as it can be told without reading them.
+    pub fn dictionary_bytes(&self, names: &[&str]) -> usize {
+        names.iter().filter_map(|&name| self.positions.get(name)).map(|&at| self.columns[at].cost.names).sum()
     }
 
     /// The memory that a row of the columns in `names` takes as it is stored.

@@ -54,6 +54,14 @@ pub(super) struct ColumnCost {
     pub reader: usize,
     /// For each row, once it has been.
     pub row: usize,
+    /// For its list of names, going by the largest dictionary page.
+    pub names: usize,
+}
+
+impl ColumnCost {
+    pub fn max(self, other: Self) -> Self {
+        Self { reader: self.reader.max(other.reader), row: self.row.max(other.row), names: self.names.max(other.names) }
+    }
 }
 
 impl ParquetFile {
@@ -82,9 +90,9 @@ impl ParquetFile {
             for (leaf, chunk) in group.columns().iter().enumerate() {
                 let root = footer.parquet_schema().get_column_root_idx(leaf);
                 let Some(cost) = costs.get_mut(root) else { continue };
-                let text = file.decode(|| text_bytes(&handle, chunk, rows))?;
+                let (text, names) = file.decode(|| text_bytes(&handle, chunk, rows))?;
                 let reader = file.decode(|| reader_bytes(&handle, chunk))? + 2 * TEXT_ROWS * text;
-                *cost = ColumnCost { reader: cost.reader.max(reader), row: cost.row.max(16 + text) };
+                *cost = cost.max(ColumnCost { reader, row: 16 + text, names });
             }
         }
         // The Arrow schema and the reader's own tree of fields come on top of the metadata.
@@ -218,20 +226,18 @@ fn reader_bytes(handle: &File, chunk: &ColumnChunkMetaData) -> std::io::Result<u
     Ok(2 * dictionary.min(whole) + 3 * page.min(whole))
 }
 
-/// The mean length of a value of text; 0 for other types.
-fn text_bytes(handle: &File, chunk: &ColumnChunkMetaData, rows: u64) -> std::io::Result<usize> {
+/// For text, the mean length of a value, and the memory for the names in the chunk's dictionary.
+fn text_bytes(handle: &File, chunk: &ColumnChunkMetaData, rows: u64) -> std::io::Result<(usize, usize)> {
     if chunk.column_type() != parquet::basic::Type::BYTE_ARRAY {
-        return Ok(0);
+        return Ok((0, 0));
     }
-    let rows = rows.max(1) as usize;
-    Ok(match (chunk.unencoded_byte_array_data_bytes(), chunk.dictionary_page_offset()) {
-        (Some(bytes), _) => size(bytes) / rows,
-        (None, None) => size(chunk.uncompressed_size()) / rows,
-        (None, Some(at)) => {
-            let [_, bytes, _, values] = page_header(handle, at)?;
-            (bytes / values.max(1)).max(size(chunk.uncompressed_size()) / rows)
-        }
-    })
+    let [_, bytes, _, names] = chunk.dictionary_page_offset().map_or(Ok([0; 4]), |at| page_header(handle, at))?;
+    let (bytes, rows) = (bytes.min(size(chunk.uncompressed_size())), rows.max(1) as usize);
+    let mean = match chunk.unencoded_byte_array_data_bytes() {
+        Some(total) => size(total) / rows,
+        None => (bytes / names.max(1)).max(size(chunk.uncompressed_size()) / rows),
+    };
+    Ok((mean, super::Dictionary::size(names.min(rows), bytes)))
 }
 
 fn size(claimed: i64) -> usize {

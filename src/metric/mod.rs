@@ -202,8 +202,8 @@ impl Tally {
         let measure = |(&metric, sum): (&Metric, &ExactSum)| {
             let mean = sum.value() / full.weight.value();
             match (metric, &full.curves) {
-                (Metric::Auc, Some(curves)) => curves.area(curve::roc),
-                (Metric::AucPr, Some(curves)) => curves.area(curve::precision_recall),
+                (Metric::Auc, Some(curves)) => curves.area(curve::roc, true),
+                (Metric::AucPr, Some(curves)) => curves.area(curve::precision_recall, false),
                 (Metric::Rmse, _) => Measure { value: mean.sqrt(), error_bound: 0.0 },
                 _ => Measure { value: mean, error_bound: 0.0 },
             }

@@ -121,7 +121,6 @@ impl<'a> Cursor<'a> {
 /// How UBJSON stores an array of integers. XGBoost insists on the width of each.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Storage {
-    I8,
     U8,
     I32,
     I64,
@@ -139,6 +138,7 @@ pub(crate) trait Encoder {
     fn text(&mut self, text: &str) -> io::Result<()>;
     fn integer(&mut self, integer: i64) -> io::Result<()>;
     fn integers(&mut self, storage: Storage, integers: &[i64]) -> io::Result<()>;
+    fn signed_bytes(&mut self, bytes: &[u8]) -> io::Result<()>;
     fn floats(&mut self, floats: &[f32]) -> io::Result<()>;
 }
 

@@ -149,6 +149,12 @@ impl<W: Write> Encoder for Writer<W> {
         self.close_array()
     }
 
+    fn signed_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.open_array(bytes.len())?;
+        bytes.iter().try_for_each(|byte| self.integer(byte.cast_signed().into()))?;
+        self.close_array()
+    }
+
     fn floats(&mut self, floats: &[f32]) -> io::Result<()> {
         self.open_array(floats.len())?;
         for &float in floats {

@@ -145,7 +145,7 @@ impl<W: Write> Encoder for Writer<W> {
 
     fn integers(&mut self, storage: Storage, integers: &[i64]) -> io::Result<()> {
         let (marker, width) = match storage {
-            Storage::I8 => (b'i', 1),
+            
             Storage::U8 => (b'U', 1),
             Storage::I32 => (b'l', 4),
             Storage::I64 => (b'L', 8),
@@ -156,6 +156,11 @@ impl<W: Write> Encoder for Writer<W> {
         };
         self.counted(&[b'[', b'$', marker, b'#'], integers.len())?;
         integers.iter().try_for_each(|integer| self.0.write_all(&integer.to_be_bytes()[8 - width..]))
+    }
+
+    fn signed_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.counted(b"[$i#", bytes.len())?;
+        self.0.write_all(bytes)
     }
 
     fn floats(&mut self, floats: &[f32]) -> io::Result<()> {

@@ -76,12 +76,12 @@ fn categories(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
         totals.truncate(if totals.len() == 1 { 0 } else { totals.len() });
         totals
     };
-    let signed = |name: &str| name.bytes().map(|byte| i64::from(byte as i8)).collect::<Vec<_>>();
+    
     out.member("enc")?.array(lists.iter(), |out, names| {
         out.object(|out| {
             out.member("offsets")?
                 .counts(Storage::I32, running_totals(&mut names.iter().map(String::len)))?;
-            out.member("values")?.integers(Storage::I8, &signed(&names.concat()))
+            out.member("values")?.signed_bytes(names.concat().as_bytes())
         })
     })?;
     out.member("feature_segments")?

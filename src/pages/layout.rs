@@ -64,10 +64,8 @@ impl Layout {
         for width in [Width::One, Width::Two, Width::Four] {
             let members: Vec<usize> =
                 (0..features.len()).filter(|&at| Width::for_codes(codes(&features[at])) == width).collect();
-            // The histogram kernel takes one-byte columns four at a time.
-            let tiles: Vec<&[usize]> = members.chunks(4).collect();
-            for run in even_runs(tiles.len() as u64, (MAX_STRIDE / 4 / width.bytes()) as u64) {
-                let members = tiles[run.start as usize..run.end as usize].concat();
+            for run in even_runs(members.len() as u64, (MAX_STRIDE / width.bytes()) as u64) {
+                let members = members[run.start as usize..run.end as usize].to_vec();
                 let (mut starts, mut end) = (Vec::new(), 1);
                 for (column, &feature) in members.iter().enumerate() {
                     slots[feature] =

@@ -38,7 +38,7 @@ impl Waves {
                     any_spilled |= blob.is_spilled();
                     bytes += if blob.is_spilled() { blob.size() } else { 0 };
                 });
-                if count > 0 && (rows >= self.rows || bytes > self.window) {
+                if count > 0 && (rows + page_rows / 2 > self.rows || bytes > self.window) {
                     break;
                 }
                 (count, rows) = (count + 1, rows + page_rows);

@@ -247,7 +247,10 @@ impl<'a> Predictor<'a> {
                 )
             }
             PredictionKind::Class => {
-                return Ok(single("class", if classes.is_empty() { DataType::Int32 } else { DataType::Utf8 }));
+                return Ok(single(
+                    "class",
+                    if classes.is_empty() { DataType::Int32 } else { DataType::Utf8 },
+                ));
             }
             PredictionKind::Value if task.objective == Objective::Softmax => {
                 return Ok(single("prediction", DataType::Float32));

@@ -3,6 +3,7 @@
 use arrowwood_kernels::block::MAX_STRIDE;
 use arrowwood_spill::Store;
 
+use super::Settings;
 use crate::Params;
 use crate::context::{Allowance, MIB};
 use crate::device::CpuPlan;
@@ -13,13 +14,18 @@ use crate::model::Node;
 use crate::pages::{self, Layout, PageBuilder, Waves};
 use crate::sketch::Sketcher;
 
+/// Each thread's part of a wave. Fewer rows would fetch the histograms too often, and more would
+/// leave the last-level cache between partitioning and summing.
+const WAVE_ROWS: usize = 1 << 16;
+
 /// What is known of a job. Until the data has been read, some of it is estimated.
 #[derive(Clone, Debug)]
 pub(super) struct Shape<'a> {
     pub params: &'a Params,
     pub metrics: Vec<Metric>,
-    /// The rounds that are sure to be run.
+    /// The most rounds, and those that early stopping cannot skip.
     pub rounds: usize,
+    pub sure_rounds: usize,
     /// Each source's cost, and its rows or 0; the training source is first.
     pub sources: Vec<(ReadCost, u64)>,
     /// The features, the label and the weight.
@@ -33,11 +39,8 @@ pub(super) struct Shape<'a> {
 impl<'a> Shape<'a> {
     /// Takes every feature to be numeric, with all its bins.
     pub fn estimate(
-        params: &'a Params,
-        rounds: usize,
-        sources: Vec<(ReadCost, u64)>,
-        columns: usize,
-    ) -> Self {
+        settings: &'a Settings, sources: Vec<(ReadCost, u64)>, columns: usize) -> Self {
+ let Settings { params, rounds, early_stopping, .. } = settings;
         let bins = match sources[0].1 {
             0 => params.max_bin,
             rows => params.max_bin.min(rows as usize),
@@ -47,7 +50,8 @@ impl<'a> Shape<'a> {
         Self {
             params,
             metrics: params.eval_metric.clone(),
-            rounds,
+            rounds: *rounds,
+            sure_rounds: early_stopping.unwrap_or(*rounds).min(*rounds),
             sources,
             columns,
             outputs: params.num_class.unwrap_or(1).max(1),
@@ -84,8 +88,11 @@ impl<'a> Shape<'a> {
 
     pub fn page_rows(&self, allowance: Allowance) -> usize {
         let bytes = (allowance.limit / (12 * allowance.threads)).clamp(MIB / 2, 8 * MIB);
-        let for_balance = self.rows().div_ceil(4 * allowance.threads).max(4096);
-        (bytes / self.row_bytes()).min(for_balance).min(self.rows()).clamp(16, pages::MOST_ROWS)
+        let for_balance = self.rows().div_ceil(8 * allowance.threads).max(4096);
+        (bytes / self.row_bytes())
+            .min(for_balance)
+            .min(self.rows())
+            .clamp(16, pages::MOST_ROWS.min(WAVE_ROWS / 2))
     }
 
     /// What the pages and their state come to, in memory or on disk.
@@ -108,10 +115,16 @@ impl<'a> Shape<'a> {
         self.sources.iter().map(pages).sum::<usize>() * (self.blocks + 4) * Store::BYTES_PER_BLOB
     }
 
-    /// A guess at the model. It may turn out larger, and then takes room from the pinned pages.
-    pub fn model_bytes(&self) -> usize {
-        let leaves = self.leaves().min(self.rows().div_ceil(16)).min(1024);
-        self.rounds.saturating_mul(self.outputs * (leaves * size_of::<Node>() + 256))
+    /// The memory for the finished trees and for those being grown, if each has this many nodes.
+    fn tree_bytes(&self, allowance: Allowance, rounds: usize, nodes: usize) -> usize {
+        let finished = rounds.saturating_mul(nodes.saturating_mul(size_of::<Node>()).saturating_add(256));
+        let growing = nodes.saturating_mul(crate::grow::node_bytes(allowance.threads, self.outputs));
+        finished.saturating_add(growing).saturating_mul(self.outputs)
+    }
+
+    /// A modest guess at that. The trees may turn out larger, and then take room from pinned pages.
+    fn likely_tree_bytes(&self, allowance: Allowance) -> usize {
+        self.tree_bytes(allowance, self.sure_rounds, self.leaves().min(self.rows().div_ceil(16)).min(1024))
     }
 
     fn histogram_cost(&self) -> usize {
@@ -140,7 +153,7 @@ impl<'a> Shape<'a> {
             passes.map(|pass| pass.least()).into_iter().max().unwrap_or(0) + spooled
         };
         let (workers, page) = self.boosting_bytes(allowance);
-        let boosting = (workers + page + 2 * self.histogram_cost()).saturating_add(self.model_bytes());
+        let boosting = (workers + page + 2 * self.histogram_cost()).saturating_add(self.likely_tree_bytes(allowance));
         let busiest = self.sources.iter().map(ingest).fold(boosting, usize::max);
         busiest.saturating_add(self.cuts_bytes() + self.handle_bytes(allowance) + MIB)
     }
@@ -149,9 +162,11 @@ impl<'a> Shape<'a> {
     pub fn boosting(&self, allowance: Allowance, free: usize) -> CpuPlan {
         let (workers, page) = self.boosting_bytes(allowance);
         let page_rows = self.page_rows(allowance);
-        let reserved = self.model_bytes().saturating_mul(2).saturating_add(self.handle_bytes(allowance));
-        let spare = free.saturating_sub(workers + page + 2 * self.histogram_cost()).saturating_sub(reserved);
-        let wave_rows = allowance.threads * (1 << 18);
+        let spare = free.saturating_sub(workers + page + 2 * self.histogram_cost() + self.handle_bytes(allowance));
+        // Only pinned pages can make way for the trees, so the largest that they could be is set aside.
+        let for_trees = self.tree_bytes(allowance, self.rounds, 2 * self.leaves()).min(spare / 4 * 3);
+        let spare = spare.saturating_sub(for_trees.max(self.likely_tree_bytes(allowance)));
+        let wave_rows = allowance.threads * WAVE_ROWS;
         let wanted = wave_rows.min(self.rows()).div_ceil(page_rows) * page_rows * self.row_bytes();
         let window = page + wanted.min(spare / 4);
         // The last level that is summed has half the leaves.

@@ -51,17 +51,14 @@ pub(super) fn prepare<'a>(
     };
     let eval_inputs = evals.into_iter().map(open).collect::<Result<Vec<_>>>()?;
 
-    let sure_rounds =
-        settings.early_stopping.map_or(settings.rounds, |patience| patience.min(settings.rounds));
+    
     let estimate = |input: &Input| {
         let inputs = || [input].into_iter().chain(&eval_inputs);
-        let shape = Shape::estimate(
-            params,
-            sure_rounds,
+        let shape = Shape::estimate(settings,
             inputs().map(|input| (input.cost(&names), input.rows)).collect(),
             names.len(),
         );
-        let held = |allowance| inputs().map(|input| input.held(allowance)).sum::<usize>();
+        let held = |allowance| inputs().map(|input| input.held(allowance)).sum::<usize>() + input.dictionary_bytes(&names);
         context
             .require("this job", |allowance| shape.least(allowance).saturating_add(held(allowance)))
             .map(|()| shape)

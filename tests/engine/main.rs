@@ -1,0 +1,10 @@
+//! The library and the command, from outside. One binary, because each one links Arrow and Parquet.
+
+mod bad_input;
+mod checkpoint;
+mod command;
+mod learning;
+mod model_file;
+mod reading;
+mod same_bytes;
+mod support;

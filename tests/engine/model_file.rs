@@ -1,0 +1,80 @@
+//! Saving and loading.
+
+use arrowwood::{ErrorKind, Model, ModelFormat};
+
+use crate::support::*;
+
+fn small() -> Model {
+    trainer("grade", "max_depth=2").rounds(1).train(table(200)).unwrap()
+}
+
+#[test]
+fn a_saved_model_loads_with_nothing_lost() {
+    let (rows, folder) = (table(2000), Folder::new());
+    for label in ["y", "late", "grade"] {
+        let model = trainer(label, "").holdout(0.2).early_stopping(2).train(rows.clone()).unwrap();
+        for name in ["model.json", "model.ubj"] {
+            model.save(folder.path(name)).unwrap();
+            let loaded = Model::load(folder.path(name)).unwrap();
+            assert!(bytes(&loaded) == bytes(&model));
+            assert_eq!(loaded.predict(&rows).unwrap(), model.predict(&rows).unwrap());
+        }
+    }
+    assert_eq!(folder.listing().len(), 2);
+}
+
+#[test]
+fn a_model_can_be_shared_between_threads() {
+    let (model, rows) = (small(), table(50));
+    let theirs = std::thread::scope(|scope| scope.spawn(|| model.predict(&rows).unwrap()).join().unwrap());
+    assert_eq!(theirs, model.predict(&rows).unwrap());
+}
+
+#[test]
+fn damage_is_named() {
+    let text = String::from_utf8(small().to_bytes(ModelFormat::Json)).unwrap();
+    for (old, new, words) in [
+        ("\"left_children\":[1,", "\"left_children\":[0,", &["trees[0]", "node 0", "children"][..]),
+        ("\"left_children\":[1,3,5", "\"left_children\":[1,3", &["trees[0].left_children", "7 entries"]),
+        ("\"right_children\":[2,4,6,-1", "\"right_children\":[2,4,99,-1", &["node 2", "out of range"]),
+        ("\"split_indices\":[", "\"split_indices\":[9", &["feature that the model does not have"]),
+        ("\"tree_info\":[0", "\"tree_info\":[7", &["tree_info", "out of range"]),
+        (
+            "\"num_feature\":\"6\",\"num_target",
+            "\"num_feature\":\"99999999999\",\"num_target",
+            &["num_feature"],
+        ),
+        ("\\\"format\\\":1", "\\\"format\\\":2", &["newer arrowwood"]),
+        ("\"learner\"", "\"leaner\"", &["no `learner`"]),
+    ] {
+        assert!(text.contains(old), "{old}");
+        assert_mentions(Model::from_bytes(text.replacen(old, new, 1).as_bytes()).unwrap_err(), words);
+    }
+    let cycle = text.replacen("\"left_children\":[1,3", "\"left_children\":[1,1", 1).replacen(
+        "\"right_children\":[2,4",
+        "\"right_children\":[2,2",
+        1,
+    );
+    assert_mentions(Model::from_bytes(cycle.as_bytes()).unwrap_err(), &["reached twice"]);
+    for opening in [&b"{\"a\":"[..], b"{U\x01a"] {
+        assert_eq!(
+            Model::from_bytes(&[opening, &[b'['; 100_000]].concat()).unwrap_err().kind(),
+            ErrorKind::Model
+        );
+    }
+}
+
+#[test]
+fn no_truncation_loads_and_no_flipped_bit_panics() {
+    let (model, rows) = (small(), table(20));
+    for whole in [ModelFormat::Json, ModelFormat::Ubjson].map(|format| model.to_bytes(format)) {
+        for at in (0..whole.len()).step_by(7) {
+            assert_eq!(Model::from_bytes(&whole[..at]).unwrap_err().kind(), ErrorKind::Model);
+            let mut damaged = whole.clone();
+            damaged[at] ^= 1 << (at % 8);
+            if let Err(error) = Model::from_bytes(&damaged).and_then(|model| model.predict(&rows)) {
+                assert_ne!(error.kind(), ErrorKind::Internal, "{error}");
+            }
+        }
+    }
+}

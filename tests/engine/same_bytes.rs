@@ -1,0 +1,156 @@
+//! Same rows, columns and parameters, same model.
+
+use std::ops::ControlFlow;
+
+use arrow_array::RecordBatch;
+use arrow_schema::DataType;
+use arrowwood::{Source, Trainer};
+
+use crate::support::*;
+
+/// Between them, these use every feature of the learner.
+fn jobs<'a>() -> Vec<Trainer<'a>> {
+    vec![
+        trainer("y", "max_depth=7 alpha=0.5 max_bin=500"),
+        trainer("late", "eval_metric=logloss,error,auc,aucpr scale_pos_weight=2").weight("w"),
+        trainer("grade", "max_depth=4 eval_metric=mlogloss,merror,auc max_delta_step=1").eval(table(700)),
+    ]
+}
+
+/// Trains every job as `vary` says, for each of `ways`.
+fn assert_same<T: std::fmt::Debug>(
+    rows: &RecordBatch,
+    ways: &[T],
+    vary: impl Fn(Trainer<'static>, &T) -> (Trainer<'static>, Source),
+) {
+    let expected: Vec<_> =
+        jobs().into_iter().map(|job| bytes(&job.threads(1).train(rows.clone()).unwrap())).collect();
+    for way in ways {
+        for (number, job) in jobs().into_iter().enumerate() {
+            let (job, source) = vary(job, way);
+            assert!(
+                bytes(&job.train(source).unwrap()) == expected[number],
+                "job {number} differs with {way:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn threads_leave_the_model_unchanged() {
+    let rows = table(40_000);
+    assert_same(&rows, &[2, 3, 8], |job, &threads| (job.threads(threads), rows.clone().into()));
+}
+
+#[test]
+fn batch_sizes_leave_the_model_unchanged() {
+    let rows = table(1500);
+    assert_same(&rows, &[1, 7, 1000], |job, &size| (job, stream(slices(&rows, size))));
+}
+
+#[test]
+fn row_order_leaves_the_model_unchanged() {
+    let rows = table(40_000);
+    assert_same(&rows, &["shuffled"], |job, _| (job, shuffled(&rows).into()));
+}
+
+#[test]
+fn file_formats_and_splits_leave_the_model_unchanged() {
+    let (rows, folder) = (table(9000), Folder::new());
+    let mut paths: Vec<_> = ["parquet", "arrow", "arrows", "csv", "tsv"]
+        .map(|format| folder.write(&format!("all.{format}"), &rows, 2500))
+        .into();
+    // Later files have another format and another order of columns, and one has no rows.
+    let reversed = rows.project(&(0..rows.num_columns()).rev().collect::<Vec<_>>()).unwrap();
+    folder.write("parts/a.parquet", &rows.slice(0, 1), 1);
+    folder.write("parts/b.csv", &reversed.slice(1, 4000), 4000);
+    folder.write("parts/c/d.parquet", &reversed.slice(4001, 4000), 37);
+    folder.write("parts/c/e.parquet", &rows.slice(0, 0), 1);
+    folder.write("parts/f.arrow", &rows.slice(8001, 999), 10);
+    folder.text("parts/_SUCCESS", "");
+    paths.extend([folder.path("parts"), folder.path("parts/*"), folder.path("parts/**/*")]);
+    assert_same(&rows, &paths, |job, path| (job, path.into()));
+}
+
+#[test]
+fn arrow_types_leave_the_model_unchanged() {
+    let rows = table(3000);
+    let dictionary = DataType::Dictionary(DataType::Int16.into(), DataType::Utf8.into());
+    let ways = [
+        (dictionary, DataType::UInt8),
+        (DataType::Utf8View, DataType::Float32),
+        (DataType::LargeUtf8, DataType::Decimal128(9, 2)),
+    ];
+    assert_same(&rows, &ways, |job, (text, whole)| {
+        // Cast batch by batch, so that each has a dictionary of its own.
+        let recast = |part: &RecordBatch| {
+            let columns = part.schema_ref().fields().iter().zip(part.columns()).map(|(field, column)| {
+                let to = match column.data_type() {
+                    DataType::Utf8 => text,
+                    DataType::Int64 => whole,
+                    same => same,
+                };
+                (field.name(), arrow_cast::cast(column, to).unwrap(), true)
+            });
+            RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+        };
+        (job, stream(slices(&rows, 700).iter().map(recast).collect()))
+    });
+}
+
+#[test]
+fn spilling_leaves_the_model_unchanged() {
+    const ROWS: usize = 600_000;
+    let folder = Folder::new();
+    let rows = arrow_select::concat::concat_batches(&table(1).schema(), &vec![table(ROWS / 20); 20]).unwrap();
+    // Parquet is never spooled, so whatever is spilled is pages and row state.
+    let path = folder.write("rows.parquet", &rows, 100_000);
+    let job =
+        || trainer("grade", "max_depth=3 eval_metric=mlogloss").weight("w").holdout(0.1).rounds(2).threads(2);
+    let (resident, stats) = job().train_with_stats(&path).unwrap();
+    assert_eq!((stats.spilled_bytes, stats.sweeps), (0, 3 * 2 + 1));
+    let least = enough(job().memory(1).train(&path).unwrap_err());
+    let striped = job().memory(least).spill_dir(folder.path("")).spill_dir(std::env::temp_dir());
+    let (spilled, stats) = striped.train_with_stats(&path).unwrap();
+    assert!(stats.spilled_bytes > 50 * ROWS as u64, "{stats:?}");
+    assert!(bytes(&spilled) == bytes(&resident));
+    let (streamed, stats) = job().memory(least).train_with_stats(stream(slices(&rows, 5000))).unwrap();
+    assert!(stats.spilled_bytes > 50 * ROWS as u64, "{stats:?}");
+    assert!(bytes(&streamed) == bytes(&resident));
+}
+
+#[test]
+fn histograms_that_do_not_fit_take_more_sweeps_and_give_the_same_model() {
+    let rows = table(20_000);
+    let job = || trainer("grade", "max_depth=9 max_bin=4000 min_child_weight=0").rounds(2).threads(2);
+    let (roomy, roomy_stats) = job().train_with_stats(rows.clone()).unwrap();
+    let least = enough(job().memory(1).train(rows.clone()).unwrap_err());
+    let (tight, tight_stats) = job().memory(least).train_with_stats(rows).unwrap();
+    assert!(roomy_stats.sweeps == 9 * 2 + 1 && tight_stats.sweeps > 2 * roomy_stats.sweeps);
+    assert!(bytes(&tight) == bytes(&roomy));
+}
+
+#[test]
+fn resuming_leaves_the_model_unchanged() {
+    let rows = table(5000);
+    for ((whole, first), second) in jobs().into_iter().zip(jobs()).zip(jobs()) {
+        let folder = Folder::new();
+        let stopped = first.checkpoint(folder.path("")).on_round(|_| ControlFlow::Break(()));
+        assert_eq!(stopped.train(shuffled(&rows)).unwrap().rounds(), 1);
+        let (resumed, stats) =
+            second.checkpoint(folder.path("")).threads(3).train_with_stats(rows.clone()).unwrap();
+        assert_eq!(stats.resumed_rounds, 1);
+        assert!(bytes(&resumed) == bytes(&whole.train(rows.clone()).unwrap()));
+    }
+}
+
+#[test]
+fn rows_of_weight_zero_leave_the_model_unchanged() {
+    let rows = table(6000);
+    let weights = arrow_array::cast::as_primitive_array::<arrow_array::types::Float64Type>(&rows["w"]);
+    let weighty = arrow_array::BooleanArray::from_unary(weights, |weight| weight > 0.0);
+    let fewer = arrow_select::filter::filter_record_batch(&rows, &weighty).unwrap();
+    assert!(fewer.num_rows() < 5700);
+    let train = |rows| bytes(&trainer("late", "").weight("w").holdout(0.3).train(rows).unwrap());
+    assert!(train(rows) == train(fewer));
+}

@@ -1,0 +1,90 @@
+"""Running the binary that `tests/run` built, on tables made in the test."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BINARY = Path(os.environ.get("ARROWWOOD_BIN", ROOT / "target/release/arrowwood"))
+
+
+class Arrowwood:
+    """The command, working in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def command(self, *words):
+        return [str(BINARY), *map(str, words)]
+
+    def run(self, *words, check=True, **options):
+        done = subprocess.run(
+            self.command(*words), cwd=self.folder, capture_output=True, text=True, timeout=300, check=False, **options
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def write(self, frame, name="train.parquet"):
+        frame.to_parquet(self.folder / name, index=False)
+        return self.folder / name
+
+    def train(self, frame, params, *flags, rounds=10, model="model.json"):
+        (self.folder / "params.json").write_text(json.dumps(params))
+        flags = ["--params", "params.json", "--rounds", rounds, "--stats", "stats.json", *flags]
+        self.run("train", self.write(frame), "--label", "y", "--model", model, *flags)
+        return self.folder / model
+
+    def predict(self, model, frame, *flags):
+        self.run("predict", self.write(frame, "rows.parquet"), "--model", model, "--output", "out.parquet", *flags)
+        return pd.read_parquet(self.folder / "out.parquet").to_numpy().squeeze()
+
+    def stats(self):
+        return json.loads((self.folder / "stats.json").read_text())
+
+
+@pytest.fixture
+def aw(tmp_path):
+    return Arrowwood(tmp_path)
+
+
+def coarse(rows, seed=0, classes=0):
+    """Columns with so few values that any sketch finds the same cuts, and a noisy label."""
+    rng = np.random.default_rng(seed)
+
+    def holes(values, share):
+        return pd.Series(values).mask(rng.random(rows) < share)
+
+    def names(prefix, count):
+        return pd.Categorical.from_codes(rng.integers(0, count, rows), sorted(f"{prefix}{n}" for n in range(count)))
+
+    frame = pd.DataFrame(
+        {
+            "count": rng.integers(0, 40, rows),
+            "level": holes(rng.integers(-20, 20, rows) / 4, 0.15),
+            "flag": rng.random(rows) < 0.3,
+            "rare": holes(rng.integers(0, 6, rows), 0.8),
+            "colour": holes(names("c", 3), 0.1),
+            "town": holes(names("é", 12), 0.05),
+            "shop": names("Z", 9),
+        }
+    )
+    signal = (
+        np.sin(frame["count"] / 5)
+        + frame.level.fillna(3) * frame.flag / 3
+        + frame.rare.isna() * 0.7
+        + np.cos(frame.town.cat.codes.to_numpy(float) * 2)
+        + (frame.colour.cat.codes == 1) * (frame.shop.cat.codes % 3)
+        + rng.normal(size=rows)
+    )
+    return frame.assign(y=pd.qcut(signal, classes, labels=False) if classes else signal)
+
+
+def assert_close(ours, theirs, tolerance):
+    """The tolerance is relative to max(1, |margin|)."""
+    assert ours.shape == theirs.shape
+    assert np.max(np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))) <= tolerance

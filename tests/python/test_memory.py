@@ -1,0 +1,96 @@
+"""The real peak memory of each command, at the least budget that it accepts and at a roomier one."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in KiB only on Linux")
+
+# A child inherits its parent's peak, so a bare interpreter stands between us.
+PEAK = """import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(os.waitstatus_to_exitcode(status), usage.ru_maxrss)"""
+
+
+def within(aw, mib, *words):
+    """Run in `mib`, or in the larger budget that a refusal names. Return the budget used."""
+    for _ in range(4):
+        command = [sys.executable, "-S", "-c", PEAK, *aw.command(*words, "--memory", f"{mib}MiB", "--quiet")]
+        done = subprocess.run(command, cwd=aw.folder, capture_output=True, text=True, check=True, timeout=600)
+        code, peak_kib = map(int, done.stdout.split()[-2:])
+        if code == 0:
+            print(f"{words[0]}: peak {peak_kib / 1024:.1f} of {mib} MiB")
+            assert peak_kib <= mib * 1024
+            return mib
+        enough = re.search(r"`--memory (\d+)MiB`", done.stderr)
+        assert enough and (mib < 16 or peak_kib <= mib * 1024), done.stderr
+        mib = int(enough[1])
+    raise AssertionError("refused again and again")
+
+
+def table(rows, columns, classes=2):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((columns, rows), np.float32)
+    y = np.clip((x[0] * x[1] + x[2] + rng.standard_normal(rows)) * classes / 8 + classes / 2, 0, classes - 1)
+    return pa.table({f"f{j}": x[j] for j in range(columns)} | {"y": y.astype(np.int32)})
+
+
+def parquet(rows, columns, classes=2, **options):
+    return lambda folder: pq.write_table(table(rows, columns, classes), folder / "rows.parquet", **options)
+
+
+def many_files(folder):
+    rows = table(300_000, 30)
+    for start in range(0, len(rows), 200):
+        pq.write_table(rows.slice(start, 200), folder / f"{start}.parquet")
+
+
+def long_names(folder):
+    rows = table(600_000, 3)
+    names = pa.array([f"{n:0200}" for n in range(20_000)]).take(np.arange(len(rows)) * 7 % 20_000)
+    pq.write_table(rows.append_column("name", names), folder / "rows.parquet")
+
+
+ONE_PAGE = {"data_page_size": 1 << 30, "max_rows_per_page": 1 << 30, "use_dictionary": False}
+SHAPES = {
+    "slim rows": (parquet(6_000_000, 3), ""),
+    "one huge row group": (parquet(3_000_000, 6, row_group_size=1 << 30), ""),
+    "one page a column": (parquet(2_500_000, 3, row_group_size=1 << 30, **ONE_PAGE), ""),
+    "thousands of columns": (parquet(6000, 3000), ""),
+    "deep trees": (parquet(300_000, 20), "-p max_depth=0 -p min_child_weight=0.5"),
+    "many classes": (parquet(30_000, 4, 300), "-p objective=multi:softprob -p eval_metric=auc"),
+    "large evaluation sets": (parquet(1_200_000, 12), "--eval data --eval data --holdout 0.5 -p eval_metric=aucpr"),
+    "many threads": (parquet(2_000_000, 12), "-p eval_metric=auc"),
+    "many files": (many_files, ""),
+    "many long names": (long_names, ""),
+    "csv": (lambda folder: pyarrow.csv.write_csv(table(1_000_000, 12), folder / "rows.csv"), ""),
+    "arrow": (lambda folder: pyarrow.feather.write_feather(table(1_500_000, 20), folder / "rows.arrow"), ""),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_peak_memory_stays_within_the_budget(aw, shape):
+    write, flags = SHAPES[shape]
+    (aw.folder / "data").mkdir()
+    write(aw.folder / "data")
+    (aw.folder / "params.json").write_text('{"max_depth": 4}')
+    threads = ["--threads", 64 if shape == "many threads" else 2]
+    train = ["train", "data", "--label", "y", "--rounds", 2, "--params", "params.json", *flags.split(), *threads]
+    least = within(aw, 1, *train, "--model", "least.ubj", "--stats", "stats.json")
+    within(aw, 2 * least, *train, "--model", "roomy.ubj")
+    assert least <= 128
+    assert (aw.folder / "least.ubj").read_bytes() == (aw.folder / "roomy.ubj").read_bytes()
+    assert aw.stats()["spilled_bytes"] > 0 or aw.stats()["sweeps"] > 9 or shape == "many long names"
+
+    scored = ["data", "--model", "least.ubj", *threads]
+    kept = ["--keep", "name,y" if shape == "many long names" else "y"]
+    for mib in (1, least):
+        within(aw, mib, "predict", *scored, *kept, "--output", "out.parquet" if mib == 1 else "out.csv")
+        within(aw, mib, "eval", *scored)

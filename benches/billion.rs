@@ -25,9 +25,13 @@ fn batch(first: u64, rows: u64) -> RecordBatch {
 
 fn main() -> arrowwood::Result<()> {
     let full: u64 = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(1_000_000_000);
-    println!("| rows | seconds | ns a row | of which boosting | spilled GiB | peak MiB so far |\n|---|---|---|---|---|---|");
+    println!(
+        "| rows | seconds | ns a row | of which boosting | spilled GiB | peak MiB so far |\n|---|---|---|---|---|---|"
+    );
     for rows in [full / 10, full] {
-        let batches = (0..rows).step_by(BATCH_ROWS as usize).map(move |first| Ok(batch(first, BATCH_ROWS.min(rows - first))));
+        let batches = (0..rows)
+            .step_by(BATCH_ROWS as usize)
+            .map(move |first| Ok(batch(first, BATCH_ROWS.min(rows - first))));
         let source = Source::stream(RecordBatchIterator::new(batches, batch(0, 0).schema()));
         let params = Params::new().with("objective", "binary:logistic")?;
         let (_, stats) = Trainer::new(params).label("y").rounds(3).memory(BUDGET).train_with_stats(source)?;

@@ -82,7 +82,7 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     /// The program's code, libraries and first allocations.
-    const PROGRAM: usize = if cfg!(debug_assertions) { 22 * MIB } else { 12 * MIB };
+    const PROGRAM: usize = if cfg!(debug_assertions) { 28 * MIB } else { 13 * MIB };
     /// A thread's stack and allocator arena.
     const THREAD: usize = MIB / 2;
 

@@ -75,7 +75,8 @@ impl From<spill::Error> for Error {
         let (kind, remedy) = match &error {
             spill::Error::OverBudget { needed, free, limit, .. } => {
                 // What outgrew the plan is usually still growing.
-                let more = (limit.0 + needed.0.saturating_sub(free.0)).saturating_mul(2).next_multiple_of(1 << 20);
+                let more =
+                    (limit.0 + needed.0.saturating_sub(free.0)).saturating_mul(2).next_multiple_of(1 << 20);
                 (ErrorKind::Memory, format!("try `--memory {}`", spill::ByteSize(more)))
             }
             spill::Error::OutOfMemory { .. } => (ErrorKind::Memory, "lower `--memory`".into()),

@@ -60,7 +60,15 @@ impl<'a, B: Backend> Grower<'a, B> {
             min_child_weight: params.min_child_weight.into(),
         };
         let trees = (0..scales.len()).map(|output| Tree { nodes: vec![Node::default()], output }).collect();
-        Self { context, memory: context.store.budget().nothing(), backend, params, scales, scorers: scales.iter().map(scorer).collect(), trees }
+        Self {
+            context,
+            memory: context.store.budget().nothing(),
+            backend,
+            params,
+            scales,
+            scorers: scales.iter().map(scorer).collect(),
+            trees,
+        }
     }
 
     /// Grows the trees. `roots` are the histograms of the first few, if they are already summed.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use arrow_buffer::{Buffer, MutableBuffer};
 use twox_hash::XxHash3_64;
 
-use crate::disk::Extent;
+use crate::disk::{Extent, zeroed};
 use crate::store::{Shared, lock};
 use crate::{Region, Result, Tier};
 
@@ -65,11 +65,11 @@ impl Blob {
         let len = self.0.len / self.0.frames;
         let place = self.0.place().clone();
         match place {
-            Place::Blank => Ok(MutableBuffer::from_len_zeroed(len).into()),
+            Place::Blank => Ok(zeroed(len).into()),
             Place::Memory(region) => Ok(share(region).slice_with_length(frame * len, len)),
             Place::Disk { extent, checksum, compressed: true } => {
                 let packed = verified(extent.view(0, extent.len)?, &extent, checksum)?;
-                let mut bytes = MutableBuffer::from_len_zeroed(len);
+                let mut bytes = zeroed(len);
                 match lz4_flex::block::decompress_into(&packed, &mut bytes) {
                     Ok(written) if written == len => Ok(bytes.into()),
                     _ => Err(extent.damaged("it does not decompress")),
@@ -100,18 +100,16 @@ impl Blob {
             Place::Memory(region) => match Arc::try_unwrap(region) {
                 Ok(region) => Edited::InPlace(region),
                 Err(still_read) => {
-                    let mut copy = MutableBuffer::with_capacity(still_read.len());
-                    copy.extend_from_slice(&still_read);
+                    let mut copy = zeroed(still_read.len());
+                    copy.copy_from_slice(&still_read);
                     Edited::Copy(copy, None)
                 }
             },
             Place::Disk { extent, checksum, .. } if keep => {
                 Edited::Copy(verified(extent.copy(0, self.0.len)?, &extent, checksum)?, Some(extent))
             }
-            Place::Disk { extent, .. } => {
-                Edited::Copy(MutableBuffer::from_len_zeroed(self.0.len), Some(extent))
-            }
-            Place::Blank => Edited::Copy(MutableBuffer::from_len_zeroed(self.0.len), None),
+            Place::Disk { extent, .. } => Edited::Copy(zeroed(self.0.len), Some(extent)),
+            Place::Blank => Edited::Copy(zeroed(self.0.len), None),
         };
         Ok(Edit { entry: &self.0, bytes })
     }

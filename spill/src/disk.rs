@@ -21,6 +21,14 @@ const BLOCK: u64 = 4096;
 /// Below this, copying costs less than mapping.
 const LEAST_MAPPED: usize = 64 << 10;
 
+/// A buffer with `malloc`'s own alignment. Arrow's stricter one goes through `memalign`, which
+/// cannot reuse a freed block of the same size, so a sweep's heap would keep growing.
+pub(crate) fn zeroed(len: usize) -> MutableBuffer {
+    let mut buffer = MutableBuffer::from(vec![0i128; len.div_ceil(size_of::<i128>())]);
+    buffer.truncate(len);
+    buffer
+}
+
 #[derive(Debug)]
 pub(crate) struct SpillFile {
     file: File,
@@ -58,7 +66,7 @@ impl Extent {
     }
 
     pub fn copy(&self, at: usize, len: usize) -> Result<MutableBuffer> {
-        let mut buffer = MutableBuffer::from_len_zeroed(len);
+        let mut buffer = zeroed(len);
         match self.file.file.read_exact_at(&mut buffer, self.offset + at as u64) {
             Ok(()) => Ok(buffer),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {

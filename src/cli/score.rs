@@ -50,9 +50,7 @@ fn load(path: &Path, resources: &Resources) -> Result<Model> {
     // Small models pass, so that scoring can name the whole of its need.
     if size > 6 * crate::context::MIB {
         let context = Context::new(Resources { observer: None, ..resources.clone() })?;
-        context.require("loading this model", |allowance| {
-            size + allowance.threads * crate::context::MIB
-        })?;
+        context.require("loading this model", |allowance| size + allowance.threads * crate::context::MIB)?;
     }
     let model = Model::load(path);
     arrowwood_spill::system::trim_allocator();

@@ -122,7 +122,7 @@ impl State {
         if self.ids.len() == MOST_NAMES {
             bail!(Data, "column {} has over {MOST_NAMES} different values; {}", quoted(column), advice());
         }
-self.bytes += Dictionary::size(1, name.len());
+        self.bytes += Dictionary::size(1, name.len());
         if let (Some(store), Some(memory)) = (&self.store, &mut self.memory)
             && self.bytes > memory.bytes()
         {

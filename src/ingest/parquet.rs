@@ -60,7 +60,11 @@ pub(super) struct ColumnCost {
 
 impl ColumnCost {
     pub fn max(self, other: Self) -> Self {
-        Self { reader: self.reader.max(other.reader), row: self.row.max(other.row), names: self.names.max(other.names) }
+        Self {
+            reader: self.reader.max(other.reader),
+            row: self.row.max(other.row),
+            names: self.names.max(other.names),
+        }
     }
 }
 
@@ -231,7 +235,8 @@ fn text_bytes(handle: &File, chunk: &ColumnChunkMetaData, rows: u64) -> std::io:
     if chunk.column_type() != parquet::basic::Type::BYTE_ARRAY {
         return Ok((0, 0));
     }
-    let [_, bytes, _, names] = chunk.dictionary_page_offset().map_or(Ok([0; 4]), |at| page_header(handle, at))?;
+    let [_, bytes, _, names] =
+        chunk.dictionary_page_offset().map_or(Ok([0; 4]), |at| page_header(handle, at))?;
     let (bytes, rows) = (bytes.min(size(chunk.uncompressed_size())), rows.max(1) as usize);
     let mean = match chunk.unencoded_byte_array_data_bytes() {
         Some(total) => size(total) / rows,

@@ -145,7 +145,6 @@ impl<W: Write> Encoder for Writer<W> {
 
     fn integers(&mut self, storage: Storage, integers: &[i64]) -> io::Result<()> {
         let (marker, width) = match storage {
-            
             Storage::U8 => (b'U', 1),
             Storage::I32 => (b'l', 4),
             Storage::I64 => (b'L', 8),

@@ -76,7 +76,7 @@ fn categories(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
         totals.truncate(if totals.len() == 1 { 0 } else { totals.len() });
         totals
     };
-    
+
     out.member("enc")?.array(lists.iter(), |out, names| {
         out.object(|out| {
             out.member("offsets")?

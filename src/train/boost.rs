@@ -138,7 +138,8 @@ impl Booster<'_> {
             }
             let (trees, measures, last);
             (trees, measures, last, turn) = pool.install(|| {
-                let (trees, _memory) = Grower::new(context, backend, &settings.params, &scales).grow(roots)?;
+                let (trees, _memory) =
+                    Grower::new(context, backend, &settings.params, &scales).grow(roots)?;
                 let validated = backend.validate(&trees)?.concat();
                 let last = progress.rounds() + 1 == settings.rounds
                     || progress.will_stall(validated.last().map(|last| last.value));

@@ -38,9 +38,8 @@ pub(super) struct Shape<'a> {
 
 impl<'a> Shape<'a> {
     /// Takes every feature to be numeric, with all its bins.
-    pub fn estimate(
-        settings: &'a Settings, sources: Vec<(ReadCost, u64)>, columns: usize) -> Self {
- let Settings { params, rounds, early_stopping, .. } = settings;
+    pub fn estimate(settings: &'a Settings, sources: Vec<(ReadCost, u64)>, columns: usize) -> Self {
+        let Settings { params, rounds, early_stopping, .. } = settings;
         let bins = match sources[0].1 {
             0 => params.max_bin,
             rows => params.max_bin.min(rows as usize),
@@ -153,7 +152,8 @@ impl<'a> Shape<'a> {
             passes.map(|pass| pass.least()).into_iter().max().unwrap_or(0) + spooled
         };
         let (workers, page) = self.boosting_bytes(allowance);
-        let boosting = (workers + page + 2 * self.histogram_cost()).saturating_add(self.likely_tree_bytes(allowance));
+        let boosting =
+            (workers + page + 2 * self.histogram_cost()).saturating_add(self.likely_tree_bytes(allowance));
         let busiest = self.sources.iter().map(ingest).fold(boosting, usize::max);
         busiest.saturating_add(self.cuts_bytes() + self.handle_bytes(allowance) + MIB)
     }
@@ -162,7 +162,8 @@ impl<'a> Shape<'a> {
     pub fn boosting(&self, allowance: Allowance, free: usize) -> CpuPlan {
         let (workers, page) = self.boosting_bytes(allowance);
         let page_rows = self.page_rows(allowance);
-        let spare = free.saturating_sub(workers + page + 2 * self.histogram_cost() + self.handle_bytes(allowance));
+        let spare =
+            free.saturating_sub(workers + page + 2 * self.histogram_cost() + self.handle_bytes(allowance));
         // Only pinned pages can make way for the trees, so the largest that they could be is set aside.
         let for_trees = self.tree_bytes(allowance, self.rounds, 2 * self.leaves()).min(spare / 4 * 3);
         let spare = spare.saturating_sub(for_trees.max(self.likely_tree_bytes(allowance)));

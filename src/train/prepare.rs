@@ -51,14 +51,16 @@ pub(super) fn prepare<'a>(
     };
     let eval_inputs = evals.into_iter().map(open).collect::<Result<Vec<_>>>()?;
 
-    
     let estimate = |input: &Input| {
         let inputs = || [input].into_iter().chain(&eval_inputs);
-        let shape = Shape::estimate(settings,
+        let shape = Shape::estimate(
+            settings,
             inputs().map(|input| (input.cost(&names), input.rows)).collect(),
             names.len(),
         );
-        let held = |allowance| inputs().map(|input| input.held(allowance)).sum::<usize>() + input.dictionary_bytes(&names);
+        let held = |allowance| {
+            inputs().map(|input| input.held(allowance)).sum::<usize>() + input.dictionary_bytes(&names)
+        };
         context
             .require("this job", |allowance| shape.least(allowance).saturating_add(held(allowance)))
             .map(|()| shape)

@@ -86,7 +86,8 @@ def test_a_failure_at_any_operation_is_an_error_that_names_the_file(job):
     errors = "".join(job.at_every_operation("fail", job.check_error_or_right_model))
     for place in ["1.parquet", "2.arrow", "3.csv", "rounds.log", "model.ubj", "write the spill", "read the spill"]:
         assert place in errors
-    assert "No space left" in errors and "the model was saved as" in errors
+    assert "No space left" in errors
+    assert "the model was saved as" in errors
 
 
 @pytest.mark.parametrize(("kind", "cause"), [("flip", "checksum is wrong"), ("cut", "cut short")])
@@ -107,7 +108,8 @@ def test_a_kill_at_any_operation_resumes_to_the_same_bytes(job):
 
 def test_a_limit_on_file_size_is_an_error_and_not_a_signal(job):
     done, model = job.run("limited", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 18,) * 2))
-    assert done.returncode == 1 and "cannot write the spill file in" in done.stderr
+    assert done.returncode == 1
+    assert "cannot write the spill file in" in done.stderr
     assert model.read_text() == "old"
 
 
@@ -119,7 +121,8 @@ def test_an_interrupt_keeps_the_rounds_and_says_how_to_go_on(aw, stop):
         next(line for line in process.stderr if line.startswith("round 1/"))
         process.send_signal(stop)
         message = process.stderr.read()
-    assert process.returncode == 130 and not (aw.folder / "m.ubj").exists()
+    assert process.returncode == 130
+    assert not (aw.folder / "m.ubj").exists()
     rounds = int(re.search(r"interrupted; (\d+) finished rounds are kept in m.ubj.checkpoint", message)[1]) + 3
     resumed = aw.run(*train, "--model", "m.ubj", "--rounds", rounds, "--checkpoint", "m.ubj.checkpoint")
     aw.run(*train, "--model", "whole.ubj", "--rounds", rounds)
@@ -131,4 +134,5 @@ def test_a_spill_folder_in_memory_draws_a_warning(job):
     if " /dev/shm tmpfs " not in Path("/proc/mounts").read_text() or shutil.disk_usage("/dev/shm").free < 1 << 25:
         pytest.skip("there is no tmpfs to use")
     done, _ = job.run("shm", "--memory", job.memory, "--spill-dir", "/dev/shm")
-    assert done.returncode == 0 and done.stderr.count("/dev/shm is in memory") == 1
+    assert done.returncode == 0
+    assert done.stderr.count("/dev/shm is in memory") == 1

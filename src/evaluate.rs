@@ -36,6 +36,8 @@ impl Candidate {
 pub(crate) struct Evaluator<'a> {
     pub simd: Simd,
     pub features: &'a [Bins],
+    /// Each feature's monotone constraint.
+    pub directions: &'a [i8],
     pub max_cat_to_onehot: usize,
     pub max_cat_threshold: usize,
 }
@@ -52,16 +54,21 @@ struct Search<'a> {
 }
 
 impl Evaluator<'_> {
-    /// The best split on any feature of one block, for a node whose rows sum to `total`.
+    /// The best split on any `allowed` feature of one block, for a node whose rows sum to `total`.
     pub fn best_split(
         &self,
         scorer: &Scorer,
+        allowed: Option<&[bool]>,
         block: &BlockLayout,
         segment: &[Bin],
         total: Bin,
     ) -> Option<Candidate> {
         let mut best = None;
         for (&feature, &start) in block.features.iter().zip(&block.starts) {
+            if allowed.is_some_and(|allowed| !allowed[feature]) {
+                continue;
+            }
+            let scorer = &Scorer { direction: self.directions[feature], ..*scorer };
             let Bins { kind, count, has_missing } = &self.features[feature];
             let (bins, rest) = segment[start as usize..].split_at(*count);
             let missing = if *has_missing { rest[0] } else { Bin::default() };

@@ -71,6 +71,10 @@ impl Pool {
         Self { capacity, bytes: layout.bins() * size_of::<Bin>(), cost, made: 0, idle: Arc::default() }
     }
 
+    pub fn most_bytes(&self) -> usize {
+        self.capacity * self.cost
+    }
+
     /// A histogram with anything in it.
     pub fn take(&mut self, context: &Context) -> Result<Histogram> {
         if lock(&self.idle).is_empty() {
@@ -87,7 +91,7 @@ impl Pool {
 /// A page after partitioning.
 pub(crate) struct Partitioned {
     pub codes: RecordBatch,
-    /// Output after output.
+    /// Tree after tree.
     pub gradients: Buffer,
     /// For each tree.
     pub lists: Vec<RowLists>,
@@ -95,15 +99,16 @@ pub(crate) struct Partitioned {
 
 /// Whose rows a histogram sums.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Target {
+pub(crate) struct Target<'a> {
     pub tree: usize,
     /// The node's group in the tree's lists; none for a root, which has every row.
     pub group: Option<usize>,
-    pub output: usize,
     pub scale: Scale,
+    /// Whether to sum each feature; all if absent.
+    pub features: Option<&'a [bool]>,
 }
 
-impl Target {
+impl Target<'_> {
     fn rows(&self, page: &Partitioned) -> usize {
         self.group.map_or(page.codes.num_rows(), |group| page.lists[self.tree].rows(group).len())
     }
@@ -156,7 +161,7 @@ pub(crate) fn segments<'a>(
 /// The histograms of one sweep, while it runs.
 pub(crate) struct Builder<'a> {
     layout: &'a Layout,
-    targets: &'a [Target],
+    targets: &'a [Target<'a>],
     /// Target after target.
     segments: Vec<Mutex<Segment<'a>>>,
 }
@@ -169,7 +174,7 @@ struct Task {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(layout: &'a Layout, targets: &'a [Target], histograms: &'a mut [Histogram]) -> Self {
+    pub fn new(layout: &'a Layout, targets: &'a [Target<'a>], histograms: &'a mut [Histogram]) -> Self {
         let all = histograms.iter_mut().flat_map(|histogram| segments(histogram, layout));
         Self {
             layout,
@@ -229,11 +234,22 @@ impl<'a> Builder<'a> {
     fn sum(&self, simd: Simd, scratch: &mut Scratch, task: &Task, wave: &[Partitioned], bins: &mut [Bin]) {
         let (target, layout) = (&self.targets[task.target], &self.layout.blocks[task.block]);
         let Scratch { rows: staged_rows, gradients: staged_gradients, fixed, .. } = scratch;
+        let some_columns: Option<Vec<(u32, u32)>> = target.features.map(|wanted| {
+            let columns = (0..).zip(layout.starts.iter().copied()).zip(&layout.features);
+            columns.filter(|(_, feature)| wanted[**feature]).map(|(column, _)| column).collect()
+        });
+        let has_total = target.group.is_none() && task.block == 0;
+        if some_columns.as_ref().is_some_and(Vec::is_empty) && !has_total {
+            return;
+        }
         let mut add = |block: Block<'_>, gradients: &[Gradient]| {
             let fixed = &mut fixed[..gradients.len()];
             kernel::quantize(simd, gradients, target.scale, fixed);
-            kernel::accumulate(simd, block, &layout.starts, fixed, bins);
-            if target.group.is_none() && task.block == 0 {
+            match &some_columns {
+                Some(columns) => kernel::accumulate_columns(simd, block, columns, fixed, bins),
+                None => kernel::accumulate(simd, block, &layout.starts, fixed, bins),
+            }
+            if has_total {
                 bins[0] = bins[0] + kernel::total(fixed);
             }
         };
@@ -241,7 +257,7 @@ impl<'a> Builder<'a> {
         for page in &wave[task.pages.clone()] {
             let block = pages::block(&page.codes, self.layout, task.block);
             let gradients: &[Gradient] =
-                &bytemuck::cast_slice(&page.gradients)[target.output * block.rows()..][..block.rows()];
+                &bytemuck::cast_slice(&page.gradients)[target.tree * block.rows()..][..block.rows()];
             let Some(group) = target.group else {
                 for (start, gradients) in (0..).step_by(STAGED).zip(gradients.chunks(STAGED)) {
                     add(block.slice(start..start + gradients.len()), gradients);

@@ -44,6 +44,7 @@ mod partition;
 mod pipeline;
 mod predict;
 mod random;
+mod sampling;
 mod sketch;
 mod train;
 

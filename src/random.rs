@@ -12,6 +12,8 @@ pub(crate) fn mix(x: u64) -> u64 {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Purpose {
     Holdout = 1,
+    Rows = 2,
+    Columns = 3,
 }
 
 /// An endless sequence of draws, any of which can be had directly.

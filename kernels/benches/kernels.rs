@@ -79,7 +79,15 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
         None => histogram::subtract_scalar(&mut bins, &other),
     });
 
-    let scorer = Scorer { scale: SCALE, lambda: 1.0, alpha: 0.0, max_delta_step: 0.0, min_child_weight: 1.0 };
+    let scorer = Scorer {
+        scale: SCALE,
+        lambda: 1.0,
+        alpha: 0.0,
+        min_child_weight: 1.0,
+        lower: f64::NEG_INFINITY,
+        upper: f64::INFINITY,
+        direction: 0,
+    };
     let (bins, none) = (&fixed[..256], Bin::default());
     let total = histogram::total(bins);
     compare(criterion, "scan", bins.len(), |simd| {

@@ -83,6 +83,13 @@ impl<'a> Block<'a> {
         self.width.read(&self.bytes[row * self.stride + column * self.width.bytes()..])
     }
 
+    /// The bytes of the listed rows.
+    pub fn take(&self, rows: &[usize]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(rows.len() * self.stride);
+        rows.iter().for_each(|&row| bytes.extend_from_slice(self.slice(row..row + 1).bytes));
+        bytes
+    }
+
     /// Some of the rows.
     pub fn slice(&self, rows: std::ops::Range<usize>) -> Self {
         Self { bytes: &self.bytes[rows.start * self.stride..rows.end * self.stride], ..*self }

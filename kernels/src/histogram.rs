@@ -175,56 +175,70 @@ multiversion! {
     /// Adds each row's gradient to `bins[starts[column] + code]`, for the block's first
     /// `starts.len()` columns.
     pub fn accumulate(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
-        assert!(starts.len() <= block.columns() && gradients.len() == block.rows());
-        if block.width != Width::One {
-            return accumulate_wide(block, starts, gradients, bins);
-        }
-        assert!(starts.iter().all(|&start| start as usize + BYTE_CODES <= bins.len()));
-        let mut first = 0;
-        while first < starts.len() {
-            let rest = &starts[first..];
-            let count = rest.len().div_ceil(rest.len().div_ceil(TILE));
-            // SAFETY: the assertions above cover the rows, the columns and every possible code.
-            unsafe {
-                match count {
-                    1 => tile::<1>(block, first, rest, gradients, bins),
-                    2 => tile::<2>(block, first, rest, gradients, bins),
-                    3 => tile::<3>(block, first, rest, gradients, bins),
-                    4 => tile::<4>(block, first, rest, gradients, bins),
-                    5 => tile::<5>(block, first, rest, gradients, bins),
-                    6 => tile::<6>(block, first, rest, gradients, bins),
-                    _ => tile::<TILE>(block, first, rest, gradients, bins),
-                }
-            }
-            first += count;
-        }
+        in_tiles::<TILE>(block, starts.len(), |at| (at, starts[at] as usize), gradients, bins);
     }
 }
 
-/// Sums `N` one-byte columns from `first` on.
-///
-/// # Safety
-/// The block has a row for each gradient and at least `first + N` columns, and `bins` has
-/// [`BYTE_CODES`] entries from each of `starts[..N]`.
+multiversion! {
+    /// [`accumulate`] for some columns, each given with its start.
+    pub fn accumulate_columns(block: Block<'_>, columns: &[(u32, u32)], gradients: &[Bin], bins: &mut [Bin]) {
+        // Each column needs a second register here.
+        let column = |at: usize| (columns[at].0 as usize, columns[at].1 as usize);
+        in_tiles::<4>(block, columns.len(), column, gradients, bins);
+    }
+}
+
+/// Sums `count` columns, at most `MOST` in a pass. `column` gives each one's place and start.
 #[inline(always)]
-unsafe fn tile<const N: usize>(
+fn in_tiles<const MOST: usize>(
     block: Block<'_>,
-    first: usize,
-    starts: &[u32],
+    count: usize,
+    column: impl Fn(usize) -> (usize, usize) + Copy,
     gradients: &[Bin],
     bins: &mut [Bin],
 ) {
-    let base = bins.as_mut_ptr();
-    let columns: [*mut Bin; N] = std::array::from_fn(|j| base.wrapping_add(starts[j] as usize));
-    let mut codes = block.bytes.as_ptr().wrapping_add(first);
-    let mut add_row = |gradient: Bin| {
-        for (j, column) in columns.iter().enumerate() {
-            // SAFETY: the caller vouches for the code's address and for the bin of any code.
-            unsafe { add_to(column.add(codes.add(j).read().into()), gradient) };
+    assert!(gradients.len() == block.rows());
+    let mut done = 0;
+    while done < count {
+        let size = (count - done).div_ceil((count - done).div_ceil(MOST));
+        let column = move |at| column(done + at);
+        match (block.width, size) {
+            (Width::One, 1) => tile::<1>(block, column, gradients, bins),
+            (Width::One, 2) => tile::<2>(block, column, gradients, bins),
+            (Width::One, 3) => tile::<3>(block, column, gradients, bins),
+            (Width::One, 4) => tile::<4>(block, column, gradients, bins),
+            (Width::One, 5) => tile::<5>(block, column, gradients, bins),
+            (Width::One, 6) => tile::<6>(block, column, gradients, bins),
+            (Width::One, _) => tile::<TILE>(block, column, gradients, bins),
+            _ => (0..size).for_each(|at| accumulate_wide(block, column(at), gradients, bins)),
         }
-        codes = codes.wrapping_add(block.stride);
-    };
-    gradients.iter().for_each(|&gradient| add_row(gradient));
+        done += size;
+    }
+}
+
+/// Sums `N` one-byte columns in one pass over the rows.
+#[inline(always)]
+fn tile<const N: usize>(
+    block: Block<'_>,
+    column: impl Fn(usize) -> (usize, usize),
+    gradients: &[Bin],
+    bins: &mut [Bin],
+) {
+    let (len, base) = (bins.len(), bins.as_mut_ptr());
+    let mut columns = [(0, base); N];
+    for (at, slot) in columns.iter_mut().enumerate() {
+        let (place, start) = column(at);
+        assert!(place < block.stride && start + BYTE_CODES <= len);
+        *slot = (place, base.wrapping_add(start));
+    }
+    let mut row = block.bytes.as_ptr();
+    for &gradient in &gradients[..block.rows()] {
+        for (place, first_bin) in columns {
+            // SAFETY: the row is in the block, and the assertion covers its code and any code's bin.
+            unsafe { add_to(first_bin.add(row.add(place).read().into()), gradient) };
+        }
+        row = row.wrapping_add(block.stride);
+    }
 }
 
 /// One vector addition; left alone, the compiler makes two scalar ones.
@@ -248,14 +262,11 @@ unsafe fn add_to(bin: *mut Bin, gradient: Bin) {
 }
 
 /// A column at a time, since one wide column's bins may fill the cache.
-#[inline(always)]
-fn accumulate_wide(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
-    for (column, &start) in starts.iter().enumerate() {
-        let (bins, at) = (&mut bins[start as usize..], column * block.width.bytes());
-        for (row, &gradient) in block.bytes.chunks_exact(block.stride).zip(gradients) {
-            let bin = &mut bins[block.width.read(&row[at..]) as usize];
-            *bin = *bin + gradient;
-        }
+fn accumulate_wide(block: Block<'_>, (column, start): (usize, usize), gradients: &[Bin], bins: &mut [Bin]) {
+    let (bins, at) = (&mut bins[start..], column * block.width.bytes());
+    for (row, &gradient) in block.bytes.chunks_exact(block.stride).zip(gradients) {
+        let bin = &mut bins[block.width.read(&row[at..]) as usize];
+        *bin = *bin + gradient;
     }
 }
 

@@ -12,10 +12,14 @@ pub struct Scorer {
     pub lambda: f64,
     /// The L1 penalty.
     pub alpha: f64,
-    /// The largest size of a weight; 0 for no limit.
-    pub max_delta_step: f64,
     /// The least hessian sum of a child.
     pub min_child_weight: f64,
+    /// The least weight; it may be infinite.
+    pub lower: f64,
+    /// The greatest weight; it may be infinite.
+    pub upper: f64,
+    /// 1 if the right child may not weigh less than the left, -1 for the reverse, or 0.
+    pub direction: i8,
 }
 
 impl Scorer {
@@ -28,32 +32,34 @@ impl Scorer {
 
     /// The best weight for a leaf of these rows.
     pub fn weight(&self, sum: Bin) -> f64 {
-        let (g, h) = self.real(sum);
-        if h <= 0.0 {
-            return 0.0;
+        match self.real(sum) {
+            (g, h) if h > 0.0 => self.real_weight(g, h) + 0.0,
+            _ => self.real_weight(0.0, 1.0) + 0.0,
         }
-        let size = self.shrunk(g) / (h + self.lambda);
-        let size = if self.max_delta_step > 0.0 { size.min(self.max_delta_step) } else { size };
-        if g > 0.0 { 0.0 - size } else { size }
     }
 
     /// Twice the loss that the best weight removes.
     pub fn score(&self, sum: Bin) -> f64 {
         let (g, h) = self.real(sum);
-        match (h > 0.0, self.max_delta_step > 0.0) {
+        match (h > 0.0, self.is_bounded()) {
             (false, _) => 0.0,
             (true, false) => self.real_score::<false>(g, h),
             (true, true) => self.real_score::<true>(g, h),
         }
     }
 
-    /// The gain of splitting a node of score `parent`; 0 if there is none or a child is too light.
+    /// The gain of splitting a node of score `parent`; 0 if there is none or the split is not allowed.
     pub fn gain(&self, left: Bin, right: Bin, parent: f64) -> f32 {
-        if self.max_delta_step > 0.0 {
+        if self.is_bounded() {
             self.gain_of::<true>(left, right, parent)
         } else {
             self.gain_of::<false>(left, right, parent)
         }
+    }
+
+    #[inline(always)]
+    fn is_bounded(&self) -> bool {
+        self.lower.is_finite() || self.upper.is_finite() || self.direction != 0
     }
 
     #[inline(always)]
@@ -62,23 +68,33 @@ impl Scorer {
     }
 
     #[inline(always)]
-    fn real_score<const CLIPPED: bool>(&self, g: f64, h: f64) -> f64 {
-        let (g, h) = (self.shrunk(g), h + self.lambda);
-        if CLIPPED {
-            let size = -greater(-g / h, -self.max_delta_step);
-            size * (2.0 * g - h * size)
+    fn real_weight(&self, g: f64, h: f64) -> f64 {
+        let free = self.shrunk(g).copysign(-g) / (h + self.lambda);
+        -greater(-greater(free, self.lower), -self.upper)
+    }
+
+    #[inline(always)]
+    fn real_score<const BOUNDED: bool>(&self, g: f64, h: f64) -> f64 {
+        if BOUNDED {
+            let weight = self.real_weight(g, h);
+            -(weight * (2.0 * g + (h + self.lambda) * weight) + 2.0 * self.alpha * weight.abs())
         } else {
-            g * g / h
+            self.shrunk(g) * self.shrunk(g) / (h + self.lambda)
         }
     }
 
     #[inline(always)]
-    fn gain_of<const CLIPPED: bool>(&self, left: Bin, right: Bin, parent: f64) -> f32 {
+    fn gain_of<const BOUNDED: bool>(&self, left: Bin, right: Bin, parent: f64) -> f32 {
         let ((left_g, left_h), (right_g, right_h)) = (self.real(left), self.real(right));
         let children =
-            self.real_score::<CLIPPED>(left_g, left_h) + self.real_score::<CLIPPED>(right_g, right_h);
+            self.real_score::<BOUNDED>(left_g, left_h) + self.real_score::<BOUNDED>(right_g, right_h);
         let least = greater(self.min_child_weight, f64::MIN_POSITIVE);
-        let allowed = (left_h >= least) & (right_h >= least);
+        let mut allowed = (left_h >= least) & (right_h >= least);
+        if BOUNDED {
+            let (left, right) = (self.real_weight(left_g, left_h), self.real_weight(right_g, right_h));
+            // Two children held at one bound gain only rounding error.
+            allowed &= (f64::from(self.direction) * (right - left) >= 0.0) & (left != right);
+        }
         greater(if allowed { children - parent } else { 0.0 }, 0.0) as f32
     }
 }
@@ -126,7 +142,7 @@ multiversion! {
             }
             // Whole vectors: what lies past the last bin is computed and ignored.
             let padded = &mut gains[..bins.len().next_multiple_of(8)];
-            if scorer.max_delta_step > 0.0 {
+            if scorer.is_bounded() {
                 fill_gains::<true>(scorer, &g, &h, total, parent, padded);
             } else {
                 fill_gains::<false>(scorer, &g, &h, total, parent, padded);
@@ -148,7 +164,7 @@ multiversion! {
 }
 
 #[inline(always)]
-fn fill_gains<const CLIPPED: bool>(
+fn fill_gains<const BOUNDED: bool>(
     scorer: &Scorer,
     g: &[i64],
     h: &[i64],
@@ -158,7 +174,7 @@ fn fill_gains<const CLIPPED: bool>(
 ) {
     let scorer = *scorer;
     for ((gain, &g), &h) in gains.iter_mut().zip(g).zip(h) {
-        *gain = scorer.gain_of::<CLIPPED>(Bin { g, h }, total - Bin { g, h }, parent);
+        *gain = scorer.gain_of::<BOUNDED>(Bin { g, h }, total - Bin { g, h }, parent);
     }
 }
 

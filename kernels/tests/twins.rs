@@ -120,6 +120,11 @@ proptest! {
             let mut bins = empty.clone();
             histogram::accumulate(simd, block, &starts, gradients, &mut bins);
             prop_assert_eq!(&bins, &expected);
+            let (mut bins, columns) = (empty.clone(), (0..).zip(starts.iter().copied()));
+            for some in <[Vec<_>; 2]>::from(columns.partition(|(column, _)| column % 3 == 1)) {
+                histogram::accumulate_columns(simd, block, &some, gradients, &mut bins);
+            }
+            prop_assert_eq!(&bins, &expected);
         }
     }
 
@@ -167,12 +172,14 @@ proptest! {
     }
 
     #[test]
-    fn scan(bins in vec(bin(), 0..300), missing in bin(), penalties in vec(prop_oneof![Just(0.0), 0.0..3.0], 4)) {
+    fn scan(bins in vec(bin(), 0..300), missing in bin(), direction in -1..=1i8, penalties in vec(prop_oneof![Just(0.0), 0.0..3.0], 4)) {
         let scorer = Scorer {
             scale: Scale { g: 2f32.powi(47), h: 2f32.powi(49) },
             lambda: penalties[0],
             alpha: penalties[1],
-            max_delta_step: penalties[2],
+            lower: -1.0 / penalties[2],
+            upper: 0.5 / penalties[2],
+            direction,
             min_child_weight: penalties[3],
         };
         let total = histogram::total(&bins) + missing;

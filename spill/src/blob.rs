@@ -51,7 +51,7 @@ impl Blob {
 
     /// Whether it is outside memory, so that using it takes memory of its size.
     pub fn is_spilled(&self) -> bool {
-        !matches!(*self.0.place(), Place::Memory(_))
+        self.0.len > 0 && !matches!(*self.0.place(), Place::Memory(_))
     }
 
     /// The bytes of a blob of one frame.
@@ -94,7 +94,7 @@ impl Blob {
     /// Opens row state for change. If `keep` is false the old bytes need not be read, and the
     /// contents are unspecified. An edit that is not committed leaves them unspecified too.
     pub fn edit(&mut self, keep: bool) -> Result<Edit<'_>> {
-        assert_eq!(self.0.tier, Tier::State);
+        assert!(self.0.tier >= Tier::State && self.0.frames == 1);
         let place = std::mem::replace(&mut *self.0.place(), Place::Blank);
         let bytes = match place {
             Place::Memory(region) => match Arc::try_unwrap(region) {
@@ -160,6 +160,13 @@ enum Edited {
 }
 
 impl Edit<'_> {
+    /// Ends the edit without writing to disk. A pinned blob keeps its memory.
+    pub fn discard(self) {
+        if let Edited::InPlace(region) = self.bytes {
+            *self.entry.place() = Place::Memory(Arc::new(region));
+        }
+    }
+
     /// Stores the bytes, and hands them back for reading.
     pub fn commit(self) -> Result<Buffer> {
         let (place, buffer) = match self.bytes {

@@ -12,7 +12,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message explains its fields")]
 pub enum Error {
-    #[error("{what} needs {needed}, but only {free} of the {limit} budget is free")]
+    #[error("{needed} is needed for {what}, but only {free} of the {limit} budget is free")]
     OverBudget { what: &'static str, needed: ByteSize, free: ByteSize, limit: ByteSize },
 
     #[error("the system refused {size} of memory: {source}")]

@@ -20,6 +20,8 @@ pub enum Tier {
     Page,
     /// Read and written in every sweep.
     State,
+    /// A small part of the rest, read and written in its place.
+    Sample,
 }
 
 /// Blobs under a budget, striped over spill folders when they do not fit. Clones share everything.
@@ -34,7 +36,7 @@ pub(crate) struct Shared {
     spilled_bytes: AtomicU64,
     /// A second account, of pinned blobs alone.
     pinned: Budget,
-    shelves: Mutex<[Shelf; 3]>,
+    shelves: Mutex<[Shelf; 4]>,
     blobs: AtomicUsize,
     handles: Mutex<Reservation>,
 }
@@ -124,9 +126,9 @@ impl Store {
         Ok(Blob(entry))
     }
 
-    /// Stores `len` zero bytes of row state, to be [edited](Blob::edit).
-    pub fn state(&self, len: usize) -> Result<Blob> {
-        let entry = self.new_entry(Tier::State, len, 1)?;
+    /// Stores `len` zero bytes, to be [edited](Blob::edit).
+    pub fn blank(&self, tier: Tier, len: usize) -> Result<Blob> {
+        let entry = self.new_entry(tier, len, 1)?;
         self.pin(&entry, |_| Ok(()))?;
         Ok(Blob(entry))
     }
@@ -158,6 +160,9 @@ impl Store {
 
     /// Gives `entry` memory and fills it, unless only its own tier or a higher one could make room.
     fn pin(&self, entry: &Arc<Entry>, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<bool> {
+        if entry.len == 0 {
+            return Ok(true);
+        }
         let mut shelves = lock(&self.0.shelves);
         let (lower, rest) = shelves.split_at_mut(entry.tier as usize);
         let shelf = &mut rest[0];

@@ -169,3 +169,16 @@ fn rounds(text: &str) -> Result<(usize, Option<usize>), &'static str> {
         .and_then(|(start, end)| Some((number(start)?, Some(number(end)?).filter(|&end| end > 0))));
     parsed.ok_or("write it as A:B, such as 0:50 for the first 50 rounds")
 }
+
+/// Refuses `train DATA --eval valid/*.csv`, whose pattern a shell would turn into more training data.
+pub(super) fn check_eval_patterns(matches: &clap::ArgMatches) -> crate::Result<()> {
+    let indices = |id| matches.subcommand().and_then(|(_, train)| train.indices_of(id)).into_iter().flatten();
+    if indices("data").count() > 1 && indices("eval").any(|eval| indices("data").any(|data| data == eval + 1))
+    {
+        bail!(
+            Usage,
+            "`--eval` takes one file, folder or quoted pattern, and what follows would be trained on; quote the pattern, or put DATA first"
+        );
+    }
+    Ok(())
+}

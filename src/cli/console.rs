@@ -55,8 +55,11 @@ impl Console {
         let mut state = lock(&self.state);
         let Some(Stage { bar, reported, .. }) = &mut *state else { return };
         if self.terminal {
-            bar.set_message(metrics(round.metrics()));
-        } else if reported.is_none_or(|time| time.elapsed() >= QUIET_TIME / 4) {
+            // The watched metric is last, and must not be the one that a narrow screen cuts off.
+            bar.set_message(metrics(round.metrics().collect::<Vec<_>>().into_iter().rev()));
+        } else if Some(round.number() as u64) != bar.length()
+            && reported.is_none_or(|time| time.elapsed() >= QUIET_TIME / 4)
+        {
             let left = reported.map_or(String::new(), |_| format!("  ({} left)", HumanDuration(bar.eta())));
             say(format_args!(
                 "round {}/{}  {}{left}",

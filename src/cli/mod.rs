@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
 use self::args::{Cli, Command, Common};
@@ -21,13 +21,14 @@ use crate::{ErrorKind, Result};
 
 /// Runs the command in the process's arguments. Every error leaves through here.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let matches = Cli::command().get_matches();
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     // A panic becomes an error with a message of its own, often about a damaged file.
     if std::env::var_os("ARROWWOOD_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
     let run = || match command {
-        Command::Train(args) => train::run(*args),
+        Command::Train(args) => args::check_eval_patterns(&matches).and_then(|()| train::run(*args)),
         Command::Predict(args) => score::predict(args),
         Command::Eval(args) => score::eval(args),
     };
@@ -48,14 +49,20 @@ struct Session {
 }
 
 impl Session {
-    fn new(args: &Common, quiet: bool) -> Result<Self> {
+    /// Only a command that `writes_files` has anything to tidy, so a signal simply ends the others.
+    fn new(args: &Common, quiet: bool, writes_files: bool) -> Result<Self> {
         let console = Arc::new(Console::new(quiet || args.quiet));
         let observer = console.clone();
         let resources = Resources {
             memory: args.memory.map(|size| size.0),
             threads: args.threads.map(usize::from),
             spill_dirs: Vec::new(),
-            cancel: watch_signals().map_err(|cause| internal(&cause.to_string()))?.into(),
+            cancel: writes_files
+                .then(watch_signals)
+                .transpose()
+                .map_err(|cause| internal(&cause.to_string()))?
+                .unwrap_or_default()
+                .into(),
             observer: Some(Arc::new(move |event| observer.event(event))),
             whole_process: true,
         };

@@ -11,7 +11,7 @@ use crate::{Error, Evaluator, Model, Predictor, Result, Source};
 
 pub(super) fn predict(args: args::Predict) -> Result<()> {
     let on_screen = args.output.is_none() && io::stdout().is_terminal();
-    let Session { console, resources } = Session::new(&args.common, on_screen)?;
+    let Session { console, resources } = Session::new(&args.common, on_screen, args.output.is_some())?;
     let model = load(&args.model, &resources)?;
     let mut predictor = Predictor::new(&model).resources(resources).kind(args.kind).keep(flatten(args.keep));
     if let Some((start, end)) = args.rounds {
@@ -28,7 +28,7 @@ pub(super) fn predict(args: args::Predict) -> Result<()> {
 }
 
 pub(super) fn eval(args: args::Eval) -> Result<()> {
-    let Session { console, resources } = Session::new(&args.common, false)?;
+    let Session { console, resources } = Session::new(&args.common, false, false)?;
     let model = load(&args.model, &resources)?;
     let mut evaluator = Evaluator::new(&model).resources(resources);
     evaluator = args.label.into_iter().fold(evaluator, Evaluator::label);
@@ -50,7 +50,9 @@ fn load(path: &Path, resources: &Resources) -> Result<Model> {
     // Small models pass, so that scoring can name the whole of its need.
     if size > 6 * crate::context::MIB {
         let context = Context::new(Resources { observer: None, ..resources.clone() })?;
-        context.require("loading this model", |allowance| size + allowance.threads * crate::context::MIB)?;
+        context
+            .require("loading this model", |allowance| size + allowance.threads * crate::context::MIB)
+            .map_err(|error| error.and("scoring may need more"))?;
     }
     let model = Model::load(path);
     arrowwood_spill::system::trim_allocator();

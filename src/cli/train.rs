@@ -15,7 +15,7 @@ use crate::{Error, Model, ModelFormat, Params, Result, Source, Stats, Trainer};
 
 pub(super) fn run(args: args::Train) -> Result<()> {
     let params = params(&args)?;
-    let Session { console, mut resources } = Session::new(&args.common, params.verbosity == 0)?;
+    let Session { console, mut resources } = Session::new(&args.common, params.verbosity == 0, true)?;
     // A destination that cannot be written is better known now than after the last round.
     ModelFormat::of(&args.model)?;
     let inputs: Vec<_> = args.common.data.iter().chain(&args.eval).chain(&args.params).collect();

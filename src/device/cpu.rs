@@ -5,37 +5,23 @@
 
 use std::time::Instant;
 
-use arrowwood_kernels::histogram::{Bin, Scale, subtract};
-use arrowwood_kernels::partition::{self, Position, RowLists};
-use arrowwood_kernels::split::Scorer;
+use arrowwood_kernels::histogram::{Bin, subtract};
+use arrowwood_kernels::partition::Position;
 use arrowwood_kernels::sum::ExactSum;
-use arrowwood_spill::{Blob, Reservation};
+use arrowwood_spill::{Blob, Reservation, Tier};
 
 use super::margins::{Updater, updater_bytes};
-use super::{Backend, Effort, Family, NodeId, Turn};
+use super::visit::{Between, Sheet, Step, Visit, Worker};
+use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
 use crate::Result;
-use crate::collective::Collective;
-use crate::context::Context;
-use crate::evaluate::{Candidate, Evaluator};
+use crate::evaluate::Candidate;
 use crate::histogram::{self, Builder, Histogram, Partitioned, Pool, Target};
 use crate::metric::{Measure, Metric};
 use crate::model::Tree;
-use crate::objective::Task;
 use crate::pages::{self, Layout, Page, PageSet, Waves};
 use crate::partition::{Grouping, Routes};
 use crate::pipeline::for_each;
-
-/// What is being learnt.
-#[derive(Clone, Copy)]
-pub(crate) struct Learner<'a> {
-    pub context: &'a Context,
-    pub collective: &'a dyn Collective,
-    pub task: &'a Task,
-    pub metrics: &'a [Metric],
-    pub evaluator: Evaluator<'a>,
-    /// The margin of each output before any tree.
-    pub base_margins: &'a [f32],
-}
+use crate::sampling::{RowSampler, Sizes};
 
 /// The backend's share of the budget.
 #[derive(Clone, Copy, Debug)]
@@ -44,50 +30,39 @@ pub(crate) struct CpuPlan {
     pub histograms: usize,
     /// For the window and the threads' buffers.
     pub working_bytes: usize,
+    /// For a copy of each round's sampled rows, if that is worth making.
+    pub sample_bytes: Option<usize>,
 }
 
 impl CpuPlan {
     /// The buffers of one thread.
-    pub fn worker_bytes(metrics: &[Metric], outputs: usize, page_rows: usize) -> usize {
-        histogram::Scratch::BYTES + 4 * page_rows + updater_bytes(metrics, outputs, page_rows)
+    pub fn worker_bytes(metrics: &[Metric], outputs: usize, sampler: RowSampler, page_rows: usize) -> usize {
+        let sampling =
+            if sampler.share_used() < 1.0 { (56 + 8 * outputs * sampler.parallel) * page_rows } else { 0 };
+        let sums = 2 * size_of::<ExactSum>() * outputs * sampler.parallel
+            + usize::from(sampler.needs_threshold()) * 2 * Sizes::size(RowSampler::SIZES_CAPACITY);
+        histogram::Scratch::BYTES
+            + 4 * page_rows
+            + updater_bytes(metrics, outputs, page_rows)
+            + sampling
+            + sums
     }
 }
 
-/// A page that is only scored.
-struct ScoredPage {
-    page: Page,
-    margins: Blob,
-}
-
-/// A page that trees are grown on. Its state is output after output, or tree after tree.
-struct GrownPage {
-    scored: ScoredPage,
-    gradients: Blob,
-    positions: Blob,
-}
-
-struct Worker<P> {
-    updater: Updater<P>,
-    list_scratch: Vec<u32>,
-}
-
-/// What happens to a page before its rows are summed.
-#[derive(Clone, Copy)]
-enum Step<'a> {
-    /// These trees are finished; perhaps another round follows.
-    Turn(&'a [Routes], bool),
-    /// Rows move one level down these trees.
-    Advance(&'a [Routes]),
-    Stay,
+/// Pages of one layout.
+struct Sheets {
+    layout: Layout,
+    sheets: Vec<Sheet>,
 }
 
 /// `P` is wide enough for any node's id.
 pub(crate) struct Cpu<'a, P> {
     learner: Learner<'a>,
     waves: Waves,
-    layout: Layout,
-    pages: Vec<GrownPage>,
-    evaluation: Vec<(Layout, Vec<ScoredPage>)>,
+    training: Sheets,
+    /// If present, trees are grown on these copies of the round's sampled rows.
+    sample: Option<Vec<Sheet>>,
+    evaluation: Vec<Sheets>,
     /// Whether every row is at its root, whatever the stored positions say.
     at_roots: bool,
     pool: Pool,
@@ -105,58 +80,38 @@ impl<'a, P: Position> Cpu<'a, P> {
         training: PageSet,
         evaluation: Vec<PageSet>,
     ) -> Result<Self> {
-        let Learner { context, task, metrics, base_margins, .. } = learner;
-        let memory = context.store.reserve("boosting", plan.working_bytes)?;
-        let state = |page: &Page, bytes: usize| context.store.state(page.rows * task.outputs * bytes);
-        // State that is written more often asks first.
-        let positions =
-            training.pages.iter().map(|page| state(page, size_of::<P>())).collect::<Result<Vec<_>, _>>()?;
-        let gradients = training.pages.iter().map(|page| state(page, 8)).collect::<Result<Vec<_>, _>>()?;
-        let scored = |page: Page| {
-            context.check_cancelled()?;
-            let mut margins = state(&page, 4)?;
-            let mut edit = margins.edit(false)?;
-            let outputs = bytemuck::cast_slice_mut(&mut edit).chunks_exact_mut(page.rows);
-            outputs.zip(base_margins).for_each(|(margins, &base)| margins.fill(base));
-            edit.commit()?;
-            Ok(ScoredPage { page, margins })
-        };
-        let grown =
-            |(page, (gradients, positions))| Ok(GrownPage { scored: scored(page)?, gradients, positions });
-        let pages: Vec<_> = training
-            .pages
-            .into_iter()
-            .zip(gradients.into_iter().zip(positions))
-            .map(grown)
-            .collect::<Result<_>>()?;
-        let scored_set =
-            |set: PageSet| Ok((set.layout, set.pages.into_iter().map(scored).collect::<Result<_>>()?));
-        let evaluation = evaluation.into_iter().map(scored_set).collect::<Result<_>>()?;
+        let Learner { context, task, metrics, sampler, .. } = learner;
+        let (store, trees) = (&context.store, task.outputs * sampler.parallel);
+        let memory = store.reserve("boosting", plan.working_bytes)?;
+        let for_sample = store.reserve("the sampled rows", plan.sample_bytes.unwrap_or(0))?;
+        let position_bytes = if plan.sample_bytes.is_some() { 0 } else { trees * size_of::<P>() };
+        let training = Self::sheets(learner, training, position_bytes, trees * 8)?;
+        let evaluation =
+            evaluation.into_iter().map(|set| Self::sheets(learner, set, 0, 0)).collect::<Result<_>>()?;
 
-        let spare = context
-            .store
-            .budget()
-            .free()
-            .min(plan.histograms * Pool::cost(training.layout.bins(), training.layout.blocks.len()));
-        let for_histograms = context.store.reserve("the histograms", spare)?;
-        for blob in pages.iter().flat_map(|page| &page.scored.page.blocks) {
+        let pool = Pool::new(&training.layout, plan.histograms);
+        let for_histograms = store.reserve("the histograms", store.budget().free().min(pool.most_bytes()))?;
+        for blob in training.sheets.iter().flat_map(|sheet| &sheet.page.blocks) {
             context.check_cancelled()?;
-            context.store.repin(blob)?;
+            store.repin(blob)?;
         }
-        drop(for_histograms);
+        drop((for_histograms, for_sample));
 
         let worker = |_| Worker {
             updater: Updater::new(context.simd, metrics, task.outputs),
             list_scratch: Vec::new(),
+            magnitudes: vec![Default::default(); trees],
+            sizes: Sizes::new(RowSampler::SIZES_CAPACITY),
+            sample: Vec::new(),
         };
         Ok(Self {
             learner,
             waves: plan.waves,
-            pool: Pool::new(&training.layout, plan.histograms),
-            layout: training.layout,
-            pages,
+            training,
+            sample: plan.sample_bytes.map(|_| Vec::new()),
             evaluation,
             at_roots: true,
+            pool,
             workers: (0..context.threads()).map(worker).collect(),
             scratch: (0..context.threads()).map(|_| histogram::Scratch::new()).collect(),
             effort: Effort::default(),
@@ -164,31 +119,66 @@ impl<'a, P: Position> Cpu<'a, P> {
         })
     }
 
-    fn routes(&self, trees: &[Tree], layout: &Layout) -> Vec<Routes> {
-        trees.iter().map(|tree| Routes::new(tree, self.learner.evaluator.features, layout)).collect()
+    /// Adds margins to each page, and positions and gradients of so many bytes a row.
+    fn sheets(
+        learner: Learner<'_>,
+        set: PageSet,
+        position_bytes: usize,
+        gradient_bytes: usize,
+    ) -> Result<Sheets> {
+        let Learner { context, base_margins, .. } = learner;
+        let state = |page: &Page, bytes: usize| {
+            context.check_cancelled()?;
+            Ok(context.store.blank(Tier::State, page.rows * bytes)?)
+        };
+        // State that is written more often asks first.
+        let positions =
+            set.pages.iter().map(|page| state(page, position_bytes)).collect::<Result<Vec<_>>>()?;
+        let gradients =
+            set.pages.iter().map(|page| state(page, gradient_bytes)).collect::<Result<Vec<_>>>()?;
+        let sheet = |(page, (positions, gradients)): (Page, _)| {
+            let mut margins = state(&page, 4 * base_margins.len())?;
+            let mut edit = margins.edit(false)?;
+            let outputs = bytemuck::cast_slice_mut(&mut edit).chunks_exact_mut(page.rows);
+            outputs.zip(base_margins).for_each(|(margins, &base)| margins.fill(base));
+            edit.commit()?;
+            Ok(Sheet { page, margins, gradients, positions })
+        };
+        let sheets = set
+            .pages
+            .into_iter()
+            .zip(positions.into_iter().zip(gradients))
+            .map(sheet)
+            .collect::<Result<_>>()?;
+        Ok(Sheets { layout: set.layout, sheets })
     }
 
-    /// The one sweep over the training pages.
-    fn run(&mut self, step: Step<'_>, groupings: &[Grouping], targets: &[Target]) -> Result<Vec<Histogram>> {
-        let Learner { context, collective, .. } = self.learner;
+    /// The one sweep: over the training pages, or within a round over the sample if there is one.
+    fn run(
+        &mut self,
+        step: Step<'_>,
+        groupings: &[Grouping],
+        targets: &[Target<'_>],
+    ) -> Result<Vec<Histogram>> {
+        let (Learner { context, collective, .. }, layout) = (self.learner, &self.training.layout);
         let mut histograms = targets.iter().map(|_| self.pool.take(context)).collect::<Result<Vec<_>>>()?;
-        let builder = Builder::new(&self.layout, targets, &mut histograms);
-        let partitioner = Partitioner {
-            learner: self.learner,
-            layout: &self.layout,
-            step,
-            groupings,
-            at_roots: self.at_roots,
+        let builder = Builder::new(layout, targets, &mut histograms);
+        let (compact, backwards) = (self.sample.is_some(), self.effort.sweeps % 2 == 1);
+        let (sheets, at_roots) = match (&mut self.sample, step) {
+            (Some(sample), Step::Advance(_) | Step::Stay) => (sample, self.at_roots),
+            _ => {
+                self.effort.sweeps += 1;
+                (&mut self.training.sheets, self.at_roots || compact)
+            }
         };
-        let size = |page: &GrownPage| {
-            (page.scored.page.rows, 2 * page.scored.page.rows * groupings.len() + 4 * targets.len())
-        };
-        let backwards = self.effort.sweeps % 2 == 1;
+        let visit = Visit { learner: self.learner, layout, step, groupings, at_roots, compact };
+        let size =
+            |sheet: &Sheet| (sheet.page.rows, 2 * sheet.page.rows * groupings.len() + 4 * targets.len());
         self.waves.sweep(
-            &mut self.pages,
+            sheets,
             backwards,
             size,
-            |page, each| partitioner.blobs(page, each),
+            |sheet, each| visit.blobs(sheet, each),
             |wave| {
                 let started = Instant::now();
                 let mut ready: Vec<Option<Partitioned>> = wave.iter().map(|_| None).collect();
@@ -196,13 +186,13 @@ impl<'a, P: Position> Cpu<'a, P> {
                     context,
                     &mut self.workers,
                     wave.iter_mut().zip(&mut ready),
-                    |worker, (page, ready)| partitioner.visit(worker, page).map(|page| *ready = page),
+                    |worker, (sheet, ready)| visit.run(worker, sheet).map(|page| *ready = page),
                 )?;
                 let partitioned = Instant::now();
                 let ready: Vec<_> = ready.into_iter().flatten().collect();
                 builder.add(context, &mut self.scratch, &ready)?;
                 // Unmapping takes long enough to be worth sharing out.
-                if wave.iter().any(|page| page.scored.page.blocks.iter().any(Blob::is_spilled)) {
+                if wave.iter().any(|sheet| sheet.page.blocks.iter().any(Blob::is_spilled)) {
                     for_each(context, &mut self.scratch, ready.into_iter(), |_, _unmapped| Ok(()))?;
                 }
                 self.effort.partition_seconds += (partitioned - started).as_secs_f64();
@@ -211,7 +201,6 @@ impl<'a, P: Position> Cpu<'a, P> {
             },
         )?;
         builder.finish();
-        self.effort.sweeps += 1;
         for histogram in &mut histograms {
             collective.allreduce(bytemuck::cast_slice_mut(histogram))?;
         }
@@ -230,27 +219,25 @@ impl<'a, P: Position> Cpu<'a, P> {
         learner: Learner<'_>,
         waves: Waves,
         workers: &mut [Worker<P>],
-        layout: &Layout,
-        mut pages: Vec<&mut ScoredPage>,
+        set: &mut Sheets,
         trees: &[Tree],
         measure: bool,
     ) -> Result<()> {
-        let routes: Vec<_> =
-            trees.iter().map(|tree| Routes::new(tree, learner.evaluator.features, layout)).collect();
-        let blobs = |page: &&mut ScoredPage, each: &mut dyn FnMut(&Blob)| {
-            page.page.blocks.iter().chain([&page.page.targets, &page.margins]).for_each(each);
+        let (layout, routes) = (&set.layout, routes(learner, trees, &set.layout));
+        let blobs = |sheet: &Sheet, each: &mut dyn FnMut(&Blob)| {
+            sheet.page.blocks.iter().chain([&sheet.page.targets, &sheet.margins]).for_each(each);
         };
         waves.sweep(
-            &mut pages,
+            &mut set.sheets,
             false,
-            |page| (page.page.rows, 0),
+            |sheet| (sheet.page.rows, 0),
             blobs,
             |wave| {
                 for_each(
                     learner.context,
                     workers,
                     wave.iter_mut(),
-                    |Worker { updater, .. }, ScoredPage { page, margins }| {
+                    |Worker { updater, .. }, Sheet { page, margins, .. }| {
                         let (codes, mut edit) = (page.load(layout)?, margins.edit(true)?);
                         let (blocks, margins) =
                             (pages::blocks(&codes, layout), bytemuck::cast_slice_mut(&mut edit));
@@ -269,84 +256,12 @@ impl<'a, P: Position> Cpu<'a, P> {
     }
 }
 
-/// The first half of a sweep: what is done to each page by itself.
-struct Partitioner<'a> {
-    learner: Learner<'a>,
-    layout: &'a Layout,
-    step: Step<'a>,
-    groupings: &'a [Grouping],
-    at_roots: bool,
+fn routes(learner: Learner<'_>, trees: &[Tree], layout: &Layout) -> Vec<Routes> {
+    trees.iter().map(|tree| Routes::new(tree, learner.evaluator.features, layout)).collect()
 }
 
-impl Partitioner<'_> {
-    fn blobs(&self, page: &GrownPage, each: &mut dyn FnMut(&Blob)) {
-        page.scored.page.blocks.iter().chain([&page.gradients, &page.positions]).for_each(&mut *each);
-        if let Step::Turn(..) = self.step {
-            [&page.scored.page.targets, &page.scored.margins].into_iter().for_each(each);
-        }
-    }
-
-    /// Nothing if there are no gradients to sum.
-    fn visit<P: Position>(
-        &self,
-        worker: &mut Worker<P>,
-        page: &mut GrownPage,
-    ) -> Result<Option<Partitioned>> {
-        let GrownPage { scored: ScoredPage { page, margins }, gradients, positions } = page;
-        let (simd, codes) = (self.learner.context.simd, page.load(self.layout)?);
-        let blocks = pages::blocks(&codes, self.layout);
-        let positions = match self.step {
-            Step::Turn(finished, another) => {
-                let positions = (!self.at_roots).then(|| positions.read()).transpose()?;
-                let mut starts =
-                    positions.iter().flat_map(|all| bytemuck::cast_slice(all).chunks_exact(page.rows));
-                let mut margins = margins.edit(true)?;
-                for routes in finished {
-                    worker.updater.add_tree(
-                        &blocks,
-                        routes,
-                        starts.next(),
-                        bytemuck::cast_slice_mut(&mut margins),
-                    );
-                }
-                let mut gradients = another.then(|| gradients.edit(false)).transpose()?;
-                let out = gradients.as_deref_mut().map(bytemuck::cast_slice_mut);
-                worker.updater.score(
-                    self.learner.task,
-                    page,
-                    bytemuck::cast_slice(&margins),
-                    !finished.is_empty(),
-                    out,
-                )?;
-                margins.commit()?;
-                let gradients = gradients.map(|edit| edit.commit()).transpose()?;
-                return Ok(gradients.map(|gradients| Partitioned { codes, gradients, lists: Vec::new() }));
-            }
-            Step::Advance(trees) => {
-                let mut edit = positions.edit(!self.at_roots)?;
-                if self.at_roots {
-                    edit.fill(0);
-                }
-                for (routes, positions) in
-                    trees.iter().zip(bytemuck::cast_slice_mut::<_, P>(&mut edit).chunks_exact_mut(page.rows))
-                {
-                    partition::advance(simd, &blocks, &routes.rules, 1, positions);
-                }
-                Some(edit.commit()?)
-            }
-            Step::Stay => (!self.at_roots).then(|| positions.read()).transpose()?,
-        };
-        let trees =
-            positions.iter().flat_map(|all| bytemuck::cast_slice::<_, P>(all).chunks_exact(page.rows));
-        let list = |(positions, grouping): (&[P], &Grouping)| match grouping.groups {
-            0 => RowLists::default(),
-            groups => {
-                partition::group(simd, positions, &grouping.group_of_node, groups, &mut worker.list_scratch)
-            }
-        };
-        let lists = trees.zip(self.groupings).map(list).collect();
-        Ok(Some(Partitioned { codes, gradients: gradients.read()?, lists }))
-    }
+fn target(plan: &RoundPlan, tree: usize, group: Option<usize>) -> Target<'_> {
+    Target { tree, group, scale: plan.scales[tree], features: plan.features[tree].as_deref() }
 }
 
 impl<P: Position> Backend for Cpu<'_, P> {
@@ -358,38 +273,53 @@ impl<P: Position> Backend for Cpu<'_, P> {
 
     fn replay(&mut self, trees: &[Tree]) -> Result<()> {
         self.effort.sweeps += 1;
-        let pages = self.pages.iter_mut().map(|page| &mut page.scored).collect();
-        Self::add_trees(self.learner, self.waves, &mut self.workers, &self.layout, pages, trees, false)?;
-        self.evaluation.iter_mut().try_for_each(|(layout, pages)| {
-            Self::add_trees(
-                self.learner,
-                self.waves,
-                &mut self.workers,
-                layout,
-                pages.iter_mut().collect(),
-                trees,
-                false,
-            )
+        let mut sets = self.evaluation.iter_mut().chain([&mut self.training]);
+        sets.try_for_each(|set| {
+            Self::add_trees(self.learner, self.waves, &mut self.workers, set, trees, false)
         })
     }
 
-    fn turn(&mut self, finished: &[Tree], next: Option<&[Scale]>) -> Result<Turn<Histogram>> {
-        let root = |(tree, &scale)| Target { tree, group: None, output: tree, scale };
-        let targets: Vec<_> =
-            next.unwrap_or_default().iter().enumerate().take(self.pool.capacity).map(root).collect();
-        let roots =
-            self.run(Step::Turn(&self.routes(finished, &self.layout), next.is_some()), &[], &targets)?;
+    fn turn(&mut self, finished: &[Tree], next: Option<&RoundPlan>) -> Result<Turn<Histogram>> {
+        let Learner { context, sampler, .. } = self.learner;
+        self.sample.iter_mut().for_each(Vec::clear);
+        context.store.tidy(Tier::Sample);
+        let routes = routes(self.learner, finished, &self.training.layout);
+        let mut steps = Between {
+            finish: (!finished.is_empty()).then_some(&routes),
+            differentiate: next.is_some(),
+            sample: None,
+        };
+        let mut targets = Vec::new();
+        if let Some(plan) = next {
+            let mut threshold = 0.0;
+            if sampler.needs_threshold() {
+                self.run(Step::Between(std::mem::take(&mut steps)), &[], &[])?;
+                let mut sizes = Sizes::new(RowSampler::SIZES_CAPACITY);
+                for worker in &mut self.workers {
+                    sizes
+                        .merge(&std::mem::replace(&mut worker.sizes, Sizes::new(RowSampler::SIZES_CAPACITY)));
+                }
+                threshold = sampler.threshold(&sizes);
+            }
+            steps.sample = Some((plan.round, threshold));
+            targets
+                .extend((0..plan.scales.len().min(self.pool.capacity)).map(|tree| target(plan, tree, None)));
+        }
+        let roots = self.run(Step::Between(steps), &[], &targets)?;
         self.at_roots = true;
-        let magnitude = |output: usize| {
+        if let Some(sample) = &mut self.sample {
+            self.workers.iter_mut().for_each(|worker| sample.append(&mut worker.sample));
+        }
+        let magnitude = |tree: usize| {
             [0, 1].map(|part| {
                 let mut sum = ExactSum::default();
-                self.workers.iter_mut().for_each(|worker| {
-                    sum.merge(&std::mem::take(&mut worker.updater.magnitudes[output][part]))
-                });
+                self.workers
+                    .iter_mut()
+                    .for_each(|worker| sum.merge(&std::mem::take(&mut worker.magnitudes[tree][part])));
                 sum.value()
             })
         };
-        let magnitudes = (0..self.learner.task.outputs).map(magnitude).collect();
+        let magnitudes = (0..next.map_or(0, |plan| plan.scales.len())).map(magnitude).collect();
         Ok(Turn { metrics: Self::measures(&mut self.workers), magnitudes, roots })
     }
 
@@ -397,16 +327,15 @@ impl<P: Position> Backend for Cpu<'_, P> {
         &mut self,
         trees: &[Tree],
         advance: bool,
-        scales: &[Scale],
+        plan: &RoundPlan,
         nodes: &[NodeId],
     ) -> Result<Vec<Histogram>> {
         let mut groupings = vec![Grouping::default(); trees.len()];
         let target = |&NodeId { tree, node }: &NodeId| {
-            let group = (node > 0).then(|| groupings[tree].add(node, trees[tree].nodes.len()));
-            Target { tree, group, output: trees[tree].output, scale: scales[tree] }
+            target(plan, tree, (node > 0).then(|| groupings[tree].add(node, trees[tree].nodes.len())))
         };
         let targets: Vec<_> = nodes.iter().map(target).collect();
-        let routes = advance.then(|| self.routes(trees, &self.layout));
+        let routes = advance.then(|| routes(self.learner, trees, &self.training.layout));
         let histograms =
             self.run(routes.as_deref().map_or(Step::Stay, Step::Advance), &groupings, &targets)?;
         self.at_roots &= !advance;
@@ -417,23 +346,19 @@ impl<P: Position> Backend for Cpu<'_, P> {
         Ok(histogram[0])
     }
 
-    fn evaluate(
-        &mut self,
-        families: &mut [Family<Histogram>],
-        scorers: &[Scorer],
-    ) -> Result<Vec<[Option<Candidate>; 2]>> {
+    fn evaluate(&mut self, families: &mut [Family<Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>> {
         let (started, Learner { context, evaluator, .. }, layout) =
-            (Instant::now(), self.learner, &self.layout);
+            (Instant::now(), self.learner, &self.training.layout);
         let mut found: Vec<[Option<Candidate>; 2]> =
             vec![Default::default(); families.len() * layout.blocks.len()];
         let mut tasks = Vec::with_capacity(found.len());
         for Family { summed: (node, bins), sibling } in families {
             let mut parent =
-                sibling.as_mut().map(|(sibling, parent)| (*sibling, histogram::segments(parent, layout)));
+                sibling.as_mut().map(|(sibling, parent)| (&*sibling, histogram::segments(parent, layout)));
             for (block, bins) in layout.blocks.iter().zip(histogram::segments(bins, layout)) {
                 tasks.push((
                     block,
-                    *node,
+                    &*node,
                     bins,
                     parent.as_mut().and_then(|(sibling, rest)| Some((*sibling, rest.next()?))),
                 ));
@@ -444,13 +369,19 @@ impl<P: Position> Backend for Cpu<'_, P> {
             &mut self.scratch,
             tasks.into_iter().zip(&mut found),
             |_, ((block, node, bins, sibling), found)| {
-                let scorer = &scorers[node.id.tree];
                 if node.wanted {
-                    found[0] = evaluator.best_split(scorer, block, bins, node.sum);
+                    found[0] =
+                        evaluator.best_split(&node.scorer, node.features.as_deref(), block, bins, node.sum);
                 }
                 if let Some((sibling, parent)) = sibling {
                     subtract(context.simd, parent, bins);
-                    found[1] = evaluator.best_split(scorer, block, parent, sibling.sum);
+                    found[1] = evaluator.best_split(
+                        &sibling.scorer,
+                        sibling.features.as_deref(),
+                        block,
+                        parent,
+                        sibling.sum,
+                    );
                 }
                 Ok(())
             },
@@ -465,16 +396,8 @@ impl<P: Position> Backend for Cpu<'_, P> {
     }
 
     fn validate(&mut self, trees: &[Tree]) -> Result<Vec<Vec<Measure>>> {
-        let validate = |(layout, pages): &mut (Layout, Vec<ScoredPage>)| {
-            Self::add_trees(
-                self.learner,
-                self.waves,
-                &mut self.workers,
-                layout,
-                pages.iter_mut().collect(),
-                trees,
-                true,
-            )?;
+        let validate = |set| {
+            Self::add_trees(self.learner, self.waves, &mut self.workers, set, trees, true)?;
             Ok(Self::measures(&mut self.workers))
         };
         self.evaluation.iter_mut().map(validate).collect()

@@ -6,7 +6,6 @@ use arrowwood_kernels::Simd;
 use arrowwood_kernels::block::Block;
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::partition::{self, Position};
-use arrowwood_kernels::sum::ExactSum;
 
 use crate::Result;
 use crate::metric::{Metric, Tally};
@@ -24,15 +23,12 @@ pub(super) struct Updater<P> {
     margins: Vec<f32>,
     predictions: Vec<f32>,
     pub tally: Tally,
-    /// For each output, of the gradients' sizes and of the hessians.
-    pub magnitudes: Vec<[ExactSum; 2]>,
 }
 
 impl<P: Position> Updater<P> {
     pub fn new(simd: Simd, metrics: &[Metric], outputs: usize) -> Self {
-        let magnitudes = vec![Default::default(); outputs];
         let tally = Tally::new(metrics, outputs);
-        Self { simd, positions: Vec::new(), margins: Vec::new(), predictions: Vec::new(), tally, magnitudes }
+        Self { simd, positions: Vec::new(), margins: Vec::new(), predictions: Vec::new(), tally }
     }
 
     /// Adds a tree's leaves. Rows start at `from`, one level above their leaves, or else at the root.
@@ -56,7 +52,8 @@ impl<P: Position> Updater<P> {
         }
     }
 
-    /// With `measure`, adds a page to the tally. Given `gradients`, fills them.
+    /// With `measure`, adds a page to the tally. Given `gradients`, which are tree after tree, fills
+    /// those of each output's first tree.
     pub fn score(
         &mut self,
         task: &Task,
@@ -85,11 +82,9 @@ impl<P: Position> Updater<P> {
             if measure {
                 self.tally.add(self.simd, rows)?;
             }
-            let outputs = gradients.iter_mut().flat_map(|all| all.chunks_exact_mut(page.rows));
-            for (output, (gradients, sums)) in outputs.zip(&mut self.magnitudes).enumerate() {
-                let gradients = &mut gradients[range.clone()];
-                task.gradients(self.simd, rows, output, gradients);
-                arrowwood_kernels::histogram::add_magnitudes(self.simd, gradients, sums);
+            let outputs = gradients.iter_mut().flat_map(|all| all.chunks_exact_mut(all.len() / task.outputs));
+            for (output, gradients) in outputs.enumerate() {
+                task.gradients(self.simd, rows, output, &mut gradients[range.clone()]);
             }
         }
         Ok(())
@@ -102,7 +97,5 @@ fn chunk_rows(outputs: usize) -> usize {
 
 /// The memory of one [`Updater`].
 pub(super) fn updater_bytes(metrics: &[Metric], outputs: usize, page_rows: usize) -> usize {
-    4 * page_rows
-        + outputs * (8 * chunk_rows(outputs) + 2 * size_of::<ExactSum>())
-        + Tally::size(metrics, outputs)
+    4 * page_rows + outputs * 8 * chunk_rows(outputs) + Tally::size(metrics, outputs)
 }

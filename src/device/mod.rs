@@ -2,15 +2,42 @@
 
 mod cpu;
 mod margins;
+mod visit;
 
 use arrowwood_kernels::histogram::{Bin, Scale};
 use arrowwood_kernels::split::Scorer;
 
-pub(crate) use self::cpu::{Cpu, CpuPlan, Learner};
+pub(crate) use self::cpu::{Cpu, CpuPlan};
 use crate::Result;
-use crate::evaluate::Candidate;
-use crate::metric::Measure;
+use crate::collective::Collective;
+use crate::context::Context;
+use crate::evaluate::{Candidate, Evaluator};
+use crate::grow::FeatureSet;
+use crate::metric::{Measure, Metric};
 use crate::model::Tree;
+use crate::objective::Task;
+use crate::sampling::RowSampler;
+
+/// What is being learnt.
+#[derive(Clone, Copy)]
+pub(crate) struct Learner<'a> {
+    pub context: &'a Context,
+    pub collective: &'a dyn Collective,
+    pub task: &'a Task,
+    pub metrics: &'a [Metric],
+    pub evaluator: Evaluator<'a>,
+    pub sampler: RowSampler,
+    /// The margin of each output before any tree.
+    pub base_margins: &'a [f32],
+}
+
+/// What is settled about a round before its gradients are known. Trees go by output, and then by
+/// their place in its forest.
+pub(crate) struct RoundPlan {
+    pub round: usize,
+    pub scales: Vec<Scale>,
+    pub features: Vec<FeatureSet>,
+}
 
 /// A node of one of the round's trees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,12 +47,16 @@ pub(crate) struct NodeId {
 }
 
 /// A node that is a leaf so far.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Open {
     pub id: NodeId,
     pub sum: Bin,
     /// Whether it could be split. If not, it is summed only for its sibling's sake.
     pub wanted: bool,
+    /// With the bounds on its weight.
+    pub scorer: Scorer,
+    /// Those that it may split on.
+    pub features: FeatureSet,
 }
 
 /// A node with its histogram, and perhaps its sibling with their parent's.
@@ -38,7 +69,7 @@ pub(crate) struct Family<H> {
 pub(crate) struct Turn<H> {
     /// Of the training rows, after the finished round.
     pub metrics: Vec<Measure>,
-    /// For each output, the sum of the new gradients' sizes, and of the hessians.
+    /// For each tree, the sum of the new gradients' sizes, and of the hessians.
     pub magnitudes: Vec<[f64; 2]>,
     /// The histograms of as many of the new roots as fit.
     pub roots: Vec<H>,
@@ -64,15 +95,16 @@ pub(crate) trait Backend: Send {
 
     /// One sweep that ends a round and begins the next. It moves rows the last level down the
     /// `finished` trees, adds the leaves to the margins and measures them. Given `next`, it also
-    /// computes gradients and sums the roots at those scales.
-    fn turn(&mut self, finished: &[Tree], next: Option<&[Scale]>) -> Result<Turn<Self::Histogram>>;
+    /// computes and samples gradients, and sums the roots. A step that needs a figure from all the
+    /// rows first takes a sweep of its own.
+    fn turn(&mut self, finished: &[Tree], next: Option<&RoundPlan>) -> Result<Turn<Self::Histogram>>;
 
     /// One sweep that sums `nodes`. With `advance`, rows first move one level down `trees`.
     fn sweep(
         &mut self,
         trees: &[Tree],
         advance: bool,
-        scales: &[Scale],
+        plan: &RoundPlan,
         nodes: &[NodeId],
     ) -> Result<Vec<Self::Histogram>>;
 
@@ -80,11 +112,7 @@ pub(crate) trait Backend: Send {
     fn root_sum(&self, histogram: &Self::Histogram) -> Result<Bin>;
 
     /// Turns each parent's histogram into the sibling's, and finds the best split of both nodes.
-    fn evaluate(
-        &mut self,
-        families: &mut [Family<Self::Histogram>],
-        scorers: &[Scorer],
-    ) -> Result<Vec<[Option<Candidate>; 2]>>;
+    fn evaluate(&mut self, families: &mut [Family<Self::Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>>;
 
     /// Adds `trees` to the margins of each evaluation set, and measures it.
     fn validate(&mut self, trees: &[Tree]) -> Result<Vec<Vec<Measure>>>;

@@ -43,13 +43,21 @@ pub(super) struct Chunks {
     pending: Vec<u8>,
     line: u64,
     finished: bool,
+    most_lines: usize,
 }
 
 impl Chunks {
     /// Reads the header.
     pub fn open(file: Arc<DataFile>, delimiter: u8) -> Result<Self> {
         let text = Arc::new(TextFile { file: file.clone(), delimiter, names: Vec::new() });
-        let mut chunks = Self { text, handle: file.open()?, pending: Vec::new(), line: 1, finished: false };
+        let mut chunks = Self {
+            text,
+            handle: file.open()?,
+            pending: Vec::new(),
+            line: 1,
+            finished: false,
+            most_lines: usize::MAX,
+        };
         let path = file.path.display();
         let Some(first) = chunks.next().transpose()? else {
             bail!(Data, "{path} is empty; write it again or leave it out")
@@ -75,9 +83,24 @@ impl Chunks {
         Ok(chunks)
     }
 
+    /// Keeps chunks to about this many records, however short those are.
+    pub fn of_at_most(self, lines: usize) -> Self {
+        Self { most_lines: lines.max(2), ..self }
+    }
+
+    /// The end of the first few records, if more than those are waiting.
+    fn early_end(&self) -> Option<usize> {
+        let ends =
+            memchr::memchr2_iter(b'\n', b'\r', &self.pending).skip(self.most_lines).step_by(self.most_lines);
+        ends.take(64).map(|at| cut(&self.pending[..=at], self.text.delimiter).0).find(|&end| end > 0)
+    }
+
     fn next_bytes(&mut self) -> Result<Vec<u8>> {
         let TextFile { file, delimiter, .. } = &*self.text;
         loop {
+            if let Some(end) = self.early_end() {
+                return Ok(self.pending.drain(..end).collect());
+            }
             if !self.finished
                 && (self.pending.len() < CHUNK_BYTES / 2 || cut(&self.pending, *delimiter).0 == 0)
             {
@@ -86,6 +109,9 @@ impl Chunks {
                 self.finished = read.map_err(|cause| Error::io("read", &file.path, cause))? < CHUNK_BYTES;
                 if self.finished {
                     file.check_unchanged()?;
+                }
+                if self.early_end().is_some() {
+                    continue;
                 }
             }
             let (end, open_quote) = cut(&self.pending, *delimiter);
@@ -245,7 +271,8 @@ impl TextChunk {
                     Cell::Empty => continue,
                     Cell::Number(_) => {
                         census.numbers += 1;
-                        continue;
+                        let [b'0', b'0'..=b'9', ..] = cell else { continue };
+                        &mut census.padded
                     }
                     Cell::Missing => &mut census.missing,
                     Cell::Boolean(_) => &mut census.booleans,
@@ -269,6 +296,8 @@ pub(super) struct Census {
     missing: Sort,
     booleans: Sort,
     words: Sort,
+    /// Numbers such as `007`.
+    padded: Sort,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -286,6 +315,7 @@ impl Census {
             (&mut self.missing, later.missing),
             (&mut self.booleans, later.booleans),
             (&mut self.words, later.words),
+            (&mut self.padded, later.padded),
         ] {
             sort.count += later.count;
             sort.first = sort.first.take().or(later.first);
@@ -306,9 +336,20 @@ impl Census {
         self.words.first.as_deref().filter(|_| self.kind() == Kind::Number)
     }
 
-    /// The first cell such as `NA`, which in a column of names is a name.
-    pub fn missing_word(&self) -> Option<&str> {
-        self.missing.first.as_deref()
+    /// What may be wrong with reading the column `as_names`, perhaps of `any_word`, or else as numbers.
+    pub fn doubt(&self, as_names: bool, any_word: bool, forced: bool) -> Option<String> {
+        match (&self.missing.first, &self.words.first, &self.padded.first) {
+            (_, Some(word), _) if any_word && !forced && self.numbers > 0 => Some(format!(
+                "mixes numbers with words such as {word}, and is read as names; write numbers plainly, or confirm with `--categorical`"
+            )),
+            (Some(word), ..) if any_word => {
+                Some(format!("has {word}, which is read as a name; leave a cell empty to mean missing"))
+            }
+            (.., Some(number)) if !as_names => {
+                Some(format!("has {number}, which is read as a number; if it is a code, use `--categorical`"))
+            }
+            _ => None,
+        }
     }
 }
 

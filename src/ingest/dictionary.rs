@@ -5,7 +5,8 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 use arrowwood_spill::{Reservation, Store};
 use foldhash::HashMap;
 
-use super::text::Cell;
+use super::Kind;
+use super::text::{Cell, whole_number};
 use crate::Result;
 use crate::error::quoted;
 
@@ -17,8 +18,8 @@ const MOST_NAMES: usize = 1 << 20;
 #[derive(Debug)]
 pub(crate) struct Dictionary {
     state: RwLock<State>,
-    /// Whether `TRUE` and `True` are spellings of `true`.
-    booleans: bool,
+    /// What the names were before they were text. Booleans and numbers have several spellings.
+    kind: Kind,
     unseen: OnceLock<String>,
 }
 
@@ -39,19 +40,28 @@ impl Dictionary {
     }
 
     /// An empty dictionary that takes memory from `store` as it grows.
-    pub fn growing(store: &Store, booleans: bool) -> Self {
+    pub fn growing(store: &Store, kind: Kind) -> Self {
         let memory = Some(store.budget().nothing());
         let state = State { ids: HashMap::default(), bytes: 0, store: Some(store.clone()), memory };
-        Self { state: RwLock::new(state), booleans, unseen: OnceLock::new() }
+        Self { state: RwLock::new(state), kind, unseen: OnceLock::new() }
     }
 
     /// A closed dictionary in which each name's id is its position.
     pub fn of(names: &[String]) -> Self {
         let ids = names.iter().map(|name| name.as_str().into()).zip(0..).collect();
-        let booleans = names.iter().all(|name| name == "false" || name == "true");
+        let all = |test: fn(&String) -> bool| names.iter().all(test);
+        let kind = if all(|name| name == "false" || name == "true") {
+            Kind::Boolean
+        } else if all(|name| {
+            whole_number(name) == name && matches!(Cell::parse(name.as_bytes()), Cell::Number(_))
+        }) {
+            Kind::Number
+        } else {
+            Kind::Text
+        };
         Self {
             state: RwLock::new(State { ids, bytes: 0, store: None, memory: None }),
-            booleans,
+            kind,
             unseen: OnceLock::new(),
         }
     }
@@ -104,10 +114,12 @@ impl Dictionary {
         Ok(())
     }
 
-    fn spelling<'a>(&self, name: &'a str) -> Option<&'a str> {
-        match self.booleans.then(|| Cell::parse(name.as_bytes())) {
-            Some(Cell::Boolean(truth)) => Some(if truth { "true" } else { "false" }),
-            Some(Cell::Empty | Cell::Missing) => None,
+    /// The one way in which a name is kept; none if it means missing.
+    pub fn spelling<'a>(&self, name: &'a str) -> Option<&'a str> {
+        match (self.kind, (self.kind != Kind::Text).then(|| Cell::parse(name.as_bytes()))) {
+            (Kind::Boolean, Some(Cell::Boolean(truth))) => Some(if truth { "true" } else { "false" }),
+            (Kind::Number, Some(Cell::Number(_))) => Some(whole_number(name)),
+            (_, Some(Cell::Empty | Cell::Missing)) => None,
             _ => Some(name),
         }
     }

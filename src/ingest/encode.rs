@@ -7,7 +7,7 @@ use arrow_array::types::{Float32Type, Float64Type, Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, Float32Array, RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
-use super::text::Cell;
+use super::text::{Cell, whole_number};
 use super::{Dictionary, Kind, Loaded};
 use crate::error::{internal, quoted};
 use crate::{Error, Result};
@@ -125,12 +125,12 @@ impl ColumnSpec {
     }
 
     fn names(&self, dictionary: &Dictionary, array: &dyn Array, out: &mut [f32]) -> Result<(), Fault> {
-        // A column of whole numbers becomes floats wherever it has a null, so 7.0 is named `7`.
         let text: ArrayRef = if array.data_type().is_floating() {
             let shortest = arrow_cast::cast(array, &DataType::Utf8)?;
-            let names = shortest.as_string::<i32>().iter().map(|name| {
-                name.filter(|&name| name != "NaN").map(|name| name.strip_suffix(".0").unwrap_or(name))
-            });
+            let names = shortest
+                .as_string::<i32>()
+                .iter()
+                .map(|name| name.filter(|&name| name != "NaN").map(whole_number));
             Arc::new(names.collect::<arrow_array::StringArray>())
         } else {
             let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
@@ -146,7 +146,9 @@ impl ColumnSpec {
             return Ok(());
         };
         let (name, shown) = (quoted(&self.name), arrow_cast::display::array_value_to_string(array, row)?);
-        let cause = if shown.is_empty() || (self.dictionary.is_none() && values[row].is_nan()) {
+        let absent =
+            self.dictionary.as_ref().map_or(values[row].is_nan(), |names| names.spelling(&shown).is_none());
+        let cause = if shown.is_empty() || absent {
             format!("the {role} {name} is missing (null or NaN); remove the row or fill it in")
         } else {
             format!("the {role} {name} is {}, but {rule}", quoted(&shown))

@@ -105,7 +105,9 @@ pub(super) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
                     .map_err(|cause| error!(Usage, "{pattern} is not a valid pattern: {}", cause.msg))?;
                 for found in matches {
                     let found = found.map_err(|cause| Error::io("list", cause.path(), cause.error()))?;
-                    if !is_bookkeeping(&found) {
+                    // A folder such as `_temporary` counts only if the pattern spells it out.
+                    let spelt = |name| path.iter().any(|part| part == name);
+                    if found.iter().all(|name| !is_bookkeeping(name.as_ref()) || spelt(name)) {
                         collect(found, 0, &mut files)?;
                     }
                 }
@@ -130,6 +132,17 @@ pub(super) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         bail!(Usage, "no data was given; name at least one file");
     }
     Ok(files)
+}
+
+/// Refuses a file that is reached twice, whose rows would count double.
+pub(super) fn check_distinct(paths: &[PathBuf]) -> Result<()> {
+    let mut seen = foldhash::HashSet::default();
+    match paths.iter().find(|path| path.canonicalize().is_ok_and(|real| !seen.insert(real))) {
+        Some(path) => {
+            bail!(Usage, "{} is given twice, so its rows would count double; give it once", path.display())
+        }
+        None => Ok(()),
+    }
 }
 
 /// Hidden files, and markers such as `_SUCCESS`.

@@ -92,9 +92,17 @@ impl Column {
         }
     }
 
-    /// A cell of a text file, such as `NA`, that looks missing but is a name in a column of names.
-    pub fn missing_word(&self) -> Option<&str> {
-        self.census.as_ref()?.missing_word().filter(|_| self.kind != Kind::Boolean)
+    /// Whether any file has text in it that is not a number or a boolean.
+    pub fn has_words(&self) -> bool {
+        self.conflict.is_some()
+            || self.kind == Kind::Text
+            || self.census.as_ref().is_some_and(|census| census.stray_word().is_some())
+    }
+
+    /// A warning, if reading its text `as_names` or as numbers may not be what was meant.
+    pub fn doubt(&self, as_names: bool, forced: bool) -> Option<String> {
+        let doubt = self.census.as_ref()?.doubt(as_names, as_names && self.has_words(), forced)?;
+        Some(format!("column {} {doubt}", quoted(self.name())))
     }
 
     fn meet(&mut self, kind: Kind, place: &Arc<str>) {
@@ -151,7 +159,7 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    /// Reads the files' schemas. With `sorted`, files go by name and not in the order given.
+    /// Reads the files' schemas. With `sorted`, files go by name, and none may be given twice.
     pub fn open(context: &Context, source: Source, sorted: bool) -> Result<Self> {
         let mut input = Self {
             parts: Vec::new(),
@@ -175,6 +183,7 @@ impl Input {
                 let mut paths = files::expand(&paths)?;
                 if sorted {
                     paths.sort();
+                    files::check_distinct(&paths)?;
                 }
                 input.name = paths[0].display().to_string().into();
                 let mut footer_cache = footer_cache(context.allowance);
@@ -205,7 +214,15 @@ impl Input {
             }
             Format::IpcFile | Format::IpcStream => {
                 let survey = ipc::survey(&file)?;
-                self.add_columns(context, &survey.schema, &place, true, &[])?;
+                let row =
+                    |field: &Arc<Field>| if field.data_type().is_primitive() { 0 } else { survey.row_bytes };
+                let costs: Vec<_> = survey
+                    .schema
+                    .fields()
+                    .iter()
+                    .map(|field| ColumnCost { row: row(field), ..Default::default() })
+                    .collect();
+                self.add_columns(context, &survey.schema, &place, true, &costs)?;
                 self.batch_bytes = self.batch_bytes.max(survey.batch_bytes);
                 self.rows += survey.rows;
                 Part::Ipc(file)
@@ -275,6 +292,19 @@ impl Input {
             column.defect.get_or_insert_with(|| absent(place));
         }
         self.describe(context, "the list of columns", (self.columns.len() - known) * COLUMN_BYTES)
+    }
+
+    /// Whether `path` is one of the files.
+    pub fn includes(&self, path: &std::path::Path) -> bool {
+        let Ok(path) = path.canonicalize() else { return false };
+        self.parts.iter().any(|part| {
+            let file = match part {
+                Part::Parquet(parquet) => &parquet.file,
+                Part::Ipc(file) | Part::Text(file, _) => file,
+                Part::Stream(_) => return false,
+            };
+            file.path.canonicalize().is_ok_and(|own| own == path)
+        })
     }
 
     /// The column of this name, which has `role` in the job. It need not be readable.
@@ -370,7 +400,7 @@ impl Input {
     }
 
     /// The rows in order, as pieces of at most `parquet_rows` from Parquet and `batch_rows` from
-    /// record batches, and the memory that describes them.
+    /// anything else, and the memory that describes them.
     pub fn pieces(
         self,
         names: &[&str],
@@ -385,9 +415,11 @@ impl Input {
                         let ranges = file.clone().ranges(parquet_rows as u64);
                         Box::new(ranges.map(move |rows| Ok(Piece(Rows::Parquet(file.clone(), rows)))))
                     }
-                    Part::Text(file, delimiter) => Box::new(
-                        or_error(Chunks::open(file, delimiter)).map(|chunk| Ok(Piece(Rows::Text(chunk?)))),
-                    ),
+                    Part::Text(file, delimiter) => {
+                        let chunks =
+                            Chunks::open(file, delimiter).map(|chunks| chunks.of_at_most(batch_rows));
+                        Box::new(or_error(chunks).map(|chunk| Ok(Piece(Rows::Text(chunk?)))))
+                    }
                     Part::Ipc(file) => Box::new(sliced(
                         or_error(ipc::batches(file.clone(), &wanted)),
                         Some(file),

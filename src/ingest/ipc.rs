@@ -43,6 +43,8 @@ pub(super) struct Survey {
     pub rows: u64,
     /// The memory for the largest batch and the dictionaries.
     pub batch_bytes: usize,
+    /// The mean size of a row, with dictionaries expanded, in the batch where that is largest.
+    pub row_bytes: usize,
 }
 
 /// Reads every message's header, which also finds a file that is cut short.
@@ -53,6 +55,7 @@ pub(super) fn survey(file: &DataFile) -> Result<Survey> {
         schema: None,
         rows: 0,
         largest: 0,
+        widest: [0; 2],
         dictionaries: Default::default(),
     };
     file.decode(|| if file.format == Format::IpcFile { walk.blocks() } else { walk.messages() })?;
@@ -60,6 +63,7 @@ pub(super) fn survey(file: &DataFile) -> Result<Survey> {
     Ok(Survey {
         schema,
         rows: walk.rows,
+        row_bytes: walk.widest.iter().sum(),
         batch_bytes: walk.largest + walk.dictionaries.values().sum::<usize>(),
     })
 }
@@ -70,6 +74,8 @@ struct Walk {
     schema: Option<SchemaRef>,
     rows: u64,
     largest: usize,
+    /// The mean row of a batch, and the mean value of a dictionary.
+    widest: [usize; 2],
     dictionaries: std::collections::BTreeMap<i64, usize>,
 }
 
@@ -156,6 +162,8 @@ impl Walk {
                 let full = i64::from_le_bytes(self.array(body.saturating_add(buffer.offset() as u64))?);
                 size += full.clamp(0, 1 << 40) as u64;
             }
+            let widest = &mut self.widest[usize::from(dictionary.is_some())];
+            *widest = (size as usize / batch.length().max(1) as usize).max(*widest);
             match dictionary {
                 Some(dictionary) => {
                     let held = self.dictionaries.entry(dictionary.id()).or_default();

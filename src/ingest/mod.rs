@@ -12,6 +12,7 @@ mod files;
 mod input;
 mod ipc;
 mod parquet;
+mod parquet_pages;
 mod piece;
 mod source;
 mod spool;

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow_array::ArrayRef;
 use arrow_schema::SchemaRef;
@@ -18,9 +18,10 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetStatisticsPolicy};
 
 use super::files::DataFile;
+use super::parquet_pages::{GuardedFile, page_header};
 use super::piece::even_runs;
 use crate::Result;
-use crate::context::MIB;
+use crate::context::{MIB, lock};
 
 /// Columns are read together while their readers and values fit in this.
 pub(super) const GROUP_BYTES: usize = 2 * MIB;
@@ -33,8 +34,9 @@ pub(super) struct ParquetFile {
     pub file: Arc<DataFile>,
     /// The row at which each row group starts, and then the number of rows.
     bounds: Vec<u64>,
-    /// The most memory that reading any one column takes.
-    reader_bytes: usize,
+    /// The memory that reading each column takes.
+    reader_bytes: Vec<usize>,
+    store: Store,
     /// Kept only while footers take a small part of the budget.
     footer: Option<(ArrowReaderMetadata, Reservation)>,
 }
@@ -95,6 +97,8 @@ impl ParquetFile {
                 let root = footer.parquet_schema().get_column_root_idx(leaf);
                 let Some(cost) = costs.get_mut(root) else { continue };
                 let (text, names) = file.decode(|| text_bytes(&handle, chunk, rows))?;
+                // A list has several values in a row.
+                let text = text + 16 * (size(chunk.num_values()) / rows.max(1) as usize).saturating_sub(1);
                 let reader = file.decode(|| reader_bytes(&handle, chunk))? + 2 * TEXT_ROWS * text;
                 *cost = cost.max(ColumnCost { reader, row: 16 + text, names });
             }
@@ -108,8 +112,11 @@ impl ParquetFile {
             }
             None => None,
         };
-        let reader_bytes = costs.iter().map(|cost| cost.reader).max().unwrap_or(0);
-        Ok((Self { file, bounds, reader_bytes, footer: kept }, Survey { schema, costs, footer_bytes: size }))
+        let reader_bytes = costs.iter().map(|cost| cost.reader).collect();
+        Ok((
+            Self { file, bounds, reader_bytes, store: store.clone(), footer: kept },
+            Survey { schema, costs, footer_bytes: size },
+        ))
     }
 
     pub fn rows(&self) -> u64 {
@@ -118,7 +125,7 @@ impl ParquetFile {
 
     /// The memory that this description takes.
     pub fn size(&self) -> usize {
-        size_of::<Self>() + 16 * self.bounds.len()
+        size_of::<Self>() + 16 * self.bounds.len() + 8 * self.reader_bytes.len()
     }
 
     /// Ranges of at most `most` rows: small row groups together, and large ones in parts.
@@ -163,7 +170,8 @@ impl ParquetReader<'_> {
 
     /// How many of `columns` fit [`GROUP_BYTES`] together.
     pub fn columns_at_once(&self, columns: &[usize]) -> usize {
-        let each = self.parquet.reader_bytes + 4 * self.rows() + 16 * self.rows().min(NUMBER_ROWS) + 16_384;
+        let reader = columns.iter().map(|&column| self.parquet.reader_bytes[column]).max().unwrap_or(0);
+        let each = reader + 4 * self.rows() + 16 * self.rows().min(NUMBER_ROWS) + 16_384;
         (GROUP_BYTES / each).clamp(1, columns.len().max(1))
     }
 
@@ -181,7 +189,21 @@ impl ParquetReader<'_> {
         stored.dedup();
         let fixed_width =
             columns.iter().all(|&column| self.schema().field(column).data_type().is_primitive());
-        let handle = file.decode(|| self.handle.try_clone())?;
+        let (store, readers) =
+            (self.parquet.store.clone(), columns.iter().map(|&column| self.parquet.reader_bytes[column]));
+        let extra = Arc::new(Mutex::new(Ok(store.budget().nothing())));
+        let planned = readers.max().unwrap_or(0).max(GROUP_BYTES) / 2;
+        let handle = GuardedFile {
+            file: file.decode(|| self.handle.try_clone())?,
+            store,
+            planned,
+            extra: extra.clone(),
+        };
+        let refusal =
+            |error| match std::mem::replace(&mut *lock(&extra), Ok(self.parquet.store.budget().nothing())) {
+                Err(refusal) => refusal.at(file.path.display()),
+                Ok(_) => error,
+            };
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(handle, self.footer.clone())
             .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), stored.iter().copied()))
             .with_row_groups((first..end).collect())
@@ -193,7 +215,7 @@ impl ParquetReader<'_> {
         }
         let mut batches = file.decode(|| builder.build())?;
         let mut offset = 0;
-        while let Some(batch) = file.decode(|| batches.next().transpose())? {
+        while let Some(batch) = file.decode(|| batches.next().transpose()).map_err(refusal)? {
             let start = offset;
             offset += batch.num_rows();
             if offset > self.rows() {
@@ -247,30 +269,4 @@ fn text_bytes(handle: &File, chunk: &ColumnChunkMetaData, rows: u64) -> std::io:
 
 fn size(claimed: i64) -> usize {
     claimed.clamp(0, 1 << 40) as usize
-}
-
-/// A page's type, size, compressed size and number of values, as far as its header starts with them.
-///
-/// The parquet crate does not expose headers without reading the page. In Thrift's compact
-/// encoding the byte 0x15 means "the next field, an integer", and a low nibble of 0xc opens a struct.
-fn page_header(handle: &File, offset: i64) -> std::io::Result<[usize; 4]> {
-    let mut head = [0; 40];
-    handle.read_at(&mut head, offset.max(0) as u64)?;
-    let (mut bytes, mut fields) = (head.into_iter(), Vec::new());
-    while let Some(tag) = bytes.next().filter(|tag| *tag == 0x15 || tag & 0xf == 0xc) {
-        if tag != 0x15 {
-            // An optional checksum may have come before the struct.
-            fields.truncate(3);
-            continue;
-        }
-        let mut zigzag = 0;
-        for (shift, byte) in (0..35).step_by(7).zip(bytes.by_ref()) {
-            zigzag |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                break;
-            }
-        }
-        fields.push(zigzag / 2);
-    }
-    Ok(std::array::from_fn(|at| fields.get(at).copied().unwrap_or(0)))
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::Schema;
 use foldhash::HashMap;
 
@@ -109,10 +110,27 @@ impl Loaded<'_> {
         Ok(())
     }
 
-    /// A column as it is stored, in one or more runs of rows.
-    pub fn raw(&self, name: &str) -> Result<Vec<ArrayRef>> {
+    /// A column as it is stored, in runs of rows. `admit` hears of each run's size, with any
+    /// dictionary expanded, and may refuse it.
+    pub fn raw(&self, name: &str, mut admit: impl FnMut(usize) -> Result<()>) -> Result<Vec<ArrayRef>> {
+        let size = |array: &dyn Array| {
+            array.to_data().get_slice_memory_size().unwrap_or(array.get_buffer_memory_size())
+        };
         let mut arrays = Vec::new();
         self.visit(&self.indices([name].into_iter())?, |_, _, array| {
+            let bytes =
+                match array.as_any_dictionary_opt().filter(|dictionary| !dictionary.values().is_empty()) {
+                    Some(dictionary) => {
+                        let mut sizes = HashMap::default();
+                        let value = |key| {
+                            *sizes.entry(key).or_insert_with(|| size(&dictionary.values().slice(key, 1)))
+                        };
+                        dictionary.normalized_keys().into_iter().map(value).sum()
+                    }
+                    None => size(array),
+                };
+            admit(bytes)
+                .map_err(|error| error.at(format_args!("{}, column {}", self.origin(), quoted(name))))?;
             arrays.push(array.clone());
             Ok(())
         })?;

@@ -45,7 +45,7 @@ impl TableSizes {
             segment_rows = segment_rows.min(rows as usize);
         }
         let spool_rows = ((allowance.limit / 16).min(32 * MIB) / row_bytes).max(16).min(segment_rows);
-        let batch_rows = (MIB / row_bytes).clamp(16, 16_384);
+        let batch_rows = (MIB / row_bytes).clamp(16, 32_768);
         let spooling = cost.sequential.map_or(Footprint::default(), |reading| Footprint {
             fixed: reading.fixed + spool_rows * row_bytes,
             per_item: reading.per_item + batch_rows * row_bytes,

@@ -36,3 +36,12 @@ impl Cell {
         }
     }
 }
+
+/// `7` for `7.0`. A column of whole numbers turns into floats wherever it has a null.
+pub(super) fn whole_number(number: &str) -> &str {
+    let number = number.trim_ascii();
+    number
+        .split_once('.')
+        .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
+        .map_or(number, |(whole, _)| whole)
+}

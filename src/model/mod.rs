@@ -138,6 +138,14 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let format = ModelFormat::of(path)?;
+        let needs_escape = |name: &&str| name.contains(|c: char| c < ' ' && !['\t', '\n', '\r'].contains(&c));
+        if let Some(name) = self.feature_names().find(needs_escape).filter(|_| format == ModelFormat::Json) {
+            let (path, name) = (path.display(), crate::error::quoted(name));
+            bail!(
+                Model,
+                "{path}: XGBoost cannot read the control character in {name} from JSON; use a .ubj file"
+            );
+        }
         let mut file = AtomicFile::create(path)?;
         let mut out = BufWriter::with_capacity(1 << 16, &mut file);
         self.write(&mut out, format)

@@ -58,7 +58,7 @@ impl PageBuilder<'_> {
             };
             Ok((segment, part, batch))
         };
-        let (mut pages, mut digest) = (Vec::new(), 0u64);
+        let (mut pages, mut digest, mut ordered_digest, mut first_row) = (Vec::new(), 0u64, 0u64, 0);
         let (mut hashes, mut blocks) = (Vec::new(), Vec::new());
         let put = |bytes: &[u8]| self.context.store.put(Tier::Page, bytes, 1);
         let store = |(segment, part, batch): (usize, usize, RecordBatch)| {
@@ -80,9 +80,13 @@ impl PageBuilder<'_> {
                 let by_column: Vec<f32> =
                     (0..count).flat_map(|column| values[column..].iter().step_by(count)).copied().collect();
                 let blocks = blocks.iter_mut().filter_map(Iterator::next).collect();
-                pages.push(Page { rows, blocks, targets: put(bytemuck::cast_slice(&by_column))? });
+                pages.push(Page { rows, first_row, blocks, targets: put(bytemuck::cast_slice(&by_column))? });
+                first_row += rows as u64;
             }
             blocks.clear();
+            ordered_digest = hashes.iter().fold(ordered_digest, |digest, hash| {
+                digest.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(*hash)
+            });
             digest = hashes.drain(..).fold(digest, u64::wrapping_add);
             if release {
                 view.table.release(segment);
@@ -91,7 +95,7 @@ impl PageBuilder<'_> {
         };
         let footprint = Self::footprint(view.table.sizes, layout.row_bytes());
         Pipeline::new(self.context, "binning", footprint)?.run(tasks, fill, store)?;
-        Ok(PageSet { layout, pages, digest })
+        Ok(PageSet { layout, pages, digest, ordered_digest })
     }
 
     fn codes(

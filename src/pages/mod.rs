@@ -25,6 +25,8 @@ pub(crate) const MOST_ROWS: usize = 1 << 16;
 #[derive(Debug)]
 pub(crate) struct Page {
     pub rows: usize,
+    /// The number of its first row among the rows of its set.
+    pub first_row: u64,
     pub blocks: Vec<Blob>,
     /// The labels, and then the weights if there are any.
     pub targets: Blob,
@@ -67,4 +69,6 @@ pub(crate) struct PageSet {
     pub pages: Vec<Page>,
     /// A hash of the multiset of rows: the same for any order and any size of page.
     pub digest: u64,
+    /// A hash that depends on their order too.
+    pub ordered_digest: u64,
 }

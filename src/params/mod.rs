@@ -1,12 +1,18 @@
 //! Training parameters, declared once: the fields, the parser and docs/parameters.md come from it.
 
+mod choices;
+mod features;
 mod value;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use choices::{Booster, Device, TreeMethod};
+pub(crate) use choices::{GrowPolicy, SamplingMethod};
+pub(crate) use features::FeatureRef;
+use features::{EachFeature, FeatureGroups, PerFeature};
 pub(crate) use value::Named;
-use value::{AnyMetric, Domain, List, NOT_NEGATIVE, Optional, Real, UNBOUNDED, Whole, one_of};
+use value::{AnyMetric, Domain, List, NOT_NEGATIVE, Optional, Real, SHARE, UNBOUNDED, Whole, one_of};
 
 use crate::Result;
 use crate::error::{nearest, quoted};
@@ -40,18 +46,13 @@ macro_rules! parameters {
         #[derive(Clone, Debug)]
         pub struct Params {
             $($(pub(crate) $name: $type,)*)*
+            /// Each parameter that has been set, as it was written.
+            written: BTreeMap<&'static str, String>,
         }
 
         impl Default for Params {
             fn default() -> Self {
-                Self { $($($name: $domain.parse($default).expect("every default is in its domain"),)*)* }
-            }
-        }
-
-        impl Params {
-            /// Each parameter's name and value, as [`Declaration::assign`] gives it.
-            fn values(&self) -> Vec<String> {
-                vec![$($(format!("{:?}", self.$name)),*),*]
+                Self { $($($name: $domain.parse($default).expect("every default is in its domain"),)*)* written: BTreeMap::new() }
             }
         }
 
@@ -89,6 +90,28 @@ parameters! {
         learning_rate | eta: f32 = "0.3" in NOT_NEGATIVE;
         /// The deepest level of a tree; 0 for no limit.
         max_depth: usize = "6" in Whole(0, UNBOUNDED);
+        /// The most leaves of a tree; 0 for no limit.
+        max_leaves: usize = "0" in Whole(0, UNBOUNDED);
+        /// Which splits `max_leaves` keeps: the shallowest, or those of greatest gain.
+        grow_policy: GrowPolicy = "depthwise" in one_of::<GrowPolicy>();
+        /// The trees of each output in a round. They sample separately, and share the learning rate.
+        num_parallel_tree: usize = "1" in Whole(1, 65_536);
+        /// The share of rows that each tree is grown on.
+        subsample: f32 = "1" in SHARE;
+        /// Whether `subsample` favours rows with large gradients, and reweights them.
+        sampling_method: SamplingMethod = "uniform" in one_of::<SamplingMethod>();
+        /// The share of features that each tree may use.
+        colsample_bytree: f32 = "1" in SHARE;
+        /// The share of its tree's features that each level may use.
+        colsample_bylevel: f32 = "1" in SHARE;
+        /// The share of its level's features that each node may use.
+        colsample_bynode: f32 = "1" in SHARE;
+        /// How likely column sampling is to take each feature. One that is not named weighs 1.
+        feature_weights: PerFeature<f32> = "none" in EachFeature(NOT_NEGATIVE);
+        /// 1 where the prediction must not fall as a feature rises, and -1 where it must not rise.
+        monotone_constraints: PerFeature<i8> = "none" in EachFeature(Whole(-1, 1));
+        /// Groups of features. Those on a path from the root must all be in one group.
+        interaction_constraints: Vec<Vec<FeatureRef>> = "none" in FeatureGroups;
         /// The least gain for which a node is split.
         min_split_loss | gamma: f32 = "0" in NOT_NEGATIVE;
         /// The least sum of hessians in a child.
@@ -97,8 +120,8 @@ parameters! {
         reg_lambda | lambda: f32 = "1" in NOT_NEGATIVE;
         /// The L1 penalty on leaf weights.
         reg_alpha | alpha: f32 = "0" in NOT_NEGATIVE;
-        /// The largest size of a leaf weight, before the learning rate; 0 for no limit.
-        max_delta_step: f32 = "0" in NOT_NEGATIVE;
+        /// The largest size of a leaf weight, before the learning rate; 0, the default, for no limit.
+        max_delta_step: Option<f32> = "auto" in Optional(NOT_NEGATIVE);
         /// The most bins of a numeric feature.
         max_bin: usize = "256" in Whole(2, 65_535);
         /// A feature with fewer categories than this is split one category against the rest.
@@ -124,42 +147,6 @@ parameters! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TreeMethod {
-    Hist,
-}
-
-impl Named for TreeMethod {
-    const NAMES: &'static [(&'static str, Self)] = &[("hist", Self::Hist), ("auto", Self::Hist)];
-
-    fn refusal(name: &str) -> Option<&'static str> {
-        (name == "exact")
-            .then_some("needs every value in memory; use `hist`, with a larger `max_bin` for finer splits")
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Booster {
-    Trees,
-}
-
-impl Named for Booster {
-    const NAMES: &'static [(&'static str, Self)] = &[("gbtree", Self::Trees)];
-
-    fn refusal(name: &str) -> Option<&'static str> {
-        (name == "gblinear").then_some("is not a tree model; use `gbtree`, or a library for linear models")
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Device {
-    Cpu,
-}
-
-impl Named for Device {
-    const NAMES: &'static [(&'static str, Self)] = &[("cpu", Self::Cpu)];
-}
-
 /// Names that XGBoost's users know, and what does their job here.
 const ELSEWHERE: &[(&[&str], &str)] = &[
     (&["n_estimators", "num_round", "num_boost_round", "nrounds", "rounds"], "use `--rounds`"),
@@ -171,17 +158,7 @@ const ELSEWHERE: &[(&[&str], &str)] = &[
 
 /// XGBoost's parameters that are not implemented, and the values at which they do nothing.
 const UNSUPPORTED: &[(&str, &str)] = &[
-    ("subsample", "1"),
-    ("sampling_method", "uniform"),
-    ("colsample_bytree", "1"),
-    ("colsample_bylevel", "1"),
-    ("colsample_bynode", "1"),
-    ("grow_policy", "depthwise"),
-    ("max_leaves", "0"),
-    ("num_parallel_tree", "1"),
     ("multi_strategy", "one_output_per_tree"),
-    ("monotone_constraints", "()"),
-    ("interaction_constraints", "[]"),
     ("rate_drop", "0"),
     ("skip_drop", "0"),
     ("process_type", "default"),
@@ -209,9 +186,9 @@ impl Params {
         let (mut given, mut metrics) = (BTreeMap::new(), Vec::new());
         for (name, text) in pairs {
             let (own_name, value) = self.assign(name, text.trim())?;
-            if own_name == "eval_metric" {
+            if own_name == "eval_metric" && !self.eval_metric.is_empty() {
                 metrics.append(&mut self.eval_metric);
-                self.eval_metric.clone_from(&metrics);
+                self.assign(name, &metrics.iter().map(Metric::to_string).collect::<Vec<_>>().join(","))?;
             } else if let Some((_, earlier)) =
                 given.insert(own_name, (value.clone(), (name, text))).filter(|old| old.0 != value)
             {
@@ -226,12 +203,22 @@ impl Params {
         Ok(())
     }
 
-    /// The parameters that can change the model and are not at their defaults.
+    /// The parameters that can change the model and have been set, as they were written.
     pub(crate) fn changes(&self) -> BTreeMap<String, String> {
-        let all = DECLARATIONS.iter().zip(self.values()).zip(Self::default().values());
-        let changed =
-            all.filter(|((declaration, value), default)| declaration.reaches_model && value != default);
-        changed.map(|((declaration, value), _)| (declaration.name.into(), value)).collect()
+        let reaching = DECLARATIONS.iter().filter(|declaration| declaration.reaches_model);
+        reaching
+            .filter_map(|known| Some((known.name.into(), self.written.get(known.name)?.clone())))
+            .collect()
+    }
+
+    /// Whether two ways to write a setting, or to leave it out, mean the same.
+    pub(crate) fn agree(name: &str, texts: [Option<&String>; 2]) -> bool {
+        let Some(known) = DECLARATIONS.iter().find(|known| known.name == name) else {
+            return texts[0] == texts[1];
+        };
+        let [first, second] =
+            texts.map(|text| (known.assign)(&mut Self::new(), text.map_or(known.default, |text| text)));
+        first.is_ok() && first == second
     }
 
     fn assign(&mut self, name: &str, text: &str) -> Result<(&'static str, String)> {
@@ -240,6 +227,7 @@ impl Params {
         {
             let value = (found.assign)(self, text)
                 .map_err(|cause| error!(Usage, "parameter `{name}` (default {}): {cause}", found.default))?;
+            self.written.insert(found.name, text.into());
             return Ok((found.name, value));
         }
         if let Some(&(name, idle)) = UNSUPPORTED.iter().find(|(known, _)| *known == name) {
@@ -308,7 +296,9 @@ mod tests {
             .set_all([("eta", "0.10"), ("learning_rate", "1e-1"), ("max_depth", "6.0"), ("n_jobs", "3")])
             .unwrap();
         params.set_all([("eval_metric", "auc"), ("eval_metric", "[\"error@0.7\", \"rmse\"]")]).unwrap();
-        assert_eq!(params.changes().into_keys().collect::<Vec<_>>(), ["eval_metric", "learning_rate"]);
+        let changes = params.changes();
+        let differing = changes.iter().filter(|(name, text)| !Params::agree(name, [Some(text), None]));
+        assert_eq!(differing.map(|(name, _)| name).collect::<Vec<_>>(), ["eval_metric", "learning_rate"]);
         assert_eq!(
             params.eval_metric.iter().map(Metric::to_string).collect::<Vec<_>>(),
             ["auc", "error@0.7", "rmse"]

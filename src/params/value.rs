@@ -18,8 +18,10 @@ fn expected(domain: &impl Domain, text: &str) -> String {
 }
 
 /// A number between two limits, inclusive.
+#[derive(Clone, Copy)]
 pub(super) struct Real(pub f32, pub f32);
 
+pub(super) const SHARE: Real = Real(0.0, 1.0);
 pub(super) const NOT_NEGATIVE: Real = Real(0.0, f32::MAX);
 
 impl Domain for Real {
@@ -40,6 +42,7 @@ impl Domain for Real {
 }
 
 /// A whole number between two limits, inclusive.
+#[derive(Clone, Copy)]
 pub(super) struct Whole<T>(pub T, pub T);
 
 pub(super) const UNBOUNDED: usize = i32::MAX as usize;

@@ -121,13 +121,14 @@ impl<'a> Predictor<'a> {
         let trees = self.model.trees_of(self.rounds.as_ref())?;
         piece.indices(self.model.feature_names())?;
         let kept = piece.indices(self.keep.iter().map(String::as_str))?;
-        let schema = self.schema(kept.into_iter().map(|column| batch.schema_ref().field(column)))?;
+        let schema = self.schema(kept.iter().map(|&column| batch.schema_ref().field(column)))?;
         let encoded = forest.encoder.encode(&piece)?;
         if let Some(warning) = forest.encoder.unseen_warning() {
             forest.warned.call_once(|| self.resources.warn(&warning));
         }
         let margins = forest.margins(simd, trees, &encoded, || false);
-        self.assemble(simd, &schema, ScoredPiece { piece: &piece, encoded, margins })
+        let raw = kept.iter().map(|&column| vec![batch.column(column).clone()]).collect();
+        self.assemble(simd, &schema, ScoredPiece { piece: &piece, encoded, raw, margins })
     }
 
     /// Predicts a source in parallel and within the budget. `sink` gets the results in input order.
@@ -168,6 +169,13 @@ impl<'a> Predictor<'a> {
         name: &Path,
     ) -> Result<()> {
         let (context, input, schema) = self.open(source)?;
+        if input.includes(name) {
+            bail!(
+                Usage,
+                "{} is one of the inputs, and would be overwritten; choose another name for the output",
+                name.display()
+            );
+        }
         let failed = |cause| Error::io("write", name, cause);
         let writer_bytes = |allowance| format.writer_bytes(allowance, schema.fields().len());
         let scoring = self.scoring(&context, input, &writer_bytes)?;
@@ -268,12 +276,12 @@ impl<'a> Predictor<'a> {
     }
 
     fn assemble(&self, simd: Simd, schema: &SchemaRef, scored: ScoredPiece<'_>) -> Result<RecordBatch> {
-        let ScoredPiece { piece, encoded, margins: mut values } = scored;
+        let ScoredPiece { piece, encoded, raw, margins: mut values } = scored;
         let (task, classes, rows) = (&self.model.task, self.model.classes(), encoded.num_rows());
         let mut columns = Vec::new();
-        for (name, field) in self.keep.iter().zip(schema.fields()) {
+        for ((name, field), parts) in self.keep.iter().zip(schema.fields()).zip(raw) {
             let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
-            let parts = piece.raw(name)?;
+
             let parts =
                 parts.iter().map(|part| arrow_cast::cast_with_options(part, field.data_type(), &strict));
             let joined = parts.collect::<Result<Vec<_>, _>>().and_then(|parts| {

@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 
 use crate::context::{Allowance, Context, MIB};
 use crate::ingest::{ColumnSpec, Encoder, Input, Loaded};
 use crate::pipeline::{Footprint, Pipeline};
 use crate::{Model, Result};
+
+/// A raw column is held as it was read, once joined, and as text in a buffer that doubles.
+const RAW_COPIES: usize = 5;
 
 /// A source about to be scored.
 pub(super) struct Scoring<'a> {
@@ -17,7 +20,7 @@ pub(super) struct Scoring<'a> {
     pub input: Input,
     /// Columns to encode after the features, such as a label.
     pub extra: Vec<ColumnSpec>,
-    /// Columns that `work` will ask for as they are stored.
+    /// Columns that `work` wants as they are stored.
     pub raw: &'a [String],
     /// The memory that `work` needs for each row, and that the sink and the workers need in all.
     pub row_bytes: usize,
@@ -29,6 +32,8 @@ pub(super) struct ScoredPiece<'a> {
     pub piece: &'a Loaded<'a>,
     /// The features, and then the extra columns.
     pub encoded: RecordBatch,
+    /// The raw columns, each in runs of rows.
+    pub raw: Vec<Vec<ArrayRef>>,
     /// Output after output.
     pub margins: Vec<f32>,
 }
@@ -37,7 +42,7 @@ impl Scoring<'_> {
     pub fn run<U: Send>(
         self,
         work: impl Fn(ScoredPiece<'_>) -> Result<U> + Sync,
-        sink: impl FnMut(U) -> Result<()>,
+        mut sink: impl FnMut(U) -> Result<()>,
     ) -> Result<()> {
         let Self { context, model, trees, input, .. } = self;
         for feature in &model.features {
@@ -48,9 +53,8 @@ impl Scoring<'_> {
         let names: Vec<&str> =
             encoder.names().into_iter().chain(self.raw.iter().map(String::as_str)).collect();
         let cost = input.cost(&names);
-        // A stored column is held as it was read, once joined, and once more as it is written.
-        let row_bytes =
-            4 * (names.len() + model.task.outputs) + self.row_bytes + 4 * input.raw_row_bytes(self.raw);
+        let raw_row_bytes = input.raw_row_bytes(self.raw);
+        let row_bytes = 4 * (names.len() + model.task.outputs) + self.row_bytes + RAW_COPIES * raw_row_bytes;
         // A piece of Parquet decodes its dictionaries anew, so larger ones are cheaper.
         let parquet_rows = |allowance: Allowance| {
             let share = (allowance.room / (4 * allowance.threads)).min(64 * MIB);
@@ -84,9 +88,19 @@ impl Scoring<'_> {
             let margins =
                 forest.margins(context.simd, trees.clone(), &encoded, || context.check_cancelled().is_err());
             context.check_cancelled()?;
-            work(ScoredPiece { piece, encoded, margins })
+            // Values of uneven length can make a piece much larger than the mean.
+            let planned =
+                raw_row_bytes * if cost.parquet > 0 { parquet_rows.max(batch_rows) } else { batch_rows };
+            let (mut bytes, mut extra) = (0usize, context.store.budget().nothing());
+            let mut admit = |more| {
+                bytes += more;
+                let needed = RAW_COPIES * bytes.saturating_sub(planned) - extra.bytes();
+                Ok(context.store.reserve("the kept values", needed).map(|more| extra.absorb(more))?)
+            };
+            let raw = self.raw.iter().map(|name| piece.raw(name, &mut admit)).collect::<Result<_>>()?;
+            Ok((work(ScoredPiece { piece, encoded, raw, margins })?, extra))
         };
-        pipeline.run(pieces, score, sink)?;
+        pipeline.run(pieces, score, |(result, _extra)| sink(result))?;
         encoder.unseen_warning().inspect(|warning| context.warn(warning));
         Ok(())
     }

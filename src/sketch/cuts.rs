@@ -25,13 +25,19 @@ pub(crate) enum BinKind {
 
 impl Bins {
     /// At most `max_bin` bins of about equal weight, or one for each value if there are that few.
-    pub fn numeric(buckets: &[Bucket<u64>], has_missing: bool, max_bin: usize) -> Self {
+    ///
+    /// A monotone constraint may allow missing values only to the left of all others. So that this
+    /// split has a finite threshold, such a `constrained` feature gets a first cut at the least number.
+    pub fn numeric(buckets: &[Bucket<u64>], has_missing: bool, constrained: bool, max_bin: usize) -> Self {
+        let floor = (constrained && has_missing).then_some(f32::MIN);
         // Missing takes one of a byte's 256 codes.
-        let most = if has_missing && max_bin == 256 { 255 } else { max_bin };
+        let most = if has_missing && max_bin == 256 { 255 - usize::from(floor.is_some()) } else { max_bin };
         let firsts: Vec<usize> =
             if buckets.len() <= most { (1..buckets.len()).collect() } else { quantiles(buckets, most) };
-        let mut cuts: Vec<f32> =
-            firsts.iter().map(|&at| from_ordered_bits(buckets[at].min).min(f32::MAX)).collect();
+        let mut cuts: Vec<f32> = floor
+            .into_iter()
+            .chain(firsts.iter().map(|&at| from_ordered_bits(buckets[at].min).min(f32::MAX)))
+            .collect();
         cuts.dedup();
         let count = cuts.len() + 1;
         if let Some(max) = buckets.last().map(|bucket| from_ordered_bits(bucket.max)) {
@@ -80,7 +86,7 @@ mod tests {
 
     fn cuts(values: &[f32], has_missing: bool) -> (Vec<f32>, usize) {
         let bucket = |&value| Bucket { min: ordered_bits(value), max: ordered_bits(value), weight: 1 };
-        let bins = Bins::numeric(&values.iter().map(bucket).collect::<Vec<_>>(), has_missing, 256);
+        let bins = Bins::numeric(&values.iter().map(bucket).collect::<Vec<_>>(), has_missing, false, 256);
         let BinKind::Numeric { cuts } = bins.kind else { unreachable!() };
         (cuts, bins.count)
     }

@@ -20,7 +20,9 @@ use crate::pipeline::{Footprint, Pipeline};
 
 /// What the sketch must know before it starts.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sketcher {
+pub(crate) struct Sketcher<'a> {
+    /// Each feature's monotone constraint.
+    pub directions: &'a [i8],
     pub max_bin: usize,
     pub rows: u64,
     pub max_weight: f32,
@@ -46,7 +48,7 @@ struct Pending {
     summary: Mutex<Option<Summary>>,
 }
 
-impl Sketcher {
+impl Sketcher<'_> {
     fn capacity(max_bin: usize) -> usize {
         (32 * max_bin).next_power_of_two().max(8192)
     }
@@ -173,7 +175,7 @@ impl Sketcher {
         let Some(dictionary) = &spec.dictionary else {
             return (
                 feature(FeatureKind::Numeric),
-                Bins::numeric(buckets, summary.has_missing, self.max_bin),
+                Bins::numeric(buckets, summary.has_missing, self.directions[column] != 0, self.max_bin),
             );
         };
         let (mut names, mut ranks) = (Vec::new(), vec![None; summary.ids.len()]);

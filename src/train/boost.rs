@@ -12,8 +12,8 @@ use super::checkpoint::Checkpoint;
 use super::{Round, RoundCallback, Settings, scale};
 use crate::Result;
 use crate::context::Context;
-use crate::device::{Backend, Turn};
-use crate::grow::Grower;
+use crate::device::{Backend, RoundPlan, Turn};
+use crate::grow::{Grower, Grown, Limits};
 use crate::metric::{Measure, Metric};
 use crate::model::{Curve, Tree};
 
@@ -23,7 +23,7 @@ pub(super) struct Progress {
     pub trees: Vec<Tree>,
     /// For the training rows and then each evaluation set, each metric.
     pub curves: Vec<Curve>,
-    /// For each round and output, what sets the next round's scale.
+    /// For each round and tree, what sets the next round's scale.
     pub magnitudes: Vec<Vec<[f64; 2]>>,
     /// With early stopping: the patience, and whether the last curve should rise.
     watch: Option<(usize, bool)>,
@@ -100,6 +100,7 @@ pub(super) struct Booster<'a> {
     pub context: &'a Context,
     pub settings: &'a Settings,
     pub metrics: &'a [Metric],
+    pub limits: &'a Limits,
     /// Bounds on the first round's magnitudes.
     pub first_bounds: Vec<[f64; 2]>,
     pub checkpoint: Option<&'a mut Checkpoint>,
@@ -109,19 +110,38 @@ pub(super) struct Booster<'a> {
 impl Booster<'_> {
     /// Adds rounds to `progress` until there are enough, it stalls, or the callback says to stop.
     pub fn run<B: Backend>(mut self, backend: &mut B, progress: &mut Progress) -> Result<()> {
-        let Self { context, settings, .. } = self;
+        let Self { context, settings, limits, .. } = self;
         if progress.rounds() >= settings.rounds || progress.has_stalled() {
             return Ok(());
         }
         let pool = context.pool();
-        if !progress.trees.is_empty() {
-            pool.install(|| backend.replay(&progress.trees))?;
+        let mut earlier = &progress.trees[..];
+        while !earlier.is_empty() {
+            // As many trees in a sweep as there is room to route.
+            let sizes = earlier.iter().scan(0, |bytes, tree| {
+                *bytes += 2 * tree.size() + 64 * tree.nodes.len();
+                Some(*bytes)
+            });
+            let room = context.store.reservable() / 2;
+            let (count, bytes) = (1..)
+                .zip(sizes)
+                .take_while(|&(count, bytes)| count == 1 || bytes <= room)
+                .last()
+                .unwrap_or_default();
+            let _memory = context.store.reserve("the checkpoint's trees", bytes)?;
+            pool.install(|| backend.replay(&earlier[..count]))?;
+            earlier = &earlier[count..];
         }
         let scales_for =
             |magnitudes: &[[f64; 2]]| magnitudes.iter().map(scale::for_magnitudes).collect::<Vec<Scale>>();
-        let mut scales = scales_for(progress.magnitudes.last().unwrap_or(&self.first_bounds));
+        let plan_for = |round, magnitudes: &[[f64; 2]]| RoundPlan {
+            round,
+            scales: scales_for(magnitudes),
+            features: (0..magnitudes.len()).map(|tree| limits.of_tree(round, tree)).collect(),
+        };
+        let mut plan = plan_for(progress.rounds(), progress.magnitudes.last().unwrap_or(&self.first_bounds));
         context.progress("boosting", progress.rounds() as u64, Some(settings.rounds as u64));
-        let mut turn = pool.install(|| backend.turn(&[], Some(&scales)))?;
+        let mut turn = pool.install(|| backend.turn(&[], Some(&plan)))?;
         let mut warned = vec![false; progress.curves.len()];
         loop {
             let Turn { magnitudes, mut roots, .. } = turn;
@@ -132,19 +152,19 @@ impl Booster<'_> {
                     progress.rounds() + 1
                 );
             }
-            if !scales.iter().zip(&magnitudes).all(|(used, magnitudes)| scale::suits(used, magnitudes)) {
-                scales = scales_for(&magnitudes);
+            if !plan.scales.iter().zip(&magnitudes).all(|(used, magnitudes)| scale::suits(used, magnitudes)) {
+                plan.scales = scales_for(&magnitudes);
                 roots.clear();
             }
             let (trees, measures, last);
             (trees, measures, last, turn) = pool.install(|| {
-                let (trees, _memory) =
-                    Grower::new(context, backend, &settings.params, &scales).grow(roots)?;
+                let Grown { trees, drafts, memory: _memory } =
+                    Grower::new(context, backend, &settings.params, limits, &plan).grow(roots)?;
                 let validated = backend.validate(&trees)?.concat();
                 let last = progress.rounds() + 1 == settings.rounds
                     || progress.will_stall(validated.last().map(|last| last.value));
-                scales = scales_for(&magnitudes);
-                let turn = backend.turn(&trees, (!last).then_some(&scales))?;
+                plan = plan_for(plan.round + 1, &magnitudes);
+                let turn = backend.turn(&drafts, (!last).then_some(&plan))?;
                 Ok::<_, crate::Error>((trees, [&turn.metrics[..], &validated].concat(), last, turn))
             })?;
             self.check(&measures, progress, &mut warned)?;

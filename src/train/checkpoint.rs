@@ -28,7 +28,7 @@ const SYNC_EVERY: Duration = Duration::from_secs(5);
 /// What makes two runs the same job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Identity {
-    /// The parameters and options that can change the model and are not at their defaults.
+    /// The parameters and options that can change the model, as they were written.
     pub settings: BTreeMap<String, String>,
     /// Hashes of the columns and of each set of rows.
     pub data: BTreeMap<String, String>,
@@ -43,6 +43,7 @@ pub(super) struct Checkpoint {
     /// Where the records that have been read or written end, and how many rounds they hold.
     end: u64,
     rounds: usize,
+    /// The number of features, and of trees in a round.
     shape: (usize, usize),
     synced: Instant,
 }
@@ -117,11 +118,11 @@ impl Checkpoint {
         context: &Context,
         identity: &Identity,
         features: &[Feature],
-        outputs: usize,
+        (outputs, parallel): (usize, usize),
         most: usize,
         progress: &mut Progress,
     ) -> Result<()> {
-        self.shape = (features.len(), outputs);
+        self.shape = (features.len(), outputs * parallel);
         let Some(stored) = &self.identity else {
             self.file
                 .set_len(0)
@@ -148,7 +149,7 @@ impl Checkpoint {
                     return self.file.set_len(self.end).map_err(|cause| self.failed("write", cause));
                 }
             };
-            let round = decode(&bytes, features, outputs, progress.curves.len())
+            let round = decode(&bytes, features, (outputs, parallel), progress.curves.len())
                 .map_err(|_| self.refusal("is damaged"))?;
             progress.push(context, round)?;
             self.rounds += 1;
@@ -240,15 +241,15 @@ fn first_difference<'a>(
     old: &'a BTreeMap<String, String>,
     new: &'a BTreeMap<String, String>,
 ) -> Option<&'a String> {
-    old.keys().chain(new.keys()).find(|&key| old.get(key) != new.get(key))
+    old.keys().chain(new.keys()).find(|&key| !crate::Params::agree(key, [old.get(key), new.get(key)]))
 }
 
 /// Rust prints a float so that it parses back exactly.
-fn encode(progress: &Progress, round: usize, (features, outputs): (usize, usize)) -> io::Result<Vec<u8>> {
+fn encode(progress: &Progress, round: usize, (features, trees): (usize, usize)) -> io::Result<Vec<u8>> {
     let mut writer = ubjson::Writer(Vec::new());
     let out: &mut dyn Encoder = &mut writer;
     out.object(|out| {
-        let trees = progress.trees[round * outputs..][..outputs].iter();
+        let trees = progress.trees[round * trees..][..trees].iter();
         out.member("trees")?.array(trees, |out, tree| model::write::tree(out, tree, 0, features))?;
         out.member("metrics")?
             .array(progress.curves.iter(), |out, curve| out.text(&format!("{:e}", curve.values[round])))?;
@@ -259,19 +260,24 @@ fn encode(progress: &Progress, round: usize, (features, outputs): (usize, usize)
     Ok(writer.0)
 }
 
-fn decode(bytes: &[u8], features: &[Feature], outputs: usize, curves: usize) -> Result<Finished> {
+fn decode(
+    bytes: &[u8],
+    features: &[Feature],
+    (outputs, parallel): (usize, usize),
+    curves: usize,
+) -> Result<Finished> {
     let document = ubjson::parse(bytes)?;
     let record = Cursor::root(&document);
     let numbers = |key| record.get(key)?.elements()?.map(|text| text.parse()).collect::<Result<Vec<f64>>>();
     let trees = record.get("trees")?;
     let trees =
-        trees.elements()?.enumerate().map(|(output, tree)| model::read::tree(&tree, output, features));
+        trees.elements()?.enumerate().map(|(at, tree)| model::read::tree(&tree, at / parallel, features));
     let round = Finished {
         trees: trees.collect::<Result<_>>()?,
         values: numbers("metrics")?,
         magnitudes: numbers("magnitudes")?.as_chunks().0.to_vec(),
     };
-    let complete =
-        round.trees.len() == outputs && round.magnitudes.len() == outputs && round.values.len() == curves;
+    let complete = [round.trees.len(), round.magnitudes.len()] == [outputs * parallel; 2]
+        && round.values.len() == curves;
     if complete { Ok(round) } else { Err(record.invalid("is incomplete")) }
 }

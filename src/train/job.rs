@@ -15,9 +15,11 @@ use super::{RoundCallback, Settings, Stats};
 use crate::collective::Alone;
 use crate::context::Context;
 use crate::device::{Backend, Cpu, CpuPlan, Learner};
+use crate::error::{listed, quoted};
 use crate::evaluate::Evaluator;
 use crate::model::{self, About, Feature};
 use crate::pages::PageSet;
+use crate::sampling::RowSampler;
 use crate::sketch::BinKind;
 use crate::{Error, Model, Result, Source};
 
@@ -37,7 +39,7 @@ pub(super) fn run(
         .transpose()?;
     let prepared = prepare(context, settings, source, evals, &mut stats)?;
     let identity = Identity { settings: recorded_settings, data: fingerprints(&prepared) };
-    let Prepared { shape, features, bins, labels, base_score, training, evaluation, memory: _memory } =
+    let Prepared { shape, features, bins, limits, labels, base_score, training, evaluation, memory: _memory } =
         prepared;
     let (task, metrics) = (&labels.task, &shape.metrics[..]);
     let (names, evaluation): (Vec<String>, Vec<PageSet>) = evaluation.into_iter().unzip();
@@ -49,10 +51,26 @@ pub(super) fn run(
         stats.features
     ));
 
+    let is_named = |feature: &&Feature| !feature.categories().is_empty();
+    if features.iter().any(|feature| is_named(&feature)) {
+        context.note(&format!(
+            "categorical: {}",
+            listed(features.iter().filter(is_named).map(|feature| &*feature.name))
+        ));
+    }
+    let nearly_unique = |feature: &&Feature| feature.categories().len() as u64 > (stats.rows / 2).max(100);
+    for feature in features.iter().filter(nearly_unique) {
+        context.warn(&format!(
+            "column {} is read as {} different names in {} rows; if it is an id, a date or a formatted number, convert it or use `--drop`",
+            quoted(&feature.name), feature.categories().len(), stats.rows
+        ));
+    }
+
+    let forests = (task.outputs, params.num_parallel_tree);
     let plan = shape.boosting(context.allowance, context.store.reservable());
     let mut progress = Progress::new(context, &sets, metrics, settings.early_stopping);
     if let Some(checkpoint) = &mut checkpoint {
-        checkpoint.resume(context, &identity, &features, task.outputs, settings.rounds, &mut progress)?;
+        checkpoint.resume(context, &identity, &features, forests, settings.rounds, &mut progress)?;
         stats.resumed_rounds = progress.rounds();
         if progress.rounds() > 0 {
             context.note(&format!("resuming after round {}", progress.rounds()));
@@ -63,16 +81,34 @@ pub(super) fn run(
     let evaluator = Evaluator {
         simd: context.simd,
         features: &bins,
+        directions: &limits.directions,
         max_cat_to_onehot: params.max_cat_to_onehot,
         max_cat_threshold: params.max_cat_threshold,
     };
-    let learner =
-        Learner { context, collective: &Alone, task, metrics, evaluator, base_margins: &base_margins };
-    let first_bounds = base_margins.iter().map(|&margin| task.first_bounds(&labels.sums, margin)).collect();
+    let learner = Learner {
+        context,
+        collective: &Alone,
+        task,
+        metrics,
+        evaluator,
+        sampler: RowSampler::new(params),
+        base_margins: &base_margins,
+    };
+    let first_bounds = base_margins
+        .iter()
+        .flat_map(|&margin| vec![task.first_bounds(&labels.sums, margin); params.num_parallel_tree])
+        .collect();
     let on_round = on_round.map(|callback| callback as RoundCallback<'_>);
-    let booster =
-        Booster { context, settings, metrics, first_bounds, checkpoint: checkpoint.as_mut(), on_round };
-    let boost = if 2 * shape.leaves() <= 1 << 16 { boost_on_cpu::<u16> } else { boost_on_cpu::<u32> };
+    let booster = Booster {
+        context,
+        settings,
+        metrics,
+        limits: &limits,
+        first_bounds,
+        checkpoint: checkpoint.as_mut(),
+        on_round,
+    };
+    let boost = if 2 * shape.draft_leaves() <= 1 << 16 { boost_on_cpu::<u16> } else { boost_on_cpu::<u32> };
     let outcome = boost(booster, learner, plan, (training, evaluation), &mut progress, &mut stats);
     if let Err(error) = outcome.and_then(|()| checkpoint.as_mut().map_or(Ok(()), Checkpoint::sync)) {
         return Err(keep_rounds(
@@ -80,7 +116,7 @@ pub(super) fn run(
             context,
             settings,
             checkpoint,
-            (&identity, &features, task.outputs),
+            (&identity, &features, forests),
             &mut progress,
         ));
     }
@@ -100,7 +136,7 @@ pub(super) fn run(
     let model = Model {
         features,
         has_names: true,
-        trees_per_round: labels.task.outputs,
+        trees_per_round: forests.0 * forests.1,
         task: labels.task,
         base_score,
         trees: progress.trees,
@@ -139,22 +175,23 @@ fn keep_rounds(
     context: &Context,
     settings: &Settings,
     checkpoint: Option<Checkpoint>,
-    (identity, features, outputs): (&Identity, &[Feature], usize),
+    (identity, features, forests): (&Identity, &[Feature], (usize, usize)),
     progress: &mut Progress,
 ) -> Error {
-    let kept = |rounds: usize, folder: &Path, how: &str| {
+    // The same rows would fail in the same way again.
+    if error.kind() == crate::ErrorKind::Data {
+        return error;
+    }
+    let budget = if error.kind() == crate::ErrorKind::Memory { " and that budget" } else { "" };
+    let kept = |rounds: usize, folder: &Path| {
+        let (folder, which) = (folder.display(), if rounds == 1 { "round is" } else { "rounds are" });
         format!(
-            "{rounds} finished rounds are kept in {}; to go on, run the same command {how}, \
-                 and to save them as they are, add `--rounds {rounds}` too",
-            folder.display()
+            "{rounds} finished {which} kept in {folder}; to go on, run the command with `--checkpoint {folder}`{budget}, \
+             and to save the model as it is, add `--rounds {rounds}`"
         )
     };
     if let Some((checkpoint, folder)) = checkpoint.zip(settings.checkpoint.as_ref()) {
-        return if checkpoint.rounds() > 0 {
-            error.and(kept(checkpoint.rounds(), folder, "again"))
-        } else {
-            error
-        };
+        return if checkpoint.rounds() > 0 { error.and(kept(checkpoint.rounds(), folder)) } else { error };
     }
     let Some(wanted) = settings.rescue.as_ref().filter(|_| progress.rounds() > 0) else { return error };
     let numbered = (2..1000).map(|number| wanted.with_added_extension(number.to_string()));
@@ -164,18 +201,17 @@ fn keep_rounds(
         .find(|folder| !folder.exists())
         .unwrap_or_else(|| wanted.clone());
     let rescued = Checkpoint::open(&folder, &identity.settings).and_then(|mut checkpoint| {
-        checkpoint.resume(context, identity, features, outputs, 0, progress)?;
+        checkpoint.resume(context, identity, features, forests, 0, progress)?;
         checkpoint.catch_up(progress)
     });
     match rescued {
-        Ok(()) => {
-            error.and(kept(progress.rounds(), &folder, &format!("with `--checkpoint {}`", folder.display())))
-        }
+        Ok(()) => error.and(kept(progress.rounds(), &folder)),
         Err(second) => error.and(format_args!("the finished rounds could not be kept: {second}")),
     }
 }
 
-/// Hashes of all that the data contributes to the model. Row order, files and budget play no part.
+/// Hashes of all that the data contributes to the model. Files and budget play no part, and row
+/// order only if rows are sampled.
 fn fingerprints(prepared: &Prepared<'_>) -> BTreeMap<String, String> {
     let mut columns = XxHash3_64::new();
     let mut add = |bytes: &[u8]| {
@@ -187,10 +223,11 @@ fn fingerprints(prepared: &Prepared<'_>) -> BTreeMap<String, String> {
         add(if let BinKind::Numeric { cuts } = &bins.kind { bytemuck::cast_slice(cuts) } else { &[] });
     }
     prepared.labels.classes.iter().for_each(|name| add(name.as_bytes()));
+    let training = match prepared.shape.params.subsample {
+        1.0 => ("training rows".into(), prepared.training.digest),
+        _ => ("training rows or their order".into(), prepared.training.ordered_digest),
+    };
     let sets = prepared.evaluation.iter().map(|(name, set)| (format!("{name} rows"), set.digest));
-    let all = [
-        ("columns or their values".into(), columns.finish()),
-        ("training rows".into(), prepared.training.digest),
-    ];
+    let all = [("columns, their roles or their values".into(), columns.finish()), training];
     all.into_iter().chain(sets).map(|(name, hash)| (name, format!("{hash:016x}"))).collect()
 }

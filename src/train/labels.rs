@@ -142,6 +142,14 @@ impl Labels {
         let Some(dictionary) = &label.dictionary else {
             let objective = params.objective.unwrap_or(Objective::SquaredError);
             let outputs = if objective.is_multiclass() { asked.unwrap_or(highest.max(2)) } else { 1 };
+            let present = (0..highest).filter(|&class| training.has_class(class)).count();
+            if asked.is_none() && outputs > 2 * present.max(8) {
+                let (name, last) = (quoted(&label.name), outputs - 1);
+                bail!(
+                    Data,
+                    "the label {name} has {present} values, but numbers classes up to {last}; name it in `--categorical`, or set `num_class`"
+                );
+            }
             let class_weights = (0..outputs.max(2)).map(|class| training.class_weight(class)).collect();
             let sums = LabelSums { weight, weighted_labels, weighted_sizes, class_weights };
             return Ok(Self {
@@ -178,7 +186,7 @@ impl Labels {
                 "the label {name} has {count} classes ({shown}), but `num_class` is {asked}; leave it out"
             );
         }
-        if let Some(positive) = positive {
+        if let Some(positive) = positive.map(|name| dictionary.spelling(name).unwrap_or(name)) {
             if objective.is_multiclass() {
                 bail!(
                     Usage,

@@ -76,6 +76,7 @@ impl Settings {
         let options = [
             ("--label", self.roles.label.clone()),
             ("--weight", self.roles.weight.clone()),
+            ("--positive", self.roles.positive.clone()),
             ("--holdout", self.holdout.map(|share| share.to_string())),
         ];
         let mut recorded = self.params.changes();
@@ -95,8 +96,11 @@ impl Settings {
             Some(_) if evals == 0 && self.holdout.is_none() => {
                 bail!(Usage, "`--early-stopping` needs rows to watch; add `--eval` or `--holdout`")
             }
-            Some(_) if self.params.disable_default_eval_metric && self.params.eval_metric.is_empty() => {
-                bail!(Usage, "`--early-stopping` needs a metric to watch; set `eval_metric`")
+            _ if self.params.disable_default_eval_metric
+                && self.params.eval_metric.is_empty()
+                && (evals > 0 || self.holdout.is_some()) =>
+            {
+                bail!(Usage, "`--eval` and `--holdout` need a metric to measure; set `eval_metric`")
             }
             _ => Ok(()),
         }

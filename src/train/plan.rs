@@ -12,6 +12,7 @@ use crate::ingest::{ReadCost, TableSizes};
 use crate::metric::Metric;
 use crate::model::Node;
 use crate::pages::{self, Layout, PageBuilder, Waves};
+use crate::sampling::RowSampler;
 use crate::sketch::Sketcher;
 
 /// Each thread's part of a wave. Fewer rows would fetch the histograms too often, and more would
@@ -72,17 +73,29 @@ impl<'a> Shape<'a> {
         }
     }
 
-    /// The most leaves that a tree can have.
-    pub fn leaves(&self) -> usize {
-        match self.params.max_depth {
-            depth @ 1..40 => self.rows().min(1 << depth),
-            _ => self.rows(),
-        }
+    fn trees(&self) -> usize {
+        self.outputs * self.params.num_parallel_tree
+    }
+
+    /// The most leaves that a finished tree can have.
+    fn leaves(&self) -> usize {
+        self.within_depth(self.params.max_leaves)
+    }
+
+    /// The most that it can have while it grows, when each level may try as many splits as are kept.
+    pub fn draft_leaves(&self) -> usize {
+        self.within_depth(self.params.max_leaves * self.params.max_leaves)
+    }
+
+    fn within_depth(&self, leaves: usize) -> usize {
+        let by_depth =
+            if (1..40).contains(&self.params.max_depth) { 1 << self.params.max_depth } else { usize::MAX };
+        self.rows().min(by_depth).min(if leaves == 0 { usize::MAX } else { leaves })
     }
 
     /// A row's codes, label, weight, margins, gradients, positions and place in the lists.
     fn row_bytes(&self) -> usize {
-        self.code_bytes + 8 + self.outputs * 18
+        self.code_bytes + 8 + self.outputs * 4 + self.trees() * 14
     }
 
     pub fn page_rows(&self, allowance: Allowance) -> usize {
@@ -97,7 +110,7 @@ impl<'a> Shape<'a> {
     /// What the pages and their state come to, in memory or on disk.
     pub fn stored_bytes(&self) -> u64 {
         let evaluated: u64 = self.sources[1..].iter().map(|source| source.1).sum();
-        self.sources[0].1 * (self.code_bytes + 4 + self.outputs * 14) as u64
+        self.sources[0].1 * (self.code_bytes + 4 + self.outputs * 4 + self.trees() * 10) as u64
             + evaluated * (2 * self.code_bytes + 4 + self.outputs * 4) as u64
     }
 
@@ -117,8 +130,9 @@ impl<'a> Shape<'a> {
     /// The memory for the finished trees and for those being grown, if each has this many nodes.
     fn tree_bytes(&self, allowance: Allowance, rounds: usize, nodes: usize) -> usize {
         let finished = rounds.saturating_mul(nodes.saturating_mul(size_of::<Node>()).saturating_add(256));
-        let growing = nodes.saturating_mul(crate::grow::node_bytes(allowance.threads, self.outputs));
-        finished.saturating_add(growing).saturating_mul(self.outputs)
+        let growing = nodes.saturating_mul(crate::grow::node_bytes(allowance.threads, self.trees()));
+        let growing = growing.saturating_mul(if self.params.max_leaves > 0 { 4 } else { 1 });
+        finished.saturating_add(growing).saturating_mul(self.trees())
     }
 
     /// A modest guess at that. The trees may turn out larger, and then take room from pinned pages.
@@ -133,7 +147,8 @@ impl<'a> Shape<'a> {
     /// The threads' buffers, and one page as the window holds it.
     fn boosting_bytes(&self, allowance: Allowance) -> (usize, usize) {
         let page_rows = self.page_rows(allowance);
-        let workers = allowance.threads * CpuPlan::worker_bytes(&self.metrics, self.outputs, page_rows);
+        let workers = allowance.threads
+            * CpuPlan::worker_bytes(&self.metrics, self.outputs, RowSampler::new(self.params), page_rows);
         // An evaluation page may have codes twice as wide.
         (workers, page_rows * (self.row_bytes() + self.code_bytes) + 4 * self.leaves().min(1 << 16))
     }
@@ -170,10 +185,17 @@ impl<'a> Shape<'a> {
         let wave_rows = allowance.threads * WAVE_ROWS;
         let wanted = wave_rows.min(self.rows()).div_ceil(page_rows) * page_rows * self.row_bytes();
         let window = page + wanted.min(spare / 4);
-        // The last level that is summed has half the leaves.
-        let histograms =
-            (self.outputs * self.leaves().div_ceil(2)).min(2 + spare / 2 / self.histogram_cost()).max(2);
+        // The last level that is summed has half the leaves, or if they are limited, up to twice as many.
+        let level = self.within_depth(4 * self.params.max_leaves).div_ceil(2);
+        let histograms = (self.trees() * level).min(2 + spare / 2 / self.histogram_cost()).max(2);
+        // A copy of the sample pays if it is small, or if it saves reading spilled pages.
+        let share = RowSampler::new(self.params).share_used();
+        let bytes = (self.rows() as f64 * share * 1.1) as usize * (self.code_bytes + 12 * self.trees())
+            + allowance.limit / 32;
+        let left = spare.saturating_sub(window - page + histograms * self.histogram_cost());
+        let pays = share <= 0.5 || (share < 1.0 && self.stored_bytes() > left as u64);
+        let sample_bytes = (pays && bytes <= left).then_some(bytes);
         let waves = Waves { rows: wave_rows, window, prefetch: self.params.prefetch_batches };
-        CpuPlan { waves, histograms, working_bytes: workers + window }
+        CpuPlan { waves, histograms, working_bytes: workers + window, sample_bytes }
     }
 }

@@ -9,6 +9,7 @@ use super::plan::Shape;
 use super::{Settings, Stats};
 use crate::context::Context;
 use crate::error::quoted;
+use crate::grow::Limits;
 use crate::ingest::{Check, Encoder, Holdout, Input, Table};
 use crate::metric::Metric;
 use crate::model::Feature;
@@ -22,6 +23,7 @@ pub(super) struct Prepared<'a> {
     pub shape: Shape<'a>,
     pub features: Vec<Feature>,
     pub bins: Vec<Bins>,
+    pub limits: Limits,
     pub labels: Labels,
     pub base_score: Vec<f32>,
     pub training: PageSet,
@@ -46,6 +48,8 @@ pub(super) fn prepare<'a>(
     let mut input = Input::open(context, source, true)?;
     let columns = roles.columns(context, &input)?;
     let names: Vec<&str> = columns.iter().map(String::as_str).collect();
+    let label = columns.len() - 1 - usize::from(roles.weight.is_some());
+    let limits = Limits::new(params, &names[..label])?;
     let open = |source| {
         Input::open(context, source, true).and_then(|input| roles.require(&input, &names).map(|()| input))
     };
@@ -70,7 +74,18 @@ pub(super) fn prepare<'a>(
     let mut shape = estimate(&input)?;
 
     let encoder = roles.encoder(context, &input, &columns, params)?;
-    let label = columns.len() - 1 - usize::from(roles.weight.is_some());
+    let constrained_names = encoder
+        .specs
+        .iter()
+        .zip(&limits.directions)
+        .find(|(spec, direction)| spec.dictionary.is_some() && **direction != 0);
+    if let Some((spec, _)) = constrained_names {
+        bail!(
+            Usage,
+            "`monotone_constraints` names {}, whose categories have no order; leave it out",
+            quoted(&spec.name)
+        );
+    }
     let target_columns: Vec<usize> = (label..columns.len()).collect();
     let (name, weight) = (input.name.clone(), target_columns.get(1).copied());
     let mut table = Table::read(context, input, encoder.clone(), weight)?;
@@ -107,8 +122,12 @@ pub(super) fn prepare<'a>(
     stats.seconds.insert("ingest", started.elapsed().as_secs_f64());
 
     let started = Instant::now();
-    let sketcher =
-        Sketcher { max_bin: params.max_bin, rows: survey.total_rows(), max_weight: survey.max_weight };
+    let sketcher = Sketcher {
+        directions: &limits.directions,
+        max_bin: params.max_bin,
+        rows: survey.total_rows(),
+        max_weight: survey.max_weight,
+    };
     let (features, bins): (Vec<_>, Vec<_>) = sketcher.run(context, view, label)?.into_iter().unzip();
     encoder
         .specs
@@ -165,6 +184,7 @@ pub(super) fn prepare<'a>(
         shape,
         features,
         bins,
+        limits,
         labels,
         base_score,
         training,

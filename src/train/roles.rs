@@ -115,12 +115,7 @@ impl Roles {
             let kind = column.kind(forced)?;
             let classifies = params.objective != Some(Objective::SquaredError);
             let as_names = forced || kind == Kind::Text || (is_label && kind == Kind::Boolean && classifies);
-            if let Some(word) = column.missing_word().filter(|_| as_names) {
-                context.warn(&format!(
-                    "{word} is read as a name in column {}; leave a cell empty to mean missing",
-                    quoted(name)
-                ));
-            }
+            column.doubt(as_names, forced).inspect(|doubt| context.warn(doubt));
             let check = match (is_label, as_names) {
                 (true, true) if !classifies => {
                     bail!(
@@ -140,8 +135,12 @@ impl Roles {
                 }
                 (false, _) => None,
             };
-            let dictionary =
-                as_names.then(|| Arc::new(Dictionary::growing(&context.store, kind == Kind::Boolean)));
+            let dictionary = as_names.then(|| {
+                Arc::new(Dictionary::growing(
+                    &context.store,
+                    if column.has_words() { Kind::Text } else { kind },
+                ))
+            });
             Ok(ColumnSpec { name: name.clone(), dictionary, check })
         };
         columns.iter().map(spec).collect::<Result<_>>().map(Encoder::new)

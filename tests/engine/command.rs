@@ -69,6 +69,10 @@ fn a_failed_prediction_leaves_no_output() {
     folder.succeed("train train.csv --label y --model m.json");
     folder.text("rows.csv", format!("x\n{}oops\n", "1\n".repeat(300_000)));
     folder.text("cut.json", &read(folder.path("m.json"))[..500]);
+    assert_mentions(
+        String::from_utf8_lossy(&folder.run("predict t*.csv --model m.json --output train.csv").stderr),
+        &["overwritten"],
+    );
     let before = folder.listing();
     for (arguments, words) in [
         ("m.json", &["rows.csv, line 300002", "`oops`"][..]),

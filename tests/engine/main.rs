@@ -3,6 +3,7 @@
 mod bad_input;
 mod checkpoint;
 mod command;
+mod constraints;
 mod learning;
 mod model_file;
 mod reading;

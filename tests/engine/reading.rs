@@ -78,3 +78,47 @@ fn a_file_that_changes_during_training_is_an_error() {
     let error = trainer("y", "").on_event(swap).eval(&path).train(&path).unwrap_err();
     assert_mentions(error, &["rows.parquet changed"]);
 }
+
+#[test]
+fn whole_numbers_have_one_name_however_they_are_written() {
+    let folder = Folder::new();
+    let rows = batch([("code", numbers([5.0, 7.0, f64::NAN])), ("y", numbers([1.0, 2.0, 2.0]))]);
+    let text = folder.text("rows.csv", "code,y\n5.0,1.0\n7,2\nNA,2.00\n");
+    let job = || {
+        Trainer::new(params("min_child_weight=0")).label("y").categorical(["code"]).positive("1.0").rounds(2)
+    };
+    let model = job().train(rows.clone()).unwrap();
+    assert!(bytes(&job().train(text).unwrap()) == bytes(&model));
+    assert_eq!(
+        model.predict(&batch([("code", names(["5.0", "7.0", "NA"]))])).unwrap(),
+        model.predict(&rows).unwrap()
+    );
+}
+
+#[test]
+fn a_pattern_skips_bookkeeping_folders_unless_it_names_them() {
+    let folder = Folder::new();
+    folder.write("out/a.parquet", &table(10), 10);
+    folder.write("out/_temporary/0/b.parquet", &table(7), 10);
+    let rows = |pattern| trainer("y", "").train_with_stats(folder.path(pattern)).unwrap().1.rows;
+    assert_eq!(["out", "out/**/*.parquet", "out/_temporary/*/*"].map(rows), [10, 10, 7]);
+}
+
+#[test]
+fn columns_that_may_be_misread_draw_warnings() {
+    let folder = Folder::new();
+    let rows: String = (0..300)
+        .map(|row| format!("2013-{row},0{row},{},{row}\n", if row % 3 == 0 { "5" } else { "\"1,200\"" }))
+        .collect();
+    folder.text("rows.csv", format!("day,zip,price,y\n{rows}"));
+    let (_, stderr) = folder.succeed("train rows.csv --label y --model m.ubj --rounds 1");
+    assert_mentions(
+        stderr,
+        &[
+            "`day` is read as 300 different names",
+            "`zip` has `00`",
+            "`price` mixes numbers",
+            "categorical: `day`, `price`",
+        ],
+    );
+}

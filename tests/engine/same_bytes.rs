@@ -14,6 +14,11 @@ fn jobs<'a>() -> Vec<Trainer<'a>> {
         trainer("y", "max_depth=7 alpha=0.5 max_bin=500"),
         trainer("late", "eval_metric=logloss,error,auc,aucpr scale_pos_weight=2").weight("w"),
         trainer("grade", "max_depth=4 eval_metric=mlogloss,merror,auc max_delta_step=1").eval(table(700)),
+        trainer("y", "grow_policy=lossguide max_leaves=20 max_depth=0 monotone_constraints=real:1,count:-1"),
+        trainer(
+            "late",
+            r#"interaction_constraints=[[0,1,2],["town","count"]] colsample_bytree=0.9 colsample_bylevel=0.9 colsample_bynode=0.7 feature_weights=flag:5 num_parallel_tree=2"#,
+        ),
     ]
 }
 
@@ -142,6 +147,34 @@ fn resuming_leaves_the_model_unchanged() {
         assert_eq!(stats.resumed_rounds, 1);
         assert!(bytes(&resumed) == bytes(&whole.train(rows.clone()).unwrap()));
     }
+}
+
+#[test]
+fn sampled_rows_depend_on_their_numbers_alone() {
+    const ROWS: usize = 400_000;
+    let folder = Folder::new();
+    let rows = arrow_select::concat::concat_batches(&table(1).schema(), &vec![table(ROWS / 20); 20]).unwrap();
+    let path = folder.write("rows.parquet", &rows, 70_000);
+    // With room, the first two grow on a copy of the sample, and sweep the pages once or twice a round.
+    for (text, sweeps) in [
+        ("subsample=0.4", 3),
+        ("subsample=0.02 sampling_method=gradient_based", 5),
+        ("subsample=0.6 num_parallel_tree=2", 7),
+    ] {
+        let job = || trainer("grade", &format!("max_depth=3 {text}")).weight("w").rounds(2);
+        let (roomy, stats) = job().threads(3).train_with_stats(stream(slices(&rows, 999))).unwrap();
+        assert_eq!(stats.sweeps, sweeps, "{text}");
+        let kept = Folder::new();
+        let tight = || job().threads(2).checkpoint(kept.path(""));
+        let least = enough(tight().memory(1).train(&path).unwrap_err()) + (8 << 20);
+        tight().memory(least).rounds(1).train(&path).unwrap();
+        let (resumed, stats) = tight().memory(least).train_with_stats(&path).unwrap();
+        assert!(stats.spilled_bytes > 0 && stats.resumed_rounds == 1, "{text}: {stats:?}");
+        assert!(bytes(&resumed) == bytes(&roomy), "{text}");
+    }
+    let job = || trainer("y", "subsample=0.5").checkpoint(folder.path("kept"));
+    job().train(table(500)).unwrap();
+    assert_mentions(job().train(shuffled(&table(500))).unwrap_err(), &["their order"]);
 }
 
 #[test]

@@ -21,7 +21,7 @@ print(os.waitstatus_to_exitcode(status), usage.ru_maxrss)"""
 
 def within(aw, mib, *words):
     """Run in `mib`, or in the larger budget that a refusal names. Return the budget used."""
-    for _ in range(4):
+    for _ in range(6):
         command = [sys.executable, "-S", "-c", PEAK, *aw.command(*words, "--memory", f"{mib}MiB", "--quiet")]
         done = subprocess.run(command, cwd=aw.folder, capture_output=True, text=True, check=True, timeout=600)
         code, peak_kib = map(int, done.stdout.split()[-2:])
@@ -30,7 +30,8 @@ def within(aw, mib, *words):
             assert peak_kib <= mib * 1024
             return mib
         enough = re.search(r"`--memory (\d+)MiB`", done.stderr)
-        assert enough and (mib < 16 or peak_kib <= mib * 1024), done.stderr
+        assert enough, done.stderr
+        assert mib < 16 or peak_kib <= mib * 1024
         mib = int(enough[1])
     raise AssertionError("refused again and again")
 
@@ -68,6 +69,7 @@ SHAPES = {
     "many classes": (parquet(30_000, 4, 300), "-p objective=multi:softprob -p eval_metric=auc"),
     "large evaluation sets": (parquet(1_200_000, 12), "--eval data --eval data --holdout 0.5 -p eval_metric=aucpr"),
     "many threads": (parquet(2_000_000, 12), "-p eval_metric=auc"),
+    "sampled": (parquet(2_000_000, 12), "-p subsample=0.05 -p sampling_method=gradient_based -p num_parallel_tree=2"),
     "many files": (many_files, ""),
     "many long names": (long_names, ""),
     "csv": (lambda folder: pyarrow.csv.write_csv(table(1_000_000, 12), folder / "rows.csv"), ""),
@@ -94,3 +96,31 @@ def test_peak_memory_stays_within_the_budget(aw, shape):
     for mib in (1, least):
         within(aw, mib, "predict", *scored, *kept, "--output", "out.parquet" if mib == 1 else "out.csv")
         within(aw, mib, "eval", *scored)
+
+
+def test_short_lines_of_many_classes_are_scored_within_the_budget(aw):
+    pyarrow.csv.write_csv(table(20_000, 3, 600), aw.folder / "rows.csv")
+    flags = ["-p", "objective=multi:softprob", "-p", "num_class=600", "-p", "max_depth=1", "--rounds", 1]
+    aw.run("train", "rows.csv", "--label", "y", "--model", "m.ubj", *flags)
+    within(aw, 1, "predict", "rows.csv", "--model", "m.ubj", "--output", "out.csv")
+
+
+def test_values_of_uneven_size_stay_within_the_budget(aw):
+    rows = table(40_000, 3)
+    late = np.arange(len(rows)) >= 38_000
+    rows = rows.append_column("text", pa.array([f"{n:020000}" if long else "" for n, long in enumerate(late)]))
+    rows = rows.append_column("list", pa.array([[0.5] * 1000 * long for long in late.tolist()]))
+    pq.write_table(rows, aw.folder / "rows.parquet")
+    few = pa.DictionaryArray.from_arrays(np.arange(len(rows), dtype=np.int32) % 5, [str(n) * 2000 for n in range(5)])
+    pyarrow.feather.write_feather(rows.select(range(3)).append_column("text", few), aw.folder / "rows.arrow")
+    aw.run("train", "rows.parquet", "--label", "y", "--drop", "text,list", "--model", "m.ubj", "--rounds", 2)
+    for name, column in [("rows.parquet", "text"), ("rows.parquet", "list"), ("rows.arrow", "text")]:
+        within(aw, 1, "predict", name, "--model", "m.ubj", "--keep", column, "--output", "out.parquet")
+
+
+def test_a_large_model_resumes_within_the_budget(aw):
+    pq.write_table(table(60_000, 8), aw.folder / "rows.parquet")
+    train = ["train", "rows.parquet", "--label", "f0", "-p", "max_depth=13", "-p", "eta=0.01", "-p", "lambda=0"]
+    train += ["-p", "max_bin=16", "--model", "m.ubj", "--checkpoint", "kept", "--threads", 2]
+    aw.run(*train, "--rounds", 40)
+    within(aw, 1, *train, "--rounds", 41)

@@ -27,6 +27,13 @@ CASES = {
     "stumps": (0, {"max_depth": 1}),
     "unlimited depth": (0, {"max_depth": 0, "min_child_weight": 300}),
     "given intercept": (0, {"base_score": -2.5}),
+    "few leaves": (0, {"max_leaves": 11}),
+    "best first": (0, {"grow_policy": "lossguide", "max_leaves": 14, "max_depth": 0}),
+    "best first, to a depth": (2, BINARY | {"grow_policy": "lossguide", "max_leaves": 9, "max_depth": 4}),
+    "monotone": (0, {"monotone_constraints": "(1,-1,0,1)"}),
+    "monotone and clipped": (0, {"monotone_constraints": "(-1,1)", "max_delta_step": 0.7, "alpha": 2}),
+    "interactions": (0, {"interaction_constraints": "[[0,1,2],[1,5],[4,6]]"}),
+    "forest": (3, {"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 3}),
     "one-hot": (0, {"max_cat_to_onehot": 20}),
     "no one-hot": (0, {"max_cat_to_onehot": 1}),
     "short category runs": (0, {"max_cat_threshold": 3}),
@@ -65,7 +72,20 @@ def test_same_trees_and_metrics_where_cuts_agree(aw, case, weighted):
 
 
 @pytest.mark.parametrize("suffix", ["json", "ubj"])
-@pytest.mark.parametrize("case", ["squared error", "one-hot", "heavier positives", "raw logits", "softprob", "softmax"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "squared error",
+        "one-hot",
+        "heavier positives",
+        "raw logits",
+        "softprob",
+        "softmax",
+        "forest",
+        "best first",
+        "monotone",
+    ],
+)
 def test_models_pass_both_ways(aw, case, suffix):
     classes, params = CASES[case]
     train, test = coarse(4000, 1, classes), coarse(1000, 2, classes)
@@ -101,6 +121,30 @@ def test_xgboost_reads_awkward_models(aw, suffix):
     for rounds in (0, 6):
         model = aw.train(frame, {"max_bin": 1000}, rounds=rounds, model=f"model.{suffix}")
         assert_close(aw.predict(model, frame), margins(xgb.Booster(model_file=model), frame), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"subsample": 0.3},
+        {"subsample": 0.2, "sampling_method": "gradient_based"},
+        {"colsample_bytree": 0.6},
+        {"colsample_bylevel": 0.7, "colsample_bynode": 0.5},
+        {"subsample": 0.6, "colsample_bynode": 0.6, "num_parallel_tree": 8},
+    ],
+    ids=str,
+)
+def test_random_options_reach_the_same_loss(aw, params):
+    train, test = coarse(20_000, 1), coarse(20_000, 2)
+    losses = []
+    for seed in range(3):
+        seeded = params | {"seed": seed, "eta": 0.15}
+        model = aw.train(train, seeded, rounds=50)
+        both = aw.predict(model, test), margins(xgb.train(seeded, matrix(train), 50), test)
+        losses.append([np.sqrt(np.mean((predicted - test.y) ** 2)) for predicted in both])
+        assert_close(both[0], margins(xgb.Booster(model_file=model), test), 1e-5)
+    ours, theirs = np.mean(losses, axis=0)
+    assert ours == pytest.approx(theirs, rel=0.005)
 
 
 def real_table(name):

@@ -1,0 +1,199 @@
+//! The first half of a sweep on the CPU: what is done to each page by itself.
+
+use arrow_array::RecordBatch;
+use arrow_buffer::Buffer;
+use arrowwood_kernels::histogram::{Gradient, add_magnitudes};
+use arrowwood_kernels::partition::{self, Position, RowLists};
+use arrowwood_kernels::sum::ExactSum;
+use arrowwood_spill::{Blob, Tier};
+
+use super::Learner;
+use super::margins::Updater;
+use crate::Result;
+use crate::histogram::Partitioned;
+use crate::pages::{self, Layout, Page};
+use crate::partition::{Grouping, Routes};
+use crate::sampling::Sizes;
+
+/// A page and its row state. What a page has no use for is empty.
+pub(super) struct Sheet {
+    pub page: Page,
+    /// Output after output.
+    pub margins: Blob,
+    /// Tree after tree, as are the positions.
+    pub gradients: Blob,
+    pub positions: Blob,
+}
+
+/// One thread's buffers, and its part of the sums over rows.
+pub(super) struct Worker<P> {
+    pub updater: Updater<P>,
+    pub list_scratch: Vec<u32>,
+    /// For each tree, of the gradients' sizes and of the hessians.
+    pub magnitudes: Vec<[ExactSum; 2]>,
+    pub sizes: Sizes,
+    /// The sampled rows of the pages that this thread has visited.
+    pub sample: Vec<Sheet>,
+}
+
+/// The steps between two rounds. They share a sweep unless one needs a figure from all rows first.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Between<'a> {
+    /// Add these trees to the margins, and measure them.
+    pub finish: Option<&'a [Routes]>,
+    /// Compute gradients.
+    pub differentiate: bool,
+    /// Sample them for this round at this threshold, and sum the roots.
+    pub sample: Option<(usize, f32)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Step<'a> {
+    Between(Between<'a>),
+    /// Rows move one level down these trees.
+    Advance(&'a [Routes]),
+    Stay,
+}
+
+pub(super) struct Visit<'a> {
+    pub learner: Learner<'a>,
+    pub layout: &'a Layout,
+    pub step: Step<'a>,
+    pub groupings: &'a [Grouping],
+    /// Whether every row is at its root, whatever the stored positions say.
+    pub at_roots: bool,
+    /// Whether sampled rows are copied out, and trees grown on the copy.
+    pub compact: bool,
+}
+
+impl Visit<'_> {
+    /// The blobs that [`Self::run`] uses.
+    pub fn blobs(&self, sheet: &Sheet, each: &mut dyn FnMut(&Blob)) {
+        sheet.page.blocks.iter().chain([&sheet.gradients, &sheet.positions]).for_each(&mut *each);
+        if let Step::Between(_) = self.step {
+            [&sheet.page.targets, &sheet.margins].into_iter().for_each(each);
+        }
+    }
+
+    /// Nothing if there are no rows to sum.
+    pub fn run<P: Position>(&self, worker: &mut Worker<P>, sheet: &mut Sheet) -> Result<Option<Partitioned>> {
+        let (simd, rows, codes) = (self.learner.context.simd, sheet.page.rows, sheet.page.load(self.layout)?);
+        let positions = match self.step {
+            Step::Between(steps) => return self.between(steps, worker, sheet, codes),
+            Step::Advance(trees) => {
+                let (blocks, mut edit) =
+                    (pages::blocks(&codes, self.layout), sheet.positions.edit(!self.at_roots)?);
+                if self.at_roots {
+                    edit.fill(0);
+                }
+                for (routes, positions) in
+                    trees.iter().zip(bytemuck::cast_slice_mut::<_, P>(&mut edit).chunks_exact_mut(rows))
+                {
+                    partition::advance(simd, &blocks, &routes.rules, 1, positions);
+                }
+                Some(edit.commit()?)
+            }
+            Step::Stay => self.stored_positions(sheet)?,
+        };
+        let trees = positions.iter().flat_map(|all| bytemuck::cast_slice::<_, P>(all).chunks_exact(rows));
+        let list = |(positions, grouping): (&[P], &Grouping)| match grouping.groups {
+            0 => RowLists::default(),
+            groups => {
+                partition::group(simd, positions, &grouping.group_of_node, groups, &mut worker.list_scratch)
+            }
+        };
+        let lists = trees.zip(self.groupings).map(list).collect();
+        Ok(Some(Partitioned { codes, gradients: sheet.gradients.read()?, lists }))
+    }
+
+    fn stored_positions(&self, sheet: &Sheet) -> Result<Option<Buffer>> {
+        Ok((!self.at_roots).then(|| sheet.positions.read()).transpose()?)
+    }
+
+    fn between<P: Position>(
+        &self,
+        steps: Between<'_>,
+        worker: &mut Worker<P>,
+        sheet: &mut Sheet,
+        codes: RecordBatch,
+    ) -> Result<Option<Partitioned>> {
+        let Learner { context, task, sampler, .. } = self.learner;
+        let rows = sheet.page.rows;
+        let margins = match steps.finish {
+            Some(trees) => {
+                let (blocks, positions) = (pages::blocks(&codes, self.layout), self.stored_positions(sheet)?);
+                let mut starts =
+                    positions.iter().flat_map(|all| bytemuck::cast_slice(all).chunks_exact(rows));
+                let mut margins = sheet.margins.edit(true)?;
+                for routes in trees {
+                    worker.updater.add_tree(
+                        &blocks,
+                        routes,
+                        starts.next(),
+                        bytemuck::cast_slice_mut(&mut margins),
+                    );
+                }
+                margins.commit()?
+            }
+            None => sheet.margins.read()?,
+        };
+        let changes_gradients = steps.differentiate || steps.sample.is_some();
+        let mut edit = changes_gradients.then(|| sheet.gradients.edit(!steps.differentiate)).transpose()?;
+        if steps.finish.is_some() || steps.differentiate {
+            let out = edit.as_deref_mut().filter(|_| steps.differentiate).map(bytemuck::cast_slice_mut);
+            worker.updater.score(task, &sheet.page, margins.typed_data(), steps.finish.is_some(), out)?;
+        }
+        let Some(mut edit) = edit else { return Ok(None) };
+        let gradients: &mut [Gradient] = bytemuck::cast_slice_mut(&mut edit);
+        let Some((round, threshold)) = steps.sample else {
+            sampler.count_sizes(gradients, rows, &mut worker.sizes);
+            return Ok(edit.commit().map(|_| None)?);
+        };
+        sampler.apply(round, threshold, sheet.page.first_row, gradients, rows);
+        for (gradients, sums) in gradients.chunks_exact(rows).zip(&mut worker.magnitudes) {
+            add_magnitudes(context.simd, gradients, sums);
+        }
+        if !self.compact {
+            return Ok(Some(Partitioned { codes, gradients: edit.commit()?, lists: Vec::new() }));
+        }
+        // Nothing reads these gradients again, so the edit need not be stored.
+        let sample = self.compacted::<P>(&codes, gradients)?;
+        edit.discard();
+        let Some(sample) = sample else { return Ok(None) };
+        let ready = Partitioned {
+            codes: sample.page.load(self.layout)?,
+            gradients: sample.gradients.read()?,
+            lists: Vec::new(),
+        };
+        worker.sample.push(sample);
+        Ok(Some(ready))
+    }
+
+    /// A page of the rows that have a gradient for some tree.
+    fn compacted<P: Position>(&self, codes: &RecordBatch, gradients: &[Gradient]) -> Result<Option<Sheet>> {
+        let (store, rows) = (&self.learner.context.store, codes.num_rows());
+        let mut used = vec![false; rows];
+        for tree in gradients.chunks_exact(rows) {
+            used.iter_mut().zip(tree).for_each(|(used, row)| *used |= *row != Gradient::default());
+        }
+        let kept: Vec<usize> = (0..rows).filter(|&row| used[row]).collect();
+        if kept.is_empty() {
+            return Ok(None);
+        }
+        let put = |bytes: &[u8]| store.put(Tier::Sample, bytes, 1);
+        let blocks = pages::blocks(codes, self.layout).into_iter().map(|block| put(&block.take(&kept)));
+        let chosen: Vec<Gradient> =
+            gradients.chunks_exact(rows).flat_map(|tree| kept.iter().map(|&row| tree[row])).collect();
+        Ok(Some(Sheet {
+            page: Page {
+                rows: kept.len(),
+                first_row: 0,
+                blocks: blocks.collect::<Result<_, _>>()?,
+                targets: put(&[])?,
+            },
+            margins: put(&[])?,
+            gradients: put(bytemuck::cast_slice(&chosen))?,
+            positions: store.blank(Tier::Sample, chosen.len() * size_of::<P>())?,
+        }))
+    }
+}

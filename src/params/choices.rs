@@ -1,0 +1,61 @@
+//! Parameters whose value is one of a few words.
+
+use super::Named;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TreeMethod {
+    Hist,
+}
+
+impl Named for TreeMethod {
+    const NAMES: &'static [(&'static str, Self)] = &[("hist", Self::Hist), ("auto", Self::Hist)];
+
+    fn refusal(name: &str) -> Option<&'static str> {
+        (name == "exact")
+            .then_some("needs every value in memory; use `hist`, with a larger `max_bin` for finer splits")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Booster {
+    Trees,
+}
+
+impl Named for Booster {
+    const NAMES: &'static [(&'static str, Self)] = &[("gbtree", Self::Trees)];
+
+    fn refusal(name: &str) -> Option<&'static str> {
+        (name == "gblinear").then_some("is not a tree model; use `gbtree`, or a library for linear models")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Device {
+    Cpu,
+}
+
+impl Named for Device {
+    const NAMES: &'static [(&'static str, Self)] = &[("cpu", Self::Cpu)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GrowPolicy {
+    Depthwise,
+    Lossguide,
+}
+
+impl Named for GrowPolicy {
+    const NAMES: &'static [(&'static str, Self)] =
+        &[("depthwise", Self::Depthwise), ("lossguide", Self::Lossguide)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SamplingMethod {
+    Uniform,
+    GradientBased,
+}
+
+impl Named for SamplingMethod {
+    const NAMES: &'static [(&'static str, Self)] =
+        &[("uniform", Self::Uniform), ("gradient_based", Self::GradientBased)];
+}

@@ -47,9 +47,9 @@ pub(super) struct Train {
     /// Where to save the model: a .json or .ubj file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
-    /// The column to predict; text or booleans select classification
-    #[arg(long, value_name = "COL")]
-    pub label: String,
+    /// The column to predict, or several; text or booleans select classification
+    #[arg(long, required = true, value_name = "COL", value_parser = columns)]
+    pub label: Vec<Columns>,
     /// Rounds of boosting
     #[arg(long, value_name = "N", default_value_t = 100)]
     pub rounds: u32,
@@ -129,8 +129,8 @@ pub(super) struct Eval {
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
     /// The label column [default: the one trained on]
-    #[arg(long, value_name = "COL")]
-    pub label: Option<String>,
+    #[arg(long, value_name = "COL", value_parser = columns)]
+    pub label: Vec<Columns>,
     /// The column of row weights [default: the one trained with]
     #[arg(long, value_name = "COL")]
     pub weight: Option<String>,

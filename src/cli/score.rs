@@ -31,7 +31,7 @@ pub(super) fn eval(args: args::Eval) -> Result<()> {
     let Session { console, resources } = Session::new(&args.common, false, false)?;
     let model = load(&args.model, &resources)?;
     let mut evaluator = Evaluator::new(&model).resources(resources);
-    evaluator = args.label.into_iter().fold(evaluator, Evaluator::label);
+    evaluator = flatten(args.label).fold(evaluator, Evaluator::label);
     evaluator = args.weight.into_iter().fold(evaluator, Evaluator::weight);
     evaluator = args.metric.into_iter().fold(evaluator, Evaluator::metric);
     let values = evaluator.run(Source::files(args.common.data));

@@ -29,7 +29,6 @@ pub(super) fn run(args: args::Train) -> Result<()> {
     resources.spill_dirs = args.spill_dir;
     let mut trainer = Trainer::new(params)
         .resources(resources)
-        .label(args.label)
         .rounds(args.rounds as usize)
         .features(flatten(args.features))
         .drop(flatten(args.drop))
@@ -39,6 +38,7 @@ pub(super) fn run(args: args::Train) -> Result<()> {
             console.round(round);
             ControlFlow::Continue(())
         });
+    trainer = flatten(args.label).fold(trainer, Trainer::label);
     trainer = args.weight.into_iter().fold(trainer, Trainer::weight);
     trainer = args.positive.into_iter().fold(trainer, Trainer::positive);
     trainer = args.eval.into_iter().fold(trainer, Trainer::eval);

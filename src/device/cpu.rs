@@ -10,7 +10,7 @@ use arrowwood_kernels::partition::Position;
 use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Reservation, Tier};
 
-use super::margins::{Updater, updater_bytes};
+use super::margins::{Scoring, Updater, updater_bytes};
 use super::visit::{Between, Sheet, Step, Visit, Worker};
 use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
 use crate::Result;
@@ -98,7 +98,7 @@ impl<'a, P: Position> Cpu<'a, P> {
         drop((for_histograms, for_sample));
 
         let worker = |_| Worker {
-            updater: Updater::new(context.simd, metrics, task.outputs),
+            updater: Updater::new(context.simd, metrics, task),
             list_scratch: Vec::new(),
             magnitudes: vec![Default::default(); trees],
             sizes: Sizes::new(RowSampler::SIZES_CAPACITY),
@@ -246,7 +246,12 @@ impl<'a, P: Position> Cpu<'a, P> {
                             updater.add_tree(&blocks, routes, None, margins);
                         }
                         if measure {
-                            updater.score(learner.task, page, margins, true, None)?;
+                            updater.score(
+                                learner.task,
+                                page,
+                                margins,
+                                Scoring { measure, ..Scoring::default() },
+                            )?;
                         }
                         Ok(edit.commit().map(drop)?)
                     },
@@ -254,6 +259,13 @@ impl<'a, P: Position> Cpu<'a, P> {
             },
         )
     }
+}
+
+/// Adds up one sum of each worker, and empties them.
+fn take_sum<P>(workers: &mut [Worker<P>], part: impl Fn(&mut Worker<P>) -> &mut ExactSum) -> f64 {
+    let mut sum = ExactSum::default();
+    workers.iter_mut().for_each(|worker| sum.merge(&std::mem::take(part(worker))));
+    sum.value()
 }
 
 fn routes(learner: Learner<'_>, trees: &[Tree], layout: &Layout) -> Vec<Routes> {
@@ -280,17 +292,20 @@ impl<P: Position> Backend for Cpu<'_, P> {
     }
 
     fn turn(&mut self, finished: &[Tree], next: Option<&RoundPlan>) -> Result<Turn<Histogram>> {
-        let Learner { context, sampler, .. } = self.learner;
+        let Learner { context, task, sampler, .. } = self.learner;
         self.sample.iter_mut().for_each(Vec::clear);
         context.store.tidy(Tier::Sample);
         let routes = routes(self.learner, finished, &self.training.layout);
-        let mut steps = Between {
-            finish: (!finished.is_empty()).then_some(&routes),
-            differentiate: next.is_some(),
-            sample: None,
-        };
-        let mut targets = Vec::new();
+        let mut steps = Between { finish: (!finished.is_empty()).then_some(&routes), ..Between::default() };
+        let (mut targets, mut spreads) = (Vec::new(), vec![0.0; task.outputs]);
         if let Some(plan) = next {
+            if task.objective.needs_spread() {
+                self.run(Step::Between(Between { spread: true, ..std::mem::take(&mut steps) }), &[], &[])?;
+                let sums = (0..=task.outputs)
+                    .map(|at| take_sum(&mut self.workers, |worker| &mut worker.updater.spreads[at]));
+                spreads = task.spreads(&sums.collect::<Vec<_>>());
+            }
+            steps.differentiate = Some(&spreads);
             let mut threshold = 0.0;
             if sampler.needs_threshold() {
                 self.run(Step::Between(std::mem::take(&mut steps)), &[], &[])?;
@@ -311,13 +326,7 @@ impl<P: Position> Backend for Cpu<'_, P> {
             self.workers.iter_mut().for_each(|worker| sample.append(&mut worker.sample));
         }
         let magnitude = |tree: usize| {
-            [0, 1].map(|part| {
-                let mut sum = ExactSum::default();
-                self.workers
-                    .iter_mut()
-                    .for_each(|worker| sum.merge(&std::mem::take(&mut worker.magnitudes[tree][part])));
-                sum.value()
-            })
+            [0, 1].map(|part| take_sum(&mut self.workers, |worker| &mut worker.magnitudes[tree][part]))
         };
         let magnitudes = (0..next.map_or(0, |plan| plan.scales.len())).map(magnitude).collect();
         Ok(Turn { metrics: Self::measures(&mut self.workers), magnitudes, roots })

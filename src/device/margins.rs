@@ -6,6 +6,7 @@ use arrowwood_kernels::Simd;
 use arrowwood_kernels::block::Block;
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::partition::{self, Position};
+use arrowwood_kernels::sum::ExactSum;
 
 use crate::Result;
 use crate::metric::{Metric, Tally};
@@ -16,19 +17,43 @@ use crate::partition::Routes;
 /// Margins become predictions and gradients about this many at a time, to stay in cache.
 const CHUNK_VALUES: usize = 4096;
 
+/// What to do with a page's margins.
+#[derive(Default)]
+pub(super) struct Scoring<'a> {
+    /// Add them to the tally.
+    pub measure: bool,
+    /// Add them to the spreads.
+    pub spread: bool,
+    /// With these spreads, fill the gradients of each output's first tree; they are tree after tree.
+    pub gradients: Option<(&'a [f64], &'a mut [Gradient])>,
+}
+
 /// One thread's part in updating margins.
 pub(super) struct Updater<P> {
     simd: Simd,
     positions: Vec<P>,
     margins: Vec<f32>,
     predictions: Vec<f32>,
+    labels: Vec<f32>,
     pub tally: Tally,
+    /// For [`Task::add_spread`].
+    pub spreads: Vec<ExactSum>,
 }
 
 impl<P: Position> Updater<P> {
-    pub fn new(simd: Simd, metrics: &[Metric], outputs: usize) -> Self {
-        let tally = Tally::new(metrics, outputs);
-        Self { simd, positions: Vec::new(), margins: Vec::new(), predictions: Vec::new(), tally }
+    pub fn new(simd: Simd, metrics: &[Metric], task: &Task) -> Self {
+        let tally = Tally::new(metrics, task);
+        let spreads =
+            vec![ExactSum::default(); if task.objective.needs_spread() { task.outputs + 1 } else { 0 }];
+        Self {
+            simd,
+            positions: Vec::new(),
+            margins: Vec::new(),
+            predictions: Vec::new(),
+            labels: Vec::new(),
+            tally,
+            spreads,
+        }
     }
 
     /// Adds a tree's leaves. Rows start at `from`, one level above their leaves, or else at the root.
@@ -52,39 +77,36 @@ impl<P: Position> Updater<P> {
         }
     }
 
-    /// With `measure`, adds a page to the tally. Given `gradients`, which are tree after tree, fills
-    /// those of each output's first tree.
-    pub fn score(
-        &mut self,
-        task: &Task,
-        page: &Page,
-        margins: &[f32],
-        measure: bool,
-        mut gradients: Option<&mut [Gradient]>,
-    ) -> Result<()> {
+    pub fn score(&mut self, task: &Task, page: &Page, margins: &[f32], scoring: Scoring<'_>) -> Result<()> {
+        let Scoring { measure, spread, mut gradients } = scoring;
         let targets = page.targets.read()?;
-        let (labels, weights) = page.split_targets(&targets);
+        let (labels, weights) = page.split_targets(&targets, task.labels());
         let chunk = chunk_rows(task.outputs);
         for start in (0..page.rows).step_by(chunk) {
             let range = start..page.rows.min(start + chunk);
-            self.margins.clear();
-            margins
-                .chunks_exact(page.rows)
-                .for_each(|output| self.margins.extend_from_slice(&output[range.clone()]));
+            for (chunk, all) in [(&mut self.margins, margins), (&mut self.labels, labels)] {
+                chunk.clear();
+                all.chunks_exact(page.rows)
+                    .for_each(|column| chunk.extend_from_slice(&column[range.clone()]));
+            }
             self.predictions.clone_from(&self.margins);
             task.transform(self.simd, &mut self.predictions);
             let rows = Scored {
+                rows: range.len(),
                 margins: &self.margins,
                 predictions: &self.predictions,
-                labels: &labels[range.clone()],
+                labels: &self.labels,
                 weights: weights.map(|weights| &weights[range.clone()]),
             };
             if measure {
                 self.tally.add(self.simd, rows)?;
             }
-            let outputs = gradients.iter_mut().flat_map(|all| all.chunks_exact_mut(all.len() / task.outputs));
-            for (output, gradients) in outputs.enumerate() {
-                task.gradients(self.simd, rows, output, &mut gradients[range.clone()]);
+            if spread {
+                task.add_spread(self.simd, rows, &mut self.spreads);
+            }
+            let Some((spreads, all)) = &mut gradients else { continue };
+            for (output, gradients) in all.chunks_exact_mut(all.len() / task.outputs).enumerate() {
+                task.gradients(self.simd, rows, output, spreads[output], &mut gradients[range.clone()]);
             }
         }
         Ok(())
@@ -97,5 +119,7 @@ fn chunk_rows(outputs: usize) -> usize {
 
 /// The memory of one [`Updater`].
 pub(super) fn updater_bytes(metrics: &[Metric], outputs: usize, page_rows: usize) -> usize {
-    4 * page_rows + outputs * 8 * chunk_rows(outputs) + Tally::size(metrics, outputs)
+    4 * page_rows
+        + outputs * (12 * chunk_rows(outputs) + size_of::<ExactSum>())
+        + Tally::size(metrics, outputs)
 }

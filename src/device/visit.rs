@@ -8,7 +8,7 @@ use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Tier};
 
 use super::Learner;
-use super::margins::Updater;
+use super::margins::{Scoring, Updater};
 use crate::Result;
 use crate::histogram::Partitioned;
 use crate::pages::{self, Layout, Page};
@@ -41,8 +41,10 @@ pub(super) struct Worker<P> {
 pub(super) struct Between<'a> {
     /// Add these trees to the margins, and measure them.
     pub finish: Option<&'a [Routes]>,
-    /// Compute gradients.
-    pub differentiate: bool,
+    /// Sum the spread of the residuals.
+    pub spread: bool,
+    /// Compute gradients, with these spreads.
+    pub differentiate: Option<&'a [f64]>,
     /// Sample them for this round at this threshold, and sum the roots.
     pub sample: Option<(usize, f32)>,
 }
@@ -137,11 +139,13 @@ impl Visit<'_> {
             }
             None => sheet.margins.read()?,
         };
-        let changes_gradients = steps.differentiate || steps.sample.is_some();
-        let mut edit = changes_gradients.then(|| sheet.gradients.edit(!steps.differentiate)).transpose()?;
-        if steps.finish.is_some() || steps.differentiate {
-            let out = edit.as_deref_mut().filter(|_| steps.differentiate).map(bytemuck::cast_slice_mut);
-            worker.updater.score(task, &sheet.page, margins.typed_data(), steps.finish.is_some(), out)?;
+        let changes_gradients = steps.differentiate.is_some() || steps.sample.is_some();
+        let mut edit =
+            changes_gradients.then(|| sheet.gradients.edit(steps.differentiate.is_none())).transpose()?;
+        let gradients = steps.differentiate.zip(edit.as_deref_mut().map(bytemuck::cast_slice_mut));
+        if steps.finish.is_some() || steps.spread || gradients.is_some() {
+            let scoring = Scoring { measure: steps.finish.is_some(), spread: steps.spread, gradients };
+            worker.updater.score(task, &sheet.page, margins.typed_data(), scoring)?;
         }
         let Some(mut edit) = edit else { return Ok(None) };
         let gradients: &mut [Gradient] = bytemuck::cast_slice_mut(&mut edit);

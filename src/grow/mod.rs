@@ -24,10 +24,10 @@ use crate::{Params, Result};
 /// A split must gain more than this.
 const LEAST_GAIN: f32 = 1e-6;
 
-/// The memory for each node of a growing tree: the node, the lists that it passes through here, its
+/// The memory for each node of a growing tree: the node as drafted and as settled, its
 /// routing rule, and each thread's copy of that rule for the one of `trees` trees that it is on.
 pub(crate) fn node_bytes(threads: usize, trees: usize) -> usize {
-    3 * size_of::<Node>() + 288 + (64 * threads).div_ceil(trees)
+    3 * size_of::<Node>() + 72 + (64 * threads).div_ceil(trees)
 }
 
 /// A node to sum, and perhaps its sibling with their parent's histogram.
@@ -99,6 +99,7 @@ impl<'a, B: Backend> Grower<'a, B> {
             Request { node, sibling: None }
         };
         let mut requests: VecDeque<_> = self.plan.scales.iter().enumerate().map(root).collect();
+        let mut level_memory = self.context.store.budget().nothing();
         for depth in 0.. {
             if requests.is_empty() {
                 break;
@@ -106,6 +107,11 @@ impl<'a, B: Backend> Grower<'a, B> {
             let mut decisions = self.decide(requests, std::mem::take(&mut roots), depth)?;
             let each = node_bytes(self.context.threads(), self.drafts.len());
             self.memory.absorb(self.context.store.reserve("the growing trees", 2 * decisions.len() * each)?);
+            drop(level_memory);
+            level_memory = self
+                .context
+                .store
+                .reserve("the growing trees", 4 * decisions.len() * size_of::<Decision<B::Histogram>>())?;
             if self.params.max_leaves > 0 {
                 self.drop_overtaken(&mut decisions);
             }
@@ -126,7 +132,8 @@ impl<'a, B: Backend> Grower<'a, B> {
     }
 
     fn root_scorer(&self, scale: Scale) -> Scorer {
-        let step = self.params.max_delta_step.filter(|&step| step > 0.0).map_or(f64::INFINITY, f64::from);
+        let step =
+            Some(self.params.largest_step()).filter(|&step| step > 0.0).map_or(f64::INFINITY, f64::from);
         Scorer {
             scale,
             lambda: self.params.reg_lambda.into(),

@@ -24,7 +24,7 @@ impl std::ops::AddAssign for Masses {
     }
 }
 
-/// One curve for each output: its class against the rest.
+/// One curve for each output: its own label, or its class against the rest.
 #[derive(Clone, Debug)]
 pub(super) struct Curves(Vec<Buckets<Masses>>);
 
@@ -41,14 +41,14 @@ impl Curves {
         (outputs + 1) * Buckets::<Masses>::size(Self::capacity(outputs))
     }
 
-    pub fn add(&mut self, rows: Scored<'_>) -> Result<()> {
+    pub fn add(&mut self, rows: Scored<'_>, multiclass: bool) -> Result<()> {
         if let Some(weight) = rows.weights.into_iter().flatten().find(|&&weight| weight > HEAVIEST) {
             bail!(
                 Data,
                 "a row has weight {weight:e}, but `auc` and `aucpr` take at most {HEAVIEST:e}; scale the weights down"
             );
         }
-        let (binary, count) = (self.0.len() == 1, rows.labels.len());
+        let (binary, count) = (!multiclass, rows.rows);
         // A margin ranks rows as its probability does, and is as fine near 1 as near 0.
         let scores = if binary { rows.margins } else { rows.predictions };
         let units = |weight: f32| match weight {
@@ -58,7 +58,7 @@ impl Curves {
         };
         for (class, (buckets, scores)) in self.0.iter_mut().zip(scores.chunks_exact(count.max(1))).enumerate()
         {
-            for (row, (&score, &label)) in scores.iter().zip(rows.labels).enumerate() {
+            for (row, (&score, &label)) in scores.iter().zip(rows.output(class).labels).enumerate() {
                 let weight = rows.weights.map_or(1.0, |weights| weights[row]);
                 let positive = if binary { label } else { f32::from(label == class as f32) };
                 if weight > 0.0 && !score.is_nan() {
@@ -146,8 +146,14 @@ mod tests {
         let label = |(row, &score)| f32::from(draws.child(1).uniform(row) < math::sigmoid(score).into());
         let labels: Vec<f32> = (0..).zip(&scores).map(label).collect();
         let (mut sketched, mut exact) = (Curves::new(1), Curves(vec![Buckets::new(1 << 18)]));
-        let rows = Scored { margins: &scores, predictions: &scores, labels: &labels, weights: None };
-        sketched.add(rows).and(exact.add(rows)).unwrap();
+        let rows = Scored {
+            rows: scores.len(),
+            margins: &scores,
+            predictions: &scores,
+            labels: &labels,
+            weights: None,
+        };
+        sketched.add(rows, false).and(exact.add(rows, false)).unwrap();
         for strip in [roc, precision_recall] {
             let (sketched, exact) = (sketched.area(strip, true), exact.area(strip, true));
             assert_eq!(exact.error_bound, 0.0);

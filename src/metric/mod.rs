@@ -1,22 +1,33 @@
 //! Metrics. A [`Tally`] takes rows in any order and grouping, and always gives the same values.
 
 mod curve;
+mod rowwise;
 
 use std::fmt;
 
 use arrowwood_kernels::Simd;
-use arrowwood_kernels::loss::{self, Loss};
 use arrowwood_kernels::sum::ExactSum;
 
 use self::curve::Curves;
 use crate::Result;
 use crate::error::{quoted, suggestion};
-use crate::objective::{Objective, Scored, best_classes};
+use crate::objective::{Objective, Options, Scored, Task};
 use crate::params::Named;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Metric {
     Rmse,
+    Rmsle,
+    Mae,
+    Mape,
+    PseudoHuber,
+    Poisson,
+    Gamma,
+    GammaDeviance,
+    /// With its variance power.
+    Tweedie(f32),
+    Quantile,
+    Expectile,
     LogLoss,
     /// With its threshold, if one was written.
     Error(Option<f32>),
@@ -26,8 +37,17 @@ pub(crate) enum Metric {
     AucPr,
 }
 
-const PLAIN: [(&str, Metric); 7] = [
+const PLAIN: [(&str, Metric); 16] = [
     ("rmse", Metric::Rmse),
+    ("rmsle", Metric::Rmsle),
+    ("mae", Metric::Mae),
+    ("mape", Metric::Mape),
+    ("mphe", Metric::PseudoHuber),
+    ("poisson-nloglik", Metric::Poisson),
+    ("gamma-nloglik", Metric::Gamma),
+    ("gamma-deviance", Metric::GammaDeviance),
+    ("quantile", Metric::Quantile),
+    ("expectile", Metric::Expectile),
     ("logloss", Metric::LogLoss),
     ("error", Metric::Error(None)),
     ("mlogloss", Metric::MultiLogLoss),
@@ -37,8 +57,9 @@ const PLAIN: [(&str, Metric); 7] = [
 ];
 
 impl Metric {
-    pub const NAMES: [&str; 8] =
-        ["rmse", "logloss", "error", "error@t", "mlogloss", "merror", "auc", "aucpr"];
+    pub fn names() -> impl Iterator<Item = &'static str> + Clone {
+        PLAIN.into_iter().map(|(name, _)| name).chain(["error@0.7", "tweedie-nloglik@1.5"])
+    }
 
     pub fn higher_is_better(self) -> bool {
         self.is_curve()
@@ -53,12 +74,18 @@ impl Metric {
     }
 
     /// The metrics asked for, each once, or else the objective's own.
-    pub fn choose(asked: &[Self], objective: Objective) -> Result<Vec<Self>> {
+    pub fn choose(asked: &[Self], objective: Objective, options: &Options) -> Result<Vec<Self>> {
         let mut chosen = Vec::new();
         for &metric in asked {
-            let multiclass = matches!(metric, Self::MultiLogLoss | Self::MultiError);
-            if !metric.is_curve() && multiclass != objective.is_multiclass() {
-                let (objective, usual) = (objective.name(), objective.default_metric());
+            let suits = match metric {
+                Self::MultiLogLoss | Self::MultiError => objective.is_multiclass(),
+                Self::Auc | Self::AucPr => !objective.has_levels(),
+                Self::Quantile => objective == Objective::Quantile,
+                Self::Expectile => objective == Objective::Expectile,
+                _ => !objective.is_multiclass(),
+            };
+            if !suits {
+                let (objective, usual) = (objective.name(), objective.default_metric(options));
                 bail!(
                     Usage,
                     "the metric `{metric}` does not suit the objective `{objective}`; try `{usual}`"
@@ -68,7 +95,7 @@ impl Metric {
                 chosen.push(metric);
             }
         }
-        Ok(if chosen.is_empty() { vec![objective.default_metric()] } else { chosen })
+        Ok(if chosen.is_empty() { vec![objective.default_metric(options)] } else { chosen })
     }
 }
 
@@ -76,18 +103,14 @@ impl std::str::FromStr for Metric {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let threshold = text.strip_prefix("error@").and_then(|number| number.parse::<f32>().ok());
+        let number =
+            |prefix| text.strip_prefix(prefix)?.parse().ok().filter(|number: &f32| number.is_finite());
         let plain = PLAIN.iter().find(|(name, _)| *name == text).map(|&(_, metric)| metric);
         plain
-            .or(threshold
-                .filter(|threshold| threshold.is_finite())
-                .map(|threshold| Self::Error(Some(threshold))))
+            .or(number("error@").map(|threshold| Self::Error(Some(threshold))))
+            .or(number("tweedie-nloglik@").filter(|power| (1.0..2.0).contains(power)).map(Self::Tweedie))
             .ok_or_else(|| {
-                format!(
-                    "{} is not a supported metric; {}",
-                    quoted(text),
-                    suggestion(text, PLAIN.map(|known| known.0))
-                )
+                format!("{} is not a supported metric; {}", quoted(text), suggestion(text, Self::names()))
             })
     }
 }
@@ -96,6 +119,7 @@ impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Error(Some(threshold)) => write!(f, "error@{threshold}"),
+            Self::Tweedie(power) => write!(f, "tweedie-nloglik@{power}"),
             _ => f.write_str(PLAIN.iter().find(|(_, metric)| metric == self).map_or("", |(name, _)| name)),
         }
     }
@@ -112,8 +136,10 @@ pub(crate) struct Measure {
 impl Measure {
     /// What to tell the user, if the value deserves less trust than usual.
     pub fn caveat(self, metric: Metric) -> Option<String> {
-        if self.value.is_nan() && metric.is_curve() {
-            return Some(format!("`{metric}` is NaN, because it needs rows of every class"));
+        if self.value.is_nan() {
+            let needs =
+                if metric.is_curve() { "rows of every class" } else { "labels and predictions in its range" };
+            return Some(format!("`{metric}` is NaN, because it needs {needs}"));
         }
         (self.error_bound > 0.002).then(|| {
             format!(
@@ -128,20 +154,20 @@ impl Measure {
 #[derive(Clone, Debug)]
 pub(crate) struct Tally {
     metrics: Vec<Metric>,
-    outputs: usize,
+    task: Task,
     weight: ExactSum,
     losses: Vec<ExactSum>,
     curves: Option<Curves>,
 }
 
 impl Tally {
-    pub fn new(metrics: &[Metric], outputs: usize) -> Self {
+    pub fn new(metrics: &[Metric], task: &Task) -> Self {
         Self {
             metrics: metrics.into(),
-            outputs,
+            task: task.clone(),
             weight: ExactSum::default(),
             losses: vec![ExactSum::default(); metrics.len()],
-            curves: metrics.iter().any(|metric| metric.is_curve()).then(|| Curves::new(outputs)),
+            curves: metrics.iter().any(|metric| metric.is_curve()).then(|| Curves::new(task.outputs)),
         }
     }
 
@@ -152,43 +178,22 @@ impl Tally {
     }
 
     pub fn add(&mut self, simd: Simd, rows: Scored<'_>) -> Result<()> {
-        let count = rows.labels.len();
+        let count = rows.rows;
         match rows.weights {
             Some(weights) => self.weight.add_chunks(simd, count, |start, out| {
                 out.iter_mut().zip(&weights[start..]).for_each(|(out, &weight)| *out = weight.into());
             }),
             None => self.weight.add(count as f64),
         }
-        for (metric, sum) in self.metrics.iter().zip(&mut self.losses) {
-            let picked: Vec<f32>;
-            let (loss, values) = match *metric {
-                Metric::Rmse => (Loss::Squared, rows.predictions),
-                Metric::LogLoss => (Loss::Log, rows.predictions),
-                Metric::Error(threshold) => (Loss::Error(threshold.unwrap_or(0.5)), rows.predictions),
-                Metric::MultiLogLoss => {
-                    let labels = rows.labels.iter().enumerate();
-                    picked =
-                        labels.map(|(row, &class)| rows.predictions[class as usize * count + row]).collect();
-                    (Loss::NegativeLog, &picked[..])
-                }
-                Metric::MultiError => {
-                    picked = best_classes(rows.predictions, self.outputs);
-                    (Loss::Mismatch, &picked[..])
-                }
-                Metric::Auc | Metric::AucPr => continue,
-            };
-            sum.add_chunks(simd, count, |start, out| {
-                let range = start..start + out.len();
-                let weights = rows.weights.map(|weights| &weights[range.clone()]);
-                loss::losses(simd, loss, &values[range.clone()], &rows.labels[range], weights, out);
-            });
+        for (&metric, sum) in self.metrics.iter().zip(&mut self.losses) {
+            rowwise::add(metric, &self.task, simd, rows, sum);
         }
-        self.curves.as_mut().map_or(Ok(()), |curves| curves.add(rows))
+        self.curves.as_mut().map_or(Ok(()), |curves| curves.add(rows, self.task.objective.is_multiclass()))
     }
 
     /// Moves the rows of `other` into this tally.
     pub fn absorb(&mut self, other: &mut Self) {
-        let other = std::mem::replace(other, Self::new(&self.metrics, self.outputs));
+        let other = std::mem::replace(other, Self::new(&self.metrics, &self.task));
         self.weight.merge(&other.weight);
         self.losses.iter_mut().zip(&other.losses).for_each(|(sum, other)| sum.merge(other));
         if let (Some(curves), Some(other)) = (&mut self.curves, other.curves) {
@@ -198,13 +203,15 @@ impl Tally {
 
     /// The value of each metric, after which the tally is empty.
     pub fn finish(&mut self) -> Vec<Measure> {
-        let full = std::mem::replace(self, Self::new(&self.metrics, self.outputs));
+        let full = std::mem::replace(self, Self::new(&self.metrics, &self.task));
+        let multiclass = full.task.objective.is_multiclass();
+        let weight = full.weight.value() * if multiclass { 1.0 } else { full.task.outputs as f64 };
         let measure = |(&metric, sum): (&Metric, &ExactSum)| {
-            let mean = sum.value() / full.weight.value();
+            let mean = sum.value() / weight;
             match (metric, &full.curves) {
-                (Metric::Auc, Some(curves)) => curves.area(curve::roc, true),
+                (Metric::Auc, Some(curves)) => curves.area(curve::roc, multiclass),
                 (Metric::AucPr, Some(curves)) => curves.area(curve::precision_recall, false),
-                (Metric::Rmse, _) => Measure { value: mean.sqrt(), error_bound: 0.0 },
+                (Metric::Rmse | Metric::Rmsle, _) => Measure { value: mean.sqrt(), error_bound: 0.0 },
                 _ => Measure { value: mean, error_bound: 0.0 },
             }
         };

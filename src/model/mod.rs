@@ -53,7 +53,7 @@ impl Feature {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct About {
     pub format: u32,
-    pub label: String,
+    pub labels: Vec<String>,
     pub weight: Option<String>,
     /// By class number; of two, the positive one is second. Empty for a numeric label.
     pub classes: Vec<String>,

@@ -6,7 +6,7 @@ use super::document::Cursor;
 use super::{ATTRIBUTE, About, FORMAT, Feature, FeatureKind, Model, Node, Split, Test, Tree};
 use crate::Result;
 use crate::error::quoted;
-use crate::objective::{MOST_CLASSES, Objective, Task};
+use crate::objective::{MOST_CLASSES, Objective, Options, Task};
 use crate::params::Named;
 
 /// Bounds on sizes that a file can claim without spending bytes on them.
@@ -47,7 +47,7 @@ pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
         attributes.insert(key.to_owned(), value.text()?.to_owned());
     }
     let about = attributes.remove(ATTRIBUTE).map(|text| about(&text, &task)).transpose()?;
-    let base_score = base_score(&shape.get("base_score")?, task.outputs)?;
+    let base_score = per_output(&shape.get("base_score")?, task.outputs)?;
     Ok(Model {
         features,
         has_names,
@@ -79,12 +79,26 @@ fn task(objective: &Cursor<'_>, shape: &Cursor<'_>) -> Result<Task> {
         Some(targets) => count(&targets, 1, MOST_CLASSES)?,
         None => 1,
     };
-    let scale = objective.optional("reg_loss_param").and_then(|block| block.optional("scale_pos_weight"));
-    Ok(Task { objective: kind, outputs, scale_pos_weight: scale.map_or(Ok(1.0), |scale| scale.parse())? })
+    let mut options = Options::default();
+    let stored =
+        super::write::option_place(kind).and_then(|(block, key)| objective.optional(block)?.optional(key));
+    match (kind, stored) {
+        (Objective::Quantile | Objective::Expectile, Some(levels)) => {
+            options.levels = per_output(&levels, outputs)?
+        }
+        (Objective::Quantile | Objective::Expectile, None) => return Err(objective.invalid("has no levels")),
+        (Objective::Softprob | Objective::Softmax, _) | (_, None) => {}
+        (Objective::PseudoHuber, Some(value)) => options.huber_slope = value.parse()?,
+        (Objective::Poisson, Some(value)) => options.max_delta_step = value.parse()?,
+        (Objective::Tweedie, Some(value)) => options.tweedie_power = value.parse()?,
+        (_, Some(value)) => options.scale_pos_weight = value.parse()?,
+    }
+    Ok(Task { objective: kind, outputs, options })
 }
 
-fn base_score(value: &Cursor<'_>, outputs: usize) -> Result<Vec<f32>> {
-    let entries = value.text()?.trim_matches(['[', ']']).split(',');
+/// A list of numbers in a string. One alone stands for all.
+fn per_output(value: &Cursor<'_>, outputs: usize) -> Result<Vec<f32>> {
+    let entries = value.text()?.trim_matches(['[', ']', '(', ')', ',']).split(',');
     let scores: Option<Vec<f32>> =
         entries.map(|entry| entry.trim().parse().ok().filter(|score: &f32| score.is_finite())).collect();
     match scores {
@@ -106,8 +120,10 @@ fn about(text: &str, task: &Task) -> Result<About> {
         bail!(Model, "it has format {format}, which needs a newer arrowwood than this one");
     }
     let about: About = serde_json::from_str(text).map_err(|cause| broken(&cause))?;
-    if !about.classes.is_empty() && about.classes.len() != task.outputs.max(2) {
-        return Err(broken(&"its classes do not match the objective"));
+    let classes =
+        if task.objective.is_multiclass() { task.outputs } else { 2 * usize::from(task.outputs == 1) };
+    if about.labels.len() != task.labels() || ![0, classes].contains(&about.classes.len()) {
+        return Err(broken(&"its labels or classes do not match the objective"));
     }
     Ok(about)
 }

@@ -4,6 +4,7 @@ use std::io;
 
 use super::document::{Encoder, Storage};
 use super::{ATTRIBUTE, FeatureKind, Model, Node, Split, Test, Tree};
+use crate::objective::Objective;
 use crate::params::Named;
 
 /// The parent of the root, and the feature of a pruned node.
@@ -33,9 +34,9 @@ fn learner(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
 
     let task = &model.task;
     let classes = if task.objective.is_multiclass() { task.outputs } else { 0 }.to_string();
-    let scores: Vec<String> = model.base_score.iter().map(|score| format!("{score:E}")).collect();
+
     out.member("learner_model_param")?.strings([
-        ("base_score", format!("[{}]", scores.join(","))),
+        ("base_score", list(&model.base_score)),
         ("boost_from_average", "0".into()),
         ("num_class", classes.clone()),
         ("num_feature", model.features.len().to_string()),
@@ -43,11 +44,34 @@ fn learner(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
     ])?;
     out.member("objective")?.object(|out| {
         out.member("name")?.text(task.objective.name())?;
-        if task.objective.is_multiclass() {
-            out.member("softmax_multiclass_param")?.strings([("num_class", classes)])
-        } else {
-            out.member("reg_loss_param")?.strings([("scale_pos_weight", task.scale_pos_weight.to_string())])
-        }
+        let options = &task.options;
+        let value = match task.objective {
+            Objective::Softprob | Objective::Softmax => classes,
+            Objective::PseudoHuber => options.huber_slope.to_string(),
+            Objective::Poisson => options.max_delta_step.to_string(),
+            Objective::Tweedie => options.tweedie_power.to_string(),
+            Objective::Quantile | Objective::Expectile => list(&options.levels),
+            _ => options.scale_pos_weight.to_string(),
+        };
+        option_place(task.objective).map_or(Ok(()), |(block, key)| out.member(block)?.strings([(key, value)]))
+    })
+}
+
+fn list(numbers: &[f32]) -> String {
+    format!("[{}]", numbers.iter().map(|number| format!("{number:E}")).collect::<Vec<_>>().join(","))
+}
+
+/// The block and the key of an objective's one parameter.
+pub(super) fn option_place(objective: Objective) -> Option<(&'static str, &'static str)> {
+    Some(match objective {
+        Objective::SquaredLogError | Objective::AbsoluteError | Objective::Hinge => return None,
+        Objective::Softprob | Objective::Softmax => ("softmax_multiclass_param", "num_class"),
+        Objective::PseudoHuber => ("pseudo_huber_param", "huber_slope"),
+        Objective::Poisson => ("poisson_regression_param", "max_delta_step"),
+        Objective::Tweedie => ("tweedie_regression_param", "tweedie_variance_power"),
+        Objective::Quantile => ("quantile_loss_param", "quantile_alpha"),
+        Objective::Expectile => ("expectile_loss_param", "expectile_alpha"),
+        _ => ("reg_loss_param", "scale_pos_weight"),
     })
 }
 

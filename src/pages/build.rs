@@ -23,7 +23,7 @@ use crate::sketch::{BinKind, Bins};
 /// Where a table's label and weight are.
 #[derive(Clone, Debug)]
 pub(crate) struct TargetColumns {
-    /// The label's position among the columns, and then the weight's if there is one.
+    /// The labels' positions among the columns, and then the weight's if there is one.
     pub columns: Vec<usize>,
     /// For a label of names, the class of each id.
     pub classes: Option<Vec<f32>>,
@@ -37,11 +37,13 @@ pub(crate) struct PageBuilder<'a> {
 }
 
 impl PageBuilder<'_> {
-    pub fn footprint(sizes: TableSizes, row_bytes: usize) -> Footprint {
+    pub fn footprint(sizes: TableSizes, row_bytes: usize, targets: usize) -> Footprint {
         // The sink holds a hash for each row, and may compress a page.
-        let per_item = sizes.scan_bytes + sizes.segment_rows * (row_bytes.clamp(8, MAX_STRIDE) + 8);
+        let per_item =
+            sizes.scan_bytes + sizes.segment_rows * (row_bytes.min(MAX_STRIDE).max(4 * targets) + 8);
         Footprint {
-            fixed: sizes.segment_rows * 8 + sizes.segment_rows.min(super::MOST_ROWS) * (MAX_STRIDE + 8),
+            fixed: sizes.segment_rows * 8
+                + sizes.segment_rows.min(super::MOST_ROWS) * (MAX_STRIDE + 4 * targets),
             per_item,
         }
     }
@@ -93,7 +95,7 @@ impl PageBuilder<'_> {
             }
             Ok(())
         };
-        let footprint = Self::footprint(view.table.sizes, layout.row_bytes());
+        let footprint = Self::footprint(view.table.sizes, layout.row_bytes(), self.targets.columns.len());
         Pipeline::new(self.context, "binning", footprint)?.run(tasks, fill, store)?;
         Ok(PageSet { layout, pages, digest, ordered_digest })
     }

@@ -41,9 +41,14 @@ impl Page {
     }
 
     /// The labels and weights in the bytes of [`Self::targets`].
-    pub fn split_targets<'a>(&self, targets: &'a Buffer) -> (&'a [f32], Option<&'a [f32]>) {
-        let (labels, weights) = targets.typed_data().split_at(self.rows);
+    pub fn split_targets<'a>(&self, targets: &'a Buffer, labels: usize) -> (&'a [f32], Option<&'a [f32]>) {
+        let (labels, weights) = targets.typed_data().split_at(labels * self.rows);
         (labels, (!weights.is_empty()).then_some(weights))
+    }
+
+    /// Whether weights follow that many columns of labels.
+    pub fn is_weighted(&self, labels: usize) -> bool {
+        self.targets.size() > labels * self.rows * size_of::<f32>()
     }
 }
 

@@ -86,6 +86,14 @@ parameters! {
         base_score: Vec<f32> = "auto" in List(Real(f32::MIN, f32::MAX));
         /// Multiplies the weight of rows labelled 1.
         scale_pos_weight: f32 = "1" in NOT_NEGATIVE;
+        /// The residual at which `reg:pseudohubererror` turns from squared to absolute.
+        huber_slope: f32 = "1" in NOT_NEGATIVE;
+        /// How the variance of `reg:tweedie` grows with the mean; below 2.
+        tweedie_variance_power: f32 = "1.5" in Real(1.0, 2.0);
+        /// The levels of `reg:quantileerror`, ascending; each is an output.
+        quantile_alpha: Vec<f32> = "none" in List(SHARE);
+        /// The levels of `reg:expectileerror`, ascending; each is an output.
+        expectile_alpha: Vec<f32> = "none" in List(SHARE);
         /// Multiplies every leaf.
         learning_rate | eta: f32 = "0.3" in NOT_NEGATIVE;
         /// The deepest level of a tree; 0 for no limit.
@@ -120,7 +128,8 @@ parameters! {
         reg_lambda | lambda: f32 = "1" in NOT_NEGATIVE;
         /// The L1 penalty on leaf weights.
         reg_alpha | alpha: f32 = "0" in NOT_NEGATIVE;
-        /// The largest size of a leaf weight, before the learning rate; 0, the default, for no limit.
+        /// The largest size of a leaf weight, before the learning rate; 0 for no limit. The default is
+        /// 0.7 for `count:poisson`, and otherwise 0.
         max_delta_step: Option<f32> = "auto" in Optional(NOT_NEGATIVE);
         /// The most bins of a numeric feature.
         max_bin: usize = "256" in Whole(2, 65_535);
@@ -201,6 +210,11 @@ impl Params {
             }
         }
         Ok(())
+    }
+
+    /// `max_delta_step`, or the objective's default.
+    pub(crate) fn largest_step(&self) -> f32 {
+        self.max_delta_step.unwrap_or(if self.objective == Some(Objective::Poisson) { 0.7 } else { 0.0 })
     }
 
     /// The parameters that can change the model and have been set, as they were written.

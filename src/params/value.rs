@@ -136,7 +136,7 @@ impl<D: Domain> Domain for List<D> {
     type Value = Vec<D::Value>;
 
     fn parse(&self, text: &str) -> Result<Self::Value, String> {
-        if text == "auto" {
+        if text == "auto" || text == "none" {
             return Ok(Vec::new());
         }
         let items = text.trim_start_matches(['[', '(']).trim_end_matches([']', ')', ',']).split(',');
@@ -158,6 +158,6 @@ impl Domain for AnyMetric {
     }
 
     fn describe(&self) -> String {
-        Metric::NAMES.map(|name| format!("`{name}`")).join(", ")
+        Metric::names().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     }
 }

@@ -20,7 +20,7 @@ use crate::{Model, Result, Source};
 /// ```
 pub struct Evaluator<'a> {
     model: &'a Model,
-    label: Option<String>,
+    labels: Vec<String>,
     weight: Option<String>,
     metrics: Vec<String>,
     resources: Resources,
@@ -29,12 +29,12 @@ pub struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     /// Uses the label, the weight and the metrics that the model was trained with.
     pub fn new(model: &'a Model) -> Self {
-        Self { model, label: None, weight: None, metrics: Vec::new(), resources: Resources::default() }
+        Self { model, labels: Vec::new(), weight: None, metrics: Vec::new(), resources: Resources::default() }
     }
 
-    /// Names the label column.
+    /// Names the label column, or the next of several.
     pub fn label(mut self, column: impl Into<String>) -> Self {
-        self.label = Some(column.into());
+        self.labels.push(column.into());
         self
     }
 
@@ -64,18 +64,26 @@ impl<'a> Evaluator<'a> {
             let mut predictions = margins.clone();
             task.transform(context.simd, &mut predictions);
             let first = encoded.num_columns() - count;
+            let labels: Vec<f32> =
+                (first..first + task.labels()).flat_map(|column| floats(&encoded, column)).copied().collect();
             let (labels, weights) =
-                (floats(&encoded, first), (count > 1).then(|| floats(&encoded, first + 1)));
-            let mut tally = lock(&tallies).pop().unwrap_or_else(|| Tally::new(&metrics, task.outputs));
+                (&labels[..], (count > task.labels()).then(|| floats(&encoded, first + task.labels())));
+            let mut tally = lock(&tallies).pop().unwrap_or_else(|| Tally::new(&metrics, task));
             tally.add(
                 context.simd,
-                Scored { margins: &margins, predictions: &predictions, labels, weights },
+                Scored {
+                    rows: encoded.num_rows(),
+                    margins: &margins,
+                    predictions: &predictions,
+                    labels,
+                    weights,
+                },
             )?;
             lock(&tallies).push(tally);
             Ok(weights.map_or(!labels.is_empty(), |weights| weights.iter().any(|&weight| weight > 0.0)))
         };
         let fixed_bytes = &|allowance: Allowance| allowance.threads * Tally::size(&metrics, task.outputs);
-        let (trees, row_bytes, mut any_rows) = (model.trees_of(None)?, 4 * task.outputs + 8, false);
+        let (trees, row_bytes, mut any_rows) = (model.trees_of(None)?, 8 * task.outputs + 8, false);
         Scoring { context, model, trees, input, extra, raw: &[], row_bytes, fixed_bytes }.run(
             tally,
             |some| {
@@ -89,7 +97,7 @@ impl<'a> Evaluator<'a> {
                 "{name}: there are no rows to evaluate, or none with a weight above zero; check the data"
             );
         }
-        let mut total = Tally::new(&metrics, task.outputs);
+        let mut total = Tally::new(&metrics, task);
         unlocked(tallies).iter_mut().for_each(|tally| total.absorb(tally));
         let measures = metrics.iter().zip(total.finish());
         let report = measures.map(|(&metric, measure)| {
@@ -101,13 +109,6 @@ impl<'a> Evaluator<'a> {
 
     fn metrics(&self) -> Result<Vec<Metric>> {
         let task = &self.model.task;
-        if task.outputs > 1 && !task.objective.is_multiclass() {
-            bail!(
-                Usage,
-                "a model of {} targets cannot be evaluated; predict, and compare the columns",
-                task.outputs
-            );
-        }
         let recorded =
             self.model.metrics().iter().map(|curve| &curve.metric).filter(|_| self.metrics.is_empty());
         let asked = self
@@ -115,25 +116,35 @@ impl<'a> Evaluator<'a> {
             .iter()
             .chain(recorded)
             .map(|name| name.parse().map_err(|cause| error!(Usage, "{cause}")));
-        Metric::choose(&asked.collect::<Result<Vec<_>>>()?, task.objective)
+        Metric::choose(&asked.collect::<Result<Vec<_>>>()?, task.objective, &task.options)
     }
 
     /// How to read the label, and the weight if there is one.
     fn targets(&self, context: &Context, input: &Input, metrics: &[Metric]) -> Result<Vec<ColumnSpec>> {
         let (about, task, classes) = (self.model.about.as_ref(), &self.model.task, self.model.classes());
-        let Some(label) = self.label.as_ref().or(about.map(|about| &about.label)) else {
-            bail!(Usage, "the model does not record its label; name it with `--label`");
+        let labels = about.filter(|_| self.labels.is_empty()).map_or(&self.labels, |about| &about.labels);
+        if labels.len() != task.labels() {
+            bail!(
+                Usage,
+                "the model has {} label(s), and {} were named; give them with `--label`",
+                task.labels(),
+                labels.len()
+            );
+        }
+        let check = if classes.is_empty() {
+            task.objective.label_check(Some(task.outputs), metrics)
+        } else {
+            Check::class()
         };
-        input.column("label", label)?;
-        let mut specs = vec![ColumnSpec {
-            name: label.clone(),
-            dictionary: (!classes.is_empty()).then(|| Arc::new(Dictionary::of(classes))),
-            check: Some(if classes.is_empty() {
-                task.objective.label_check(Some(task.outputs), metrics)
-            } else {
-                Check::class()
-            }),
-        }];
+        let spec = |name: &String| {
+            let dictionary = (!classes.is_empty()).then(|| Arc::new(Dictionary::of(classes)));
+            input.column("label", name).map(|_| ColumnSpec {
+                name: name.clone(),
+                dictionary,
+                check: Some(check.clone()),
+            })
+        };
+        let mut specs = labels.iter().map(spec).collect::<Result<Vec<_>>>()?;
         let recorded = about.and_then(|about| about.weight.as_ref()).filter(|_| self.weight.is_none());
         if let Some(name) = recorded.filter(|name| input.find("weight", name).is_err()) {
             context.warn(&format!(

@@ -63,7 +63,7 @@ impl Forest {
         };
         Self {
             trees: model.trees.iter().map(compile).collect(),
-            base_margins: model.base_score.iter().map(|&score| model.task.base_margin(score)).collect(),
+            base_margins: model.task.base_margins(&model.base_score),
             encoder: Encoder::new(specs(model, &used)),
             warned: std::sync::Once::new(),
             used,

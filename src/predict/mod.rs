@@ -42,7 +42,7 @@ pub enum PredictionKind {
 impl Model {
     /// Predicts each row of `batch`, whose columns are matched by name.
     ///
-    /// The result has a column `prediction`, or `prediction_CLASS` for each of several classes.
+    /// The result has a column `prediction`, or `prediction_NAME` for each class, label or level.
     /// [`Predictor`] has more choices, and streams.
     pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         Predictor::new(self).predict(batch)
@@ -246,7 +246,7 @@ impl<'a> Predictor<'a> {
         let single = |name: &str, data_type| vec![Field::new(name, data_type, false)];
         let stem = match self.kind {
             PredictionKind::Class
-                if !task.objective.is_multiclass() && (!task.objective.is_logistic() || task.outputs > 1) =>
+                if !task.objective.is_multiclass() && (!task.objective.is_binary() || task.outputs > 1) =>
             {
                 bail!(
                     Usage,
@@ -269,10 +269,18 @@ impl<'a> Predictor<'a> {
         if task.outputs == 1 {
             return Ok(single(stem, DataType::Float32));
         }
-        let name = |output: usize| {
-            format!("{stem}_{}", classes.get(output).cloned().unwrap_or_else(|| output.to_string()))
+        let suffixes: Vec<String> = match &self.model.about {
+            _ if task.objective.has_levels() && task.options.levels.is_sorted_by(|a, b| a < b) => {
+                task.options.levels.iter().map(f32::to_string).collect()
+            }
+            Some(about) if about.labels.len() > 1 => about.labels.clone(),
+            _ if !classes.is_empty() => classes.into(),
+            _ => (0..task.outputs).map(|output| output.to_string()).collect(),
         };
-        Ok((0..task.outputs).map(|output| Field::new(name(output), DataType::Float32, false)).collect())
+        Ok(suffixes
+            .iter()
+            .map(|suffix| Field::new(format!("{stem}_{suffix}"), DataType::Float32, false))
+            .collect())
     }
 
     fn assemble(&self, simd: Simd, schema: &SchemaRef, scored: ScoredPiece<'_>) -> Result<RecordBatch> {

@@ -101,8 +101,8 @@ pub(super) struct Booster<'a> {
     pub settings: &'a Settings,
     pub metrics: &'a [Metric],
     pub limits: &'a Limits,
-    /// Bounds on the first round's magnitudes.
-    pub first_bounds: Vec<[f64; 2]>,
+    /// Those of the first round, before any sampling.
+    pub first_magnitudes: Vec<[f64; 2]>,
     pub checkpoint: Option<&'a mut Checkpoint>,
     pub on_round: Option<RoundCallback<'a>>,
 }
@@ -139,7 +139,8 @@ impl Booster<'_> {
             scales: scales_for(magnitudes),
             features: (0..magnitudes.len()).map(|tree| limits.of_tree(round, tree)).collect(),
         };
-        let mut plan = plan_for(progress.rounds(), progress.magnitudes.last().unwrap_or(&self.first_bounds));
+        let mut plan =
+            plan_for(progress.rounds(), progress.magnitudes.last().unwrap_or(&self.first_magnitudes));
         context.progress("boosting", progress.rounds() as u64, Some(settings.rounds as u64));
         let mut turn = pool.install(|| backend.turn(&[], Some(&plan)))?;
         let mut warned = vec![false; progress.curves.len()];

@@ -10,6 +10,7 @@ use twox_hash::XxHash3_64;
 
 use super::boost::{Booster, Progress};
 use super::checkpoint::{Checkpoint, Identity};
+use super::intercept::Start;
 use super::prepare::{Prepared, prepare};
 use super::{RoundCallback, Settings, Stats};
 use crate::collective::Alone;
@@ -39,8 +40,7 @@ pub(super) fn run(
         .transpose()?;
     let prepared = prepare(context, settings, source, evals, &mut stats)?;
     let identity = Identity { settings: recorded_settings, data: fingerprints(&prepared) };
-    let Prepared { shape, features, bins, limits, labels, base_score, training, evaluation, memory: _memory } =
-        prepared;
+    let Prepared { shape, features, bins, limits, labels, training, evaluation, memory: _memory } = prepared;
     let (task, metrics) = (&labels.task, &shape.metrics[..]);
     let (names, evaluation): (Vec<String>, Vec<PageSet>) = evaluation.into_iter().unzip();
     let sets: Vec<&str> = ["train"].into_iter().chain(names.iter().map(String::as_str)).collect();
@@ -66,6 +66,21 @@ pub(super) fn run(
         ));
     }
 
+    let start = Start { context, task, pages: &training.pages };
+    let base_score = start.base_score(&params.base_score)?;
+    if !base_score.iter().all(|score| score.is_finite()) {
+        bail!(
+            Data,
+            "the intercept is too large for a model file; set `base_score`, or scale the labels down"
+        );
+    }
+    let base_margins = task.base_margins(&base_score);
+    let first_magnitudes = start
+        .magnitudes(&base_margins)?
+        .into_iter()
+        .flat_map(|output| vec![output; params.num_parallel_tree])
+        .collect();
+
     let forests = (task.outputs, params.num_parallel_tree);
     let plan = shape.boosting(context.allowance, context.store.reservable());
     let mut progress = Progress::new(context, &sets, metrics, settings.early_stopping);
@@ -77,7 +92,6 @@ pub(super) fn run(
         }
     }
 
-    let base_margins: Vec<f32> = base_score.iter().map(|&score| task.base_margin(score)).collect();
     let evaluator = Evaluator {
         simd: context.simd,
         features: &bins,
@@ -94,17 +108,13 @@ pub(super) fn run(
         sampler: RowSampler::new(params),
         base_margins: &base_margins,
     };
-    let first_bounds = base_margins
-        .iter()
-        .flat_map(|&margin| vec![task.first_bounds(&labels.sums, margin); params.num_parallel_tree])
-        .collect();
     let on_round = on_round.map(|callback| callback as RoundCallback<'_>);
     let booster = Booster {
         context,
         settings,
         metrics,
         limits: &limits,
-        first_bounds,
+        first_magnitudes,
         checkpoint: checkpoint.as_mut(),
         on_round,
     };
@@ -128,7 +138,7 @@ pub(super) fn run(
     stats.seconds.insert("total", started.elapsed().as_secs_f64());
     let about = About {
         format: model::FORMAT,
-        label: settings.roles.label()?.into(),
+        labels: settings.roles.labels.clone(),
         weight: settings.roles.weight.clone(),
         classes: labels.classes,
         metrics: progress.curves,

@@ -2,6 +2,7 @@
 
 mod boost;
 mod checkpoint;
+mod intercept;
 mod job;
 mod labels;
 mod plan;
@@ -74,7 +75,7 @@ impl Settings {
     /// What a checkpoint must agree on. The columns are part of its data, and rounds may be added.
     fn recorded(&self) -> BTreeMap<String, String> {
         let options = [
-            ("--label", self.roles.label.clone()),
+            ("--label", Some(self.roles.labels.join(","))),
             ("--weight", self.roles.weight.clone()),
             ("--positive", self.roles.positive.clone()),
             ("--holdout", self.holdout.map(|share| share.to_string())),
@@ -85,7 +86,9 @@ impl Settings {
     }
 
     fn check(&self, evals: usize) -> Result<()> {
-        self.roles.label()?;
+        if self.roles.labels.is_empty() {
+            bail!(Usage, "no label was given; name the column to predict with `--label`");
+        }
         if let Some(share) = self.holdout.filter(|share| !(*share > 0.0 && *share < 1.0)) {
             bail!(Usage, "`--holdout` is {share}; give a share between 0 and 1, such as 0.2");
         }
@@ -135,9 +138,10 @@ impl<'a> Trainer<'a> {
         Self { settings, evals: Vec::new(), on_round: None, resources: Resources::default() }
     }
 
-    /// Names the column to predict. Text or booleans select classification.
+    /// Names the column to predict. Text or booleans select classification. Each further call
+    /// adds a label, with trees of its own.
     pub fn label(mut self, column: impl Into<String>) -> Self {
-        self.settings.roles.label = Some(column.into());
+        self.settings.roles.labels.push(column.into());
         self
     }
 

@@ -31,6 +31,8 @@ pub(super) struct Shape<'a> {
     pub sources: Vec<(ReadCost, u64)>,
     /// The features, the label and the weight.
     pub columns: usize,
+    /// The labels and the weight.
+    pub targets: usize,
     pub outputs: usize,
     pub histogram_bins: usize,
     pub blocks: usize,
@@ -54,7 +56,12 @@ impl<'a> Shape<'a> {
             sure_rounds: early_stopping.unwrap_or(*rounds).min(*rounds),
             sources,
             columns,
-            outputs: params.num_class.unwrap_or(1).max(1),
+            outputs: params
+                .num_class
+                .unwrap_or(1)
+                .max(params.quantile_alpha.len() + params.expectile_alpha.len())
+                .max(settings.roles.labels.len()),
+            targets: settings.roles.labels.len() + 1,
             histogram_bins: columns * (bins + 1) + blocks * 256,
             blocks,
             code_bytes,
@@ -95,7 +102,7 @@ impl<'a> Shape<'a> {
 
     /// A row's codes, label, weight, margins, gradients, positions and place in the lists.
     fn row_bytes(&self) -> usize {
-        self.code_bytes + 8 + self.outputs * 4 + self.trees() * 14
+        self.code_bytes + 4 * self.targets + self.outputs * 4 + self.trees() * 14
     }
 
     pub fn page_rows(&self, allowance: Allowance) -> usize {
@@ -163,7 +170,8 @@ impl<'a> Shape<'a> {
             } else {
                 0
             };
-            let passes = [sizes.spooling, sketch, PageBuilder::footprint(sizes, 2 * self.code_bytes)];
+            let passes =
+                [sizes.spooling, sketch, PageBuilder::footprint(sizes, 2 * self.code_bytes, self.targets)];
             passes.map(|pass| pass.least()).into_iter().max().unwrap_or(0) + spooled
         };
         let (workers, page) = self.boosting_bytes(allowance);

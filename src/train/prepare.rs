@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use arrowwood_spill::{Reservation, Tier};
 
-use super::labels::{self, Labels, Survey};
+use super::labels::{Labels, Survey};
 use super::plan::Shape;
 use super::{Settings, Stats};
 use crate::context::Context;
@@ -13,6 +13,7 @@ use crate::grow::Limits;
 use crate::ingest::{Check, Encoder, Holdout, Input, Table};
 use crate::metric::Metric;
 use crate::model::Feature;
+use crate::objective::{Objective, Options};
 use crate::pages::{Layout, PageBuilder, PageSet, Purpose, TargetColumns};
 use crate::random::{self, Stream};
 use crate::sketch::{Bins, Sketcher};
@@ -25,7 +26,6 @@ pub(super) struct Prepared<'a> {
     pub bins: Vec<Bins>,
     pub limits: Limits,
     pub labels: Labels,
-    pub base_score: Vec<f32>,
     pub training: PageSet,
     /// With their names.
     pub evaluation: Vec<(String, PageSet)>,
@@ -43,12 +43,12 @@ pub(super) fn prepare<'a>(
     let Settings { params, roles, .. } = settings;
     let started = Instant::now();
     if let Some(objective) = params.objective {
-        labels::task(objective, 1, params).and(Metric::choose(&params.eval_metric, objective))?;
+        Metric::choose(&params.eval_metric, objective, &Options::new(objective, params)?)?;
     }
     let mut input = Input::open(context, source, true)?;
     let columns = roles.columns(context, &input)?;
     let names: Vec<&str> = columns.iter().map(String::as_str).collect();
-    let label = columns.len() - 1 - usize::from(roles.weight.is_some());
+    let label = columns.len() - roles.labels.len() - usize::from(roles.weight.is_some());
     let limits = Limits::new(params, &names[..label])?;
     let open = |source| {
         Input::open(context, source, true).and_then(|input| roles.require(&input, &names).map(|()| input))
@@ -73,7 +73,8 @@ pub(super) fn prepare<'a>(
     input.take_census(context)?;
     let mut shape = estimate(&input)?;
 
-    let encoder = roles.encoder(context, &input, &columns, params)?;
+    let objective = roles.objective(&input, params)?;
+    let encoder = roles.encoder(context, &input, &columns, objective, params)?;
     let constrained_names = encoder
         .specs
         .iter()
@@ -87,7 +88,8 @@ pub(super) fn prepare<'a>(
         );
     }
     let target_columns: Vec<usize> = (label..columns.len()).collect();
-    let (name, weight) = (input.name.clone(), target_columns.get(1).copied());
+    let (name, weight) = (input.name.clone(), target_columns.get(roles.labels.len()).copied());
+    let label_columns = target_columns[..roles.labels.len()].to_vec();
     let mut table = Table::read(context, input, encoder.clone(), weight)?;
     if settings.holdout.is_some() {
         table.number_rows(context)?;
@@ -96,10 +98,11 @@ pub(super) fn prepare<'a>(
     let side = |held_out| settings.holdout.map(|share| table.view(Some(Holdout { draws, share, held_out })));
     let (view, held_out) = (side(false).unwrap_or(table.view(None)), side(true));
 
-    let counted = Labels::counted(&encoder.specs[label], params);
-    let survey = Survey::take(context, view, &target_columns, counted)?;
+    let counted =
+        encoder.specs[label].dictionary.is_some() || objective.is_some_and(Objective::is_multiclass);
+    let survey = Survey::take(context, view, &label_columns, counted)?;
     let held_out_survey =
-        held_out.map(|view| Survey::take(context, view, &target_columns, counted)).transpose()?;
+        held_out.map(|view| Survey::take(context, view, &label_columns, counted)).transpose()?;
     let surveys: Vec<&Survey> = [&survey].into_iter().chain(&held_out_survey).collect();
     match surveys.iter().map(|survey| survey.total_rows()).collect::<Vec<_>>()[..] {
         _ if table.rows() == 0 => bail!(Data, "{name}: there are no rows to train on; check the data"),
@@ -108,9 +111,9 @@ pub(super) fn prepare<'a>(
         [rows, 0] => bail!(Data, "`--holdout` took none of the {rows} rows; raise it, or add rows"),
         _ => {}
     }
-    let labels = Labels::new(context, &encoder.specs[label], roles.positive.as_deref(), params, &surveys)?;
-    let base_score = labels.base_score(params)?;
-    shape.metrics = Metric::choose(&params.eval_metric, labels.task.objective)?;
+    let labels =
+        Labels::new(context, &encoder.specs[label..][..label_columns.len()], objective, settings, &surveys)?;
+    shape.metrics = Metric::choose(&params.eval_metric, labels.task.objective, &labels.task.options)?;
     shape.metrics.retain(|_| !params.disable_default_eval_metric || !params.eval_metric.is_empty());
     (shape.outputs, shape.sources[0].1) = (labels.task.outputs, table.rows());
     let fits = |shape: &Shape<'_>| {
@@ -161,7 +164,7 @@ pub(super) fn prepare<'a>(
     for (number, input) in (1..).zip(eval_inputs) {
         let name = input.name.clone();
         let table = Table::read(context, input, eval_encoder.clone(), weight)?;
-        let survey = Survey::take(context, table.view(None), &targets.columns, 0)?;
+        let survey = Survey::take(context, table.view(None), &label_columns, false)?;
         if survey.total_rows() == 0 {
             bail!(
                 Data,
@@ -180,27 +183,18 @@ pub(super) fn prepare<'a>(
             quoted(&columns[label])
         ));
     }
-    Ok(Prepared {
-        shape,
-        features,
-        bins,
-        limits,
-        labels,
-        base_score,
-        training,
-        evaluation,
-        memory: (memory, encoder),
-    })
+    Ok(Prepared { shape, features, bins, limits, labels, training, evaluation, memory: (memory, encoder) })
 }
 
 /// Reads columns as training did, but allows only the classes that training had.
 fn evaluation_encoder(encoder: &Encoder, label: usize, labels: &Labels, metrics: &[Metric]) -> Encoder {
     let mut specs = encoder.specs.clone();
-    specs[label].check = Some(match labels.class_of_id.clone() {
+    let check = Some(match labels.class_of_id.clone() {
         Some(classes) => {
             Check { allows: std::sync::Arc::new(move |id| !classes[id as usize].is_nan()), ..Check::class() }
         }
         None => labels.task.objective.label_check(Some(labels.task.outputs), metrics),
     });
+    specs[label..][..labels.task.labels()].iter_mut().for_each(|spec| spec.check.clone_from(&check));
     Encoder::new(specs)
 }

@@ -7,7 +7,6 @@ use foldhash::HashSet;
 use crate::context::Context;
 use crate::error::quoted;
 use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, Input, Kind};
-use crate::metric::Metric;
 use crate::objective::Objective;
 use crate::params::Named;
 use crate::{Params, Result};
@@ -15,7 +14,7 @@ use crate::{Params, Result};
 /// The columns that the user named.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Roles {
-    pub label: Option<String>,
+    pub labels: Vec<String>,
     pub weight: Option<String>,
     /// If empty, every column without another role.
     pub features: Vec<String>,
@@ -25,18 +24,12 @@ pub(super) struct Roles {
 }
 
 impl Roles {
-    pub fn label(&self) -> Result<&str> {
-        self.label
-            .as_deref()
-            .ok_or_else(|| error!(Usage, "no label was given; name the column to predict with `--label`"))
-    }
-
     /// The columns to read: the features in the order of the first file, the label, and the weight.
     pub fn columns(&self, context: &Context, input: &Input) -> Result<Vec<String>> {
-        let targets: Vec<&str> = [self.label()?].into_iter().chain(self.weight.as_deref()).collect();
+        let targets: Vec<&str> = self.labels.iter().chain(&self.weight).map(String::as_str).collect();
         let mut taken = foldhash::HashMap::default();
         let named = [
-            ("label", self.label.as_slice()),
+            ("label", &self.labels[..]),
             ("weight", self.weight.as_slice()),
             ("dropped", &self.drop),
             ("feature", &self.features),
@@ -45,7 +38,9 @@ impl Roles {
             named.into_iter().flat_map(|(role, names)| names.iter().map(move |name| (role, name)))
         {
             input.find(role, name)?;
-            if let Some(other) = taken.insert(name.as_str(), role).filter(|&other| other != role) {
+            if let Some(other) =
+                taken.insert(name.as_str(), role).filter(|&other| other != role || role == "label")
+            {
                 bail!(
                     Usage,
                     "{} cannot be both a {other} column and a {role} column; give it one role",
@@ -89,11 +84,55 @@ impl Roles {
     /// Checks that every file of `input` has each of `columns`.
     pub fn require(&self, input: &Input, columns: &[&str]) -> Result<()> {
         let role = |name| match Some(name) {
-            name if name == self.label.as_deref() => "label",
+            Some(name) if self.labels.iter().any(|label| label == name) => "label",
             name if name == self.weight.as_deref() => "weight",
             _ => "feature",
         };
         columns.iter().try_for_each(|&name| input.column(role(name), name).map(drop))
+    }
+
+    /// The objective, unless it depends on how many classes the label has.
+    pub fn objective(&self, input: &Input, params: &Params) -> Result<Option<Objective>> {
+        let kind = |label: &String| match self.categorical.contains(label) || self.positive.is_some() {
+            true => Ok(Kind::Text),
+            false => input.column("label", label)?.kind(false),
+        };
+        let kinds = self.labels.iter().map(kind).collect::<Result<Vec<_>>>()?;
+        let classifies = |objective: Objective| objective.is_binary() || objective.is_multiclass();
+        let named = self
+            .labels
+            .iter()
+            .zip(&kinds)
+            .find(|(_, kind)| **kind == Kind::Text)
+            .map(|(label, _)| quoted(label));
+        match (params.objective, named) {
+            (_, Some(label)) if kinds.len() > 1 => bail!(
+                Usage,
+                "the label {label} holds class names, but several labels must be numbers or booleans; train on it alone"
+            ),
+            (Some(objective), Some(label)) if !classifies(objective) => {
+                bail!(
+                    Usage,
+                    "the label {label} holds class names, but `{}` needs numbers; leave the objective out",
+                    objective.name()
+                )
+            }
+            (Some(objective), _)
+                if kinds.len() > 1 && (objective.is_multiclass() || objective.has_levels()) =>
+            {
+                bail!(
+                    Usage,
+                    "`{}` takes one label, and {} were named; train on each in turn",
+                    objective.name(),
+                    kinds.len()
+                )
+            }
+            (None, None) if kinds.iter().all(|&kind| kind == Kind::Boolean) => {
+                Ok(Some(Objective::BinaryLogistic))
+            }
+            (None, None) => Ok(Some(Objective::SquaredError)),
+            (objective, _) => Ok(objective),
+        }
     }
 
     /// How to read `columns`, once their kinds are known.
@@ -102,6 +141,7 @@ impl Roles {
         context: &Context,
         input: &Input,
         columns: &[String],
+        objective: Option<Objective>,
         params: &Params,
     ) -> Result<Encoder> {
         let forced: HashSet<&String> = self.categorical.iter().collect();
@@ -110,31 +150,18 @@ impl Roles {
             if Some(name) == self.weight.as_ref() {
                 return Ok(ColumnSpec { name: name.clone(), dictionary: None, check: Some(Check::weight()) });
             }
-            let is_label = Some(name) == self.label.as_ref();
+            let is_label = self.labels.contains(name);
             let forced = forced.contains(name) || (is_label && self.positive.is_some());
             let kind = column.kind(forced)?;
-            let classifies = params.objective != Some(Objective::SquaredError);
+            let classifies = self.labels.len() == 1
+                && objective.is_none_or(|objective| objective.is_binary() || objective.is_multiclass());
             let as_names = forced || kind == Kind::Text || (is_label && kind == Kind::Boolean && classifies);
             column.doubt(as_names, forced).inspect(|doubt| context.warn(doubt));
-            let check = match (is_label, as_names) {
-                (true, true) if !classifies => {
-                    bail!(
-                        Usage,
-                        "the label {} holds class names, but `{}` needs numbers; leave the objective out",
-                        quoted(name),
-                        Objective::SquaredError.name()
-                    )
-                }
-                (true, true) => Some(Check::class()),
-                (true, false) => {
-                    let objective = params.objective.unwrap_or(Objective::SquaredError);
-                    Some(objective.label_check(
-                        params.num_class.filter(|&classes| classes > 0),
-                        &Metric::choose(&params.eval_metric, objective)?,
-                    ))
-                }
-                (false, _) => None,
-            };
+            let check = is_label.then(|| match objective.filter(|_| !as_names) {
+                Some(objective) => objective
+                    .label_check(params.num_class.filter(|&classes| classes > 0), &params.eval_metric),
+                None => Check::class(),
+            });
             let dictionary = as_names.then(|| {
                 Arc::new(Dictionary::growing(
                     &context.store,

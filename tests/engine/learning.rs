@@ -139,6 +139,13 @@ fn cached_margins_give_the_metrics_of_a_fresh_prediction() {
     let (train, test) = (all.slice(0, 1000), folder.write("test.parquet", &all.slice(1000, 8000), 3000));
     for (label, text) in [
         ("y", ""),
+        ("y", "objective=reg:quantileerror quantile_alpha=0.3,0.4"),
+        ("y", "objective=reg:gamma"),
+        ("late", "objective=binary:hinge"),
+        (
+            "y",
+            "objective=reg:expectileerror expectile_alpha=0.1,0.9 subsample=0.4 sampling_method=gradient_based",
+        ),
         ("y", "grow_policy=lossguide max_leaves=9 max_depth=0 monotone_constraints=-1,1,1"),
         ("late", "subsample=0.3 num_parallel_tree=2 colsample_bytree=0.7"),
         ("grade", "subsample=0.7 sampling_method=gradient_based max_leaves=5"),

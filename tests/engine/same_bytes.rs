@@ -14,6 +14,13 @@ fn jobs<'a>() -> Vec<Trainer<'a>> {
         trainer("y", "max_depth=7 alpha=0.5 max_bin=500"),
         trainer("late", "eval_metric=logloss,error,auc,aucpr scale_pos_weight=2").weight("w"),
         trainer("grade", "max_depth=4 eval_metric=mlogloss,merror,auc max_delta_step=1").eval(table(700)),
+        trainer("y", "objective=reg:quantileerror quantile_alpha=0.1,0.5,0.9 max_depth=3"),
+        trainer("y", "objective=reg:expectileerror expectile_alpha=0.2,0.7 max_depth=3").weight("w"),
+        trainer("y", "objective=reg:absoluteerror max_depth=3 eval_metric=mae,mape,rmsle,mphe").label("w"),
+        trainer(
+            "w",
+            "objective=reg:tweedie max_depth=3 eval_metric=tweedie-nloglik@1.3,poisson-nloglik,gamma-nloglik",
+        ),
         trainer("y", "grow_policy=lossguide max_leaves=20 max_depth=0 monotone_constraints=real:1,count:-1"),
         trainer(
             "late",

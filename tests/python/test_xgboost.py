@@ -27,6 +27,17 @@ CASES = {
     "stumps": (0, {"max_depth": 1}),
     "unlimited depth": (0, {"max_depth": 0, "min_child_weight": 300}),
     "given intercept": (0, {"base_score": -2.5}),
+    "squared log": ("positive", {"objective": "reg:squaredlogerror", "eval_metric": ["rmsle", "mape"]}),
+    "huber": (0, {"objective": "reg:pseudohubererror", "huber_slope": 2.5}),
+    "absolute": (0, {"objective": "reg:absoluteerror"}),
+    "median": (0, {"objective": "reg:quantileerror", "quantile_alpha": 0.5}),
+    "quantiles": (0, {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.45, 0.9]}),
+    "expectiles": (0, {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.5, 0.95]}),
+    "hinge": (2, {"objective": "binary:hinge"}),
+    "poisson": (9, {"objective": "count:poisson"}),
+    "poisson, small steps": (9, {"objective": "count:poisson", "max_delta_step": 0.2, "base_score": 2}),
+    "gamma": ("positive", {"objective": "reg:gamma", "eval_metric": ["gamma-deviance", "gamma-nloglik"]}),
+    "tweedie": (9, {"objective": "reg:tweedie", "tweedie_variance_power": 1.3}),
     "few leaves": (0, {"max_leaves": 11}),
     "best first": (0, {"grow_policy": "lossguide", "max_leaves": 14, "max_depth": 0}),
     "best first, to a depth": (2, BINARY | {"grow_policy": "lossguide", "max_leaves": 9, "max_depth": 4}),
@@ -84,6 +95,15 @@ def test_same_trees_and_metrics_where_cuts_agree(aw, case, weighted):
         "forest",
         "best first",
         "monotone",
+        "squared log",
+        "huber",
+        "absolute",
+        "quantiles",
+        "expectiles",
+        "hinge",
+        "poisson",
+        "gamma",
+        "tweedie",
     ],
 )
 def test_models_pass_both_ways(aw, case, suffix):
@@ -145,6 +165,28 @@ def test_random_options_reach_the_same_loss(aw, params):
         assert_close(both[0], margins(xgb.Booster(model_file=model), test), 1e-5)
     ours, theirs = np.mean(losses, axis=0)
     assert ours == pytest.approx(theirs, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("classes", "params"),
+    [(0, {}), (0, {"objective": "reg:absoluteerror"}), (2, BINARY | {"eval_metric": ["logloss", "error", "auc"]})],
+    ids=str,
+)
+def test_several_labels_get_a_tree_each(aw, classes, params):
+    params = {"max_depth": 4} | params
+    train = coarse(12_000, 1, classes)
+    features, train["z"] = train.drop(columns="y"), (train.y + train["count"] % 5 > 2).astype(int)
+    data, history = xgb.DMatrix(features, train[["y", "z"]]), {}
+    theirs = xgb.train(params, data, 6, evals=[(data, "train")], evals_result=history, verbose_eval=False)
+    model = aw.train(train, params, "--label", "z", rounds=6)
+    ours = aw.predict(model, features)
+    assert list(pd.read_parquet(aw.folder / "out.parquet")) == ["prediction_y", "prediction_z"]
+    assert_close(ours, theirs.predict(data), 1e-4)
+    assert_close(ours, xgb.Booster(model_file=model).predict(data), 1e-5)
+    measured = dict(line.split() for line in aw.run("eval", "train.parquet", "--model", model).stdout.splitlines())
+    for curve in aw.stats()["metrics"]:
+        assert curve["values"] == pytest.approx(history["train"][curve["metric"]], abs=2e-5)
+        assert float(measured[curve["metric"]]) == curve["values"][-1]
 
 
 def real_table(name):

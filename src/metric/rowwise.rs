@@ -1,0 +1,102 @@
+//! The losses of the metrics that are a mean over rows.
+
+use arrowwood_kernels::Simd;
+use arrowwood_kernels::loss::{self, Loss};
+use arrowwood_kernels::math::{self, exp};
+use arrowwood_kernels::sum::ExactSum;
+
+use super::Metric;
+use crate::objective::{Scored, Task, best_classes};
+
+/// Adds each row's weighted loss: once for several classes, and otherwise for each output.
+pub(super) fn add(metric: Metric, task: &Task, simd: Simd, all: Scored<'_>, sum: &mut ExactSum) {
+    let mut kernel = |loss, values: &[f32], labels: &[f32]| {
+        sum.add_chunks(simd, all.rows, |start, out| {
+            let range = start..start + out.len();
+            loss::losses(
+                simd,
+                loss,
+                &values[range.clone()],
+                &labels[range.clone()],
+                all.weights.map(|weights| &weights[range]),
+                out,
+            );
+        });
+    };
+    let outputs = (0..task.outputs).map(|output| all.output(output));
+    match metric {
+        Metric::Auc | Metric::AucPr => {}
+        Metric::MultiLogLoss => {
+            let own_class = |(row, &class): (usize, &f32)| all.predictions[class as usize * all.rows + row];
+            kernel(
+                Loss::NegativeLog,
+                &all.labels.iter().enumerate().map(own_class).collect::<Vec<_>>(),
+                all.labels,
+            );
+        }
+        Metric::MultiError => {
+            kernel(Loss::Mismatch, &best_classes(all.predictions, task.outputs), all.labels)
+        }
+        Metric::Rmse => outputs.for_each(|rows| kernel(Loss::Squared, rows.predictions, rows.labels)),
+        Metric::LogLoss => outputs.for_each(|rows| kernel(Loss::Log, rows.predictions, rows.labels)),
+        Metric::Error(threshold) => outputs
+            .for_each(|rows| kernel(Loss::Error(threshold.unwrap_or(0.5)), rows.predictions, rows.labels)),
+        _ => {
+            for (output, rows) in outputs.enumerate() {
+                let loss = |row: usize| {
+                    loss_of(metric, task, output, rows.predictions[row].into(), rows.labels[row].into())
+                };
+                sum.add_chunks(simd, all.rows, |start, out| {
+                    // A weightless row counts for nothing, even if its loss is not finite.
+                    for (row, out) in (start..).zip(out) {
+                        *out =
+                            if all.weight(row) > 0.0 { f64::from(all.weight(row)) * loss(row) } else { 0.0 };
+                    }
+                });
+            }
+        }
+    }
+}
+
+/// The loss of prediction `p` for label `y`; NaN for a metric that has a kernel or is no mean.
+fn loss_of(metric: Metric, task: &Task, output: usize, p: f64, y: f64) -> f64 {
+    let level = || f64::from(task.options.levels[output]);
+    match metric {
+        Metric::Rmsle => (ln(1.0 + p) - ln(1.0 + y)) * (ln(1.0 + p) - ln(1.0 + y)),
+        Metric::Mae => (p - y).abs(),
+        Metric::Mape => ((p - y) / y).abs(),
+        Metric::PseudoHuber => {
+            let slope = f64::from(task.options.huber_slope);
+            slope * slope * ((1.0 + (p - y) / slope * ((p - y) / slope)).sqrt() - 1.0)
+        }
+        Metric::Poisson => ln_gamma(y + 1.0) + p.max(1e-16) - y * ln(p.max(1e-16)),
+        Metric::Gamma => y / p.max(1e-6) + ln(p.max(1e-6)),
+        Metric::GammaDeviance => 2.0 * (ln((p + 1e-6) / (y + 1e-6)) + (y + 1e-6) / (p + 1e-6) - 1.0),
+        Metric::Tweedie(power) => {
+            let term = |exponent: f64| exp(exponent * ln(p)) / exponent;
+            term(2.0 - f64::from(power)) - y * term(1.0 - f64::from(power))
+        }
+        Metric::Quantile => (level() * (y - p)).max((level() - 1.0) * (y - p)),
+        Metric::Expectile => (if p >= y { 1.0 - level() } else { level() }) * (p - y) * (p - y),
+        _ => f64::NAN,
+    }
+}
+
+/// The logarithm of any number.
+fn ln(x: f64) -> f64 {
+    match x {
+        f64::MIN_POSITIVE..=f64::MAX => math::ln(x),
+        f64::INFINITY => x,
+        0.0.. => f64::NEG_INFINITY,
+        _ => f64::NAN,
+    }
+}
+
+/// Stirling's series, after raising `x` to where three terms are enough.
+fn ln_gamma(x: f64) -> f64 {
+    const STEPS: u8 = 8;
+    let steps = if x < 100.0 { STEPS } else { 0 };
+    let (product, z) = ((0..steps).map(|step| x + f64::from(step)).product(), x + f64::from(steps));
+    let series = (1.0 / 12.0 - (1.0 / 360.0 - 1.0 / (1260.0 * z * z)) / (z * z)) / z;
+    (z - 0.5) * ln(z) - z + 0.5 * ln(std::f64::consts::TAU) + series - ln(product)
+}

@@ -1,0 +1,256 @@
+//! Objectives: what labels may be, how margins become predictions, and the gradients between them.
+
+mod gradient;
+mod options;
+
+use std::sync::Arc;
+
+use arrowwood_kernels::loss;
+use arrowwood_kernels::{Simd, math};
+
+pub(crate) use self::options::Options;
+use crate::ingest::Check;
+use crate::metric::Metric;
+use crate::params::Named;
+
+pub(crate) const MOST_CLASSES: usize = 65_536;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Objective {
+    SquaredError,
+    SquaredLogError,
+    PseudoHuber,
+    AbsoluteError,
+    Quantile,
+    Expectile,
+    RegLogistic,
+    BinaryLogistic,
+    LogitRaw,
+    Hinge,
+    Poisson,
+    Gamma,
+    Tweedie,
+    Softprob,
+    Softmax,
+}
+
+impl Named for Objective {
+    const NAMES: &'static [(&'static str, Self)] = &[
+        ("reg:squarederror", Self::SquaredError),
+        ("reg:linear", Self::SquaredError),
+        ("reg:squaredlogerror", Self::SquaredLogError),
+        ("reg:pseudohubererror", Self::PseudoHuber),
+        ("reg:absoluteerror", Self::AbsoluteError),
+        ("reg:quantileerror", Self::Quantile),
+        ("reg:expectileerror", Self::Expectile),
+        ("reg:logistic", Self::RegLogistic),
+        ("binary:logistic", Self::BinaryLogistic),
+        ("binary:logitraw", Self::LogitRaw),
+        ("binary:hinge", Self::Hinge),
+        ("count:poisson", Self::Poisson),
+        ("reg:gamma", Self::Gamma),
+        ("reg:tweedie", Self::Tweedie),
+        ("multi:softprob", Self::Softprob),
+        ("multi:softmax", Self::Softmax),
+    ];
+}
+
+/// How margins become predictions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Link {
+    Identity,
+    Logistic,
+    Exponential,
+    /// 1 above zero, and else 0.
+    Step,
+    Softmax,
+    /// A row's outputs are put in order.
+    Sorted,
+    /// Each output is a positive step above the one before.
+    Cumulative,
+}
+
+/// The least step between two expectiles.
+const GAP: f32 = 1e-6;
+
+impl Objective {
+    pub fn link(self) -> Link {
+        match self {
+            Self::RegLogistic | Self::BinaryLogistic => Link::Logistic,
+            Self::Poisson | Self::Gamma | Self::Tweedie => Link::Exponential,
+            Self::Hinge => Link::Step,
+            Self::Softprob | Self::Softmax => Link::Softmax,
+            Self::Quantile => Link::Sorted,
+            Self::Expectile => Link::Cumulative,
+            _ => Link::Identity,
+        }
+    }
+
+    pub fn is_multiclass(self) -> bool {
+        self.link() == Link::Softmax
+    }
+
+    /// Whether a margin above zero stands for the positive one of two classes.
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::RegLogistic | Self::BinaryLogistic | Self::LogitRaw | Self::Hinge)
+    }
+
+    /// Whether it has an output for each of several levels of one label.
+    pub fn has_levels(self) -> bool {
+        matches!(self, Self::Quantile | Self::Expectile)
+    }
+
+    /// Whether its gradients need the [spread](Task::add_spread) of all the residuals first.
+    pub fn needs_spread(self) -> bool {
+        matches!(self, Self::AbsoluteError | Self::Quantile)
+    }
+
+    pub fn default_metric(self, options: &Options) -> Metric {
+        match self {
+            Self::SquaredError | Self::RegLogistic => Metric::Rmse,
+            Self::SquaredLogError => Metric::Rmsle,
+            Self::PseudoHuber => Metric::PseudoHuber,
+            Self::AbsoluteError => Metric::Mae,
+            Self::Quantile => Metric::Quantile,
+            Self::Expectile => Metric::Expectile,
+            Self::BinaryLogistic | Self::LogitRaw => Metric::LogLoss,
+            Self::Hinge => Metric::Error(None),
+            Self::Poisson => Metric::Poisson,
+            Self::Gamma => Metric::GammaDeviance,
+            Self::Tweedie => Metric::Tweedie(options.tweedie_power),
+            Self::Softprob | Self::Softmax => Metric::MultiLogLoss,
+        }
+    }
+
+    /// What a numeric label must be, for this objective and these metrics.
+    pub fn label_check(self, classes: Option<usize>, metrics: &[Metric]) -> Check {
+        const NAME_THEM: &str = ", or name the label in `--categorical` to use its values as class names";
+        let check = |allows: Arc<dyn Fn(f32) -> bool + Send + Sync>, who: &str, what: &str, or: &str| Check {
+            role: "label",
+            allows,
+            rule: format!("`{who}` needs {what}; correct the row{or}"),
+        };
+        let (name, classes) = (self.name(), classes.unwrap_or(MOST_CLASSES));
+        let binary_metric = metrics.iter().find(|metric| metric.needs_binary_labels());
+        match (self, binary_metric) {
+            (Self::Softprob | Self::Softmax, _) => {
+                let allows = move |y: f32| y >= 0.0 && y < classes as f32 && y.fract() == 0.0;
+                check(Arc::new(allows), name, &format!("whole numbers from 0 to {}", classes - 1), NAME_THEM)
+            }
+            (Self::Hinge, _) => {
+                check(Arc::new(|y| y == 0.0 || y == 1.0), name, "labels of 0 or 1", NAME_THEM)
+            }
+            _ if self.is_binary() => {
+                check(Arc::new(|y| (0.0..=1.0).contains(&y)), name, "labels from 0 to 1", NAME_THEM)
+            }
+            (Self::Gamma, _) => {
+                check(Arc::new(|y| y > 0.0), name, "finite labels above 0", ", or use `reg:tweedie`")
+            }
+            (_, Some(metric)) => {
+                check(Arc::new(|y| (0.0..=1.0).contains(&y)), &metric.to_string(), "labels from 0 to 1", "")
+            }
+            (Self::Poisson | Self::Tweedie, _) => {
+                check(Arc::new(|y| y >= 0.0), name, "finite labels of 0 or more", "")
+            }
+            (Self::SquaredLogError, _) => check(Arc::new(|y| y > -1.0), name, "finite labels above -1", ""),
+            _ => check(Arc::new(|_| true), name, "labels that are finite in 32 bits", ""),
+        }
+    }
+}
+
+/// An objective with everything that it needs to work.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Task {
+    pub objective: Objective,
+    pub outputs: usize,
+    pub options: Options,
+}
+
+/// Some rows' margins and predictions, output after output, and their labels, label after label.
+#[derive(Clone, Copy)]
+pub(crate) struct Scored<'a> {
+    pub rows: usize,
+    pub margins: &'a [f32],
+    /// What metrics see: for `multi:softmax`, still probabilities.
+    pub predictions: &'a [f32],
+    pub labels: &'a [f32],
+    pub weights: Option<&'a [f32]>,
+}
+
+impl Scored<'_> {
+    /// The rows of one output, with its own label or else the only one.
+    pub fn output(&self, output: usize) -> Self {
+        let range = output * self.rows..(output + 1) * self.rows;
+        let labels = self.labels.get(range.clone()).unwrap_or(self.labels);
+        Self { margins: &self.margins[range.clone()], predictions: &self.predictions[range], labels, ..*self }
+    }
+
+    pub fn weight(&self, row: usize) -> f32 {
+        self.weights.map_or(1.0, |weights| weights[row])
+    }
+}
+
+impl Task {
+    /// The number of label columns.
+    pub fn labels(&self) -> usize {
+        if self.objective.is_multiclass() || self.objective.has_levels() { 1 } else { self.outputs }
+    }
+
+    /// Turns margins into predictions, in place.
+    pub fn transform(&self, simd: Simd, values: &mut [f32]) {
+        let rows = values.len() / self.outputs;
+        match self.objective.link() {
+            Link::Identity => {}
+            Link::Logistic => loss::logistic(simd, values),
+            Link::Softmax => loss::softmax(simd, values, self.outputs),
+            Link::Exponential => {
+                values.iter_mut().for_each(|value| *value = math::exp((*value).into()) as f32)
+            }
+            Link::Step => values.iter_mut().for_each(|value| *value = f32::from(*value > 0.0)),
+            Link::Cumulative => (rows..values.len())
+                .for_each(|at| values[at] = values[at - rows] + GAP + softplus(values[at])),
+            Link::Sorted => {
+                let mut sorted = Vec::with_capacity(self.outputs);
+                for row in (0..rows).filter(|_| self.outputs > 1) {
+                    sorted.extend(values[row..].iter().step_by(rows));
+                    sorted.sort_unstable_by(f32::total_cmp);
+                    values[row..]
+                        .iter_mut()
+                        .step_by(rows)
+                        .zip(sorted.drain(..))
+                        .for_each(|(value, new)| *value = new);
+                }
+            }
+        }
+    }
+
+    /// The margins that `base_score` stands for.
+    pub fn base_margins(&self, scores: &[f32]) -> Vec<f32> {
+        let margin = |(output, &score): (usize, &f32)| match self.objective.link() {
+            Link::Logistic => -math::ln((1.0 / score.clamp(1e-6, 1.0 - 1e-6) - 1.0).into()) as f32,
+            Link::Exponential => math::ln(score.max(f32::MIN_POSITIVE).into()) as f32,
+            Link::Cumulative if output > 0 => {
+                let step = f64::from((score - scores[output - 1] - GAP).max(GAP));
+                (step + math::ln(1.0 - math::exp(-step))) as f32
+            }
+            _ => score,
+        };
+        scores.iter().enumerate().map(margin).collect()
+    }
+}
+
+fn softplus(x: f32) -> f32 {
+    (f64::from(x.max(0.0)) + math::ln(1.0 + math::exp(-f64::from(x.abs())))) as f32
+}
+
+/// The first largest of `outputs` runs of values, for each row.
+pub(crate) fn best_classes(values: &[f32], outputs: usize) -> Vec<f32> {
+    let rows = values.len() / outputs;
+    let (mut top, mut best) = (values[..rows].to_vec(), vec![0.0; rows]);
+    for (class, values) in values.chunks_exact(rows.max(1)).enumerate().skip(1) {
+        for ((top, best), &value) in top.iter_mut().zip(&mut best).zip(values) {
+            (*top, *best) = if value > *top { (value, class as f32) } else { (*top, *best) };
+        }
+    }
+    best
+}

@@ -1,0 +1,75 @@
+//! The parameters that belong to one objective or another.
+
+use super::Objective;
+use crate::params::Named;
+use crate::{Params, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Options {
+    pub scale_pos_weight: f32,
+    pub huber_slope: f32,
+    pub tweedie_power: f32,
+    /// Poisson's hessian is inflated by `e` to this power.
+    pub max_delta_step: f32,
+    /// The quantiles or expectiles, ascending.
+    pub levels: Vec<f32>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            scale_pos_weight: 1.0,
+            huber_slope: 1.0,
+            tweedie_power: 1.5,
+            max_delta_step: 0.0,
+            levels: Vec::new(),
+        }
+    }
+}
+
+impl Options {
+    /// Refuses the parameters that `objective` would ignore, and asks for those that it needs.
+    pub fn new(objective: Objective, params: &Params) -> Result<Self> {
+        use Objective::*;
+        let (name, usual) = (objective.name(), Self::default());
+        let owners: [(_, _, &[Objective]); 6] = [
+            (
+                "scale_pos_weight",
+                params.scale_pos_weight != 1.0,
+                &[BinaryLogistic, RegLogistic, LogitRaw, SquaredError, Gamma],
+            ),
+            ("num_class", params.num_class > Some(1), &[Softprob, Softmax]),
+            ("huber_slope", params.huber_slope != usual.huber_slope, &[PseudoHuber]),
+            ("tweedie_variance_power", params.tweedie_variance_power != usual.tweedie_power, &[Tweedie]),
+            ("quantile_alpha", !params.quantile_alpha.is_empty(), &[Quantile]),
+            ("expectile_alpha", !params.expectile_alpha.is_empty(), &[Expectile]),
+        ];
+        if let Some((parameter, _, owners)) =
+            owners.iter().find(|(_, set, owners)| *set && !owners.contains(&objective))
+        {
+            bail!(
+                Usage,
+                "`{parameter}` does not apply to `{name}`; leave it out, or use `{}`",
+                owners[0].name()
+            );
+        }
+        let levels = [&params.quantile_alpha[..], &params.expectile_alpha].concat();
+        if objective.has_levels() && (levels.is_empty() || !levels.is_sorted()) {
+            let parameter = if objective == Quantile { "quantile_alpha" } else { "expectile_alpha" };
+            bail!(Usage, "`{name}` needs `{parameter}` in ascending order, such as 0.1,0.5,0.9");
+        } else if objective.is_multiclass() && params.num_class == Some(1) {
+            bail!(Usage, "`{name}` needs `num_class` of 2 or more; leave it out to have it counted");
+        } else if params.huber_slope == 0.0 {
+            bail!(Usage, "`huber_slope` is 0; give a number above that");
+        } else if params.tweedie_variance_power == 2.0 {
+            bail!(Usage, "`tweedie_variance_power` must be below 2; at 2, use `reg:gamma`");
+        }
+        Ok(Self {
+            scale_pos_weight: params.scale_pos_weight,
+            huber_slope: params.huber_slope,
+            tweedie_power: params.tweedie_variance_power,
+            max_delta_step: params.largest_step(),
+            levels,
+        })
+    }
+}

@@ -1,6 +1,6 @@
 //! Streams generated rows into the trainer, at a tenth of the size and then in full.
 //!
-//! `cargo bench --bench billion [-- ROWS]`. A billion rows need about 25 GB free in the temporary folder.
+//! `cargo bench --bench billion [-- ROWS]`. A billion rows need up to 40 GB free in the temporary folder.
 
 use std::sync::Arc;
 

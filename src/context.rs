@@ -237,3 +237,26 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) fn unlocked<T>(mutex: Mutex<T>) -> T {
     mutex.into_inner().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_little_disk_space_draws_one_warning() {
+        let warnings = Arc::new(Mutex::new(Vec::new()));
+        let heard = warnings.clone();
+        let observer = move |event: Event<'_>| {
+            if let Event::Warning(message) = event {
+                lock(&heard).extend(message.contains("may need").then(|| message.to_owned()));
+            }
+        };
+        let resources = Resources { observer: Some(Arc::new(observer)), ..Resources::default() };
+        let context = Context::new(resources).unwrap();
+        context.expect_spill(1);
+        assert!(lock(&warnings).is_empty());
+        context.expect_spill(1 << 60);
+        context.expect_spill(1 << 61);
+        assert_eq!(lock(&warnings).len(), 1);
+    }
+}

@@ -69,6 +69,14 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
         None => histogram::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
     });
 
+    let columns: Vec<(u32, u32)> = (0..).zip(starts.iter().copied()).collect();
+    compare(criterion, "accumulate_columns", STAGED * COLUMNS, |simd| match simd {
+        Some(simd) => {
+            histogram::accumulate_columns(simd, block.slice(0..STAGED), &columns, &fixed, &mut bins)
+        }
+        None => histogram::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
+    });
+
     let other = bins.clone();
     compare(criterion, "add", other.len(), |simd| match simd {
         Some(simd) => histogram::add(simd, &mut bins, &other),

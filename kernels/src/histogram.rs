@@ -270,7 +270,7 @@ fn accumulate_wide(block: Block<'_>, (column, start): (usize, usize), gradients:
     }
 }
 
-/// The twin of [`accumulate`].
+/// The twin of [`accumulate`] and, on all columns, of [`accumulate_columns`].
 pub fn accumulate_scalar(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
     for (row, &gradient) in gradients.iter().enumerate() {
         for (column, start) in starts.iter().enumerate() {

@@ -125,6 +125,10 @@ pub(crate) fn populate(map: &memmap2::Mmap) -> io::Result<()> {
 /// Starts reading a range into the system's cache.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) {
+    #[cfg(target_os = "linux")]
+    if is_cached(file, offset, len) {
+        return;
+    }
     // Linux cuts each request down to the device's read-ahead size, which is at least this.
     #[cfg(target_os = "linux")]
     for at in (0..len).step_by(128 << 10) {
@@ -134,6 +138,22 @@ pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) {
             libc::posix_fadvise(fd, (offset + at as u64) as i64, size as i64, libc::POSIX_FADV_WILLNEED)
         };
     }
+}
+
+/// Whether all of a range is in the system's cache; false before Linux 6.5, which cannot say.
+#[cfg(target_os = "linux")]
+fn is_cached(file: &File, offset: u64, len: usize) -> bool {
+    const CACHESTAT: libc::c_long = 451;
+    let (range, mut pages) = ([offset, len as u64], [0u64; 5]);
+    // SAFETY: `cachestat` reads two numbers and writes five, the count of cached pages first.
+    let (status, page_size) = unsafe {
+        let fd = std::os::fd::AsRawFd::as_raw_fd(file);
+        (
+            libc::syscall(CACHESTAT, fd, range.as_ptr(), pages.as_mut_ptr(), 0),
+            libc::sysconf(libc::_SC_PAGESIZE),
+        )
+    };
+    status == 0 && pages[0] * page_size as u64 >= len as u64
 }
 
 /// Frees the disk space under a range. A file system that cannot do so frees it on close.

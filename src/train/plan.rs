@@ -105,13 +105,18 @@ impl<'a> Shape<'a> {
         self.code_bytes + 4 * self.targets + self.outputs * 4 + self.trees() * 14
     }
 
+    /// Spilled pages cost system calls and waits by the page and by the wave, so they get larger ones.
+    fn wave_rows(&self, allowance: Allowance) -> usize {
+        if self.stored_bytes() > allowance.room as u64 { 2 * WAVE_ROWS } else { WAVE_ROWS }
+    }
+
     pub fn page_rows(&self, allowance: Allowance) -> usize {
         let bytes = (allowance.limit / (12 * allowance.threads)).clamp(MIB / 2, 8 * MIB);
         let for_balance = self.rows().div_ceil(8 * allowance.threads).max(4096);
         (bytes / self.row_bytes())
             .min(for_balance)
             .min(self.rows())
-            .clamp(16, pages::MOST_ROWS.min(WAVE_ROWS / 2))
+            .clamp(16, pages::MOST_ROWS.min(self.wave_rows(allowance) / 2))
     }
 
     /// What the pages and their state come to, in memory or on disk.
@@ -190,7 +195,7 @@ impl<'a> Shape<'a> {
         // Only pinned pages can make way for the trees, so the largest that they could be is set aside.
         let for_trees = self.tree_bytes(allowance, self.rounds, 2 * self.leaves()).min(spare / 4 * 3);
         let spare = spare.saturating_sub(for_trees.max(self.likely_tree_bytes(allowance)));
-        let wave_rows = allowance.threads * WAVE_ROWS;
+        let wave_rows = allowance.threads * self.wave_rows(allowance);
         let wanted = wave_rows.min(self.rows()).div_ceil(page_rows) * page_rows * self.row_bytes();
         let window = page + wanted.min(spare / 4);
         // The last level that is summed has half the leaves, or if they are limited, up to twice as many.

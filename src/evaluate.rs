@@ -5,8 +5,10 @@
 
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::histogram::{Bin, total};
-use arrowwood_kernels::split::{Scorer, Tie, scan};
+use arrowwood_kernels::math::ordered_bits;
+use arrowwood_kernels::split::{Lane, Scorer, Tie, gain, scan};
 
+use crate::device::Open;
 use crate::model::Test;
 use crate::pages::BlockLayout;
 use crate::sketch::{BinKind, Bins};
@@ -18,8 +20,8 @@ pub(crate) struct Candidate {
     pub feature: usize,
     pub test: Test,
     pub default_left: bool,
-    /// The sums of the rows that go left.
-    pub left: Bin,
+    /// The sums of the rows that go left, for each output.
+    pub left: Vec<Bin>,
 }
 
 impl Candidate {
@@ -40,44 +42,66 @@ pub(crate) struct Evaluator<'a> {
     pub directions: &'a [i8],
     pub max_cat_to_onehot: usize,
     pub max_cat_threshold: usize,
+    /// The largest size of a weight; it may be infinite.
+    pub largest_weight: f64,
+}
+
+/// How a feature's splits are found.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Method<'a> {
+    /// At one of these cuts.
+    Thresholds(&'a [f32]),
+    SingleCategories,
+    /// With at most this many from either end of their order.
+    SortedCategories(usize),
 }
 
 /// One feature of one node, and the best split of the node so far.
 struct Search<'a> {
     simd: Simd,
-    scorer: &'a Scorer,
     feature: usize,
-    bins: &'a [Bin],
-    missing: Bin,
-    total: Bin,
+    /// With the feature's bins, and its missing values as the start.
+    lanes: &'a [Lane<'a>],
     best: &'a mut Option<Candidate>,
 }
 
-impl Evaluator<'_> {
-    /// The best split on any `allowed` feature of one block, for a node whose rows sum to `total`.
-    pub fn best_split(
-        &self,
-        scorer: &Scorer,
-        allowed: Option<&[bool]>,
-        block: &BlockLayout,
-        segment: &[Bin],
-        total: Bin,
-    ) -> Option<Candidate> {
-        let mut best = None;
+impl<'a> Evaluator<'a> {
+    pub fn method(&self, feature: usize) -> Method<'a> {
+        let Bins { kind, count, .. } = &self.features[feature];
+        match kind {
+            BinKind::Numeric { cuts } => Method::Thresholds(cuts),
+            BinKind::Categorical { .. } if *count < self.max_cat_to_onehot => Method::SingleCategories,
+            BinKind::Categorical { .. } => {
+                Method::SortedCategories(self.max_cat_threshold.min(*count).saturating_sub(1))
+            }
+        }
+    }
+
+    /// The best split of `node` on any feature of one block. `segment` is output after output.
+    pub fn best_split(&self, node: &Open, block: &BlockLayout, segment: &[Bin]) -> Option<Candidate> {
+        let (mut best, mut lanes) = (None, Vec::with_capacity(node.outputs.len()));
         for (&feature, &start) in block.features.iter().zip(&block.starts) {
-            if allowed.is_some_and(|allowed| !allowed[feature]) {
+            if node.features.as_ref().is_some_and(|allowed| !allowed[feature]) {
                 continue;
             }
-            let scorer = &Scorer { direction: self.directions[feature], ..*scorer };
-            let Bins { kind, count, has_missing } = &self.features[feature];
-            let (bins, rest) = segment[start as usize..].split_at(*count);
-            let missing = if *has_missing { rest[0] } else { Bin::default() };
-            let mut search =
-                Search { simd: self.simd, scorer, feature, bins, missing, total, best: &mut best };
-            match kind {
-                BinKind::Numeric { cuts } => search.thresholds(cuts),
-                BinKind::Categorical { .. } if *count < self.max_cat_to_onehot => search.single_categories(),
-                BinKind::Categorical { .. } => search.sorted_categories(self.max_cat_threshold),
+            let (Bins { count, has_missing, .. }, direction) =
+                (&self.features[feature], self.directions[feature]);
+            lanes.clear();
+            for (output, segment) in node.outputs.iter().zip(segment.chunks_exact(block.bins.len())) {
+                let (bins, rest) = segment[start as usize..].split_at(*count);
+                let start = if *has_missing { rest[0] } else { Bin::default() };
+                lanes.push(Lane {
+                    scorer: Scorer { direction, ..output.scorer },
+                    bins,
+                    start,
+                    total: output.sum,
+                });
+            }
+            let mut search = Search { simd: self.simd, feature, lanes: &lanes, best: &mut best };
+            match self.method(feature) {
+                Method::Thresholds(cuts) => search.thresholds(cuts),
+                Method::SingleCategories => search.single_categories(),
+                Method::SortedCategories(reach) => search.sorted_categories(reach, self.largest_weight),
             }
         }
         best
@@ -85,65 +109,83 @@ impl Evaluator<'_> {
 }
 
 impl Search<'_> {
-    fn offer(&mut self, gain: f32, default_left: bool, describe: impl FnOnce() -> (Test, Bin)) {
+    fn offer(
+        &mut self,
+        (gain, default_left): (f32, bool),
+        test: impl FnOnce() -> Test,
+        left: impl Iterator<Item = Bin>,
+    ) {
         if gain > self.best.as_ref().map_or(0.0, |best| best.gain) {
-            let (test, left) = describe();
-            *self.best = Some(Candidate { gain, feature: self.feature, test, default_left, left });
+            *self.best = Some(Candidate {
+                gain,
+                feature: self.feature,
+                test: test(),
+                default_left,
+                left: left.collect(),
+            });
         }
     }
 
     fn thresholds(&mut self, cuts: &[f32]) {
-        let (bins, missing, node) = (self.bins, self.missing, self.total);
-        let mut try_side = |bins: &[Bin], start: Bin, default_left, tie| {
-            if let Some(cut) = scan(self.simd, self.scorer, bins, start, node, tie) {
-                self.offer(cut.gain, default_left, || {
-                    (Test::Below(cuts[cut.bins - 1]), start + total(&bins[..cut.bins]))
-                });
+        let all = self.lanes;
+        let mut try_side = |count: usize, default_left, tie| {
+            let lane = |lane: &Lane<'_>| if default_left { lane.start } else { Bin::default() };
+            let lanes: Vec<_> =
+                all.iter().map(|own| Lane { bins: &own.bins[..count], start: lane(own), ..*own }).collect();
+            if let Some(cut) = scan(self.simd, &lanes, tie) {
+                let left = lanes.iter().map(|lane| lane.start + total(&lane.bins[..cut.bins]));
+                self.offer((cut.gain, default_left), || Test::Below(cuts[cut.bins - 1]), left);
             }
         };
-        try_side(&bins[..cuts.len()], Bin::default(), false, Tie::First);
-        if missing != Bin::default() {
-            try_side(&bins[..bins.len() - 1], missing, true, Tie::Last);
+        try_side(cuts.len(), false, Tie::First);
+        if all.iter().any(|lane| lane.start != Bin::default()) {
+            try_side(all[0].bins.len() - 1, true, Tie::Last);
         }
     }
 
     /// One category goes right.
     fn single_categories(&mut self) {
-        let parent = self.scorer.score(self.total);
-        for (code, &bin) in (0..).zip(self.bins) {
-            for (right, default_left) in [(bin, true), (bin + self.missing, false)] {
-                let left = self.total - right;
-                self.offer(self.scorer.gain(left, right, parent), default_left, || {
-                    (Test::Outside([code].into()), left)
-                });
-            }
+        let lanes = self.lanes;
+        for (code, default_left) in (0..lanes[0].bins.len()).flat_map(|code| [(code, true), (code, false)]) {
+            let left = |lane: &Lane<'_>| {
+                lane.total - lane.bins[code] - if default_left { Bin::default() } else { lane.start }
+            };
+            let test = || Test::Outside([code as u32].into());
+            self.offer((gain(lanes, left), default_left), test, lanes.iter().map(left));
         }
     }
 
-    /// Categories are sorted by weight, and those below some point go right.
-    fn sorted_categories(&mut self, max_cat_threshold: usize) {
-        let (bins, node) = (self.bins, self.total);
-        let key = |(code, &bin): (u64, &Bin)| {
-            u64::from(arrowwood_kernels::math::ordered_bits(self.scorer.weight(bin) as f32)) << 32 | code
-        };
-        let mut order: Vec<u64> = (0..).zip(bins).map(key).collect();
-        order.sort_unstable();
-        let reach = bins.len().min(max_cat_threshold).saturating_sub(1);
-        let bin = |key: &u64| bins[*key as u32 as usize];
-        let set = |keys: &[u64]| {
-            let mut codes: Box<[u32]> = keys.iter().map(|&key| key as u32).collect();
-            codes.sort_unstable();
-            Test::Outside(codes)
-        };
-        let lowest: Vec<Bin> = order.iter().take(reach).map(bin).collect();
-        if let Some(cut) = scan(self.simd, self.scorer, &lowest, Bin::default(), node, Tie::First) {
-            self.offer(cut.gain, true, || (set(&order[..cut.bins]), node - total(&lowest[..cut.bins])));
+    /// Categories are sorted by weight, and those below some point go right. Weights that are
+    /// vectors are sorted by their dot product with the node's. Monotone bounds play no part.
+    fn sorted_categories(&mut self, reach: usize, largest_weight: f64) {
+        let all = self.lanes;
+        let mut weights = vec![0.0; all[0].bins.len()];
+        for Lane { scorer, bins, total, .. } in all {
+            let scorer = Scorer { lower: -largest_weight, upper: largest_weight, ..*scorer };
+            let factor = if all.len() == 1 { 1.0 } else { scorer.weight(*total) };
+            weights.iter_mut().zip(*bins).for_each(|(sum, &bin)| *sum += factor * scorer.weight(bin));
         }
-        let highest: Vec<Bin> = order.iter().rev().take(reach).map(bin).collect();
-        if let Some(cut) = scan(self.simd, self.scorer, &highest, Bin::default(), node, Tie::First) {
-            self.offer(cut.gain, false, || {
-                (set(&order[..order.len() - cut.bins]), total(&highest[..cut.bins]))
-            });
+        let key = |(code, &weight): (u64, &f64)| u64::from(ordered_bits(weight as f32)) << 32 | code;
+        let mut order: Vec<u64> = (0..).zip(&weights).map(key).collect();
+        order.sort_unstable();
+        for from_lowest in [true, false].into_iter().filter(|_| reach > 0) {
+            let code = |at: usize| order[if from_lowest { at } else { order.len() - 1 - at }] as u32 as usize;
+            let bins: Vec<Bin> =
+                all.iter().flat_map(|lane| (0..reach).map(|at| lane.bins[code(at)])).collect();
+            let lane = |(lane, bins): (&Lane<'_>, _)| Lane { bins, start: Bin::default(), ..*lane };
+            let lanes: Vec<_> = all.iter().zip(bins.chunks_exact(reach)).map(lane).collect();
+            let Some(cut) = scan(self.simd, &lanes, Tie::First) else { continue };
+            let test = || {
+                let right = &order[..if from_lowest { cut.bins } else { order.len() - cut.bins }];
+                let mut codes: Box<[u32]> = right.iter().map(|&key| key as u32).collect();
+                codes.sort_unstable();
+                Test::Outside(codes)
+            };
+            let left = |lane: &Lane<'_>| match total(&lane.bins[..cut.bins]) {
+                taken if from_lowest => lane.total - taken,
+                taken => taken,
+            };
+            self.offer((cut.gain, from_lowest), test, lanes.iter().map(left));
         }
     }
 }

@@ -25,7 +25,7 @@ const STAGED: usize = 2048;
 /// Only a segment of at most this many bins is summed by several tasks.
 const MOST_SHARED_BINS: usize = 16_384;
 
-/// One node's bins. Dropping it returns it to its pool.
+/// One node's bins: block after block, and within a block output after output. Dropping it returns it to its pool.
 pub(crate) struct Histogram {
     bytes: Option<Region>,
     idle: Arc<Mutex<Vec<Region>>>,
@@ -62,13 +62,19 @@ pub(crate) struct Pool {
 
 impl Pool {
     /// The memory for a histogram and for the tasks that work on it.
-    pub fn cost(bins: usize, blocks: usize) -> usize {
-        bins * size_of::<Bin>() + 320 * blocks + 512
+    pub fn cost(bins: usize, blocks: usize, width: usize) -> usize {
+        width * (bins * size_of::<Bin>() + 320 * blocks) + 512
     }
 
-    pub fn new(layout: &Layout, capacity: usize) -> Self {
-        let cost = Self::cost(layout.bins(), layout.blocks.len());
-        Self { capacity, bytes: layout.bins() * size_of::<Bin>(), cost, made: 0, idle: Arc::default() }
+    pub fn new(layout: &Layout, width: usize, capacity: usize) -> Self {
+        let cost = Self::cost(layout.bins(), layout.blocks.len(), width);
+        Self {
+            capacity,
+            bytes: width * layout.bins() * size_of::<Bin>(),
+            cost,
+            made: 0,
+            idle: Arc::default(),
+        }
     }
 
     pub fn most_bytes(&self) -> usize {
@@ -91,16 +97,17 @@ impl Pool {
 /// A page after partitioning.
 pub(crate) struct Partitioned {
     pub codes: RecordBatch,
-    /// Tree after tree.
+    /// Lane after lane.
     pub gradients: Buffer,
     /// For each tree.
     pub lists: Vec<RowLists>,
 }
 
-/// Whose rows a histogram sums.
+/// Whose rows one output of a histogram sums.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Target<'a> {
     pub tree: usize,
+    pub lane: usize,
     /// The node's group in the tree's lists; none for a root, which has every row.
     pub group: Option<usize>,
     pub scale: Scale,
@@ -155,7 +162,8 @@ pub(crate) fn segments<'a>(
     mut bins: &'a mut [Bin],
     layout: &'a Layout,
 ) -> impl Iterator<Item = &'a mut [Bin]> {
-    layout.blocks.iter().filter_map(move |block| bins.split_off_mut(..block.bins.len()))
+    let width = bins.len() / layout.bins();
+    layout.blocks.iter().filter_map(move |block| bins.split_off_mut(..width * block.bins.len()))
 }
 
 /// The histograms of one sweep, while it runs.
@@ -174,13 +182,19 @@ struct Task {
 }
 
 impl<'a> Builder<'a> {
+    /// `targets` has each output of each histogram.
     pub fn new(layout: &'a Layout, targets: &'a [Target<'a>], histograms: &'a mut [Histogram]) -> Self {
-        let all = histograms.iter_mut().flat_map(|histogram| segments(histogram, layout));
-        Self {
-            layout,
-            targets,
-            segments: all.map(|bins| Mutex::new(Segment { bins, cleared: false })).collect(),
+        let mut all = Vec::with_capacity(targets.len() * layout.blocks.len());
+        for histogram in histograms {
+            let blocks = segments(histogram, layout).zip(&layout.blocks);
+            let mut blocks: Vec<_> =
+                blocks.map(|(bins, block)| bins.chunks_exact_mut(block.bins.len())).collect();
+            while blocks[0].len() > 0 {
+                let output = blocks.iter_mut().filter_map(Iterator::next);
+                all.extend(output.map(|bins| Mutex::new(Segment { bins, cleared: false })));
+            }
         }
+        Self { layout, targets, segments: all }
     }
 
     /// Adds the rows of some pages.
@@ -257,7 +271,7 @@ impl<'a> Builder<'a> {
         for page in &wave[task.pages.clone()] {
             let block = pages::block(&page.codes, self.layout, task.block);
             let gradients: &[Gradient] =
-                &bytemuck::cast_slice(&page.gradients)[target.tree * block.rows()..][..block.rows()];
+                &bytemuck::cast_slice(&page.gradients)[target.lane * block.rows()..][..block.rows()];
             let Some(group) = target.group else {
                 for (start, gradients) in (0..).step_by(STAGED).zip(gradients.chunks(STAGED)) {
                     add(block.slice(start..start + gradients.len()), gradients);

@@ -13,9 +13,10 @@ use crate::sketch::{BinKind, Bins};
 #[derive(Debug)]
 pub(crate) struct Routes {
     pub rules: Vec<Rule>,
-    /// What each leaf adds to a margin.
+    /// What each leaf adds to the `width` margins from `output` on.
     pub values: Vec<f32>,
     pub output: usize,
+    pub width: usize,
     pub depth: usize,
 }
 
@@ -50,7 +51,8 @@ impl Routes {
         };
         Self {
             rules: tree.nodes.iter().enumerate().map(rule).collect(),
-            values: tree.nodes.iter().map(|node| node.value).collect(),
+            values: tree.values.clone(),
+            width: tree.width,
             output: tree.output,
             depth: depths.into_iter().max().unwrap_or(0),
         }

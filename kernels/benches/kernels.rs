@@ -4,12 +4,13 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use arrowwood_kernels::block::{Block, Width};
+use arrowwood_kernels::forest::{self, FlatForest, Test};
 use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
 use arrowwood_kernels::loss::{self, Derivative, Loss};
 use arrowwood_kernels::partition::{self, NO_GROUP, Rule};
-use arrowwood_kernels::split::{self, Scorer, Tie};
+use arrowwood_kernels::shap::{self, Paths, Terms};
+use arrowwood_kernels::split::{self, Lane, Scorer, Tie};
 use arrowwood_kernels::sum::ExactSum;
-use arrowwood_kernels::walk::{self, FlatTree, Test};
 use arrowwood_kernels::{Simd, binning, math};
 use criterion::{Criterion, Throughput};
 
@@ -96,12 +97,12 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
         upper: f64::INFINITY,
         direction: 0,
     };
-    let (bins, none) = (&fixed[..256], Bin::default());
-    let total = histogram::total(bins);
+    let bins = &fixed[..256];
+    let lanes = [Lane { scorer, bins, start: Bin::default(), total: histogram::total(bins) }];
     compare(criterion, "scan", bins.len(), |simd| {
         black_box(match simd {
-            Some(simd) => split::scan(simd, black_box(&scorer), bins, none, total, Tie::First),
-            None => split::scan_scalar(black_box(&scorer), bins, none, total, Tie::First),
+            Some(simd) => split::scan(simd, black_box(&lanes), Tie::First),
+            None => split::scan_scalar(black_box(&lanes), Tie::First),
         });
     });
 }
@@ -133,13 +134,26 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
         });
     });
 
-    let mut tree = FlatTree::with_capacity(255);
+    let mut tree = FlatForest::with_capacity(255, 255);
+    tree.push_tree(0, 1, &uniform(255));
     (0..127).for_each(|node| tree.push_split(node % COLUMNS as u32, Test::AtLeast(0.5), true, 2 * node + 1));
     (127..255).for_each(|_| tree.push_leaf());
     let (rows, mut leaves) = (uniform(STAGED * COLUMNS), vec![0; STAGED]);
     compare(criterion, "walk", STAGED, |simd| match simd {
-        Some(simd) => walk::walk(simd, &tree, &rows, COLUMNS, &mut leaves),
-        None => walk::walk_scalar(&tree, &rows, COLUMNS, &mut leaves),
+        Some(simd) => forest::walk(simd, &tree, 0, &rows, COLUMNS, &mut leaves),
+        None => forest::walk_scalar(&tree, 0, &rows, COLUMNS, &mut leaves),
+    });
+
+    let paths = Paths::new(&tree, |_, node| 1.0 / (node + 1).next_power_of_two() as f32);
+    let (rows, terms) = (&rows[..COLUMNS * shap::ROWS], Terms::Contributions(COLUMNS));
+    let mut sums = vec![0.0; rows.len()];
+    compare(criterion, "explain", shap::ROWS, |simd| match simd {
+        Some(simd) => {
+            shap::explain(simd, &tree, &paths, 0..1, terms, rows.as_chunks().0, sums.as_chunks_mut().0)
+        }
+        None => rows
+            .chunks(COLUMNS)
+            .for_each(|row| shap::explain_scalar(&tree, &paths, 0..1, terms, row, &mut sums)),
     });
 }
 

@@ -10,12 +10,13 @@ mod simd;
 
 pub mod binning;
 pub mod block;
+pub mod forest;
 pub mod histogram;
 pub mod loss;
 pub mod math;
 pub mod partition;
+pub mod shap;
 pub mod split;
 pub mod sum;
-pub mod walk;
 
 pub use simd::Simd;

@@ -48,12 +48,38 @@ impl Scorer {
         }
     }
 
-    /// The gain of splitting a node of score `parent`; 0 if there is none or the split is not allowed.
-    pub fn gain(&self, left: Bin, right: Bin, parent: f64) -> f32 {
-        if self.is_bounded() {
-            self.gain_of::<true>(left, right, parent)
+    /// The point between two children's weights, which bounds both subtrees under a constraint.
+    pub fn middle(&self, left: Bin, right: Bin) -> f64 {
+        let [left, right] = self.weights(self.real(left), self.real(right));
+        f64::from(((left + right) / 2.0 + 0.0) as f32).clamp(self.lower, self.upper)
+    }
+
+    /// The weights of two children. If they are in the wrong order, both get one that suits them together.
+    #[inline(always)]
+    fn weights(&self, left: (f64, f64), right: (f64, f64)) -> [f64; 2] {
+        let own = |(g, h)| if h > 0.0 { self.real_weight(g, h) } else { self.real_weight(0.0, 1.0) };
+        let both = Self { lambda: 2.0 * self.lambda, alpha: 2.0 * self.alpha, ..*self };
+        if f64::from(self.direction) * (own(right) - own(left)) >= 0.0 {
+            [own(left), own(right)]
         } else {
-            self.gain_of::<false>(left, right, parent)
+            [both.real_weight(left.0 + right.0, left.1 + right.1); 2]
+        }
+    }
+
+    /// One output's part in a split.
+    #[inline(always)]
+    fn children<const BOUNDED: bool>(&self, left: Bin, right: Bin) -> Children {
+        let (left, right) = (self.real(left), self.real(right));
+        let weights = self.weights(left, right);
+        let score = |(g, h), weight| match (h > 0.0, BOUNDED) {
+            (false, _) => 0.0,
+            (true, false) => self.real_score::<false>(g, h),
+            (true, true) => self.score_at(g, h, weight),
+        };
+        Children {
+            score: score(left, weights[0]) + score(right, weights[1]),
+            hessians: [left.1, right.1],
+            differ: !BOUNDED | (weights[0] != weights[1]),
         }
     }
 
@@ -74,15 +100,20 @@ impl Scorer {
     }
 
     #[inline(always)]
+    fn score_at(&self, g: f64, h: f64, weight: f64) -> f64 {
+        -(weight * (2.0 * g + (h + self.lambda) * weight) + 2.0 * self.alpha * weight.abs())
+    }
+
+    #[inline(always)]
     fn real_score<const BOUNDED: bool>(&self, g: f64, h: f64) -> f64 {
         if BOUNDED {
-            let weight = self.real_weight(g, h);
-            -(weight * (2.0 * g + (h + self.lambda) * weight) + 2.0 * self.alpha * weight.abs())
+            self.score_at(g, h, self.real_weight(g, h))
         } else {
             self.shrunk(g) * self.shrunk(g) / (h + self.lambda)
         }
     }
 
+    /// [`gain`] for a node of one output and score `parent`.
     #[inline(always)]
     fn gain_of<const BOUNDED: bool>(&self, left: Bin, right: Bin, parent: f64) -> f32 {
         let ((left_g, left_h), (right_g, right_h)) = (self.real(left), self.real(right));
@@ -97,6 +128,61 @@ impl Scorer {
         }
         greater(if allowed { children - parent } else { 0.0 }, 0.0) as f32
     }
+}
+
+/// What the two children of a split come to, over one output or several.
+#[derive(Clone, Copy, Default)]
+struct Children {
+    score: f64,
+    hessians: [f64; 2],
+    /// Whether some output gives them different weights.
+    differ: bool,
+}
+
+impl Children {
+    #[inline(always)]
+    fn add(&mut self, other: Self) {
+        self.score += other.score;
+        self.hessians = [self.hessians[0] + other.hessians[0], self.hessians[1] + other.hessians[1]];
+        self.differ |= other.differ;
+    }
+
+    /// `min_child_weight` tests the mean hessian of the outputs.
+    #[inline(always)]
+    fn gain(self, lanes: &[Lane<'_>], parent: f64) -> f32 {
+        let (least, count) =
+            (greater(lanes[0].scorer.min_child_weight, f64::MIN_POSITIVE), lanes.len() as f64);
+        let allowed = (self.hessians[0] / count >= least) & (self.hessians[1] / count >= least) & self.differ;
+        greater(if allowed { self.score - parent } else { 0.0 }, 0.0) as f32
+    }
+}
+
+/// One output of a node. A scalar tree has one lane, and a tree with vector leaves has one for each output.
+#[derive(Clone, Copy, Debug)]
+pub struct Lane<'a> {
+    /// With the output's scale and bounds.
+    pub scorer: Scorer,
+    /// The bins to cut; as many in each lane.
+    pub bins: &'a [Bin],
+    /// What goes left besides.
+    pub start: Bin,
+    /// The sum of the node's rows.
+    pub total: Bin,
+}
+
+fn parent_score(lanes: &[Lane<'_>]) -> f64 {
+    lanes.iter().fold(0.0, |sum, lane| sum + lane.scorer.score(lane.total))
+}
+
+/// The gain of sending `left` of each lane to the left; 0 if there is none or the split is not allowed.
+pub fn gain(lanes: &[Lane<'_>], left: impl Fn(&Lane<'_>) -> Bin) -> f32 {
+    let mut all = Children::default();
+    for lane in lanes {
+        let children =
+            if lane.scorer.is_bounded() { Scorer::children::<true> } else { Scorer::children::<false> };
+        all.add(children(&lane.scorer, left(lane), lane.total - left(lane)));
+    }
+    all.gain(lanes, parent_score(lanes))
 }
 
 /// `x as f64`, from operations that AVX2 has.
@@ -127,28 +213,44 @@ pub struct Cut {
     pub gain: f32,
 }
 
+/// Candidates are scored this many at a time.
+const CHUNK: usize = 64;
+
 multiversion! {
-    /// Tries `start` with the first one, two, and up to all of `bins` on the left, and the rest of
-    /// `total` on the right.
-    pub fn scan(scorer: &Scorer, bins: &[Bin], start: Bin, total: Bin, tie: Tie) -> Option<Cut> {
-        const CHUNK: usize = 64;
-        let parent = scorer.score(total);
-        let (mut left, mut best) = (start, Cut { bins: 0, gain: 0.0 });
+    /// Tries `start` with the first one, two, and up to all of the bins on the left, and the rest
+    /// of `total` on the right.
+    pub fn scan(lanes: &[Lane<'_>], tie: Tie) -> Option<Cut> {
+        let (parent, count) = (parent_score(lanes), lanes[0].bins.len());
+        let (mut first_left, mut best) = (lanes[0].start, Cut { bins: 0, gain: 0.0 });
+        let mut other_lefts: Vec<Bin> = lanes[1..].iter().map(|lane| lane.start).collect();
         let (mut g, mut h, mut gains) = ([0; CHUNK], [0; CHUNK], [0.0; CHUNK]);
-        for (chunk, bins) in bins.chunks(CHUNK).enumerate() {
-            for ((&bin, g), h) in bins.iter().zip(&mut g).zip(&mut h) {
-                left = left + bin;
-                (*g, *h) = (left.g, left.h);
-            }
+        for first in (0..count).step_by(CHUNK) {
+            let range = first..count.min(first + CHUNK);
             // Whole vectors: what lies past the last bin is computed and ignored.
-            let padded = &mut gains[..bins.len().next_multiple_of(8)];
-            if scorer.is_bounded() {
-                fill_gains::<true>(scorer, &g, &h, total, parent, padded);
+            let padded = &mut gains[..range.len().next_multiple_of(8)];
+            if let [Lane { scorer, bins, total, .. }] = lanes {
+                running_sums(&bins[range.clone()], &mut first_left, &mut g, &mut h);
+                if scorer.is_bounded() {
+                    fill_gains::<true>(scorer, &g, &h, *total, parent, padded);
+                } else {
+                    fill_gains::<false>(scorer, &g, &h, *total, parent, padded);
+                }
             } else {
-                fill_gains::<false>(scorer, &g, &h, total, parent, padded);
+                let all = &mut [Children::default(); CHUNK][..padded.len()];
+                for (lane, left) in lanes.iter().zip([&mut first_left].into_iter().chain(&mut other_lefts)) {
+                    running_sums(&lane.bins[range.clone()], left, &mut g, &mut h);
+                    if lane.scorer.is_bounded() {
+                        add_children::<true>(lane, &g, &h, all);
+                    } else {
+                        add_children::<false>(lane, &g, &h, all);
+                    }
+                }
+                for (gain, children) in padded.iter_mut().zip(all) {
+                    *gain = children.gain(lanes, parent);
+                }
             }
             // Gains are not negative, so their bits sort as they do.
-            let gains = &gains[..bins.len()];
+            let gains = &gains[..range.len()];
             let top = f32::from_bits(gains.iter().fold(0, |top, gain| gain.to_bits().max(top)));
             let at = match tie {
                 Tie::First if top > best.gain => gains.iter().position(|&gain| gain == top),
@@ -156,10 +258,26 @@ multiversion! {
                 _ => None,
             };
             if let Some(at) = at {
-                best = Cut { bins: chunk * CHUNK + at + 1, gain: top };
+                best = Cut { bins: first + at + 1, gain: top };
             }
         }
         (best.gain > 0.0).then_some(best)
+    }
+}
+
+#[inline(always)]
+fn running_sums(bins: &[Bin], sum: &mut Bin, g: &mut [i64], h: &mut [i64]) {
+    for ((&bin, g), h) in bins.iter().zip(g).zip(h) {
+        *sum = *sum + bin;
+        (*g, *h) = (sum.g, sum.h);
+    }
+}
+
+#[inline(always)]
+fn add_children<const BOUNDED: bool>(lane: &Lane<'_>, g: &[i64], h: &[i64], all: &mut [Children]) {
+    let Lane { scorer, total, .. } = *lane;
+    for ((all, &g), &h) in all.iter_mut().zip(g).zip(h) {
+        all.add(scorer.children::<BOUNDED>(Bin { g, h }, total - Bin { g, h }));
     }
 }
 
@@ -179,12 +297,11 @@ fn fill_gains<const BOUNDED: bool>(
 }
 
 /// The twin of [`scan`].
-pub fn scan_scalar(scorer: &Scorer, bins: &[Bin], start: Bin, total: Bin, tie: Tie) -> Option<Cut> {
-    let parent = scorer.score(total);
-    let (mut left, mut best) = (start, Cut { bins: 0, gain: 0.0 });
-    for (at, &bin) in bins.iter().enumerate() {
-        left = left + bin;
-        let gain = scorer.gain(left, total - left, parent);
+pub fn scan_scalar(lanes: &[Lane<'_>], tie: Tie) -> Option<Cut> {
+    let (mut lanes, mut best) = (lanes.to_vec(), Cut { bins: 0, gain: 0.0 });
+    for at in 0..lanes[0].bins.len() {
+        lanes.iter_mut().for_each(|lane| lane.start = lane.start + lane.bins[at]);
+        let gain = gain(&lanes, |lane| lane.start);
         if gain > best.gain || (gain == best.gain && tie == Tie::Last) {
             best = Cut { bins: at + 1, gain };
         }

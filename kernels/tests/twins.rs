@@ -1,12 +1,13 @@
 //! Every kernel, at every level that this processor has, against its scalar twin.
 
 use arrowwood_kernels::block::{Block, Width};
+use arrowwood_kernels::forest::{self, FlatForest, Test};
 use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
 use arrowwood_kernels::loss::{self, Derivative, Loss};
 use arrowwood_kernels::partition::{self, NO_GROUP, Rule};
-use arrowwood_kernels::split::{self, Scorer, Tie};
+use arrowwood_kernels::shap::{self, Paths, Terms};
+use arrowwood_kernels::split::{self, Lane, Scorer, Tie};
 use arrowwood_kernels::sum::ExactSum;
-use arrowwood_kernels::walk::{self, FlatTree, Test};
 use arrowwood_kernels::{Simd, binning, math};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -40,6 +41,49 @@ fn block(rows: usize) -> impl Strategy<Value = (Vec<u8>, usize, Width)> {
 
 fn sized_block() -> impl Strategy<Value = (Vec<u8>, usize, Width)> {
     prop_oneof![0..12usize, 0..700usize].prop_flat_map(block)
+}
+
+/// A feature, a threshold, a set that is used if it is long enough, and whether missing goes right.
+type Split = (u32, f32, Vec<u32>, bool);
+
+fn splits(features: u32) -> impl Strategy<Value = Vec<Split>> {
+    vec((0..features, any_value(), vec(0..70u32, 0..5), any::<bool>()), 0..24)
+}
+
+fn leaf_value(at: usize) -> f32 {
+    (at * 7 % 11) as f32 / 5.0 - 1.0
+}
+
+/// A tree whose node `n` has children `2n + 1` and `2n + 2`.
+fn tree_of(splits: &[Split], width: usize) -> FlatForest {
+    let mut tree = FlatForest::with_capacity(0, 0);
+    tree.push_tree(0, width, &(0..width * (2 * splits.len() + 1)).map(leaf_value).collect::<Vec<_>>());
+    for (node, (feature, threshold, set, missing_right)) in splits.iter().enumerate() {
+        let test = if set.len() > 2 { Test::In(set) } else { Test::AtLeast(*threshold) };
+        tree.push_split(*feature, test, *missing_right, 2 * node as u32 + 1);
+    }
+    (0..=splits.len()).for_each(|_| tree.push_leaf());
+    tree
+}
+
+fn cover(splits: usize, node: usize) -> f32 {
+    if node < splits {
+        cover(splits, 2 * node + 1) + cover(splits, 2 * node + 2)
+    } else {
+        (1 + node * node % 13) as f32
+    }
+}
+
+/// The tree's mean below `node`, when only the features with a bit in `known` are known.
+fn mean_given(splits: &[Split], row: &[f32], known: u32, node: usize) -> f64 {
+    let Some(split) = splits.get(node) else { return leaf_value(node).into() };
+    if known >> split.0 & 1 == 1 {
+        let mut side = [0];
+        forest::walk_scalar(&tree_of(std::slice::from_ref(split), 1), 0, row, row.len(), &mut side);
+        return mean_given(splits, row, known, 2 * node + side[0] as usize);
+    }
+    let part = |child| f64::from(cover(splits.len(), child)) * mean_given(splits, row, known, child);
+    (part(2 * node + 1) + part(2 * node + 2)) / f64::from(cover(splits.len(), node))
 }
 
 proptest! {
@@ -172,7 +216,7 @@ proptest! {
     }
 
     #[test]
-    fn scan(bins in vec(bin(), 0..300), missing in bin(), direction in -1..=1i8, penalties in vec(prop_oneof![Just(0.0), 0.0..3.0], 4)) {
+    fn scan(bins in vec(bin(), 0..300), width in 1..4usize, missing in bin(), direction in -1..=1i8, penalties in vec(prop_oneof![Just(0.0), 0.0..3.0], 4)) {
         let scorer = Scorer {
             scale: Scale { g: 2f32.powi(47), h: 2f32.powi(49) },
             lambda: penalties[0],
@@ -182,11 +226,12 @@ proptest! {
             direction,
             min_child_weight: penalties[3],
         };
-        let total = histogram::total(&bins) + missing;
+        let count = bins.len() / width;
         for (start, tie) in [(Bin::default(), Tie::First), (missing, Tie::Last)] {
-            let expected = split::scan_scalar(&scorer, &bins, start, total, tie);
+            let lane = |bins| Lane { scorer, bins, start, total: histogram::total(bins) + missing };
+            let lanes: Vec<_> = (0..width).map(|at| lane(&bins[at * count..][..count])).collect();
             for simd in Simd::available() {
-                prop_assert_eq!(split::scan(simd, &scorer, &bins, start, total, tie), expected);
+                prop_assert_eq!(split::scan(simd, &lanes, tie), split::scan_scalar(&lanes, tie));
             }
         }
     }
@@ -252,21 +297,53 @@ proptest! {
     }
 
     #[test]
-    fn walk(values in vec(any_value(), 0..200), splits in vec((0..3u32, any_value(), vec(0..70u32, 0..5), any::<bool>()), 0..12)) {
-        let mut tree = FlatTree::with_capacity(0);
-        for (node, (feature, threshold, set, missing_right)) in splits.iter().enumerate() {
-            let test = if set.len() > 2 { Test::In(set) } else { Test::AtLeast(*threshold) };
-            tree.push_split(*feature, test, *missing_right, 2 * node as u32 + 1);
-        }
-        (0..=splits.len()).for_each(|_| tree.push_leaf());
-        let rows = &values[..values.len() / 3 * 3];
+    fn walk(values in vec(any_value(), 0..200), splits in splits(3)) {
+        let (tree, rows) = (tree_of(&splits, 1), &values[..values.len() / 3 * 3]);
         let mut expected = vec![0; rows.len() / 3];
-        walk::walk_scalar(&tree, rows, 3, &mut expected);
+        forest::walk_scalar(&tree, 0, rows, 3, &mut expected);
         prop_assert!(expected.iter().all(|&leaf| leaf as usize >= splits.len()));
         for simd in Simd::available() {
             let mut leaves = vec![0; expected.len()];
-            walk::walk(simd, &tree, rows, 3, &mut leaves);
+            forest::walk(simd, &tree, 0, rows, 3, &mut leaves);
             prop_assert_eq!(&leaves, &expected);
+        }
+    }
+
+    #[test]
+    fn explain(values in vec(any_value(), 4 * shap::ROWS), splits in splits(4), width in 1..3usize, pairs: bool) {
+        let tree = tree_of(&splits, width);
+        let paths = Paths::new(&tree, |_, node| cover(splits.len(), node));
+        let terms = if pairs { Terms::Interactions(4) } else { Terms::Contributions(4) };
+        for simd in Simd::available() {
+            let mut sums = vec![[0.0; shap::ROWS]; width * terms.count()];
+            shap::explain(simd, &tree, &paths, 0..1, terms, values.as_chunks().0, &mut sums);
+            for row in 0..shap::ROWS {
+                let own: Vec<f32> = values[row..].iter().step_by(shap::ROWS).copied().collect();
+                let mut expected = vec![0.0; sums.len()];
+                shap::explain_scalar(&tree, &paths, 0..1, terms, &own, &mut expected);
+                prop_assert_eq!(sums.iter().map(|sum| sum[row]).collect::<Vec<_>>(), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn explanations_are_shapley_values(row in vec(any_value(), 4), splits in splits(4)) {
+        let (tree, terms) = (tree_of(&splits, 1), Terms::Interactions(4));
+        let mut sums = vec![0.0; terms.count()];
+        shap::explain_scalar(&tree, &Paths::new(&tree, |_, node| cover(splits.len(), node)), 0..1, terms, &row, &mut sums);
+        let mean = |known: u32| mean_given(&splits, &row, known, 0);
+        let factorial = |n: u32| f64::from((1..=n).product::<u32>());
+        for (a, b) in (0..4).flat_map(|b| (0..=b).map(move |a| (a, b))) {
+            let (first, second) = (1 << a, 1 << b);
+            let term = |known: u32| match known.count_ones() {
+                size if a == b => factorial(size) * factorial(3 - size) / 24.0 * (mean(known | first) - mean(known)),
+                size => {
+                    let change = mean(known | first | second) - mean(known | first) - mean(known | second) + mean(known);
+                    factorial(size) * factorial(2 - size) / 12.0 * change
+                }
+            };
+            let expected: f64 = (0..16).filter(|known| known & (first | second) == 0).map(term).sum();
+            prop_assert!((sums[shap::pair(a, b)] - expected).abs() < 1e-5, "{a} {b}: {sums:?} {expected}");
         }
     }
 

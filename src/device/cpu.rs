@@ -80,16 +80,16 @@ impl<'a, P: Position> Cpu<'a, P> {
         training: PageSet,
         evaluation: Vec<PageSet>,
     ) -> Result<Self> {
-        let Learner { context, task, metrics, sampler, .. } = learner;
-        let (store, trees) = (&context.store, task.outputs * sampler.parallel);
+        let Learner { context, task, metrics, shape, .. } = learner;
+        let (store, trees) = (&context.store, shape.trees());
         let memory = store.reserve("boosting", plan.working_bytes)?;
         let for_sample = store.reserve("the sampled rows", plan.sample_bytes.unwrap_or(0))?;
         let position_bytes = if plan.sample_bytes.is_some() { 0 } else { trees * size_of::<P>() };
-        let training = Self::sheets(learner, training, position_bytes, trees * 8)?;
+        let training = Self::sheets(learner, training, position_bytes, shape.lanes() * 8)?;
         let evaluation =
             evaluation.into_iter().map(|set| Self::sheets(learner, set, 0, 0)).collect::<Result<_>>()?;
 
-        let pool = Pool::new(&training.layout, plan.histograms);
+        let pool = Pool::new(&training.layout, shape.width, plan.histograms);
         let for_histograms = store.reserve("the histograms", store.budget().free().min(pool.most_bytes()))?;
         for blob in training.sheets.iter().flat_map(|sheet| &sheet.page.blocks) {
             context.check_cancelled()?;
@@ -100,7 +100,7 @@ impl<'a, P: Position> Cpu<'a, P> {
         let worker = |_| Worker {
             updater: Updater::new(context.simd, metrics, task),
             list_scratch: Vec::new(),
-            magnitudes: vec![Default::default(); trees],
+            magnitudes: vec![Default::default(); shape.lanes()],
             sizes: Sizes::new(RowSampler::SIZES_CAPACITY),
             sample: Vec::new(),
         };
@@ -161,7 +161,8 @@ impl<'a, P: Position> Cpu<'a, P> {
         targets: &[Target<'_>],
     ) -> Result<Vec<Histogram>> {
         let (Learner { context, collective, .. }, layout) = (self.learner, &self.training.layout);
-        let mut histograms = targets.iter().map(|_| self.pool.take(context)).collect::<Result<Vec<_>>>()?;
+        let nodes = targets.chunks(self.learner.shape.width);
+        let mut histograms = nodes.map(|_| self.pool.take(context)).collect::<Result<Vec<_>>>()?;
         let builder = Builder::new(layout, targets, &mut histograms);
         let (compact, backwards) = (self.sample.is_some(), self.effort.sweeps % 2 == 1);
         let (sheets, at_roots) = match (&mut self.sample, step) {
@@ -272,8 +273,11 @@ fn routes(learner: Learner<'_>, trees: &[Tree], layout: &Layout) -> Vec<Routes> 
     trees.iter().map(|tree| Routes::new(tree, learner.evaluator.features, layout)).collect()
 }
 
-fn target(plan: &RoundPlan, tree: usize, group: Option<usize>) -> Target<'_> {
-    Target { tree, group, scale: plan.scales[tree], features: plan.features[tree].as_deref() }
+/// The outputs of one node.
+fn outputs(plan: &RoundPlan, tree: usize, group: Option<usize>) -> impl Iterator<Item = Target<'_>> {
+    let (features, lanes) =
+        (plan.features[tree].as_deref(), (0..plan.shape.width).map(move |at| plan.shape.lane(tree, at)));
+    lanes.map(move |lane| Target { tree, lane, group, scale: plan.scales[lane], features })
 }
 
 impl<P: Position> Backend for Cpu<'_, P> {
@@ -317,16 +321,17 @@ impl<P: Position> Backend for Cpu<'_, P> {
                 threshold = sampler.threshold(&sizes);
             }
             steps.sample = Some((plan.round, threshold));
-            targets
-                .extend((0..plan.scales.len().min(self.pool.capacity)).map(|tree| target(plan, tree, None)));
+            targets.extend(
+                (0..plan.shape.trees().min(self.pool.capacity)).flat_map(|tree| outputs(plan, tree, None)),
+            );
         }
         let roots = self.run(Step::Between(steps), &[], &targets)?;
         self.at_roots = true;
         if let Some(sample) = &mut self.sample {
             self.workers.iter_mut().for_each(|worker| sample.append(&mut worker.sample));
         }
-        let magnitude = |tree: usize| {
-            [0, 1].map(|part| take_sum(&mut self.workers, |worker| &mut worker.magnitudes[tree][part]))
+        let magnitude = |lane: usize| {
+            [0, 1].map(|part| take_sum(&mut self.workers, |worker| &mut worker.magnitudes[lane][part]))
         };
         let magnitudes = (0..next.map_or(0, |plan| plan.scales.len())).map(magnitude).collect();
         Ok(Turn { metrics: Self::measures(&mut self.workers), magnitudes, roots })
@@ -341,9 +346,9 @@ impl<P: Position> Backend for Cpu<'_, P> {
     ) -> Result<Vec<Histogram>> {
         let mut groupings = vec![Grouping::default(); trees.len()];
         let target = |&NodeId { tree, node }: &NodeId| {
-            target(plan, tree, (node > 0).then(|| groupings[tree].add(node, trees[tree].nodes.len())))
+            outputs(plan, tree, (node > 0).then(|| groupings[tree].add(node, trees[tree].nodes.len())))
         };
-        let targets: Vec<_> = nodes.iter().map(target).collect();
+        let targets: Vec<_> = nodes.iter().flat_map(target).collect();
         let routes = advance.then(|| routes(self.learner, trees, &self.training.layout));
         let histograms =
             self.run(routes.as_deref().map_or(Step::Stay, Step::Advance), &groupings, &targets)?;
@@ -351,8 +356,9 @@ impl<P: Position> Backend for Cpu<'_, P> {
         Ok(histograms)
     }
 
-    fn root_sum(&self, histogram: &Histogram) -> Result<Bin> {
-        Ok(histogram[0])
+    fn root_sums(&mut self, histogram: &Histogram) -> Result<Vec<Bin>> {
+        let outputs = histogram.iter().step_by(self.training.layout.blocks[0].bins.len());
+        Ok(outputs.take(self.learner.shape.width).copied().collect())
     }
 
     fn evaluate(&mut self, families: &mut [Family<Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>> {
@@ -379,18 +385,11 @@ impl<P: Position> Backend for Cpu<'_, P> {
             tasks.into_iter().zip(&mut found),
             |_, ((block, node, bins, sibling), found)| {
                 if node.wanted {
-                    found[0] =
-                        evaluator.best_split(&node.scorer, node.features.as_deref(), block, bins, node.sum);
+                    found[0] = evaluator.best_split(node, block, bins);
                 }
                 if let Some((sibling, parent)) = sibling {
                     subtract(context.simd, parent, bins);
-                    found[1] = evaluator.best_split(
-                        &sibling.scorer,
-                        sibling.features.as_deref(),
-                        block,
-                        parent,
-                        sibling.sum,
-                    );
+                    found[1] = evaluator.best_split(sibling, block, parent);
                 }
                 Ok(())
             },

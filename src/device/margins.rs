@@ -72,8 +72,11 @@ impl<P: Position> Updater<P> {
         }
         let levels = if from.is_some() { 1 } else { routes.depth };
         partition::advance(self.simd, blocks, &routes.rules, levels, &mut self.positions);
-        for (margin, leaf) in margins[routes.output * rows..].iter_mut().zip(&self.positions) {
-            *margin += routes.values[leaf.index()];
+        for (at, margins) in margins.chunks_exact_mut(rows).skip(routes.output).take(routes.width).enumerate()
+        {
+            for (margin, leaf) in margins.iter_mut().zip(&self.positions) {
+                *margin += routes.values[leaf.index() * routes.width + at];
+            }
         }
     }
 

@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::evaluate::{Candidate, Evaluator};
 use crate::grow::FeatureSet;
 use crate::metric::{Measure, Metric};
-use crate::model::Tree;
+use crate::model::{RoundShape, Tree};
 use crate::objective::Task;
 use crate::sampling::RowSampler;
 
@@ -27,15 +27,18 @@ pub(crate) struct Learner<'a> {
     pub metrics: &'a [Metric],
     pub evaluator: Evaluator<'a>,
     pub sampler: RowSampler,
+    pub shape: RoundShape,
     /// The margin of each output before any tree.
     pub base_margins: &'a [f32],
 }
 
-/// What is settled about a round before its gradients are known. Trees go by output, and then by
-/// their place in its forest.
+/// What is settled about a round before its gradients are known.
 pub(crate) struct RoundPlan {
     pub round: usize,
+    pub shape: RoundShape,
+    /// For each lane.
     pub scales: Vec<Scale>,
+    /// For each tree.
     pub features: Vec<FeatureSet>,
 }
 
@@ -46,17 +49,36 @@ pub(crate) struct NodeId {
     pub node: usize,
 }
 
+/// One output of a node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Output {
+    pub sum: Bin,
+    /// With the bounds on its weight.
+    pub scorer: Scorer,
+}
+
+impl Output {
+    pub fn weight(&self) -> f64 {
+        self.scorer.weight(self.sum)
+    }
+}
+
 /// A node that is a leaf so far.
 #[derive(Clone, Debug)]
 pub(crate) struct Open {
     pub id: NodeId,
-    pub sum: Bin,
     /// Whether it could be split. If not, it is summed only for its sibling's sake.
     pub wanted: bool,
-    /// With the bounds on its weight.
-    pub scorer: Scorer,
+    pub outputs: Vec<Output>,
     /// Those that it may split on.
     pub features: FeatureSet,
+}
+
+impl Open {
+    /// The sum of its rows' hessians, over all its outputs.
+    pub fn cover(&self) -> f64 {
+        self.outputs.iter().map(|output| output.scorer.real(output.sum).1).sum()
+    }
 }
 
 /// A node with its histogram, and perhaps its sibling with their parent's.
@@ -69,7 +91,7 @@ pub(crate) struct Family<H> {
 pub(crate) struct Turn<H> {
     /// Of the training rows, after the finished round.
     pub metrics: Vec<Measure>,
-    /// For each tree, the sum of the new gradients' sizes, and of the hessians.
+    /// For each lane, the sum of the new gradients' sizes, and of the hessians.
     pub magnitudes: Vec<[f64; 2]>,
     /// The histograms of as many of the new roots as fit.
     pub roots: Vec<H>,
@@ -108,8 +130,8 @@ pub(crate) trait Backend: Send {
         nodes: &[NodeId],
     ) -> Result<Vec<Self::Histogram>>;
 
-    /// The sum of all the rows in a root's histogram.
-    fn root_sum(&self, histogram: &Self::Histogram) -> Result<Bin>;
+    /// The sum of all the rows in a root's histogram, for each of its outputs.
+    fn root_sums(&mut self, histogram: &Self::Histogram) -> Result<Vec<Bin>>;
 
     /// Turns each parent's histogram into the sibling's, and finds the best split of both nodes.
     fn evaluate(&mut self, families: &mut [Family<Self::Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>>;

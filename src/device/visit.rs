@@ -20,8 +20,9 @@ pub(super) struct Sheet {
     pub page: Page,
     /// Output after output.
     pub margins: Blob,
-    /// Tree after tree, as are the positions.
+    /// Lane after lane.
     pub gradients: Blob,
+    /// Tree after tree.
     pub positions: Blob,
 }
 
@@ -29,7 +30,7 @@ pub(super) struct Sheet {
 pub(super) struct Worker<P> {
     pub updater: Updater<P>,
     pub list_scratch: Vec<u32>,
-    /// For each tree, of the gradients' sizes and of the hessians.
+    /// For each lane, of the gradients' sizes and of the hessians.
     pub magnitudes: Vec<[ExactSum; 2]>,
     pub sizes: Sizes,
     /// The sampled rows of the pages that this thread has visited.
@@ -197,7 +198,7 @@ impl Visit<'_> {
             },
             margins: put(&[])?,
             gradients: put(bytemuck::cast_slice(&chosen))?,
-            positions: store.blank(Tier::Sample, chosen.len() * size_of::<P>())?,
+            positions: store.blank(Tier::Sample, kept.len() * self.learner.shape.trees() * size_of::<P>())?,
         }))
     }
 }

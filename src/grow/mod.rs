@@ -15,9 +15,9 @@ use arrowwood_spill::Reservation;
 
 pub(crate) use self::limits::{FeatureSet, Limits};
 use crate::context::Context;
-use crate::device::{Backend, Family, NodeId, Open, RoundPlan};
+use crate::device::{Backend, Family, NodeId, Open, Output, RoundPlan};
 use crate::evaluate::Candidate;
-use crate::model::{Node, Split, Tree};
+use crate::model::{Node, RoundShape, Split, Tree};
 use crate::partition::Grouping;
 use crate::{Params, Result};
 
@@ -25,9 +25,9 @@ use crate::{Params, Result};
 const LEAST_GAIN: f32 = 1e-6;
 
 /// The memory for each node of a growing tree: the node as drafted and as settled, its
-/// routing rule, and each thread's copy of that rule for the one of `trees` trees that it is on.
-pub(crate) fn node_bytes(threads: usize, trees: usize) -> usize {
-    3 * size_of::<Node>() + 72 + (64 * threads).div_ceil(trees)
+/// routing rule, and each thread's copy of that rule for the one tree that it is on.
+pub(crate) fn node_bytes(threads: usize, shape: RoundShape) -> usize {
+    3 * size_of::<Node>() + 64 + 20 * shape.width + (64 * threads).div_ceil(shape.trees())
 }
 
 /// A node to sum, and perhaps its sibling with their parent's histogram.
@@ -43,12 +43,12 @@ struct Decision<H> {
     histogram: Option<H>,
 }
 
-/// What the grower remembers of a node besides the [`Node`].
-#[derive(Clone, Copy, Default)]
-struct Note {
-    parent: u32,
-    /// Its value if it ends up a leaf.
-    leaf_value: f32,
+/// What the grower remembers of a tree's nodes besides the [`Tree`].
+#[derive(Clone, Default)]
+struct Notes {
+    parents: Vec<u32>,
+    /// Each one's values if it ends up a leaf.
+    leaf_values: Vec<f32>,
 }
 
 /// The trees of a round.
@@ -68,7 +68,7 @@ pub(crate) struct Grower<'a, B: Backend> {
     limits: &'a Limits,
     plan: &'a RoundPlan,
     drafts: Vec<Tree>,
-    notes: Vec<Vec<Note>>,
+    notes: Vec<Notes>,
     memory: Reservation,
 }
 
@@ -80,60 +80,61 @@ impl<'a, B: Backend> Grower<'a, B> {
         limits: &'a Limits,
         plan: &'a RoundPlan,
     ) -> Self {
-        let draft = |tree| Tree { nodes: Vec::new(), output: tree / params.num_parallel_tree };
-        let drafts: Vec<_> = (0..plan.scales.len()).map(draft).collect();
-        let (notes, memory) = (vec![Vec::new(); drafts.len()], context.store.budget().nothing());
+        let (shape, width) = (plan.shape, plan.shape.width);
+        let draft =
+            |tree| Tree { nodes: Vec::new(), values: Vec::new(), output: shape.first_output(tree), width };
+        let drafts: Vec<_> = (0..shape.trees()).map(draft).collect();
+        let (notes, memory) = (vec![Notes::default(); drafts.len()], context.store.budget().nothing());
         Self { context, backend, params, limits, plan, drafts, notes, memory }
     }
 
     /// Grows the trees. `roots` are the histograms of the first few, if they are already summed.
     pub fn grow(mut self, mut roots: Vec<B::Histogram>) -> Result<Grown> {
-        let root = |(tree, &scale)| {
-            let node = Open {
-                id: NodeId { tree, node: 0 },
+        let shape = self.plan.shape;
+        let root = |tree| {
+            let output = |at| Output {
                 sum: Bin::default(),
-                wanted: true,
-                scorer: self.root_scorer(scale),
-                features: None,
+                scorer: self.root_scorer(self.plan.scales[shape.lane(tree, at)]),
             };
-            Request { node, sibling: None }
+            let outputs = (0..shape.width).map(output).collect();
+            Request {
+                node: Open { id: NodeId { tree, node: 0 }, wanted: true, outputs, features: None },
+                sibling: None,
+            }
         };
-        let mut requests: VecDeque<_> = self.plan.scales.iter().enumerate().map(root).collect();
+        let mut requests: VecDeque<_> = (0..shape.trees()).map(root).collect();
         let mut level_memory = self.context.store.budget().nothing();
         for depth in 0.. {
             if requests.is_empty() {
                 break;
             }
             let mut decisions = self.decide(requests, std::mem::take(&mut roots), depth)?;
-            let each = node_bytes(self.context.threads(), self.drafts.len());
+            let each = node_bytes(self.context.threads(), shape);
             self.memory.absorb(self.context.store.reserve("the growing trees", 2 * decisions.len() * each)?);
             drop(level_memory);
-            level_memory = self
-                .context
-                .store
-                .reserve("the growing trees", 4 * decisions.len() * size_of::<Decision<B::Histogram>>())?;
+            let each = size_of::<Decision<B::Histogram>>() + shape.width * size_of::<(Output, Bin)>();
+            level_memory = self.context.store.reserve("the growing trees", 4 * decisions.len() * each)?;
             if self.params.max_leaves > 0 {
                 self.drop_overtaken(&mut decisions);
             }
             requests = self.split(decisions, depth)?;
         }
-        if self.notes.iter().flatten().any(|note| !note.leaf_value.is_finite()) {
+        if self.notes.iter().flat_map(|notes| &notes.leaf_values).any(|value| !value.is_finite()) {
             bail!(
                 Data,
                 "a leaf is too large for a model file; lower `eta`, or scale the labels or weights down"
             );
         }
-        let settle = |(draft, notes): (&mut Tree, &Vec<Note>)| {
+        let settle = |(draft, notes): (&mut Tree, Notes)| {
             let order = first_splits(self.params, draft, |_| None);
-            order::settle(draft, &order, &notes.iter().map(|note| note.leaf_value).collect::<Vec<_>>())
+            order::settle(draft, &order, notes.leaf_values)
         };
-        let trees = self.drafts.iter_mut().zip(&self.notes).map(settle).collect();
+        let trees = self.drafts.iter_mut().zip(self.notes).map(settle).collect();
         Ok(Grown { trees, drafts: self.drafts, memory: self.memory })
     }
 
     fn root_scorer(&self, scale: Scale) -> Scorer {
-        let step =
-            Some(self.params.largest_step()).filter(|&step| step > 0.0).map_or(f64::INFINITY, f64::from);
+        let step = self.params.largest_weight();
         Scorer {
             scale,
             lambda: self.params.reg_lambda.into(),
@@ -166,7 +167,8 @@ impl<'a, B: Backend> Grower<'a, B> {
                 summed.drain(..).zip(std::iter::from_fn(|| requests.pop_front()))
             {
                 if depth == 0 {
-                    node.sum = self.backend.root_sum(&histogram)?;
+                    let sums = self.backend.root_sums(&histogram)?;
+                    node.outputs.iter_mut().zip(sums).for_each(|(output, sum)| output.sum = sum);
                     self.add_leaf(&node, 0);
                 }
                 for node in sibling.iter_mut().map(|(sibling, _)| sibling).chain([&mut node]) {
@@ -197,7 +199,7 @@ impl<'a, B: Backend> Grower<'a, B> {
     }
 
     fn features_of(&self, NodeId { tree, node }: NodeId) -> FeatureSet {
-        let parent = |&node: &usize| (node > 0).then(|| self.notes[tree][node].parent as usize);
+        let parent = |&node: &usize| (node > 0).then(|| self.notes[tree].parents[node] as usize);
         let ancestors = std::iter::successors(parent(&node), parent);
         let path: Vec<u32> =
             ancestors.filter_map(|id| Some(self.drafts[tree].nodes[id].split.as_ref()?.feature)).collect();
@@ -238,12 +240,13 @@ impl<'a, B: Backend> Grower<'a, B> {
             let mut children = self.children(&node, &split, left, depth);
             children.iter().for_each(|child| self.add_leaf(child, id));
             let Candidate { gain, feature, test, default_left, .. } = split;
-            let parent = &mut self.drafts[tree].nodes[id];
-            parent.value = node.scorer.weight(node.sum) as f32;
-            parent.split =
+            let draft = &mut self.drafts[tree];
+            let values = draft.values[id * draft.width..].iter_mut();
+            values.zip(&node.outputs).for_each(|(value, output)| *value = output.weight() as f32);
+            draft.nodes[id].split =
                 Some(Split { feature: feature as u32, test, default_left, left: left as u32, gain });
 
-            children.sort_by_key(|child| child.sum.h);
+            children.sort_by(|a, b| a.cover().total_cmp(&b.cover()));
             let [lighter, heavier] = children;
             match histogram.filter(|_| heavier.wanted) {
                 Some(parent) => {
@@ -264,30 +267,41 @@ impl<'a, B: Backend> Grower<'a, B> {
         let Params { max_depth, max_leaves, .. } = *self.params;
         let may_deepen =
             (max_depth == 0 || depth + 1 < max_depth) && (max_leaves == 0 || depth + 2 < max_leaves);
-        let (scorer, sums) = (parent.scorer, [split.left, parent.sum - split.left]);
-        // Under a monotone constraint, the point between the children bounds both subtrees.
-        let middle = f64::from(((scorer.weight(sums[0]) + scorer.weight(sums[1])) / 2.0) as f32)
-            .clamp(scorer.lower, scorer.upper);
-        let (below, above) = (Scorer { upper: middle, ..scorer }, Scorer { lower: middle, ..scorer });
-        let scorers = match self.limits.directions[split.feature] {
-            0 => [scorer; 2],
-            1 => [below, above],
-            _ => [above, below],
-        };
-        [0, 1].map(|side| Open {
-            id: NodeId { tree: parent.id.tree, node: left + side },
-            sum: sums[side],
-            wanted: may_deepen && scorer.real(sums[side]).1 >= 2.0 * scorer.min_child_weight,
-            scorer: scorers[side],
-            features: None,
+        let direction = self.limits.directions[split.feature];
+        [0, 1].map(|side| {
+            let output = |(&Output { sum, scorer }, &left): (&Output, &Bin)| {
+                let sums = [left, sum - left];
+                let middle = || Scorer { direction, ..scorer }.middle(sums[0], sums[1]);
+                let scorer = match (direction, side) {
+                    (0, _) => scorer,
+                    (1, 0) | (-1, 1) => Scorer { upper: middle(), ..scorer },
+                    _ => Scorer { lower: middle(), ..scorer },
+                };
+                Output { sum: sums[side], scorer }
+            };
+            let outputs = parent.outputs.iter().zip(&split.left).map(output).collect();
+            let child = Open {
+                id: NodeId { tree: parent.id.tree, node: left + side },
+                wanted: false,
+                outputs,
+                features: None,
+            };
+            let mean_cover = child.cover() / child.outputs.len() as f64;
+            Open {
+                wanted: may_deepen && mean_cover >= 2.0 * f64::from(self.params.min_child_weight),
+                ..child
+            }
         })
     }
 
-    fn add_leaf(&mut self, Open { id, sum, scorer, .. }: &Open, parent: usize) {
-        let value =
-            scorer.weight(*sum) as f32 * (self.params.learning_rate / self.params.num_parallel_tree as f32);
-        self.drafts[id.tree].nodes.push(Node { split: None, value, cover: scorer.real(*sum).1 as f32 });
-        self.notes[id.tree].push(Note { parent: parent as u32, leaf_value: value });
+    fn add_leaf(&mut self, leaf: &Open, parent: usize) {
+        let rate = self.params.learning_rate / self.params.num_parallel_tree as f32;
+        let values = leaf.outputs.iter().map(|output| output.weight() as f32 * rate);
+        let (draft, notes) = (&mut self.drafts[leaf.id.tree], &mut self.notes[leaf.id.tree]);
+        draft.nodes.push(Node { split: None, cover: leaf.cover() as f32 });
+        draft.values.extend(values.clone());
+        notes.parents.push(parent as u32);
+        notes.leaf_values.extend(values);
     }
 }
 

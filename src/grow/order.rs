@@ -36,27 +36,31 @@ pub(super) fn first_splits(
 }
 
 /// The tree with only the splits in `order`, numbered as they come. `leaf_values` has each node's
-/// value as a leaf.
+/// values as a leaf.
 ///
 /// Rows have already moved down `draft`, so its nodes get the values of the leaves that they are under.
-pub(super) fn settle(draft: &mut Tree, order: &[usize], leaf_values: &[f32]) -> Tree {
-    let leaf = |id: usize| Node { split: None, value: leaf_values[id], cover: draft.nodes[id].cover };
-    let (mut nodes, mut new_ids) = (vec![leaf(0)], vec![0; draft.nodes.len()]);
-    let mut kept = vec![false; draft.nodes.len()];
+pub(super) fn settle(draft: &mut Tree, order: &[usize], mut leaf_values: Vec<f32>) -> Tree {
+    let (width, size) = (draft.width, 2 * order.len() + 1);
+    let span = |id: usize| id * width..(id + 1) * width;
+    let mut tree =
+        Tree { nodes: Vec::with_capacity(size), values: Vec::with_capacity(size * width), ..*draft };
+    let add_leaf = |tree: &mut Tree, id: usize| {
+        tree.nodes.push(Node { split: None, cover: draft.nodes[id].cover });
+        tree.values.extend_from_slice(&leaf_values[span(id)]);
+    };
+    add_leaf(&mut tree, 0);
+    let (mut new_ids, mut kept) = (vec![0; draft.nodes.len()], vec![false; draft.nodes.len()]);
     for &id in order {
         let Some(split) = &draft.nodes[id].split else { continue };
-        let (old_left, left) = (split.left as usize, nodes.len());
-        nodes[new_ids[id]] =
-            Node { split: Some(Split { left: left as u32, ..split.clone() }), ..draft.nodes[id] };
-        nodes.extend([leaf(old_left), leaf(old_left + 1)]);
+        let (old_left, left) = (split.left as usize, tree.nodes.len());
+        tree.nodes[new_ids[id]].split = Some(Split { left: left as u32, ..split.clone() });
+        tree.values[span(new_ids[id])].copy_from_slice(draft.values_of(id));
+        [old_left, old_left + 1].into_iter().for_each(|child| add_leaf(&mut tree, child));
         (new_ids[old_left], new_ids[old_left + 1], kept[id]) = (left, left + 1, true);
     }
-    let mut values = leaf_values.to_vec();
     for (id, split) in draft.splits().filter(|(id, _)| !kept[*id]) {
-        let value = values[id];
-        values[split.left as usize..][..2].fill(value);
+        (0..2).for_each(|side| leaf_values.copy_within(span(id), (split.left as usize + side) * width));
     }
-    draft.nodes.iter_mut().zip(values).for_each(|(node, value)| node.value = value);
-    nodes.shrink_to_fit();
-    Tree { nodes, output: draft.output }
+    draft.values = leaf_values;
+    tree
 }

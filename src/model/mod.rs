@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use self::document::Cursor;
-pub(crate) use self::tree::{Node, Split, Test, Tree};
+pub(crate) use self::tree::{Node, RoundShape, Split, Test, Tree};
 use crate::atomic::{AtomicFile, extension};
 use crate::objective::Task;
 use crate::params::Named;
@@ -106,7 +106,7 @@ pub struct Model {
     pub(crate) task: Task,
     pub(crate) base_score: Vec<f32>,
     pub(crate) trees: Vec<Tree>,
-    pub(crate) trees_per_round: usize,
+    pub(crate) shape: RoundShape,
     pub(crate) about: Option<About>,
     /// The attributes other than ours.
     pub(crate) attributes: BTreeMap<String, String>,
@@ -186,7 +186,7 @@ impl Model {
 
     /// The number of rounds of boosting, including any after the best.
     pub fn rounds(&self) -> usize {
-        self.trees.len() / self.trees_per_round
+        self.trees.len() / self.shape.trees()
     }
 
     /// How many rounds gave the best score, if early stopping was used. Prediction uses that many.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::document::Cursor;
-use super::{ATTRIBUTE, About, FORMAT, Feature, FeatureKind, Model, Node, Split, Test, Tree};
+use super::{ATTRIBUTE, About, FORMAT, Feature, FeatureKind, Model, Node, RoundShape, Split, Test, Tree};
 use crate::Result;
 use crate::error::quoted;
 use crate::objective::{MOST_CLASSES, Objective, Options, Task};
@@ -31,16 +31,18 @@ pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
     let (list, info) = (ensemble.get("trees")?, ensemble.get("tree_info")?);
     let outputs = info.indices(task.outputs)?;
     let parallel = ensemble.get("gbtree_model_param")?.get("num_parallel_tree")?;
-    let trees_per_round = task.outputs * count(&parallel, 1, 1 << 24)?;
-    if list.elements()?.len() != outputs.len() || !outputs.len().is_multiple_of(trees_per_round) {
-        list.elements()?.try_for_each(|each| tree(&each, 0, &features).map(drop))?;
+    let trees: Vec<Tree> = (list.elements()?.zip(outputs.iter().chain(std::iter::repeat(&0))))
+        .map(|(each, &output)| tree(&each, output, &features))
+        .collect::<Result<_>>()?;
+    let width = trees.first().map_or(1, |tree| tree.width);
+    let round = RoundShape { outputs: task.outputs, parallel: count(&parallel, 1, 1 << 24)?, width };
+    let fits = |tree: &Tree| tree.width == width && (width == 1 || (tree.output, width) == (0, task.outputs));
+    if !trees.iter().all(fits) {
+        return Err(list.invalid("should all have one value in a leaf, or all one for each output"));
+    }
+    if trees.len() != outputs.len() || !trees.len().is_multiple_of(round.trees()) {
         return Err(info.invalid("does not match the trees and rounds"));
     }
-    let trees = list
-        .elements()?
-        .zip(outputs)
-        .map(|(each, output)| tree(&each, output, &features))
-        .collect::<Result<_>>()?;
 
     let mut attributes = BTreeMap::new();
     for (key, value) in learner.get("attributes")?.members()? {
@@ -54,7 +56,7 @@ pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
         task,
         base_score,
         trees,
-        trees_per_round,
+        shape: round,
         about,
         attributes,
         compiled: Default::default(),
@@ -175,9 +177,8 @@ fn categories(encoding: &Cursor<'_>) -> Result<Vec<String>> {
 
 pub(crate) fn tree(tree: &Cursor<'_>, output: usize, features: &[Feature]) -> Result<Tree> {
     let shape = tree.get("tree_param")?;
-    if shape.optional("size_leaf_vector").map_or(Ok(1), |size| size.parse::<usize>())? > 1 {
-        return Err(tree.invalid("has vector leaves, which are not supported"));
-    }
+    let width =
+        shape.optional("size_leaf_vector").map_or(Ok(1), |size| count(&size, 0, MOST_CLASSES))?.max(1);
     let len = count(&shape.get("num_nodes")?, 1, i32::MAX as usize)?;
     let column = |key| {
         let array = tree.get(key)?;
@@ -192,7 +193,14 @@ pub(crate) fn tree(tree: &Cursor<'_>, output: usize, features: &[Feature]) -> Re
         (column("left_children")?, column("right_children")?, column("split_indices")?);
     let (conditions, defaults, types) =
         (column("split_conditions")?, column("default_left")?, column("split_type")?);
-    let (weights, gains, covers) = (column("base_weights")?, column("loss_changes")?, column("sum_hessian")?);
+    let (gains, covers) = (column("loss_changes")?, column("sum_hessian")?);
+    let weights = tree.get("base_weights")?;
+    let mut values: Vec<f32> = weights.numbers()?.iter().map(|&weight| weight as f32).collect();
+    if values.len() != len * width {
+        return Err(weights.invalid(format_args!("should have {} entries", len * width)));
+    }
+    let leaf_weights = (width > 1).then(|| tree.get("leaf_weights")).transpose()?;
+    let leaf_weights = leaf_weights.as_ref().map(Cursor::numbers).transpose()?;
     let mut sets = sets(tree, len)?;
 
     // Only what the root reaches is read, and nothing twice: pruned nodes stay empty leaves.
@@ -202,12 +210,19 @@ pub(crate) fn tree(tree: &Cursor<'_>, output: usize, features: &[Feature]) -> Re
         if std::mem::replace(&mut reached[id], true) {
             return invalid("is reached twice");
         }
-        nodes[id] = Node { split: None, value: conditions[id] as f32, cover: covers[id] as f32 };
+        nodes[id].cover = covers[id] as f32;
         if lefts[id] == -1.0 {
-            if nodes[id].value.is_finite() {
-                continue;
+            let stored = match &leaf_weights {
+                Some(all) => all.chunks_exact(width).nth(rights[id] as usize).filter(|_| rights[id] >= 0.0),
+                None => conditions.get(id..=id),
+            };
+            match stored.filter(|stored| stored.iter().all(|&value| (value as f32).is_finite())) {
+                Some(stored) => {
+                    values[id * width..].iter_mut().zip(stored).for_each(|(to, &from)| *to = from as f32)
+                }
+                None => return invalid("is a leaf with no finite value"),
             }
-            return invalid("is a leaf with no finite value");
+            continue;
         }
         let (left, feature) = (lefts[id] as u32, indices[id] as u32);
         if lefts[id] != f64::from(left) || rights[id] != lefts[id] + 1.0 || rights[id] >= len as f64 {
@@ -228,12 +243,14 @@ pub(crate) fn tree(tree: &Cursor<'_>, output: usize, features: &[Feature]) -> Re
             (true, Some(codes), _) => Test::Outside(codes),
             _ => return invalid("has no threshold or categories"),
         };
-        nodes[id].value = weights[id] as f32;
         nodes[id].split =
             Some(Split { feature, test, default_left: defaults[id] != 0.0, left, gain: gains[id] as f32 });
         waiting.extend([left as usize, left as usize + 1]);
     }
-    Ok(Tree { nodes, output })
+    for (values, _) in values.chunks_exact_mut(width).zip(reached).filter(|(_, reached)| !reached) {
+        values.fill(0.0);
+    }
+    Ok(Tree { nodes, values, output, width })
 }
 
 /// The codes of each categorical node.

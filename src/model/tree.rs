@@ -21,9 +21,7 @@ pub(crate) struct Split {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Node {
     pub split: Option<Split>,
-    /// For a leaf, what it adds to the margin; for a split, its weight before the learning rate.
-    pub value: f32,
-    /// The sum of its rows' hessians.
+    /// The sum of its rows' hessians, over all the tree's outputs.
     pub cover: f32,
 }
 
@@ -31,11 +29,51 @@ pub(crate) struct Node {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tree {
     pub nodes: Vec<Node>,
-    /// Which margin it adds to.
+    /// `width` for each node. For a leaf, what it adds to the margins; for a split, its weights
+    /// before the learning rate.
+    pub values: Vec<f32>,
+    /// The first margin that it adds to, and how many: one, or with vector leaves all.
     pub output: usize,
+    pub width: usize,
+}
+
+/// How the trees of a round divide the outputs.
+///
+/// A lane is one output of one tree. Lanes go by output and then by place in the forest, and so do
+/// scalar trees; a tree with vector leaves has a lane of each output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RoundShape {
+    pub outputs: usize,
+    /// The trees that add to each output.
+    pub parallel: usize,
+    /// The outputs of each tree.
+    pub width: usize,
+}
+
+impl RoundShape {
+    pub fn lanes(self) -> usize {
+        self.outputs * self.parallel
+    }
+
+    pub fn trees(self) -> usize {
+        self.lanes() / self.width
+    }
+
+    /// The lane of a tree's output number `at`.
+    pub fn lane(self, tree: usize, at: usize) -> usize {
+        tree + at * self.parallel
+    }
+
+    pub fn first_output(self, tree: usize) -> usize {
+        tree / self.parallel
+    }
 }
 
 impl Tree {
+    pub fn values_of(&self, node: usize) -> &[f32] {
+        &self.values[node * self.width..][..self.width]
+    }
+
     pub fn splits(&self) -> impl Iterator<Item = (usize, &Split)> + Clone {
         self.nodes.iter().enumerate().filter_map(|(id, node)| Some((id, node.split.as_ref()?)))
     }
@@ -51,6 +89,6 @@ impl Tree {
     /// The memory that it takes.
     pub fn size(&self) -> usize {
         let sets: usize = self.sets().map(|(_, codes)| size_of_val(codes) + 24).sum();
-        2 * size_of::<Self>() + self.nodes.capacity() * size_of::<Node>() + sets
+        2 * size_of::<Self>() + self.nodes.capacity() * size_of::<Node>() + 4 * self.values.capacity() + sets
     }
 }

@@ -78,11 +78,11 @@ pub(super) fn option_place(objective: Objective) -> Option<(&'static str, &'stat
 fn ensemble(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
     out.member("cats")?.object(|out| categories(out, model))?;
     out.member("gbtree_model_param")?.strings([
-        ("num_parallel_tree", (model.trees_per_round / model.task.outputs).to_string()),
+        ("num_parallel_tree", model.shape.parallel.to_string()),
         ("num_trees", model.trees.len().to_string()),
     ])?;
     out.member("iteration_indptr")?
-        .counts(Storage::Untyped, (0..=model.trees.len()).step_by(model.trees_per_round))?;
+        .counts(Storage::Untyped, (0..=model.trees.len()).step_by(model.shape.trees()))?;
     out.member("tree_info")?.counts(Storage::Untyped, model.trees.iter().map(|tree| tree.output))?;
     out.member("trees")?
         .array(model.trees.iter().enumerate(), |out, (id, each)| tree(out, each, id, model.features.len()))
@@ -125,17 +125,25 @@ pub(crate) fn tree(out: &mut dyn Encoder, tree: &Tree, id: usize, features: usiz
     let of_splits = |leaf: i64, value: fn(&Split) -> i64| {
         tree.nodes.iter().map(|node| node.split.as_ref().map_or(leaf, value)).collect::<Vec<_>>()
     };
-    let mut parents = vec![NOBODY; tree.nodes.len()];
+    let mut parents = vec![if tree.width > 1 { -1 } else { NOBODY }; tree.nodes.len()];
     tree.splits().for_each(|(id, split)| parents[split.left as usize..][..2].fill(id as i64));
     let sizes = tree.sets().map(|(_, codes)| codes.len());
     let starts = sizes.clone().scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
-    let conditions = floats(|node| match node.split.as_ref().map(|split| &split.test) {
+    let condition = |(id, node): (usize, &Node)| match node.split.as_ref().map(|split| &split.test) {
         Some(Test::Below(threshold)) => *threshold,
-        Some(Test::Outside(_)) => f32::from_bits(1),
-        None => node.value,
-    });
+        None if tree.width == 1 => tree.values[id],
+        _ => f32::from_bits(1),
+    };
+    let conditions: Vec<f32> = tree.nodes.iter().enumerate().map(condition).collect();
+    // In place of a right child, a vector leaf has its row among the leaves' weights.
+    let (mut rights, mut leaf_weights) = (of_splits(-1, |split| i64::from(split.left) + 1), Vec::new());
+    let vector_leaves = (0..tree.nodes.len()).filter(|&id| tree.width > 1 && tree.nodes[id].split.is_none());
+    for (row, id) in (0..).zip(vector_leaves) {
+        rights[id] = row;
+        leaf_weights.extend_from_slice(tree.values_of(id));
+    }
     out.object(|out| {
-        out.member("base_weights")?.floats(&floats(|node| node.value))?;
+        out.member("base_weights")?.floats(&tree.values)?;
         out.member("categories")?
             .counts(Storage::I32, tree.sets().flat_map(|(_, codes)| codes).map(|&code| code as usize))?;
         out.member("categories_nodes")?.counts(Storage::I32, tree.sets().map(|(id, _)| id))?;
@@ -144,12 +152,14 @@ pub(crate) fn tree(out: &mut dyn Encoder, tree: &Tree, id: usize, features: usiz
         out.member("default_left")?
             .integers(Storage::U8, &of_splits(0, |split| split.default_left.into()))?;
         out.member("id")?.integer(id as i64)?;
+        if tree.width > 1 {
+            out.member("leaf_weights")?.floats(&leaf_weights)?;
+        }
         out.member("left_children")?.integers(Storage::I32, &of_splits(-1, |split| split.left.into()))?;
         out.member("loss_changes")?
             .floats(&floats(|node| node.split.as_ref().map_or(0.0, |split| split.gain)))?;
         out.member("parents")?.integers(Storage::I32, &parents)?;
-        out.member("right_children")?
-            .integers(Storage::I32, &of_splits(-1, |split| i64::from(split.left) + 1))?;
+        out.member("right_children")?.integers(Storage::I32, &rights)?;
         out.member("split_conditions")?.floats(&conditions)?;
         out.member("split_indices")?.integers(Storage::I32, &of_splits(0, |split| split.feature.into()))?;
         out.member("split_type")?
@@ -159,7 +169,7 @@ pub(crate) fn tree(out: &mut dyn Encoder, tree: &Tree, id: usize, features: usiz
             ("num_deleted", "0".into()),
             ("num_feature", features.to_string()),
             ("num_nodes", tree.nodes.len().to_string()),
-            ("size_leaf_vector", "1".into()),
+            ("size_leaf_vector", tree.width.to_string()),
         ])
     })
 }

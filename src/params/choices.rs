@@ -59,3 +59,14 @@ impl Named for SamplingMethod {
     const NAMES: &'static [(&'static str, Self)] =
         &[("uniform", Self::Uniform), ("gradient_based", Self::GradientBased)];
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MultiStrategy {
+    TreeEach,
+    VectorLeaves,
+}
+
+impl Named for MultiStrategy {
+    const NAMES: &'static [(&'static str, Self)] =
+        &[("one_output_per_tree", Self::TreeEach), ("multi_output_tree", Self::VectorLeaves)];
+}

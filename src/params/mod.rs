@@ -7,7 +7,7 @@ mod value;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use choices::{Booster, Device, TreeMethod};
+use choices::{Booster, Device, MultiStrategy, TreeMethod};
 pub(crate) use choices::{GrowPolicy, SamplingMethod};
 pub(crate) use features::FeatureRef;
 use features::{EachFeature, FeatureGroups, PerFeature};
@@ -17,6 +17,7 @@ use value::{AnyMetric, Domain, List, NOT_NEGATIVE, Optional, Real, SHARE, UNBOUN
 use crate::Result;
 use crate::error::{nearest, quoted};
 use crate::metric::Metric;
+use crate::model::RoundShape;
 use crate::objective::Objective;
 
 /// A parameter, as the docs show it.
@@ -104,6 +105,8 @@ parameters! {
         grow_policy: GrowPolicy = "depthwise" in one_of::<GrowPolicy>();
         /// The trees of each output in a round. They sample separately, and share the learning rate.
         num_parallel_tree: usize = "1" in Whole(1, 65_536);
+        /// Whether each output has trees of its own, or one tree has a value for each in its leaves.
+        multi_strategy: MultiStrategy = "one_output_per_tree" in one_of::<MultiStrategy>();
         /// The share of rows that each tree is grown on.
         subsample: f32 = "1" in SHARE;
         /// Whether `subsample` favours rows with large gradients, and reweights them.
@@ -166,12 +169,7 @@ const ELSEWHERE: &[(&[&str], &str)] = &[
 ];
 
 /// XGBoost's parameters that are not implemented, and the values at which they do nothing.
-const UNSUPPORTED: &[(&str, &str)] = &[
-    ("multi_strategy", "one_output_per_tree"),
-    ("rate_drop", "0"),
-    ("skip_drop", "0"),
-    ("process_type", "default"),
-];
+const UNSUPPORTED: &[(&str, &str)] = &[("rate_drop", "0"), ("skip_drop", "0"), ("process_type", "default")];
 
 impl Params {
     /// The defaults.
@@ -215,6 +213,16 @@ impl Params {
     /// `max_delta_step`, or the objective's default.
     pub(crate) fn largest_step(&self) -> f32 {
         self.max_delta_step.unwrap_or(if self.objective == Some(Objective::Poisson) { 0.7 } else { 0.0 })
+    }
+
+    /// The same, but infinite for no limit.
+    pub(crate) fn largest_weight(&self) -> f64 {
+        Some(self.largest_step()).filter(|&step| step > 0.0).map_or(f64::INFINITY, f64::from)
+    }
+
+    pub(crate) fn round_shape(&self, outputs: usize) -> RoundShape {
+        let width = if self.multi_strategy == MultiStrategy::VectorLeaves { outputs } else { 1 };
+        RoundShape { outputs, parallel: self.num_parallel_tree, width }
     }
 
     /// The parameters that can change the model and have been set, as they were written.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::forest::{Query, Want};
 use super::scoring::{ScoredPiece, Scoring};
 use crate::context::{Allowance, Context, Resources, lock, unlocked};
 use crate::ingest::{Check, ColumnSpec, Dictionary, Input, floats};
@@ -60,7 +61,8 @@ impl<'a> Evaluator<'a> {
         let input = Input::open(context, source.into(), false)?;
         let (extra, name) = (self.targets(context, &input, &metrics)?, input.name.clone());
         let (count, tallies) = (extra.len(), Mutex::new(Vec::<Tally>::new()));
-        let tally = |ScoredPiece { encoded, margins, .. }: ScoredPiece<'_>| {
+        let tally = |ScoredPiece { encoded, scores, .. }: ScoredPiece<'_>| {
+            let margins = scores.outputs;
             let mut predictions = margins.clone();
             task.transform(context.simd, &mut predictions);
             let first = encoded.num_columns() - count;
@@ -83,14 +85,15 @@ impl<'a> Evaluator<'a> {
             Ok(weights.map_or(!labels.is_empty(), |weights| weights.iter().any(|&weight| weight > 0.0)))
         };
         let fixed_bytes = &|allowance: Allowance| allowance.threads * Tally::size(&metrics, task.outputs);
-        let (trees, row_bytes, mut any_rows) = (model.trees_of(None)?, 8 * task.outputs + 8, false);
-        Scoring { context, model, trees, input, extra, raw: &[], row_bytes, fixed_bytes }.run(
-            tally,
-            |some| {
-                any_rows |= some;
-                Ok(())
-            },
-        )?;
+        let query = Query { model, trees: model.trees_of(None)?, want: Want::Margins };
+        let (row_bytes, mut any_rows) = (8 * task.outputs + 8, false);
+        let scoring =
+            Scoring { context, query, input, extra, raw: &[], row_bytes, piece_bytes: 0, fixed_bytes };
+        scoring.check()?;
+        scoring.run(tally, |some| {
+            any_rows |= some;
+            Ok(())
+        })?;
         if !any_rows {
             bail!(
                 Data,

@@ -1,15 +1,16 @@
-//! A model's trees, laid out for scoring.
+//! A model's trees, laid out for scoring, and scoring them on the CPU.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
 use arrowwood_kernels::Simd;
-use arrowwood_kernels::walk::{self, FlatTree};
+use arrowwood_kernels::forest::{self, FlatForest};
+use arrowwood_kernels::shap::{self, Paths, Terms};
 
-use crate::Model;
 use crate::ingest::{ColumnSpec, Dictionary, Encoder, floats};
 use crate::model::{FeatureKind, Test, Tree};
+use crate::{Model, Result};
 
 /// Rows go through all the trees in blocks of about this many values, which stay in cache.
 const BLOCK_VALUES: usize = 32_768;
@@ -17,19 +18,42 @@ const BLOCK_VALUES: usize = 32_768;
 #[derive(Debug)]
 pub(crate) struct Forest {
     /// The features that some split tests. Trees number them by position in this list.
-    used: Vec<usize>,
-    trees: Vec<Compiled>,
-    base_margins: Vec<f32>,
+    pub used: Vec<usize>,
+    pub flat: FlatForest,
+    pub base_margins: Vec<f32>,
+    paths: OnceLock<Paths>,
     /// For [`Model::predict`], which would otherwise index the categories on each call.
     pub encoder: Encoder,
     pub warned: std::sync::Once,
 }
 
-#[derive(Debug)]
-struct Compiled {
-    tree: FlatTree,
-    values: Vec<f32>,
-    output: usize,
+/// What to find out about each row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Want {
+    Margins,
+    /// The margins after the objective's transform.
+    Values,
+    Leaves,
+    Shap(Terms),
+}
+
+/// Some trees of a model, and what is wanted of them.
+#[derive(Clone)]
+pub(crate) struct Query<'a> {
+    pub model: &'a Model,
+    pub trees: Range<usize>,
+    pub want: Want,
+}
+
+/// The answer to a [`Query`]. The fields that it did not ask for are empty.
+#[derive(Default)]
+pub(crate) struct Scores {
+    /// Margins or values, output after output.
+    pub outputs: Vec<f32>,
+    /// Tree after tree.
+    pub leaves: Vec<u32>,
+    /// For each run of rows, each output's terms.
+    pub terms: Vec<[f64; shap::ROWS]>,
 }
 
 impl Forest {
@@ -41,60 +65,121 @@ impl Forest {
             .flat_map(Tree::splits)
             .for_each(|(_, split)| is_used[split.feature as usize] = true);
         let used: Vec<usize> = (0..is_used.len()).filter(|&feature| is_used[feature]).collect();
-        let compile = |tree: &Tree| {
-            let mut flat = FlatTree::with_capacity(tree.nodes.len());
+        let nodes = model.trees.iter().map(|tree| tree.nodes.len()).sum();
+        let mut flat = FlatForest::with_capacity(nodes, nodes * model.shape.width);
+        for tree in &model.trees {
+            flat.push_tree(tree.output, tree.width, &tree.values);
             for node in &tree.nodes {
                 let Some(split) = &node.split else {
                     flat.push_leaf();
                     continue;
                 };
                 let test = match &split.test {
-                    Test::Below(threshold) => walk::Test::AtLeast(*threshold),
-                    Test::Outside(codes) => walk::Test::In(codes),
+                    Test::Below(threshold) => forest::Test::AtLeast(*threshold),
+                    Test::Outside(codes) => forest::Test::In(codes),
                 };
                 let feature = used.partition_point(|&feature| feature < split.feature as usize);
                 flat.push_split(feature as u32, test, !split.default_left, split.left);
             }
-            Compiled {
-                tree: flat,
-                values: tree.nodes.iter().map(|node| node.value).collect(),
-                output: tree.output,
-            }
-        };
+        }
         Self {
-            trees: model.trees.iter().map(compile).collect(),
+            flat,
             base_margins: model.task.base_margins(&model.base_score),
+            paths: OnceLock::new(),
             encoder: Encoder::new(specs(model, &used)),
             warned: std::sync::Once::new(),
             used,
         }
     }
 
-    /// How to read the columns that [`Self::margins`] takes.
+    /// How to read the columns that a [`Query`] takes.
     pub fn specs(&self, model: &Model) -> Vec<ColumnSpec> {
         specs(model, &self.used)
     }
+}
 
-    /// The memory that one call of [`Self::margins`] takes besides its result.
-    pub fn scratch_bytes(&self) -> usize {
-        4 * BLOCK_VALUES.max(8 * self.used.len())
+impl<'a> Query<'a> {
+    /// The paths of the whole model, extracted on first use.
+    pub fn paths(&self) -> &'a Paths {
+        let (forest, trees) = (self.model.forest(), &self.model.trees);
+        forest.paths.get_or_init(|| Paths::new(&forest.flat, |tree, node| trees[tree].nodes[node].cover))
     }
 
-    /// The margins of some trees, output after output, summed in tree order.
-    pub fn margins(
+    /// The memory of the model, in all the forms that the query needs.
+    pub fn model_bytes(&self) -> usize {
+        let explains = matches!(self.want, Want::Shap(_));
+        3 * self.model.size() + if explains { Paths::size(&self.model.forest().flat) } else { 0 }
+    }
+
+    /// The size of one row's [`Scores`].
+    pub fn row_bytes(&self) -> usize {
+        match self.want {
+            Want::Margins | Want::Values => 4 * self.model.task.outputs,
+            Want::Leaves => 4 * self.trees.len(),
+            Want::Shap(terms) => 8 * terms.count() * self.model.task.outputs,
+        }
+    }
+
+    /// The memory that one call of [`Self::run`] takes besides that of its rows.
+    pub fn scratch_bytes(&self) -> usize {
+        let features = self.model.forest().used.len();
+        match self.want {
+            Want::Shap(_) => shap::ROWS * (self.row_bytes() + 24 * features),
+            _ => 4 * BLOCK_VALUES.max(8 * features),
+        }
+    }
+
+    /// The fewest rows that are worth a thread of their own.
+    pub fn fewest_rows(&self) -> usize {
+        if matches!(self.want, Want::Shap(_)) { 8 * shap::ROWS } else { 8192 }
+    }
+
+    /// Zeroed scores for so many rows.
+    pub fn blank(&self, rows: usize) -> Scores {
+        let (outputs, none) = (self.model.task.outputs, Scores::default());
+        match self.want {
+            Want::Margins | Want::Values => Scores { outputs: vec![0.0; rows * outputs], ..none },
+            Want::Leaves => Scores { leaves: vec![0; rows * self.trees.len()], ..none },
+            Want::Shap(terms) => Scores {
+                terms: bytemuck::zeroed_vec(rows.div_ceil(shap::ROWS) * outputs * terms.count()),
+                ..none
+            },
+        }
+    }
+
+    /// Scores on this thread, and calls `go_on` between small steps. Margins are summed in tree order.
+    pub fn run(&self, simd: Simd, encoded: &RecordBatch, go_on: impl Fn() -> Result<()>) -> Result<Scores> {
+        let (rows, features) = (encoded.num_rows(), self.model.forest().used.len());
+        let columns: Vec<&[f32]> = (0..features).map(|column| floats(encoded, column)).collect();
+        let mut scores = self.blank(rows);
+        match self.want {
+            Want::Shap(terms) => self.explain(simd, terms, &columns, &mut scores.terms, go_on)?,
+            _ => self.walk(simd, rows, &columns, &mut scores, go_on)?,
+        }
+        if self.want == Want::Values {
+            self.model.task.transform(simd, &mut scores.outputs);
+        }
+        Ok(scores)
+    }
+
+    fn walk(
         &self,
         simd: Simd,
-        trees: Range<usize>,
-        encoded: &RecordBatch,
-        mut stop: impl FnMut() -> bool,
-    ) -> Vec<f32> {
-        let (rows, stride) = (encoded.num_rows(), self.used.len().max(1));
-        let mut margins: Vec<f32> =
-            self.base_margins.iter().flat_map(|&base| std::iter::repeat_n(base, rows)).collect();
-        let columns: Vec<&[f32]> = (0..self.used.len()).map(|column| floats(encoded, column)).collect();
+        rows: usize,
+        columns: &[&[f32]],
+        scores: &mut Scores,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let (Forest { flat, base_margins, .. }, stride) = (self.model.forest(), columns.len().max(1));
+        scores
+            .outputs
+            .chunks_mut(rows.max(1))
+            .zip(base_margins)
+            .for_each(|(margins, &base)| margins.fill(base));
         let block = (BLOCK_VALUES / stride / 8 * 8).clamp(8, 256).min(rows.max(1));
         let (mut values, mut leaves) = (vec![0.0; block * stride], vec![0; block]);
-        for start in (0..rows).step_by(block).take_while(|_| !stop()) {
+        for start in (0..rows).step_by(block) {
+            go_on()?;
             let count = block.min(rows - start);
             let (values, leaves) = (&mut values[..count * stride], &mut leaves[..count]);
             for (at, column) in columns.iter().enumerate() {
@@ -103,14 +188,38 @@ impl Forest {
                     .zip(&column[start..])
                     .for_each(|(row, &value)| row[at] = value);
             }
-            for Compiled { tree, values: leaf_values, output } in &self.trees[trees.clone()] {
-                walk::walk(simd, tree, values, stride, leaves);
-                for (margin, &leaf) in margins[output * rows + start..].iter_mut().zip(&*leaves) {
-                    *margin += leaf_values[leaf as usize];
+            for (at, tree) in self.trees.clone().enumerate() {
+                forest::walk(simd, flat, tree, values, stride, leaves);
+                match self.want {
+                    Want::Leaves => scores.leaves[at * rows + start..][..count].copy_from_slice(leaves),
+                    _ => flat.add_leaves(tree, leaves, &mut scores.outputs[start..], rows),
                 }
             }
         }
-        margins
+        Ok(())
+    }
+
+    fn explain(
+        &self,
+        simd: Simd,
+        terms: Terms,
+        columns: &[&[f32]],
+        sums: &mut [[f64; shap::ROWS]],
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let (flat, paths) = (&self.model.forest().flat, self.paths());
+        let mut values = vec![[0.0; shap::ROWS]; columns.len()];
+        let runs = sums.chunks_exact_mut((self.model.task.outputs * terms.count()).max(1));
+        for (start, sums) in (0..).step_by(shap::ROWS).zip(runs) {
+            for (values, column) in values.iter_mut().zip(columns) {
+                values.iter_mut().zip(&column[start..]).for_each(|(to, &from)| *to = from);
+            }
+            for first in self.trees.clone().step_by(16) {
+                go_on()?;
+                shap::explain(simd, flat, paths, first..self.trees.end.min(first + 16), terms, &values, sums);
+            }
+        }
+        Ok(())
     }
 }
 

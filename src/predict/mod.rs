@@ -1,5 +1,6 @@
 //! Prediction: one record batch, or a source of any size. It needs no training code.
 
+mod columns;
 mod evaluator;
 mod forest;
 pub(crate) mod output;
@@ -10,10 +11,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, Float32Array, Int32Array, RecordBatch, StringArray};
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrowwood_kernels::Simd;
 
+use self::columns::Columns;
 pub use self::evaluator::Evaluator;
 pub(crate) use self::forest::Forest;
 use self::output::{Format, Writer};
@@ -22,7 +24,6 @@ use crate::atomic::AtomicFile;
 use crate::context::{Allowance, Context, Resources};
 use crate::error::{internal, quoted};
 use crate::ingest::{Input, Loaded};
-use crate::objective::{Objective, best_classes};
 use crate::{Error, Model, Result, Source};
 
 /// What to predict.
@@ -37,6 +38,12 @@ pub enum PredictionKind {
     Margin,
     /// The likeliest class, by name if the label had names.
     Class,
+    /// The node that the row ends in, for each tree.
+    Leaf,
+    /// Each feature's share of the margin (TreeSHAP), and then the bias.
+    Contribs,
+    /// Those shares, divided among pairs of features.
+    Interactions,
 }
 
 impl Model {
@@ -62,7 +69,7 @@ impl Model {
                 self.rounds()
             );
         }
-        Ok(start * self.trees_per_round..end * self.trees_per_round)
+        Ok(start * self.shape.trees()..end * self.shape.trees())
     }
 }
 
@@ -118,17 +125,17 @@ impl<'a> Predictor<'a> {
     /// Predicts one batch on this thread.
     pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let (forest, piece, simd) = (self.model.forest(), Loaded::of(batch), Simd::detect());
-        let trees = self.model.trees_of(self.rounds.as_ref())?;
+        let columns = self.columns()?;
         piece.indices(self.model.feature_names())?;
         let kept = piece.indices(self.keep.iter().map(String::as_str))?;
-        let schema = self.schema(kept.iter().map(|&column| batch.schema_ref().field(column)))?;
+        let schema = self.schema(&columns, kept.iter().map(|&column| batch.schema_ref().field(column)))?;
         let encoded = forest.encoder.encode(&piece)?;
         if let Some(warning) = forest.encoder.unseen_warning() {
             forest.warned.call_once(|| self.resources.warn(&warning));
         }
-        let margins = forest.margins(simd, trees, &encoded, || false);
+        let scores = columns.query.run(simd, &encoded, || Ok(()))?;
         let raw = kept.iter().map(|&column| vec![batch.column(column).clone()]).collect();
-        self.assemble(simd, &schema, ScoredPiece { piece: &piece, encoded, raw, margins })
+        self.assemble(&columns, &schema, ScoredPiece { piece: &piece, encoded, raw, scores })
     }
 
     /// Predicts a source in parallel and within the budget. `sink` gets the results in input order.
@@ -137,10 +144,11 @@ impl<'a> Predictor<'a> {
         source: impl Into<Source>,
         mut sink: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (context, input, schema) = self.open(source.into())?;
+        let (context, columns) = (Context::new(self.resources.clone())?, self.columns()?);
+        let (scoring, schema) = self.open(&context, &columns, source.into(), &|_| 0)?;
         let mut failure = None;
-        let outcome = self.scoring(&context, input, &|_| 0)?.run(
-            |piece| self.assemble(context.simd, &schema, piece),
+        let outcome = scoring.run(
+            |piece| self.assemble(&columns, &schema, piece),
             |batch| {
                 sink(batch).map_err(|error| {
                     failure = Some(error);
@@ -168,8 +176,10 @@ impl<'a> Predictor<'a> {
         out: impl Write + Send,
         name: &Path,
     ) -> Result<()> {
-        let (context, input, schema) = self.open(source)?;
-        if input.includes(name) {
+        let (context, columns) = (Context::new(self.resources.clone())?, self.columns()?);
+        let writer_bytes = |allowance| format.writer_bytes(allowance, self.keep.len() + columns.count());
+        let (scoring, schema) = self.open(&context, &columns, source, &writer_bytes)?;
+        if scoring.input.includes(name) {
             bail!(
                 Usage,
                 "{} is one of the inputs, and would be overwritten; choose another name for the output",
@@ -177,14 +187,12 @@ impl<'a> Predictor<'a> {
             );
         }
         let failed = |cause| Error::io("write", name, cause);
-        let writer_bytes = |allowance| format.writer_bytes(allowance, schema.fields().len());
-        let scoring = self.scoring(&context, input, &writer_bytes)?;
         // Not even a header is written until there is a result.
         let (mut out, mut writer) = (Some(out), None);
         let mut start =
             || out.take().map(|out| Writer::new(format, out, &schema, context.allowance)).transpose();
         scoring.run(
-            |piece| format.prepare(self.assemble(context.simd, &schema, piece)?).map_err(failed),
+            |piece| format.prepare(self.assemble(&columns, &schema, piece)?).map_err(failed),
             |prepared| {
                 writer = start().map_err(failed)?.or(writer.take());
                 writer.iter_mut().try_for_each(|writer| writer.write(&prepared)).map_err(failed)
@@ -193,43 +201,46 @@ impl<'a> Predictor<'a> {
         start().map_err(failed)?.or(writer).map_or(Ok(()), Writer::finish).map_err(failed)
     }
 
-    fn open(&self, source: Source) -> Result<(Context, Input, SchemaRef)> {
-        let context = Context::new(self.resources.clone())?;
-        let input = Input::open(&context, source, false)?;
-        let kept = self.keep.iter().map(|name| input.column("kept", name).map(|column| &column.field));
-        let schema = self.schema(kept.collect::<Result<Vec<_>>>()?.into_iter())?;
-        Ok((context, input, schema))
+    fn columns(&self) -> Result<Columns<'a>> {
+        Columns::new(self.model, self.model.trees_of(self.rounds.as_ref())?, self.kind)
     }
 
-    fn scoring<'s>(
+    fn open<'s>(
         &'s self,
         context: &'s Context,
-        input: Input,
+        columns: &Columns<'s>,
+        source: Source,
         fixed_bytes: &'s dyn Fn(Allowance) -> usize,
-    ) -> Result<Scoring<'s>> {
-        let trees = self.model.trees_of(self.rounds.as_ref())?;
+    ) -> Result<(Scoring<'s>, SchemaRef)> {
         // A number takes up to 16 bytes as text, in a buffer that doubles as it grows.
         let class_name = self.model.classes().iter().map(String::len).max().unwrap_or(0);
-        let row_bytes = 36 * self.model.task.outputs + 4 * class_name;
-        Ok(Scoring {
+        let feature_name = self.model.feature_names().map(str::len).max().unwrap_or(0);
+        let count = columns.count().min(1 << 36);
+        let scoring = Scoring {
             context,
-            model: self.model,
-            trees,
-            input,
+            query: columns.query.clone(),
+            input: Input::open(context, source, false)?,
             extra: Vec::new(),
             raw: &self.keep,
-            row_bytes,
+            row_bytes: 36 * count + 4 * class_name,
+            piece_bytes: count * (640 + 4 * (feature_name + class_name)),
             fixed_bytes,
-        })
+        };
+        // Before the schema, which for interactions can be large itself.
+        scoring.check()?;
+        let kept =
+            self.keep.iter().map(|name| scoring.input.column("kept", name).map(|column| &column.field));
+        let schema = self.schema(columns, kept.collect::<Result<Vec<_>>>()?.into_iter())?;
+        Ok((scoring, schema))
     }
 
-    fn schema<'f>(&self, kept: impl Iterator<Item = &'f Field>) -> Result<SchemaRef> {
+    fn schema<'f>(&self, columns: &Columns<'_>, kept: impl Iterator<Item = &'f Field>) -> Result<SchemaRef> {
         // Dictionaries may differ from batch to batch, which not every writer allows.
         let plain = |field: &Field| match field.data_type() {
             DataType::Dictionary(_, values) => Field::new(field.name(), (**values).clone(), true),
             _ => field.clone().with_nullable(true),
         };
-        let fields: Vec<Field> = kept.map(plain).chain(self.output_fields()?).collect();
+        let fields: Vec<Field> = kept.map(plain).chain(columns.fields()).collect();
         let mut names = foldhash::HashSet::default();
         if let Some(field) = fields.iter().find(|field| !names.insert(field.name())) {
             bail!(
@@ -241,51 +252,13 @@ impl<'a> Predictor<'a> {
         Ok(Arc::new(Schema::new(fields)))
     }
 
-    fn output_fields(&self) -> Result<Vec<Field>> {
-        let (task, classes) = (&self.model.task, self.model.classes());
-        let single = |name: &str, data_type| vec![Field::new(name, data_type, false)];
-        let stem = match self.kind {
-            PredictionKind::Class
-                if !task.objective.is_multiclass() && (!task.objective.is_binary() || task.outputs > 1) =>
-            {
-                bail!(
-                    Usage,
-                    "this `{}` model has no classes; predict a value or a margin",
-                    self.model.objective()
-                )
-            }
-            PredictionKind::Class => {
-                return Ok(single(
-                    "class",
-                    if classes.is_empty() { DataType::Int32 } else { DataType::Utf8 },
-                ));
-            }
-            PredictionKind::Value if task.objective == Objective::Softmax => {
-                return Ok(single("prediction", DataType::Float32));
-            }
-            PredictionKind::Value => "prediction",
-            PredictionKind::Margin => "margin",
-        };
-        if task.outputs == 1 {
-            return Ok(single(stem, DataType::Float32));
-        }
-        let suffixes: Vec<String> = match &self.model.about {
-            _ if task.objective.has_levels() && task.options.levels.is_sorted_by(|a, b| a < b) => {
-                task.options.levels.iter().map(f32::to_string).collect()
-            }
-            Some(about) if about.labels.len() > 1 => about.labels.clone(),
-            _ if !classes.is_empty() => classes.into(),
-            _ => (0..task.outputs).map(|output| output.to_string()).collect(),
-        };
-        Ok(suffixes
-            .iter()
-            .map(|suffix| Field::new(format!("{stem}_{suffix}"), DataType::Float32, false))
-            .collect())
-    }
-
-    fn assemble(&self, simd: Simd, schema: &SchemaRef, scored: ScoredPiece<'_>) -> Result<RecordBatch> {
-        let ScoredPiece { piece, encoded, raw, margins: mut values } = scored;
-        let (task, classes, rows) = (&self.model.task, self.model.classes(), encoded.num_rows());
+    fn assemble(
+        &self,
+        results: &Columns<'_>,
+        schema: &SchemaRef,
+        scored: ScoredPiece<'_>,
+    ) -> Result<RecordBatch> {
+        let ScoredPiece { piece, encoded, raw, scores } = scored;
         let mut columns = Vec::new();
         for ((name, field), parts) in self.keep.iter().zip(schema.fields()).zip(raw) {
             let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
@@ -304,34 +277,7 @@ impl<'a> Predictor<'a> {
                 )
             })?);
         }
-        let best = |margins: &[f32]| match task.outputs {
-            1 => margins.iter().map(|&margin| f32::from(margin > 0.0)).collect(),
-            outputs => best_classes(margins, outputs),
-        };
-        match self.kind {
-            PredictionKind::Class if classes.is_empty() => {
-                columns.push(Arc::new(Int32Array::from_iter_values(
-                    best(&values).iter().map(|&class| class as i32),
-                )));
-            }
-            PredictionKind::Class => {
-                columns.push(Arc::new(StringArray::from_iter_values(
-                    best(&values).iter().map(|&class| &classes[class as usize]),
-                )));
-            }
-            PredictionKind::Value if task.objective == Objective::Softmax => {
-                columns.push(Arc::new(Float32Array::from(best(&values))))
-            }
-            PredictionKind::Value | PredictionKind::Margin => {
-                if self.kind == PredictionKind::Value {
-                    task.transform(simd, &mut values);
-                }
-                let all = Float32Array::from(values);
-                columns.extend(
-                    (0..task.outputs).map(|output| Arc::new(all.slice(output * rows, rows)) as ArrayRef),
-                );
-            }
-        }
+        columns.extend(results.arrays(scores, encoded.num_rows()));
         RecordBatch::try_new(schema.clone(), columns).map_err(|cause| internal(&cause.to_string()))
     }
 }

@@ -1,13 +1,12 @@
-//! The pipeline under `predict` and `eval`: pieces in, margins out, in order and within the budget.
-
-use std::ops::Range;
+//! The pipeline under `predict` and `eval`: pieces in, scores out, in order and within the budget.
 
 use arrow_array::{ArrayRef, RecordBatch};
 
+use super::forest::{Query, Scores};
+use crate::Result;
 use crate::context::{Allowance, Context, MIB};
 use crate::ingest::{ColumnSpec, Encoder, Input, Loaded};
 use crate::pipeline::{Footprint, Pipeline};
-use crate::{Model, Result};
 
 /// A raw column is held as it was read, once joined, and as text in a buffer that doubles.
 const RAW_COPIES: usize = 5;
@@ -15,15 +14,16 @@ const RAW_COPIES: usize = 5;
 /// A source about to be scored.
 pub(super) struct Scoring<'a> {
     pub context: &'a Context,
-    pub model: &'a Model,
-    pub trees: Range<usize>,
+    pub query: Query<'a>,
     pub input: Input,
     /// Columns to encode after the features, such as a label.
     pub extra: Vec<ColumnSpec>,
     /// Columns that `work` wants as they are stored.
     pub raw: &'a [String],
-    /// The memory that `work` needs for each row, and that the sink and the workers need in all.
+    /// The memory that `work` needs for each row and each piece, and that the sink and the workers
+    /// need in all.
     pub row_bytes: usize,
+    pub piece_bytes: usize,
     pub fixed_bytes: &'a dyn Fn(Allowance) -> usize,
 }
 
@@ -34,63 +34,75 @@ pub(super) struct ScoredPiece<'a> {
     pub encoded: RecordBatch,
     /// The raw columns, each in runs of rows.
     pub raw: Vec<Vec<ArrayRef>>,
-    /// Output after output.
-    pub margins: Vec<f32>,
+    pub scores: Scores,
+}
+
+/// The sizes of the pieces, and the memory that they need.
+struct Sizes {
+    parquet_rows: usize,
+    batch_rows: usize,
+    /// The most rows in a piece of this source.
+    rows: usize,
+    footprint: Footprint,
 }
 
 impl Scoring<'_> {
+    fn names(&self) -> Vec<&str> {
+        let model = self.query.model;
+        let features = model.forest().used.iter().map(|&feature| &model.features[feature].name);
+        features.chain(self.extra.iter().map(|spec| &spec.name)).chain(self.raw).map(String::as_str).collect()
+    }
+
+    fn sizes(&self, allowance: Allowance) -> Sizes {
+        let (names, query, input) = (self.names(), &self.query, &self.input);
+        let (cost, raw_bytes) = (input.cost(&names), RAW_COPIES * input.raw_row_bytes(self.raw));
+        let row_bytes = 4 * names.len() + query.row_bytes() + self.row_bytes + raw_bytes;
+        // A piece of Parquet decodes its dictionaries anew, so larger ones are cheaper.
+        let share = (allowance.room / (4 * allowance.threads)).min(64 * MIB);
+        let for_balance = (input.rows as usize).div_ceil(allowance.threads).max(query.fewest_rows());
+        let parquet_rows = (share / row_bytes).clamp(64, 1 << 18).min(for_balance);
+        let batch_rows = (2 * MIB / row_bytes).clamp(32, 16_384);
+        let (sequential, rows) = (
+            cost.sequential.unwrap_or_default(),
+            if cost.parquet > 0 { parquet_rows } else { 0 }.max(batch_rows),
+        );
+        let footprint = Footprint {
+            fixed: sequential.fixed + (self.fixed_bytes)(allowance) + query.model_bytes() + self.piece_bytes,
+            per_item: sequential.per_item.max(cost.parquet)
+                + rows * row_bytes
+                + self.piece_bytes
+                + query.scratch_bytes()
+                + 512 * names.len(),
+        };
+        Sizes { parquet_rows, batch_rows, rows, footprint }
+    }
+
+    /// Refuses a source that lacks a feature, and a budget that is too small.
+    pub fn check(&self) -> Result<()> {
+        self.query.model.feature_names().try_for_each(|name| self.input.column("feature", name).map(drop))?;
+        let least = |allowance| self.sizes(allowance).footprint.least() + self.input.held(allowance);
+        self.context.require("scoring these rows", least)
+    }
+
+    /// Call [`Self::check`] first.
     pub fn run<U: Send>(
         self,
         work: impl Fn(ScoredPiece<'_>) -> Result<U> + Sync,
         mut sink: impl FnMut(U) -> Result<()>,
     ) -> Result<()> {
-        let Self { context, model, trees, input, .. } = self;
-        for feature in &model.features {
-            input.column("feature", &feature.name)?;
-        }
-        let forest = model.forest();
-        let encoder = Encoder::new([forest.specs(model), self.extra].concat());
+        let Sizes { parquet_rows, batch_rows, rows, footprint } = self.sizes(self.context.allowance);
+        let Self { context, query, input, .. } = self;
+        let encoder = Encoder::new([query.model.forest().specs(query.model), self.extra].concat());
         let names: Vec<&str> =
             encoder.names().into_iter().chain(self.raw.iter().map(String::as_str)).collect();
-        let cost = input.cost(&names);
-        let raw_row_bytes = input.raw_row_bytes(self.raw);
-        let row_bytes = 4 * (names.len() + model.task.outputs) + self.row_bytes + RAW_COPIES * raw_row_bytes;
-        // A piece of Parquet decodes its dictionaries anew, so larger ones are cheaper.
-        let parquet_rows = |allowance: Allowance| {
-            let share = (allowance.room / (4 * allowance.threads)).min(64 * MIB);
-            (share / row_bytes)
-                .clamp(64, 1 << 18)
-                .min((input.rows as usize).div_ceil(allowance.threads).max(8192))
-        };
-        let batch_rows = (2 * MIB / row_bytes).clamp(16, 16_384);
-        let footprint = |allowance: Allowance| {
-            let sequential = cost.sequential.unwrap_or_default();
-            let rows = if cost.parquet > 0 { parquet_rows(allowance) } else { 0 }.max(batch_rows);
-            Footprint {
-                fixed: sequential.fixed + (self.fixed_bytes)(allowance) + 3 * model.size(),
-                per_item: sequential.per_item.max(cost.parquet)
-                    + rows * row_bytes
-                    + forest.scratch_bytes()
-                    + 512 * names.len(),
-            }
-        };
-        context.require("scoring these rows", |allowance| {
-            footprint(allowance).least() + input.held(allowance)
-        })?;
-        let (pipeline, parquet_rows) = (
-            Pipeline::new(context, "scoring", footprint(context.allowance))?,
-            parquet_rows(context.allowance),
-        );
+        let planned = input.raw_row_bytes(self.raw) * rows;
+        let pipeline = Pipeline::new(context, "scoring", footprint)?;
         let (pieces, _memory) = input.pieces(&names, parquet_rows, batch_rows);
         let score = |piece: crate::ingest::Piece| {
             let piece = &piece.load(&names)?;
             let encoded = encoder.encode(piece)?;
-            let margins =
-                forest.margins(context.simd, trees.clone(), &encoded, || context.check_cancelled().is_err());
-            context.check_cancelled()?;
+            let scores = query.run(context.simd, &encoded, || context.check_cancelled())?;
             // Values of uneven length can make a piece much larger than the mean.
-            let planned =
-                raw_row_bytes * if cost.parquet > 0 { parquet_rows.max(batch_rows) } else { batch_rows };
             let (mut bytes, mut extra) = (0usize, context.store.budget().nothing());
             let mut admit = |more| {
                 bytes += more;
@@ -98,7 +110,7 @@ impl Scoring<'_> {
                 Ok(context.store.reserve("the kept values", needed).map(|more| extra.absorb(more))?)
             };
             let raw = self.raw.iter().map(|name| piece.raw(name, &mut admit)).collect::<Result<_>>()?;
-            Ok((work(ScoredPiece { piece, encoded, raw, margins })?, extra))
+            Ok((work(ScoredPiece { piece, encoded, raw, scores })?, extra))
         };
         pipeline.run(pieces, score, |(result, _extra)| sink(result))?;
         encoder.unseen_warning().inspect(|warning| context.warn(warning));

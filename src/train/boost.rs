@@ -15,7 +15,7 @@ use crate::context::Context;
 use crate::device::{Backend, RoundPlan, Turn};
 use crate::grow::{Grower, Grown, Limits};
 use crate::metric::{Measure, Metric};
-use crate::model::{Curve, Tree};
+use crate::model::{Curve, RoundShape, Tree};
 
 /// Everything that the finished rounds have produced.
 #[derive(Debug)]
@@ -23,7 +23,7 @@ pub(super) struct Progress {
     pub trees: Vec<Tree>,
     /// For the training rows and then each evaluation set, each metric.
     pub curves: Vec<Curve>,
-    /// For each round and tree, what sets the next round's scale.
+    /// For each round and lane, what sets the next round's scale.
     pub magnitudes: Vec<Vec<[f64; 2]>>,
     /// With early stopping: the patience, and whether the last curve should rise.
     watch: Option<(usize, bool)>,
@@ -101,6 +101,7 @@ pub(super) struct Booster<'a> {
     pub settings: &'a Settings,
     pub metrics: &'a [Metric],
     pub limits: &'a Limits,
+    pub shape: RoundShape,
     /// Those of the first round, before any sampling.
     pub first_magnitudes: Vec<[f64; 2]>,
     pub checkpoint: Option<&'a mut Checkpoint>,
@@ -110,7 +111,7 @@ pub(super) struct Booster<'a> {
 impl Booster<'_> {
     /// Adds rounds to `progress` until there are enough, it stalls, or the callback says to stop.
     pub fn run<B: Backend>(mut self, backend: &mut B, progress: &mut Progress) -> Result<()> {
-        let Self { context, settings, limits, .. } = self;
+        let Self { context, settings, limits, shape, .. } = self;
         if progress.rounds() >= settings.rounds || progress.has_stalled() {
             return Ok(());
         }
@@ -136,8 +137,9 @@ impl Booster<'_> {
             |magnitudes: &[[f64; 2]]| magnitudes.iter().map(scale::for_magnitudes).collect::<Vec<Scale>>();
         let plan_for = |round, magnitudes: &[[f64; 2]]| RoundPlan {
             round,
+            shape,
             scales: scales_for(magnitudes),
-            features: (0..magnitudes.len()).map(|tree| limits.of_tree(round, tree)).collect(),
+            features: (0..shape.trees()).map(|tree| limits.of_tree(round, tree)).collect(),
         };
         let mut plan =
             plan_for(progress.rounds(), progress.magnitudes.last().unwrap_or(&self.first_magnitudes));

@@ -16,7 +16,7 @@ use twox_hash::XxHash3_64;
 use super::boost::{Finished, Progress};
 use crate::context::Context;
 use crate::model::document::{Cursor, Encoder};
-use crate::model::{self, Feature, ubjson};
+use crate::model::{self, Feature, RoundShape, ubjson};
 use crate::{Error, Result};
 
 const FILE_NAME: &str = "rounds.log";
@@ -118,11 +118,11 @@ impl Checkpoint {
         context: &Context,
         identity: &Identity,
         features: &[Feature],
-        (outputs, parallel): (usize, usize),
+        shape: RoundShape,
         most: usize,
         progress: &mut Progress,
     ) -> Result<()> {
-        self.shape = (features.len(), outputs * parallel);
+        self.shape = (features.len(), shape.trees());
         let Some(stored) = &self.identity else {
             self.file
                 .set_len(0)
@@ -149,7 +149,7 @@ impl Checkpoint {
                     return self.file.set_len(self.end).map_err(|cause| self.failed("write", cause));
                 }
             };
-            let round = decode(&bytes, features, (outputs, parallel), progress.curves.len())
+            let round = decode(&bytes, features, shape, progress.curves.len())
                 .map_err(|_| self.refusal("is damaged"))?;
             progress.push(context, round)?;
             self.rounds += 1;
@@ -260,24 +260,22 @@ fn encode(progress: &Progress, round: usize, (features, trees): (usize, usize)) 
     Ok(writer.0)
 }
 
-fn decode(
-    bytes: &[u8],
-    features: &[Feature],
-    (outputs, parallel): (usize, usize),
-    curves: usize,
-) -> Result<Finished> {
+fn decode(bytes: &[u8], features: &[Feature], shape: RoundShape, curves: usize) -> Result<Finished> {
     let document = ubjson::parse(bytes)?;
     let record = Cursor::root(&document);
     let numbers = |key| record.get(key)?.elements()?.map(|text| text.parse()).collect::<Result<Vec<f64>>>();
     let trees = record.get("trees")?;
-    let trees =
-        trees.elements()?.enumerate().map(|(at, tree)| model::read::tree(&tree, at / parallel, features));
+    let trees = trees
+        .elements()?
+        .enumerate()
+        .map(|(at, tree)| model::read::tree(&tree, shape.first_output(at), features));
     let round = Finished {
         trees: trees.collect::<Result<_>>()?,
         values: numbers("metrics")?,
         magnitudes: numbers("magnitudes")?.as_chunks().0.to_vec(),
     };
-    let complete = [round.trees.len(), round.magnitudes.len()] == [outputs * parallel; 2]
+    let complete = [round.trees.len(), round.magnitudes.len()] == [shape.trees(), shape.lanes()]
+        && round.trees.iter().all(|tree| tree.width == shape.width)
         && round.values.len() == curves;
     if complete { Ok(round) } else { Err(record.invalid("is incomplete")) }
 }

@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::device::{Backend, Cpu, CpuPlan, Learner};
 use crate::error::{listed, quoted};
 use crate::evaluate::Evaluator;
-use crate::model::{self, About, Feature};
+use crate::model::{self, About, Feature, RoundShape};
 use crate::pages::PageSet;
 use crate::sampling::RowSampler;
 use crate::sketch::BinKind;
@@ -81,11 +81,11 @@ pub(super) fn run(
         .flat_map(|output| vec![output; params.num_parallel_tree])
         .collect();
 
-    let forests = (task.outputs, params.num_parallel_tree);
+    let round = shape.round();
     let plan = shape.boosting(context.allowance, context.store.reservable());
     let mut progress = Progress::new(context, &sets, metrics, settings.early_stopping);
     if let Some(checkpoint) = &mut checkpoint {
-        checkpoint.resume(context, &identity, &features, forests, settings.rounds, &mut progress)?;
+        checkpoint.resume(context, &identity, &features, round, settings.rounds, &mut progress)?;
         stats.resumed_rounds = progress.rounds();
         if progress.rounds() > 0 {
             context.note(&format!("resuming after round {}", progress.rounds()));
@@ -98,6 +98,7 @@ pub(super) fn run(
         directions: &limits.directions,
         max_cat_to_onehot: params.max_cat_to_onehot,
         max_cat_threshold: params.max_cat_threshold,
+        largest_weight: params.largest_weight(),
     };
     let learner = Learner {
         context,
@@ -106,6 +107,7 @@ pub(super) fn run(
         metrics,
         evaluator,
         sampler: RowSampler::new(params),
+        shape: round,
         base_margins: &base_margins,
     };
     let on_round = on_round.map(|callback| callback as RoundCallback<'_>);
@@ -114,6 +116,7 @@ pub(super) fn run(
         settings,
         metrics,
         limits: &limits,
+        shape: round,
         first_magnitudes,
         checkpoint: checkpoint.as_mut(),
         on_round,
@@ -126,7 +129,7 @@ pub(super) fn run(
             context,
             settings,
             checkpoint,
-            (&identity, &features, forests),
+            (&identity, &features, round),
             &mut progress,
         ));
     }
@@ -146,7 +149,7 @@ pub(super) fn run(
     let model = Model {
         features,
         has_names: true,
-        trees_per_round: forests.0 * forests.1,
+        shape: round,
         task: labels.task,
         base_score,
         trees: progress.trees,
@@ -185,7 +188,7 @@ fn keep_rounds(
     context: &Context,
     settings: &Settings,
     checkpoint: Option<Checkpoint>,
-    (identity, features, forests): (&Identity, &[Feature], (usize, usize)),
+    (identity, features, round): (&Identity, &[Feature], RoundShape),
     progress: &mut Progress,
 ) -> Error {
     // The same rows would fail in the same way again.
@@ -211,7 +214,7 @@ fn keep_rounds(
         .find(|folder| !folder.exists())
         .unwrap_or_else(|| wanted.clone());
     let rescued = Checkpoint::open(&folder, &identity.settings).and_then(|mut checkpoint| {
-        checkpoint.resume(context, identity, features, forests, 0, progress)?;
+        checkpoint.resume(context, identity, features, round, 0, progress)?;
         checkpoint.catch_up(progress)
     });
     match rescued {

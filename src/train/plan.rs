@@ -10,7 +10,7 @@ use crate::device::CpuPlan;
 use crate::histogram::Pool;
 use crate::ingest::{ReadCost, TableSizes};
 use crate::metric::Metric;
-use crate::model::Node;
+use crate::model::{Node, RoundShape};
 use crate::pages::{self, Layout, PageBuilder, Waves};
 use crate::sampling::RowSampler;
 use crate::sketch::Sketcher;
@@ -80,8 +80,12 @@ impl<'a> Shape<'a> {
         }
     }
 
+    pub fn round(&self) -> RoundShape {
+        self.params.round_shape(self.outputs)
+    }
+
     fn trees(&self) -> usize {
-        self.outputs * self.params.num_parallel_tree
+        self.round().trees()
     }
 
     /// The most leaves that a finished tree can have.
@@ -102,7 +106,7 @@ impl<'a> Shape<'a> {
 
     /// A row's codes, label, weight, margins, gradients, positions and place in the lists.
     fn row_bytes(&self) -> usize {
-        self.code_bytes + 4 * self.targets + self.outputs * 4 + self.trees() * 14
+        self.code_bytes + 4 * self.targets + self.outputs * 4 + self.round().lanes() * 8 + self.trees() * 6
     }
 
     /// Spilled pages cost system calls and waits by the page and by the wave, so they get larger ones.
@@ -122,7 +126,8 @@ impl<'a> Shape<'a> {
     /// What the pages and their state come to, in memory or on disk.
     pub fn stored_bytes(&self) -> u64 {
         let evaluated: u64 = self.sources[1..].iter().map(|source| source.1).sum();
-        self.sources[0].1 * (self.code_bytes + 4 + self.outputs * 4 + self.trees() * 10) as u64
+        self.sources[0].1
+            * (self.code_bytes + 4 + self.outputs * 4 + self.round().lanes() * 8 + self.trees() * 2) as u64
             + evaluated * (2 * self.code_bytes + 4 + self.outputs * 4) as u64
     }
 
@@ -141,8 +146,10 @@ impl<'a> Shape<'a> {
 
     /// The memory for the finished trees and for those being grown, if each has this many nodes.
     fn tree_bytes(&self, allowance: Allowance, rounds: usize, nodes: usize) -> usize {
-        let finished = rounds.saturating_mul(nodes.saturating_mul(size_of::<Node>()).saturating_add(256));
-        let growing = nodes.saturating_mul(crate::grow::node_bytes(allowance.threads, self.trees()));
+        let finished = rounds.saturating_mul(
+            nodes.saturating_mul(size_of::<Node>() + 4 * self.round().width).saturating_add(256),
+        );
+        let growing = nodes.saturating_mul(crate::grow::node_bytes(allowance.threads, self.round()));
         let growing = growing.saturating_mul(if self.params.max_leaves > 0 { 4 } else { 1 });
         finished.saturating_add(growing).saturating_mul(self.trees())
     }
@@ -153,7 +160,7 @@ impl<'a> Shape<'a> {
     }
 
     fn histogram_cost(&self) -> usize {
-        Pool::cost(self.histogram_bins, self.blocks)
+        Pool::cost(self.histogram_bins, self.blocks, self.round().width)
     }
 
     /// The threads' buffers, and one page as the window holds it.
@@ -203,7 +210,8 @@ impl<'a> Shape<'a> {
         let histograms = (self.trees() * level).min(2 + spare / 2 / self.histogram_cost()).max(2);
         // A copy of the sample pays if it is small, or if it saves reading spilled pages.
         let share = RowSampler::new(self.params).share_used();
-        let bytes = (self.rows() as f64 * share * 1.1) as usize * (self.code_bytes + 12 * self.trees())
+        let bytes = (self.rows() as f64 * share * 1.1) as usize
+            * (self.code_bytes + 8 * self.round().lanes() + 4 * self.trees())
             + allowance.limit / 32;
         let left = spare.saturating_sub(window - page + histograms * self.histogram_cost());
         let pays = share <= 0.5 || (share < 1.0 && self.stored_bytes() > left as u64);

@@ -21,6 +21,7 @@ fn jobs<'a>() -> Vec<Trainer<'a>> {
             "w",
             "objective=reg:tweedie max_depth=3 eval_metric=tweedie-nloglik@1.3,poisson-nloglik,gamma-nloglik",
         ),
+        trainer("grade", "multi_strategy=multi_output_tree max_depth=4 num_parallel_tree=2 colsample_bytree=0.9 monotone_constraints=real:1").eval(table(700)),
         trainer("y", "grow_policy=lossguide max_leaves=20 max_depth=0 monotone_constraints=real:1,count:-1"),
         trainer(
             "late",

@@ -19,6 +19,8 @@ def margins(booster, frame):
 
 
 BINARY = {"objective": "binary:logistic"}
+VECTORS = {"multi_strategy": "multi_output_tree"}
+VECTOR_CLASSES = VECTORS | {"objective": "multi:softprob", "num_class": 4}
 CASES = {
     "squared error": (0, {}),
     "regularised": (0, {"lambda": 7, "alpha": 3, "gamma": 9, "min_child_weight": 40, "eta": 0.5}),
@@ -56,6 +58,13 @@ CASES = {
     "raw logits": (2, {"objective": "binary:logitraw", "eval_metric": "auc"}),
     "softprob": (4, {"objective": "multi:softprob", "num_class": 4, "eval_metric": ["merror", "auc", "aucpr"]}),
     "softmax": (3, {"objective": "multi:softmax", "num_class": 3}),
+    "vector leaves": (4, VECTOR_CLASSES),
+    "vector leaves, regularised": (4, VECTOR_CLASSES | {"lambda": 5, "alpha": 2, "gamma": 6, "min_child_weight": 60}),
+    "vector leaves, monotone": (4, VECTOR_CLASSES | {"monotone_constraints": "(1,-1)", "max_delta_step": 0.8}),
+    "vector leaves, one-hot": (4, VECTOR_CLASSES | {"max_cat_to_onehot": 20}),
+    "vector leaves, best first": (4, VECTOR_CLASSES | {"grow_policy": "lossguide", "max_leaves": 9}),
+    "vector forest": (4, VECTOR_CLASSES | {"num_parallel_tree": 2}),
+    "vector quantiles": (0, VECTORS | {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.45, 0.9]}),
 }
 
 
@@ -104,6 +113,8 @@ def test_same_trees_and_metrics_where_cuts_agree(aw, case, weighted):
         "poisson",
         "gamma",
         "tweedie",
+        "vector leaves",
+        "vector forest",
     ],
 )
 def test_models_pass_both_ways(aw, case, suffix):
@@ -124,6 +135,19 @@ def test_models_pass_both_ways(aw, case, suffix):
         theirs.predict(matrix(test), iteration_range=(1, 4)),
         1e-5,
     )
+
+
+@pytest.mark.parametrize("case", ["squared error", "unlimited depth", "forest", "quantiles", "vector forest"])
+def test_leaves_and_explanations(aw, case):
+    classes, params = CASES[case]
+    train, test = coarse(6000, 1, classes).assign(unused=1), coarse(150, 2, classes).assign(unused=1)
+    theirs = xgb.train(params, matrix(train), 4)
+    theirs.save_model(aw.folder / "theirs.ubj")
+    for kind, tolerance in [("leaf", 0), ("contribs", 1e-5), ("interactions", 1e-5)]:
+        for rounds in (4, 2):
+            expected = theirs.predict(matrix(test), iteration_range=(0, rounds), **{f"pred_{kind}": True})
+            ours = aw.predict("theirs.ubj", test, "--kind", kind, "--rounds", f"0:{rounds}")
+            assert_close(ours, expected.reshape(len(test), -1), tolerance)
 
 
 @pytest.mark.parametrize("suffix", ["json", "ubj"])

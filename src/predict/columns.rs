@@ -1,0 +1,182 @@
+//! The columns of each kind of prediction: their names, and their values from the scores.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Float32Array, Int32Array, StringArray};
+use arrow_schema::{DataType, Field};
+use arrowwood_kernels::shap::{self, Terms, pair};
+
+use super::PredictionKind;
+use super::forest::{Query, Scores, Want};
+use crate::objective::{Objective, best_classes};
+use crate::{Model, Result};
+
+/// One kind of prediction from some trees.
+#[derive(Clone)]
+pub(super) struct Columns<'a> {
+    pub query: Query<'a>,
+    kind: PredictionKind,
+}
+
+impl<'a> Columns<'a> {
+    pub fn new(model: &'a Model, trees: std::ops::Range<usize>, kind: PredictionKind) -> Result<Self> {
+        let (task, features) = (&model.task, model.forest().used.len());
+        let has_classes = task.objective.is_multiclass() || (task.objective.is_binary() && task.outputs == 1);
+        let want = match kind {
+            PredictionKind::Class if !has_classes => {
+                bail!(Usage, "this `{}` model has no classes; predict a value or a margin", model.objective())
+            }
+            PredictionKind::Leaf if trees.is_empty() => {
+                bail!(
+                    Usage,
+                    "there are no trees to find leaves in; choose some `--rounds`, or train for some"
+                )
+            }
+            PredictionKind::Value if task.objective != Objective::Softmax => Want::Values,
+            PredictionKind::Value | PredictionKind::Margin | PredictionKind::Class => Want::Margins,
+            PredictionKind::Leaf => Want::Leaves,
+            PredictionKind::Contribs => Want::Shap(Terms::Contributions(features)),
+            PredictionKind::Interactions => Want::Shap(Terms::Interactions(features)),
+        };
+        Ok(Self { query: Query { model, trees, want }, kind })
+    }
+
+    /// Whether there is just a column of the likeliest class.
+    fn picks_class(&self) -> bool {
+        self.query.want == Want::Margins && self.kind != PredictionKind::Margin
+    }
+
+    pub fn count(&self) -> usize {
+        let (outputs, terms) = (self.query.model.task.outputs, self.query.model.features.len() + 1);
+        match self.kind {
+            _ if self.picks_class() => 1,
+            PredictionKind::Leaf => self.query.trees.len(),
+            PredictionKind::Contribs => outputs * terms,
+            PredictionKind::Interactions => outputs.saturating_mul(terms * terms),
+            _ => outputs,
+        }
+    }
+
+    pub fn fields(&self) -> Vec<Field> {
+        let model = self.query.model;
+        let terms = || model.feature_names().map(Some).chain([None]);
+        let for_outputs = |names: &dyn Fn(&str) -> Vec<String>| {
+            (suffixes(model).iter().flat_map(|output| names(output)).collect(), DataType::Float32)
+        };
+        let (names, data_type): (Vec<String>, _) = match self.kind {
+            PredictionKind::Class if model.classes().is_empty() => (vec!["class".into()], DataType::Int32),
+            PredictionKind::Class => (vec!["class".into()], DataType::Utf8),
+            PredictionKind::Value if self.picks_class() => (vec!["prediction".into()], DataType::Float32),
+            PredictionKind::Value => for_outputs(&|output| vec![format!("prediction{output}")]),
+            PredictionKind::Margin => for_outputs(&|output| vec![format!("margin{output}")]),
+            PredictionKind::Leaf => {
+                (self.query.trees.clone().map(|tree| format!("leaf_{tree}")).collect(), DataType::Int32)
+            }
+            // Brackets keep the names apart from each other and from those of the features.
+            PredictionKind::Contribs => for_outputs(&|output| {
+                let name = |term| match term {
+                    Some(feature) => format!("contrib{output}[{feature}]"),
+                    None => format!("bias{output}"),
+                };
+                terms().map(name).collect()
+            }),
+            PredictionKind::Interactions => for_outputs(&|output| {
+                let name = |pair| match pair {
+                    (Some(first), Some(second)) => format!("interaction{output}[{first}][{second}]"),
+                    (Some(first), None) => format!("interaction{output}[{first}]bias"),
+                    (None, Some(second)) => format!("bias{output}[{second}]"),
+                    (None, None) => format!("bias{output}"),
+                };
+                terms().flat_map(|first| terms().map(move |second| (first, second))).map(name).collect()
+            }),
+        };
+        names.into_iter().map(|name| Field::new(name, data_type.clone(), false)).collect()
+    }
+
+    pub fn arrays(&self, scores: Scores, rows: usize) -> Vec<ArrayRef> {
+        let Query { model, want, .. } = self.query;
+        let split = |all: ArrayRef| (0..self.count()).map(|column| all.slice(column * rows, rows)).collect();
+        match want {
+            Want::Shap(terms) => self.explanations(terms, &scores.terms, rows),
+            Want::Leaves => split(Arc::new(Int32Array::from(bytemuck::cast_vec::<_, i32>(scores.leaves)))),
+            _ if !self.picks_class() => split(Arc::new(Float32Array::from(scores.outputs))),
+            _ => {
+                let best = match model.task.outputs {
+                    1 => scores.outputs.iter().map(|&margin| f32::from(margin > 0.0)).collect(),
+                    outputs => best_classes(&scores.outputs, outputs),
+                };
+                split(match (self.kind, model.classes()) {
+                    (PredictionKind::Value, _) => Arc::new(Float32Array::from(best)),
+                    (_, []) => Arc::new(Int32Array::from_iter_values(best.iter().map(|&class| class as i32))),
+                    (_, names) => Arc::new(StringArray::from_iter_values(
+                        best.iter().map(|&class| &names[class as usize]),
+                    )),
+                })
+            }
+        }
+    }
+
+    /// A feature that no split tests, and the bias with any other, get a column of zeros.
+    fn explanations(&self, terms: Terms, sums: &[[f64; shap::ROWS]], rows: usize) -> Vec<ArrayRef> {
+        let (model, forest) = (self.query.model, self.query.model.forest());
+        let mut biases: Vec<f64> = forest.base_margins.iter().map(|&margin| margin.into()).collect();
+        self.query.paths().add_means(&forest.flat, self.query.trees.clone(), &mut biases);
+        let constant = |value: f64| Arc::new(Float32Array::from_value(value as f32, rows)) as ArrayRef;
+        let places: Vec<_> =
+            (0..=model.features.len()).map(|feature| forest.used.binary_search(&feature).ok()).collect();
+        let (zeros, mut columns) = (constant(0.0), Vec::with_capacity(self.count()));
+        for (output, &bias) in biases.iter().enumerate() {
+            // One term, less some others.
+            let column = |term: usize, less: &[usize]| -> ArrayRef {
+                let mut values = Vec::with_capacity(rows.next_multiple_of(shap::ROWS));
+                for run in sums.chunks_exact(terms.count()).skip(output).step_by(biases.len()) {
+                    let mut sum = run[term];
+                    less.iter().for_each(|&term| {
+                        sum.iter_mut().zip(&run[term]).for_each(|(sum, less)| *sum -= less)
+                    });
+                    values.extend(sum.map(|sum| sum as f32));
+                }
+                values.truncate(rows);
+                Arc::new(Float32Array::from(values))
+            };
+            let with = |a: usize, b: usize| pair(a.min(b), a.max(b));
+            let interaction = |pair| match pair {
+                (Some(a), Some(b)) if a != b => column(with(a, b), &[]),
+                (Some(a), Some(_)) => {
+                    let others = (0..forest.used.len()).filter(|&b| b != a);
+                    column(with(a, a), &others.map(|b| with(a, b)).collect::<Vec<_>>())
+                }
+                _ => zeros.clone(),
+            };
+            match terms {
+                Terms::Contributions(_) => {
+                    columns
+                        .extend(places.iter().map(|place| place.map_or(zeros.clone(), |at| column(at, &[]))));
+                }
+                Terms::Interactions(_) => {
+                    columns.extend(
+                        places.iter().flat_map(|&a| places.iter().map(move |&b| (a, b))).map(interaction),
+                    );
+                }
+            }
+            columns.pop();
+            columns.push(constant(bias));
+        }
+        columns
+    }
+}
+
+/// What tells the outputs' columns apart: a class, label or level.
+fn suffixes(model: &Model) -> Vec<String> {
+    let task = &model.task;
+    let names: Vec<String> = match &model.about {
+        _ if task.outputs == 1 => return vec![String::new()],
+        _ if task.objective.has_levels() && task.options.levels.is_sorted_by(|a, b| a < b) => {
+            task.options.levels.iter().map(f32::to_string).collect()
+        }
+        Some(about) if about.labels.len() > 1 => about.labels.clone(),
+        _ if !model.classes().is_empty() => model.classes().into(),
+        _ => (0..task.outputs).map(|output| output.to_string()).collect(),
+    };
+    names.iter().map(|name| format!("_{name}")).collect()
+}

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use arrowwood_kernels::Simd;
 use arrowwood_spill::{Budget, ByteSize, Reservation, Store, system};
 
-use crate::{Cancel, Event, Result};
+#[cfg(feature = "cuda")]
+use crate::gpu::Gpu;
+use crate::{Cancel, Device, Event, Result};
 
 pub(crate) const MIB: usize = 1 << 20;
 
@@ -18,6 +20,8 @@ pub(crate) struct Resources {
     pub memory: Option<u64>,
     pub threads: Option<usize>,
     pub spill_dirs: Vec<PathBuf>,
+    pub device: Option<Device>,
+    pub device_memory: Option<u64>,
     pub cancel: Cancel,
     pub observer: Option<Observer>,
     /// Whether the budget also covers the program's own code and data.
@@ -25,6 +29,38 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
+    /// The number of the CUDA device, if one was asked for.
+    pub fn card(&self) -> Result<Option<usize>> {
+        match self.device.unwrap_or_default() {
+            Device::Cuda(_) if cfg!(not(feature = "cuda")) => {
+                bail!(
+                    Usage,
+                    "this build has no CUDA support; turn on the `cuda` feature, or use `--device cpu`"
+                )
+            }
+            Device::Cuda(number) => Ok(Some(number)),
+            Device::Cpu if self.device_memory.is_some() => {
+                bail!(
+                    Usage,
+                    "`--device-memory` does not apply to the CPU; leave it out, or add `--device cuda`"
+                )
+            }
+            Device::Cpu => Ok(None),
+        }
+    }
+
+    /// Loads the driver and the kernels, if a card was asked for.
+    #[cfg(feature = "cuda")]
+    pub fn open_gpu(&self) -> Result<Option<Arc<Gpu>>> {
+        self.card()?.map(|number| Gpu::open(number, self.device_memory)).transpose()
+    }
+
+    /// The memory that the process takes before any stage does.
+    fn fixed_bytes(&self) -> usize {
+        let on_card = matches!(self.device, Some(Device::Cuda(_)));
+        usize::from(self.whole_process) * Allowance::PROGRAM + usize::from(on_card) * Allowance::DRIVER
+    }
+
     pub fn warn(&self, message: &str) {
         match &self.observer {
             Some(observer) => observer(Event::Warning(message)),
@@ -46,6 +82,19 @@ macro_rules! resource_setters {
         /// Sets the number of worker threads. The default is one for each processor available.
         pub fn threads(mut self, threads: usize) -> Self {
             self.resources.threads = Some(threads);
+            self
+        }
+
+        /// Chooses the hardware. The default is the CPU.
+        pub fn device(mut self, device: $crate::Device) -> Self {
+            self.resources.device = Some(device);
+            self
+        }
+
+        /// Bounds the memory that the job allocates on a CUDA device, in bytes. The default is
+        /// nine tenths of what is free.
+        pub fn device_memory(mut self, bytes: u64) -> Self {
+            self.resources.device_memory = Some(bytes);
             self
         }
 
@@ -83,12 +132,14 @@ pub(crate) struct Allowance {
 impl Allowance {
     /// The program's code, libraries and first allocations.
     const PROGRAM: usize = if cfg!(debug_assertions) { 28 * MIB } else { 13 * MIB };
+    /// What NVIDIA's driver takes on the host, at its peak while it compiles the kernels.
+    const DRIVER: usize = 320 * MIB;
     /// A thread's stack and allocator arena.
     const THREAD: usize = MIB / 2;
 
-    fn new(limit: usize, wanted_threads: usize, whole_process: bool) -> Self {
+    fn new(limit: usize, wanted_threads: usize, fixed_bytes: usize) -> Self {
         let threads = wanted_threads.min(limit / (8 * MIB)).max(wanted_threads.min(2));
-        let overhead = usize::from(whole_process) * Self::PROGRAM + threads * Self::THREAD + limit / 12;
+        let overhead = fixed_bytes + threads * Self::THREAD + limit / 12;
         Self { limit, threads, room: limit.saturating_sub(overhead) }
     }
 }
@@ -98,7 +149,7 @@ pub(crate) struct Context {
     pub store: Store,
     pub allowance: Allowance,
     pub simd: Simd,
-    resources: Resources,
+    pub resources: Resources,
     wanted_threads: usize,
     pool: rayon::ThreadPool,
     disk_warnings: [Once; 2],
@@ -107,13 +158,14 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn new(resources: Resources) -> Result<Self> {
+        resources.card()?;
         let limit = resources.memory.unwrap_or_else(|| system::available_memory() / 2);
         let wanted_threads = match resources.threads {
             Some(0) | None => std::thread::available_parallelism().map_or(1, usize::from),
             Some(threads) => threads.min(1024),
         };
         let limit = usize::try_from(limit).unwrap_or(usize::MAX).min(usize::MAX / 4);
-        let allowance = Allowance::new(limit, wanted_threads, resources.whole_process);
+        let allowance = Allowance::new(limit, wanted_threads, resources.fixed_bytes());
         if resources.whole_process {
             system::fit_allocator_to(limit, allowance.threads);
         }
@@ -168,7 +220,7 @@ impl Context {
             (limit < 1 << 50).then(|| (limit + limit / 16 + 1).next_multiple_of(8 * MIB))
         });
         let enough = larger
-            .map(|limit| Allowance::new(limit, self.wanted_threads, self.resources.whole_process))
+            .map(|limit| Allowance::new(limit, self.wanted_threads, self.resources.fixed_bytes()))
             .find(|&allowance| fits(allowance))
             .map_or(usize::MAX, |allowance| allowance.limit);
         let (limit, enough) = (ByteSize::from(self.allowance.limit), ByteSize::from(enough));

@@ -22,8 +22,10 @@ pub enum ErrorKind {
     Checkpoint,
     /// Reading or writing a file failed.
     Io,
-    /// The memory budget is too small.
+    /// The memory budget, of the host or of the device, is too small.
     Memory,
+    /// The device or its driver is missing, or has failed.
+    Device,
     /// The job was cancelled.
     Cancelled,
     /// A bug in arrowwood, or a panic in a caller's reader.

@@ -32,7 +32,10 @@ mod collective;
 mod device;
 mod evaluate;
 mod event;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod grow;
+mod hardware;
 mod histogram;
 mod ingest;
 mod metric;
@@ -50,6 +53,7 @@ mod train;
 
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Cancel, Event};
+pub use hardware::{Device, DeviceStats};
 pub use ingest::Source;
 pub use model::{Curve, Model, ModelFormat};
 pub use params::Params;

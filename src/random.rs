@@ -25,6 +25,12 @@ impl Stream {
         Self(mix(seed as u64)).child(purpose as u64)
     }
 
+    /// What a device needs to make the same draws.
+    #[cfg(feature = "cuda")]
+    pub fn key(self) -> u64 {
+        self.0
+    }
+
     /// An independent stream for each `key`.
     #[inline]
     pub fn child(self, key: u64) -> Self {

@@ -12,7 +12,7 @@ use crate::sketch::Buckets;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RowSampler {
-    share: f32,
+    pub share: f32,
     by_gradient: bool,
     /// The trees of each output.
     pub parallel: usize,
@@ -33,6 +33,22 @@ impl RowSampler {
             parallel: params.num_parallel_tree,
             draws: Stream::new(params.seed, Purpose::Rows),
         }
+    }
+
+    pub fn no_sizes() -> Sizes {
+        Sizes::new(Self::SIZES_CAPACITY)
+    }
+
+    /// Adds up the threads' counts, and empties them.
+    pub fn take_sizes<'a>(counts: impl Iterator<Item = &'a mut Sizes>) -> Sizes {
+        let mut all = Self::no_sizes();
+        counts.for_each(|count| all.merge(&std::mem::replace(count, Self::no_sizes())));
+        all
+    }
+
+    /// A round's draws; each tree of a forest takes a child of them.
+    pub fn draws(&self, round: usize) -> Stream {
+        self.draws.child(round as u64)
     }
 
     /// The share of rows that at least one tree of a round is expected to use.
@@ -95,7 +111,7 @@ impl RowSampler {
             (1..self.parallel).for_each(|tree| output.copy_within(..rows, tree * rows));
         }
         for tree in (0..self.parallel).filter(|_| self.share < 1.0) {
-            let draws = self.draws.child(round as u64).child(tree as u64);
+            let draws = self.draws(round).child(tree as u64);
             let factor = |row: usize| {
                 let chance = sizes.as_ref().map_or(self.share, |sizes| (sizes[row] / threshold).min(1.0));
                 let kept = draws.uniform(first_row + row as u64) < f64::from(chance);
@@ -121,8 +137,7 @@ mod tests {
         let params = Params::new()
             .with("subsample", 0.2)
             .and_then(|params| params.with("sampling_method", "gradient_based"));
-        let (sampler, mut sizes) =
-            (RowSampler::new(&params.unwrap()), Sizes::new(RowSampler::SIZES_CAPACITY));
+        let (sampler, mut sizes) = (RowSampler::new(&params.unwrap()), RowSampler::no_sizes());
         let all: Vec<_> = (0..ROWS)
             .map(|row| Gradient { g: ((row % 9973) as f32 / 9973.0).powi(9) * 50.0, h: 1.0 })
             .collect();

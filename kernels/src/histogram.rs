@@ -46,7 +46,8 @@ impl std::ops::Sub for Bin {
 }
 
 /// The powers of two that turn gradients and hessians into integers.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
 pub struct Scale {
     /// The factor for gradients.
     pub g: f32,

@@ -10,6 +10,8 @@ mod simd;
 
 pub mod binning;
 pub mod block;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 pub mod forest;
 pub mod histogram;
 pub mod loss;

@@ -25,7 +25,7 @@ const POINTS: usize = 4;
 /// One turn of a path. A path's steps are sorted by feature.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-struct Step {
+pub struct Step {
     /// Counted from the tree's root.
     node: u32,
     right: u32,
@@ -33,9 +33,10 @@ struct Step {
     share: f32,
 }
 
+/// The way to one leaf.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-struct Path {
+pub struct Path {
     first_step: u64,
     steps: u32,
     tree: u32,
@@ -44,9 +45,10 @@ struct Path {
     groups: u32,
 }
 
+/// A group of points of a quadrature rule.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-struct Points {
+pub struct Points {
     places: [f32; POINTS],
     weights: [f32; POINTS],
 }

@@ -26,6 +26,24 @@ impl Default for ExactSum {
     }
 }
 
+/// An [`ExactSum`] as a device accumulates it.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Digits {
+    digits: [i64; DIGITS],
+    /// 1 for infinity, 2 for minus infinity, and both for NaN.
+    special: u64,
+}
+
+impl From<&Digits> for ExactSum {
+    fn from(&Digits { digits, special }: &Digits) -> Self {
+        let special = [0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN][special as usize % 4];
+        let mut sum = Self { digits, additions: 0, special };
+        sum.carry();
+        sum
+    }
+}
+
 impl ExactSum {
     /// Adds one value. A loop over this is the scalar twin of [`Self::add_all`].
     pub fn add(&mut self, value: f64) {

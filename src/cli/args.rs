@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use arrowwood_spill::ByteSize;
 use clap::{Args, Parser, Subcommand};
 
-use crate::PredictionKind;
+use crate::{Device, PredictionKind};
 
 /// Gradient-boosted trees on data of any size, within a memory budget.
 #[derive(Debug, Parser)]
@@ -37,6 +37,12 @@ pub(super) struct Common {
     /// Worker threads [default: one for each processor]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), help_heading = "Resources")]
     pub threads: Option<u16>,
+    /// Where to compute: cpu, cuda or cuda:N [default: cpu]
+    #[arg(long, help_heading = "Resources")]
+    pub device: Option<Device>,
+    /// The most memory to allocate on a CUDA device [default: nine tenths of what is free]
+    #[arg(long, value_name = "SIZE", help_heading = "Resources")]
+    pub device_memory: Option<ByteSize>,
     /// Print only warnings and errors
     #[arg(long, short)]
     pub quiet: bool,
@@ -95,9 +101,6 @@ pub(super) struct Train {
     /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
     #[arg(long, value_name = "DIR", help_heading = "Resources")]
     pub spill_dir: Vec<PathBuf>,
-    /// Where to train: cpu
-    #[arg(long, help_heading = "Resources")]
-    pub device: Option<String>,
     #[command(flatten, next_help_heading = None)]
     pub common: Common,
 }

@@ -57,6 +57,8 @@ impl Session {
             memory: args.memory.map(|size| size.0),
             threads: args.threads.map(usize::from),
             spill_dirs: Vec::new(),
+            device: args.device,
+            device_memory: args.device_memory.map(|size| size.0),
             cancel: writes_files
                 .then(watch_signals)
                 .transpose()

@@ -99,8 +99,9 @@ fn params(args: &args::Train) -> Result<Params> {
             .set_all(pairs.iter().map(|(key, value)| (&**key, &**value)))
             .map_err(|error| error.at(path.display()))?;
     }
-    let device = args.device.as_deref().map(|device| ("device", device));
-    params.set_all(args.pairs.iter().map(|(key, value)| (&**key, &**value)).chain(device))?;
+    // Like `-p`, the flag overrides the file.
+    let device = args.common.device.map(|device| ("device".into(), device.to_string()));
+    params.set_all(args.pairs.iter().chain(&device).map(|(key, value)| (&**key, &**value)))?;
     Ok(params)
 }
 

@@ -11,7 +11,8 @@ use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Reservation, Tier};
 
 use super::margins::{Scoring, Updater, updater_bytes};
-use super::visit::{Between, Sheet, Step, Visit, Worker};
+use super::turn::{Between, Survey, last_steps};
+use super::visit::{Sheet, Step, Visit, Worker};
 use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
 use crate::Result;
 use crate::evaluate::Candidate;
@@ -19,7 +20,7 @@ use crate::histogram::{self, Builder, Histogram, Partitioned, Pool, Target};
 use crate::metric::{Measure, Metric};
 use crate::model::Tree;
 use crate::pages::{self, Layout, Page, PageSet, Waves};
-use crate::partition::{Grouping, Routes};
+use crate::partition::Grouping;
 use crate::pipeline::for_each;
 use crate::sampling::{RowSampler, Sizes};
 
@@ -101,7 +102,7 @@ impl<'a, P: Position> Cpu<'a, P> {
             updater: Updater::new(context.simd, metrics, task),
             list_scratch: Vec::new(),
             magnitudes: vec![Default::default(); shape.lanes()],
-            sizes: Sizes::new(RowSampler::SIZES_CAPACITY),
+            sizes: RowSampler::no_sizes(),
             sample: Vec::new(),
         };
         Ok(Self {
@@ -224,7 +225,7 @@ impl<'a, P: Position> Cpu<'a, P> {
         trees: &[Tree],
         measure: bool,
     ) -> Result<()> {
-        let (layout, routes) = (&set.layout, routes(learner, trees, &set.layout));
+        let (layout, routes) = (&set.layout, learner.routes(trees, &set.layout));
         let blobs = |sheet: &Sheet, each: &mut dyn FnMut(&Blob)| {
             sheet.page.blocks.iter().chain([&sheet.page.targets, &sheet.margins]).for_each(each);
         };
@@ -269,15 +270,24 @@ fn take_sum<P>(workers: &mut [Worker<P>], part: impl Fn(&mut Worker<P>) -> &mut 
     sum.value()
 }
 
-fn routes(learner: Learner<'_>, trees: &[Tree], layout: &Layout) -> Vec<Routes> {
-    trees.iter().map(|tree| Routes::new(tree, learner.evaluator.features, layout)).collect()
-}
-
 /// The outputs of one node.
 fn outputs(plan: &RoundPlan, tree: usize, group: Option<usize>) -> impl Iterator<Item = Target<'_>> {
     let (features, lanes) =
         (plan.features[tree].as_deref(), (0..plan.shape.width).map(move |at| plan.shape.lane(tree, at)));
     lanes.map(move |lane| Target { tree, lane, group, scale: plan.scales[lane], features })
+}
+
+impl<P: Position> Survey for Cpu<'_, P> {
+    fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<f64>> {
+        self.run(Step::Between(steps), &[], &[])?;
+        let sum = |at: usize| take_sum(&mut self.workers, |worker| &mut worker.updater.spreads[at]);
+        Ok((0..=self.learner.task.outputs).map(sum).collect())
+    }
+
+    fn sizes(&mut self, steps: &Between<'_>) -> Result<Sizes> {
+        self.run(Step::Between(steps), &[], &[])?;
+        Ok(RowSampler::take_sizes(self.workers.iter_mut().map(|worker| &mut worker.sizes)))
+    }
 }
 
 impl<P: Position> Backend for Cpu<'_, P> {
@@ -296,36 +306,15 @@ impl<P: Position> Backend for Cpu<'_, P> {
     }
 
     fn turn(&mut self, finished: &[Tree], next: Option<&RoundPlan>) -> Result<Turn<Histogram>> {
-        let Learner { context, task, sampler, .. } = self.learner;
+        let learner = self.learner;
         self.sample.iter_mut().for_each(Vec::clear);
-        context.store.tidy(Tier::Sample);
-        let routes = routes(self.learner, finished, &self.training.layout);
-        let mut steps = Between { finish: (!finished.is_empty()).then_some(&routes), ..Between::default() };
-        let (mut targets, mut spreads) = (Vec::new(), vec![0.0; task.outputs]);
-        if let Some(plan) = next {
-            if task.objective.needs_spread() {
-                self.run(Step::Between(Between { spread: true, ..std::mem::take(&mut steps) }), &[], &[])?;
-                let sums = (0..=task.outputs)
-                    .map(|at| take_sum(&mut self.workers, |worker| &mut worker.updater.spreads[at]));
-                spreads = task.spreads(&sums.collect::<Vec<_>>());
-            }
-            steps.differentiate = Some(&spreads);
-            let mut threshold = 0.0;
-            if sampler.needs_threshold() {
-                self.run(Step::Between(std::mem::take(&mut steps)), &[], &[])?;
-                let mut sizes = Sizes::new(RowSampler::SIZES_CAPACITY);
-                for worker in &mut self.workers {
-                    sizes
-                        .merge(&std::mem::replace(&mut worker.sizes, Sizes::new(RowSampler::SIZES_CAPACITY)));
-                }
-                threshold = sampler.threshold(&sizes);
-            }
-            steps.sample = Some((plan.round, threshold));
-            targets.extend(
-                (0..plan.shape.trees().min(self.pool.capacity)).flat_map(|tree| outputs(plan, tree, None)),
-            );
-        }
-        let roots = self.run(Step::Between(steps), &[], &targets)?;
+        learner.context.store.tidy(Tier::Sample);
+        let routes = learner.routes(finished, &self.training.layout);
+        let steps = last_steps(self, learner, &routes, next)?;
+        let roots = 0..learner.shape.trees().min(self.pool.capacity);
+        let targets: Vec<_> =
+            next.iter().flat_map(|plan| roots.clone().flat_map(|tree| outputs(plan, tree, None))).collect();
+        let roots = self.run(Step::Between(&steps), &[], &targets)?;
         self.at_roots = true;
         if let Some(sample) = &mut self.sample {
             self.workers.iter_mut().for_each(|worker| sample.append(&mut worker.sample));
@@ -349,7 +338,7 @@ impl<P: Position> Backend for Cpu<'_, P> {
             outputs(plan, tree, (node > 0).then(|| groupings[tree].add(node, trees[tree].nodes.len())))
         };
         let targets: Vec<_> = nodes.iter().flat_map(target).collect();
-        let routes = advance.then(|| routes(self.learner, trees, &self.training.layout));
+        let routes = advance.then(|| self.learner.routes(trees, &self.training.layout));
         let histograms =
             self.run(routes.as_deref().map_or(Step::Stay, Step::Advance), &groupings, &targets)?;
         self.at_roots &= !advance;

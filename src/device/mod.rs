@@ -1,13 +1,18 @@
 //! What the grower asks of the hardware. A backend owns the pages, the row state and the histograms.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod margins;
+mod turn;
 mod visit;
 
 use arrowwood_kernels::histogram::{Bin, Scale};
 use arrowwood_kernels::split::Scorer;
 
 pub(crate) use self::cpu::{Cpu, CpuPlan};
+#[cfg(feature = "cuda")]
+pub(crate) use self::cuda::{CacheSettings, Cuda, CudaPlan};
 use crate::Result;
 use crate::collective::Collective;
 use crate::context::Context;
@@ -16,6 +21,8 @@ use crate::grow::FeatureSet;
 use crate::metric::{Measure, Metric};
 use crate::model::{RoundShape, Tree};
 use crate::objective::Task;
+use crate::pages::Layout;
+use crate::partition::Routes;
 use crate::sampling::RowSampler;
 
 /// What is being learnt.
@@ -30,6 +37,12 @@ pub(crate) struct Learner<'a> {
     pub shape: RoundShape,
     /// The margin of each output before any tree.
     pub base_margins: &'a [f32],
+}
+
+impl Learner<'_> {
+    fn routes(&self, trees: &[Tree], layout: &Layout) -> Vec<Routes> {
+        trees.iter().map(|tree| Routes::new(tree, self.evaluator.features, layout)).collect()
+    }
 }
 
 /// What is settled about a round before its gradients are known.

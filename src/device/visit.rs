@@ -9,6 +9,7 @@ use arrowwood_spill::{Blob, Tier};
 
 use super::Learner;
 use super::margins::{Scoring, Updater};
+use super::turn::Between;
 use crate::Result;
 use crate::histogram::Partitioned;
 use crate::pages::{self, Layout, Page};
@@ -37,22 +38,9 @@ pub(super) struct Worker<P> {
     pub sample: Vec<Sheet>,
 }
 
-/// The steps between two rounds. They share a sweep unless one needs a figure from all rows first.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Between<'a> {
-    /// Add these trees to the margins, and measure them.
-    pub finish: Option<&'a [Routes]>,
-    /// Sum the spread of the residuals.
-    pub spread: bool,
-    /// Compute gradients, with these spreads.
-    pub differentiate: Option<&'a [f64]>,
-    /// Sample them for this round at this threshold, and sum the roots.
-    pub sample: Option<(usize, f32)>,
-}
-
 #[derive(Clone, Copy)]
 pub(super) enum Step<'a> {
-    Between(Between<'a>),
+    Between(&'a Between<'a>),
     /// Rows move one level down these trees.
     Advance(&'a [Routes]),
     Stay,
@@ -115,7 +103,7 @@ impl Visit<'_> {
 
     fn between<P: Position>(
         &self,
-        steps: Between<'_>,
+        steps: &Between<'_>,
         worker: &mut Worker<P>,
         sheet: &mut Sheet,
         codes: RecordBatch,
@@ -143,7 +131,7 @@ impl Visit<'_> {
         let changes_gradients = steps.differentiate.is_some() || steps.sample.is_some();
         let mut edit =
             changes_gradients.then(|| sheet.gradients.edit(steps.differentiate.is_none())).transpose()?;
-        let gradients = steps.differentiate.zip(edit.as_deref_mut().map(bytemuck::cast_slice_mut));
+        let gradients = steps.differentiate.as_deref().zip(edit.as_deref_mut().map(bytemuck::cast_slice_mut));
         if steps.finish.is_some() || steps.spread || gradients.is_some() {
             let scoring = Scoring { measure: steps.finish.is_some(), spread: steps.spread, gradients };
             worker.updater.score(task, &sheet.page, margins.typed_data(), scoring)?;

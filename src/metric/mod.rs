@@ -69,7 +69,7 @@ impl Metric {
         matches!(self, Self::LogLoss | Self::Error(_)) || self.is_curve()
     }
 
-    fn is_curve(self) -> bool {
+    pub fn is_curve(self) -> bool {
         matches!(self, Self::Auc | Self::AucPr)
     }
 
@@ -188,14 +188,24 @@ impl Tally {
         for (&metric, sum) in self.metrics.iter().zip(&mut self.losses) {
             rowwise::add(metric, &self.task, simd, rows, sum);
         }
+        self.add_to_curves(rows)
+    }
+
+    /// The part of [`Self::add`] for `auc` and `aucpr`.
+    pub fn add_to_curves(&mut self, rows: Scored<'_>) -> Result<()> {
         self.curves.as_mut().map_or(Ok(()), |curves| curves.add(rows, self.task.objective.is_multiclass()))
+    }
+
+    /// The other part, for rows that were summed elsewhere.
+    pub fn add_sums(&mut self, weight: &ExactSum, losses: &[ExactSum]) {
+        self.weight.merge(weight);
+        self.losses.iter_mut().zip(losses).for_each(|(sum, other)| sum.merge(other));
     }
 
     /// Moves the rows of `other` into this tally.
     pub fn absorb(&mut self, other: &mut Self) {
         let other = std::mem::replace(other, Self::new(&self.metrics, &self.task));
-        self.weight.merge(&other.weight);
-        self.losses.iter_mut().zip(&other.losses).for_each(|(sum, other)| sum.merge(other));
+        self.add_sums(&other.weight, &other.losses);
         if let (Some(curves), Some(other)) = (&mut self.curves, other.curves) {
             curves.merge(other);
         }

@@ -70,6 +70,21 @@ pub(crate) enum Link {
     Cumulative,
 }
 
+#[cfg(feature = "cuda")]
+impl From<Link> for arrowwood_kernels::cuda::arguments::Link {
+    fn from(link: Link) -> Self {
+        match link {
+            Link::Identity => Self::Identity,
+            Link::Logistic => Self::Logistic,
+            Link::Exponential => Self::Exponential,
+            Link::Step => Self::Step,
+            Link::Softmax => Self::Softmax,
+            Link::Sorted => Self::Sorted,
+            Link::Cumulative => Self::Cumulative,
+        }
+    }
+}
+
 /// The least step between two expectiles.
 const GAP: f32 = 1e-6;
 

@@ -14,6 +14,8 @@ use arrowwood_kernels::block::Block;
 use arrowwood_spill::Blob;
 
 pub(crate) use self::build::{PageBuilder, TargetColumns};
+#[cfg(feature = "cuda")]
+pub(crate) use self::layout::Slot;
 pub(crate) use self::layout::{BlockLayout, Layout, Purpose};
 pub(crate) use self::waves::Waves;
 use crate::Result;

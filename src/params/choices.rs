@@ -11,8 +11,13 @@ impl Named for TreeMethod {
     const NAMES: &'static [(&'static str, Self)] = &[("hist", Self::Hist), ("auto", Self::Hist)];
 
     fn refusal(name: &str) -> Option<&'static str> {
-        (name == "exact")
-            .then_some("needs every value in memory; use `hist`, with a larger `max_bin` for finer splits")
+        match name {
+            "exact" => {
+                Some("needs every value in memory; use `hist`, with a larger `max_bin` for finer splits")
+            }
+            "gpu_hist" => Some("is an old name; use `hist`, with `--device cuda`"),
+            _ => None,
+        }
     }
 }
 
@@ -27,15 +32,6 @@ impl Named for Booster {
     fn refusal(name: &str) -> Option<&'static str> {
         (name == "gblinear").then_some("is not a tree model; use `gbtree`, or a library for linear models")
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Device {
-    Cpu,
-}
-
-impl Named for Device {
-    const NAMES: &'static [(&'static str, Self)] = &[("cpu", Self::Cpu)];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

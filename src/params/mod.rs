@@ -7,18 +7,21 @@ mod value;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use choices::{Booster, Device, MultiStrategy, TreeMethod};
+use choices::{Booster, MultiStrategy, TreeMethod};
 pub(crate) use choices::{GrowPolicy, SamplingMethod};
 pub(crate) use features::FeatureRef;
 use features::{EachFeature, FeatureGroups, PerFeature};
 pub(crate) use value::Named;
-use value::{AnyMetric, Domain, List, NOT_NEGATIVE, Optional, Real, SHARE, UNBOUNDED, Whole, one_of};
+use value::{
+    AnyDevice, AnyMetric, Bytes, Domain, List, NOT_NEGATIVE, Optional, Real, SHARE, UNBOUNDED, Whole, one_of,
+};
 
-use crate::Result;
+use crate::context::Resources;
 use crate::error::{nearest, quoted};
 use crate::metric::Metric;
 use crate::model::RoundShape;
 use crate::objective::Objective;
+use crate::{Device, Result};
 
 /// A parameter, as the docs show it.
 struct Declaration {
@@ -148,11 +151,25 @@ parameters! {
         booster: Booster = "gbtree" in one_of::<Booster>();
     }
     false {
-        /// Where to train.
-        device: Device = "cpu" in one_of::<Device>();
+        /// The same as `--device`.
+        device: Device = "cpu" in AnyDevice;
+        /// The same as `--device-memory`. The default is nine tenths of what the card has free.
+        device_memory: Option<u64> = "auto" in Bytes;
+        /// The size of a device page, as a share of `device_memory`.
+        cache_page_ratio: f32 = "0.125" in SHARE;
+        /// Pages are joined into device pages up to this size; -1 for that of `cache_page_ratio`, and
+        /// 0 to join none.
+        min_cache_page_bytes: Option<u64> = "-1" in Bytes;
+        /// Whether pages in pinned memory are copied to the device. If not, it reads them in place.
+        prefetch_copy: bool = "true" in one_of::<bool>();
+        /// The most pages of evaluation rows that stay on the device.
+        max_device_pages: usize = "1" in Whole(0, UNBOUNDED);
+        /// The share of training pages that are left on the host. By default, those that do not fit.
+        cache_host_ratio: Option<f32> = "auto" in Optional(SHARE);
         /// The same as `--threads`; 0 or -1 for every processor.
         nthread | n_jobs: i64 = "0" in Whole(-1, UNBOUNDED as i64);
-        /// How many groups of spilled pages are read ahead of the one in use.
+        /// How many groups of spilled pages are read ahead of the one in use; on a CUDA device, also how
+        /// many pages are on their way through it.
         prefetch_batches: usize = "2" in Whole(0, 64);
         /// 0 has the command print only errors and warnings.
         verbosity: usize = "1" in Whole(0, 3);
@@ -206,6 +223,54 @@ impl Params {
                     earlier.1
                 );
             }
+        }
+        Ok(())
+    }
+
+    /// Adds to `resources` those that are given as parameters, and refuses what they would ignore.
+    pub(crate) fn apply_to(&self, resources: &mut Resources) -> Result<()> {
+        fn merge<T: PartialEq + Display>(
+            names: [&str; 2],
+            option: &mut Option<T>,
+            parameter: Option<T>,
+        ) -> Result<()> {
+            match (&option, parameter) {
+                (Some(first), Some(second)) if *first != second => {
+                    bail!(
+                        Usage,
+                        "`{} {first}` and `{}={second}` contradict each other; keep one",
+                        names[0],
+                        names[1]
+                    )
+                }
+                (None, parameter) => *option = parameter,
+                _ => {}
+            }
+            Ok(())
+        }
+        let threads = usize::try_from(self.nthread).ok().filter(|&threads| threads > 0);
+        merge(["--threads", "nthread"], &mut resources.threads, threads)?;
+        merge(
+            ["--device", "device"],
+            &mut resources.device,
+            self.written.contains_key("device").then_some(self.device),
+        )?;
+        merge(["--device-memory", "device_memory"], &mut resources.device_memory, self.device_memory)?;
+        let is_set = |name: &&str| !Self::agree(name, [self.written.get(name), None]);
+        let cache = [
+            "cache_page_ratio",
+            "min_cache_page_bytes",
+            "prefetch_copy",
+            "max_device_pages",
+            "cache_host_ratio",
+        ];
+        if let (None, Some(name)) = (resources.card()?, cache.into_iter().find(is_set)) {
+            bail!(Usage, "`{name}` does not apply to the CPU; leave it out, or add `--device cuda`");
+        } else if cache[..2].iter().all(is_set) {
+            bail!(
+                Usage,
+                "`cache_page_ratio` and `min_cache_page_bytes` both set the size of a page; keep one"
+            );
         }
         Ok(())
     }

@@ -2,6 +2,9 @@
 
 use std::marker::PhantomData;
 
+use arrowwood_spill::ByteSize;
+
+use crate::Device;
 use crate::error::{quoted, suggestion};
 use crate::metric::Metric;
 
@@ -159,5 +162,37 @@ impl Domain for AnyMetric {
 
     fn describe(&self) -> String {
         Metric::names().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+    }
+}
+
+pub(super) struct AnyDevice;
+
+impl Domain for AnyDevice {
+    type Value = Device;
+
+    fn parse(&self, text: &str) -> Result<Self::Value, String> {
+        text.parse().map_err(|_| expected(self, text))
+    }
+
+    fn describe(&self) -> String {
+        "`cpu`, `cuda` or `cuda:N`".into()
+    }
+}
+
+/// A number of bytes, perhaps with a unit; or -1 to leave it to arrowwood.
+pub(super) struct Bytes;
+
+impl Domain for Bytes {
+    type Value = Option<u64>;
+
+    fn parse(&self, text: &str) -> Result<Self::Value, String> {
+        match text {
+            "-1" | "auto" => Ok(None),
+            _ => text.parse().map(|ByteSize(bytes)| Some(bytes)).map_err(|_| expected(self, text)),
+        }
+    }
+
+    fn describe(&self) -> String {
+        "a size such as 512MiB, or -1".into()
     }
 }

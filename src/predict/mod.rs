@@ -1,6 +1,9 @@
 //! Prediction: one record batch, or a source of any size. It needs no training code.
 
 mod columns;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod engine;
 mod evaluator;
 mod forest;
 pub(crate) mod output;
@@ -9,19 +12,19 @@ mod scoring;
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use arrowwood_kernels::Simd;
 
 use self::columns::Columns;
+use self::engine::Engine;
 pub use self::evaluator::Evaluator;
 pub(crate) use self::forest::Forest;
 use self::output::{Format, Writer};
 use self::scoring::{ScoredPiece, Scoring};
 use crate::atomic::AtomicFile;
-use crate::context::{Allowance, Context, Resources};
+use crate::context::{Allowance, Context, Resources, lock};
 use crate::error::{internal, quoted};
 use crate::ingest::{Input, Loaded};
 use crate::{Error, Model, Result, Source};
@@ -88,7 +91,11 @@ pub struct Predictor<'a> {
     rounds: Option<Range<usize>>,
     keep: Vec<String>,
     resources: Resources,
+    /// That of the last batch, with the choices that it was made for.
+    engine: Mutex<Option<(Choices, Arc<Engine>)>>,
 }
+
+type Choices = (PredictionKind, Range<usize>, Option<crate::Device>, Option<u64>);
 
 impl<'a> Predictor<'a> {
     /// Predicts values, from the best rounds if early stopping found them and else from all.
@@ -99,6 +106,7 @@ impl<'a> Predictor<'a> {
             rounds: None,
             keep: Vec::new(),
             resources: Resources::default(),
+            engine: Mutex::default(),
         }
     }
 
@@ -122,9 +130,9 @@ impl<'a> Predictor<'a> {
 
     resource_setters!();
 
-    /// Predicts one batch on this thread.
+    /// Predicts one batch on this thread. A CUDA device keeps the model until the predictor is dropped.
     pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let (forest, piece, simd) = (self.model.forest(), Loaded::of(batch), Simd::detect());
+        let (forest, piece) = (self.model.forest(), Loaded::of(batch));
         let columns = self.columns()?;
         piece.indices(self.model.feature_names())?;
         let kept = piece.indices(self.keep.iter().map(String::as_str))?;
@@ -133,7 +141,7 @@ impl<'a> Predictor<'a> {
         if let Some(warning) = forest.encoder.unseen_warning() {
             forest.warned.call_once(|| self.resources.warn(&warning));
         }
-        let scores = columns.query.run(simd, &encoded, || Ok(()))?;
+        let scores = self.engine(&columns)?.run(&columns.query, &encoded, || Ok(()))?;
         let raw = kept.iter().map(|&column| vec![batch.column(column).clone()]).collect();
         self.assemble(&columns, &schema, ScoredPiece { piece: &piece, encoded, raw, scores })
     }
@@ -199,6 +207,22 @@ impl<'a> Predictor<'a> {
             },
         )?;
         start().map_err(failed)?.or(writer).map_or(Ok(()), Writer::finish).map_err(failed)
+    }
+
+    fn engine(&self, columns: &Columns<'_>) -> Result<Arc<Engine>> {
+        let (choices, mut last) = (
+            (self.kind, columns.query.trees.clone(), self.resources.device, self.resources.device_memory),
+            lock(&self.engine),
+        );
+        let engine = match last.take().filter(|(made_for, _)| *made_for == choices) {
+            Some((_, engine)) => engine,
+            None => Arc::new(Engine::new(
+                &self.resources,
+                &columns.query,
+                self.resources.threads.unwrap_or(4).max(1),
+            )?),
+        };
+        Ok(last.insert((choices, engine)).1.clone())
     }
 
     fn columns(&self) -> Result<Columns<'a>> {

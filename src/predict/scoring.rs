@@ -2,6 +2,7 @@
 
 use arrow_array::{ArrayRef, RecordBatch};
 
+use super::engine::Engine;
 use super::forest::{Query, Scores};
 use crate::Result;
 use crate::context::{Allowance, Context, MIB};
@@ -96,12 +97,13 @@ impl Scoring<'_> {
         let names: Vec<&str> =
             encoder.names().into_iter().chain(self.raw.iter().map(String::as_str)).collect();
         let planned = input.raw_row_bytes(self.raw) * rows;
+        let engine = Engine::new(&context.resources, &query, context.threads())?;
         let pipeline = Pipeline::new(context, "scoring", footprint)?;
         let (pieces, _memory) = input.pieces(&names, parquet_rows, batch_rows);
         let score = |piece: crate::ingest::Piece| {
             let piece = &piece.load(&names)?;
             let encoded = encoder.encode(piece)?;
-            let scores = query.run(context.simd, &encoded, || context.check_cancelled())?;
+            let scores = engine.run(&query, &encoded, || context.check_cancelled())?;
             // Values of uneven length can make a piece much larger than the mean.
             let (mut bytes, mut extra) = (0usize, context.store.budget().nothing());
             let mut admit = |more| {

@@ -5,9 +5,9 @@ use std::hash::Hasher;
 use std::path::Path;
 use std::time::Instant;
 
-use arrowwood_kernels::partition::Position;
 use twox_hash::XxHash3_64;
 
+use super::backend::Work;
 use super::boost::{Booster, Progress};
 use super::checkpoint::{Checkpoint, Identity};
 use super::intercept::Start;
@@ -15,7 +15,7 @@ use super::prepare::{Prepared, prepare};
 use super::{RoundCallback, Settings, Stats};
 use crate::collective::Alone;
 use crate::context::Context;
-use crate::device::{Backend, Cpu, CpuPlan, Learner};
+use crate::device::Learner;
 use crate::error::{listed, quoted};
 use crate::evaluate::Evaluator;
 use crate::model::{self, About, Feature, RoundShape};
@@ -40,7 +40,8 @@ pub(super) fn run(
         .transpose()?;
     let prepared = prepare(context, settings, source, evals, &mut stats)?;
     let identity = Identity { settings: recorded_settings, data: fingerprints(&prepared) };
-    let Prepared { shape, features, bins, limits, labels, training, evaluation, memory: _memory } = prepared;
+    let Prepared { hardware, shape, features, bins, limits, labels, training, evaluation, memory: _memory } =
+        prepared;
     let (task, metrics) = (&labels.task, &shape.metrics[..]);
     let (names, evaluation): (Vec<String>, Vec<PageSet>) = evaluation.into_iter().unzip();
     let sets: Vec<&str> = ["train"].into_iter().chain(names.iter().map(String::as_str)).collect();
@@ -82,7 +83,7 @@ pub(super) fn run(
         .collect();
 
     let round = shape.round();
-    let plan = shape.boosting(context.allowance, context.store.reservable());
+    let free = context.store.reservable();
     let mut progress = Progress::new(context, &sets, metrics, settings.early_stopping);
     if let Some(checkpoint) = &mut checkpoint {
         checkpoint.resume(context, &identity, &features, round, settings.rounds, &mut progress)?;
@@ -121,8 +122,9 @@ pub(super) fn run(
         checkpoint: checkpoint.as_mut(),
         on_round,
     };
-    let boost = if 2 * shape.draft_leaves() <= 1 << 16 { boost_on_cpu::<u16> } else { boost_on_cpu::<u32> };
-    let outcome = boost(booster, learner, plan, (training, evaluation), &mut progress, &mut stats);
+    let work =
+        Work { learner, shape: &shape, free, sets: [training].into_iter().chain(evaluation).collect() };
+    let outcome = hardware.boost(booster, work, &mut progress, &mut stats);
     if let Err(error) = outcome.and_then(|()| checkpoint.as_mut().map_or(Ok(()), Checkpoint::sync)) {
         return Err(keep_rounds(
             error,
@@ -158,28 +160,6 @@ pub(super) fn run(
         compiled: Default::default(),
     };
     Ok((model, stats))
-}
-
-fn boost_on_cpu<P: Position>(
-    booster: Booster<'_>,
-    learner: Learner<'_>,
-    plan: CpuPlan,
-    (training, evaluation): (PageSet, Vec<PageSet>),
-    progress: &mut Progress,
-    stats: &mut Stats,
-) -> Result<()> {
-    let started = Instant::now();
-    let mut backend = Cpu::<P>::new(learner, plan, training, evaluation)?;
-    booster.run(&mut backend, progress)?;
-    let effort = backend.effort();
-    stats.sweeps = effort.sweeps;
-    stats.seconds.extend([
-        ("partition", effort.partition_seconds),
-        ("histogram", effort.histogram_seconds),
-        ("evaluate", effort.evaluate_seconds),
-        ("boosting", started.elapsed().as_secs_f64()),
-    ]);
-    Ok(())
 }
 
 /// Makes sure that the finished rounds outlive `error`, and adds to it how to go on.

@@ -1,5 +1,6 @@
 //! Training: the [`Trainer`] and what it reports.
 
+mod backend;
 mod boost;
 mod checkpoint;
 mod intercept;
@@ -16,7 +17,7 @@ use std::path::PathBuf;
 
 use self::roles::Roles;
 use crate::context::{Context, Resources};
-use crate::{Curve, Model, Params, Result, Source};
+use crate::{Curve, DeviceStats, Model, Params, Result, Source};
 
 type RoundCallback<'a> = Box<dyn FnMut(&Round<'_>) -> ControlFlow<()> + Send + 'a>;
 
@@ -53,8 +54,12 @@ pub struct Stats {
     pub spilled_bytes: u64,
     /// The rounds that came from a checkpoint.
     pub resumed_rounds: usize,
-    /// For each stage. `boosting` includes `partition`, `histogram` and `evaluate`.
+    /// For each stage. `boosting` includes `partition`, `histogram` and `evaluate`. On a CUDA
+    /// device, partitioning is part of `histogram`.
     pub seconds: BTreeMap<&'static str, f64>,
+    /// How a CUDA device was used, if one was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<DeviceStats>,
     /// Each round's metrics.
     pub metrics: Vec<Curve>,
 }
@@ -235,13 +240,7 @@ impl<'a> Trainer<'a> {
     /// Trains on `source`, and also says how it went.
     pub fn train_with_stats(mut self, source: impl Into<Source>) -> Result<(Model, Stats)> {
         self.settings.check(self.evals.len())?;
-        let from_params = usize::try_from(self.settings.params.nthread).ok().filter(|&threads| threads > 0);
-        match (self.resources.threads, from_params) {
-            (Some(threads), Some(other)) if threads != other => {
-                bail!(Usage, "`--threads {threads}` and `nthread={other}` contradict each other; keep one")
-            }
-            (threads, _) => self.resources.threads = threads.or(from_params),
-        }
+        self.settings.params.apply_to(&mut self.resources)?;
         job::run(&Context::new(self.resources)?, &self.settings, source.into(), self.evals, self.on_round)
     }
 }

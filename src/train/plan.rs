@@ -37,11 +37,17 @@ pub(super) struct Shape<'a> {
     pub histogram_bins: usize,
     pub blocks: usize,
     pub code_bytes: usize,
+    on_card: bool,
 }
 
 impl<'a> Shape<'a> {
     /// Takes every feature to be numeric, with all its bins.
-    pub fn estimate(settings: &'a Settings, sources: Vec<(ReadCost, u64)>, columns: usize) -> Self {
+    pub fn estimate(
+        settings: &'a Settings,
+        sources: Vec<(ReadCost, u64)>,
+        columns: usize,
+        on_card: bool,
+    ) -> Self {
         let Settings { params, rounds, early_stopping, .. } = settings;
         let bins = match sources[0].1 {
             0 => params.max_bin,
@@ -65,6 +71,7 @@ impl<'a> Shape<'a> {
             histogram_bins: columns * (bins + 1) + blocks * 256,
             blocks,
             code_bytes,
+            on_card,
         }
     }
 
@@ -187,27 +194,50 @@ impl<'a> Shape<'a> {
             passes.map(|pass| pass.least()).into_iter().max().unwrap_or(0) + spooled
         };
         let (workers, page) = self.boosting_bytes(allowance);
-        let boosting =
-            (workers + page + 2 * self.histogram_cost()).saturating_add(self.likely_tree_bytes(allowance));
+        // For a card, each thread may copy a page, there are two to stage, and the splits come back.
+        let pages = if self.on_card { allowance.threads + 3 } else { 1 };
+        let boosting = (workers + pages * page + 2 * self.histogram_cost())
+            .saturating_add(self.likely_tree_bytes(allowance));
         let busiest = self.sources.iter().map(ingest).fold(boosting, usize::max);
         busiest.saturating_add(self.cuts_bytes() + self.handle_bytes(allowance) + MIB)
     }
 
+    /// What is left of `free` bytes after the handles and the trees. Only the store's pages can make
+    /// way for the trees, so the largest that they could be is set aside.
+    fn spare(&self, allowance: Allowance, free: usize) -> usize {
+        let spare = free.saturating_sub(self.handle_bytes(allowance));
+        let for_trees = self.tree_bytes(allowance, self.rounds, 2 * self.leaves()).min(spare / 4 * 3);
+        spare.saturating_sub(for_trees.max(self.likely_tree_bytes(allowance)))
+    }
+
+    /// The last level that is summed has half the leaves, or if they are limited, up to twice as many.
+    fn most_histograms(&self) -> usize {
+        self.trees() * self.within_depth(4 * self.params.max_leaves).div_ceil(2)
+    }
+
+    #[cfg(feature = "cuda")]
+    pub fn on_cuda(&self, allowance: Allowance, free: usize) -> crate::device::CudaPlan {
+        let (workers, page) = self.boosting_bytes(allowance);
+        let working_bytes = workers + allowance.threads * page;
+        crate::device::CudaPlan {
+            cache: crate::device::CacheSettings::new(self.params),
+            histograms: self.most_histograms(),
+            nodes: (2 * self.trees()).saturating_mul(self.draft_leaves()),
+            page_rows: self.page_rows(allowance),
+            working_bytes,
+            spare_bytes: self.spare(allowance, free.saturating_sub(working_bytes + 2 * page)) + 2 * page,
+        }
+    }
+
     /// Shares out `free` bytes. What is not shared out pins pages.
-    pub fn boosting(&self, allowance: Allowance, free: usize) -> CpuPlan {
+    pub fn on_cpu(&self, allowance: Allowance, free: usize) -> CpuPlan {
         let (workers, page) = self.boosting_bytes(allowance);
         let page_rows = self.page_rows(allowance);
-        let spare =
-            free.saturating_sub(workers + page + 2 * self.histogram_cost() + self.handle_bytes(allowance));
-        // Only pinned pages can make way for the trees, so the largest that they could be is set aside.
-        let for_trees = self.tree_bytes(allowance, self.rounds, 2 * self.leaves()).min(spare / 4 * 3);
-        let spare = spare.saturating_sub(for_trees.max(self.likely_tree_bytes(allowance)));
+        let spare = self.spare(allowance, free.saturating_sub(workers + page + 2 * self.histogram_cost()));
         let wave_rows = allowance.threads * self.wave_rows(allowance);
         let wanted = wave_rows.min(self.rows()).div_ceil(page_rows) * page_rows * self.row_bytes();
         let window = page + wanted.min(spare / 4);
-        // The last level that is summed has half the leaves, or if they are limited, up to twice as many.
-        let level = self.within_depth(4 * self.params.max_leaves).div_ceil(2);
-        let histograms = (self.trees() * level).min(2 + spare / 2 / self.histogram_cost()).max(2);
+        let histograms = self.most_histograms().min(2 + spare / 2 / self.histogram_cost()).max(2);
         // A copy of the sample pays if it is small, or if it saves reading spilled pages.
         let share = RowSampler::new(self.params).share_used();
         let bytes = (self.rows() as f64 * share * 1.1) as usize

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use arrowwood_spill::{Reservation, Tier};
 
+use super::backend::Hardware;
 use super::labels::{Labels, Survey};
 use super::plan::Shape;
 use super::{Settings, Stats};
@@ -21,6 +22,7 @@ use crate::{Result, Source};
 
 /// The data, ready for boosting.
 pub(super) struct Prepared<'a> {
+    pub hardware: Hardware,
     pub shape: Shape<'a>,
     pub features: Vec<Feature>,
     pub bins: Vec<Bins>,
@@ -61,6 +63,7 @@ pub(super) fn prepare<'a>(
             settings,
             inputs().map(|input| (input.cost(&names), input.rows)).collect(),
             names.len(),
+            matches!(context.resources.device, Some(crate::Device::Cuda(_))),
         );
         let held = |allowance| {
             inputs().map(|input| input.held(allowance)).sum::<usize>() + input.dictionary_bytes(&names)
@@ -70,6 +73,8 @@ pub(super) fn prepare<'a>(
             .map(|()| shape)
     };
     estimate(&input)?;
+    // The driver is known to fit the budget now, and nothing slow has been done.
+    let hardware = Hardware::open(context)?;
     input.take_census(context)?;
     let mut shape = estimate(&input)?;
 
@@ -183,7 +188,17 @@ pub(super) fn prepare<'a>(
             quoted(&columns[label])
         ));
     }
-    Ok(Prepared { shape, features, bins, limits, labels, training, evaluation, memory: (memory, encoder) })
+    Ok(Prepared {
+        hardware,
+        shape,
+        features,
+        bins,
+        limits,
+        labels,
+        training,
+        evaluation,
+        memory: (memory, encoder),
+    })
 }
 
 /// Reads columns as training did, but allows only the classes that training had.

@@ -4,6 +4,7 @@ mod bad_input;
 mod checkpoint;
 mod command;
 mod constraints;
+mod cuda;
 mod learning;
 mod model_file;
 mod reading;

@@ -9,7 +9,7 @@ use arrowwood::{Source, Trainer};
 use crate::support::*;
 
 /// Between them, these use every feature of the learner.
-fn jobs<'a>() -> Vec<Trainer<'a>> {
+pub fn jobs<'a>() -> Vec<Trainer<'a>> {
     vec![
         trainer("y", "max_depth=7 alpha=0.5 max_bin=500"),
         trainer("late", "eval_metric=logloss,error,auc,aucpr scale_pos_weight=2").weight("w"),

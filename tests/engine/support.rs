@@ -201,7 +201,12 @@ pub fn assert_mentions(text: impl ToString, words: &[&str]) {
 
 /// The budget that a refusal says would be enough.
 pub fn enough(error: arrowwood::Error) -> u64 {
+    size_after("`--memory ", error)
+}
+
+/// The size that a message gives between `start` and the next backtick.
+pub fn size_after(start: &str, error: arrowwood::Error) -> u64 {
     let message = error.to_string();
-    let size = message.split("`--memory ").nth(1).unwrap_or_else(|| panic!("{message}"));
+    let size = message.split(start).nth(1).unwrap_or_else(|| panic!("{message}"));
     size.split('`').next().unwrap().parse::<arrowwood_spill::ByteSize>().unwrap().0
 }

@@ -1,0 +1,148 @@
+// Gradients of the row-wise objectives, row sampling, and the sums that each needs.
+
+INLINE Gradient logistic_gradient(f32 p, f32 label, f32 weight) {
+    return {(p - label) * weight, greater(p * (1.0f - p), TINY) * weight};
+}
+
+// An output's margin moves its own expectile and all the higher ones.
+INLINE Gradient expectile_gradient(const Differentiate& args, u32 output, u32 row, f32 margin, f64 y, f64 weight) {
+    f64 g = 0.0, h = 0.0;
+    for (u32 higher = output; higher < args.task.outputs; higher++) {
+        f64 residual = (f64)args.predictions[(u64)higher * args.page.pitch + row] - y;
+        f64 side = residual >= 0.0 ? 1.0f - args.task.levels[higher] : args.task.levels[higher];
+        g += side * residual, h += side;
+    }
+    f64 slope = output == 0 ? 1.0f : sigmoid(margin);
+    return {(f32)(weight * slope * g), (f32)(weight * slope * slope * h)};
+}
+
+INLINE Gradient gradient_of(const Differentiate& args, u32 output, u32 row) {
+    const Task& task = args.task;
+    const u64 at = (u64)output * args.page.pitch + row;
+    const f32 prediction = args.predictions[at], label = label_of(args.page, task, output, row);
+    const f32 weight = weight_of(args.page, row), factor = label == 1.0f ? task.scale_pos_weight : 1.0f;
+    switch (task.objective) {
+        case Objective::SquaredError: return {(prediction - label) * (weight * factor), weight * factor};
+        case Objective::Logistic: return logistic_gradient(prediction, label, weight * factor);
+        case Objective::LogitRaw: return logistic_gradient(sigmoid(prediction), label, weight * factor);
+        case Objective::Softmax:
+            return {(prediction - (label == (f32)output ? 1.0f : 0.0f)) * weight,
+                    greater(2.0f * prediction * (1.0f - prediction) * weight, TINY)};
+        case Objective::Expectile: return expectile_gradient(args, output, row, args.page.margins[at], label, weight);
+        default: break;
+    }
+    const f64 m = args.page.margins[at], p = prediction, y = label;
+    f64 g = 0.0, h = 0.0;
+    switch (task.objective) {
+        case Objective::SquaredLogError: {
+            f64 above = fmax(m + 1.0, 1e-6), error = own_ln(above / (1.0 + y));
+            g = error / above, h = fmax((1.0 - error) / (above * above), 1e-6);
+        } break;
+        case Objective::PseudoHuber: {
+            f64 relative = (m - y) / (f64)task.huber_slope, root = sqrt(1.0 + relative * relative);
+            g = (m - y) / root, h = 1.0 / (root * root * root);
+        } break;
+        case Objective::AbsoluteError: {
+            f64 spread = args.spreads[output], length = sqrt(spread * spread + (m - y) * (m - y));
+            h = length > 0.0 ? spread / length : 1.0, g = (m - y) * h;
+        } break;
+        case Objective::Quantile: {
+            f64 spread = args.spreads[output];
+            if (spread == 0.0) break;
+            f64 x = (m - y) / (0.04 * spread), decay = own_exp(-2.0 * fabs(x));
+            f64 tanh = copysign((1.0 - decay) / (1.0 + decay), x), slope = fabs(x) < 1e-5 ? 1.0 : tanh / x;
+            g = spread / 2.0 * (tanh + 1.0 - 2.0 * (f64)task.levels[output]), h = 12.5 * fmax(slope, 3e-4);
+        } break;
+        case Objective::Hinge: {
+            f64 side = 2.0 * y - 1.0;
+            g = side * m < 1.0 ? -side : 0.0, h = side * m < 1.0 ? 1.0f : LEAST_F32;
+        } break;
+        case Objective::Poisson: g = p - y, h = own_exp(m + (f64)task.max_delta_step); break;
+        case Objective::Gamma: g = (f64)factor * (1.0 - y / p), h = (f64)factor * y / p; break;
+        case Objective::Tweedie: {
+            f64 power = task.tweedie_power, a = y * own_exp((1.0 - power) * m), b = own_exp((2.0 - power) * m);
+            g = b - a, h = (power - 1.0) * a + (2.0 - power) * b;
+        } break;
+        default: break;
+    }
+    return {(f32)g * weight, (f32)h * weight};
+}
+
+// Fills the first lane of each output.
+KERNEL(256) differentiate(Differentiate args) {
+    FOR_EACH_LAYER(output, args.task.outputs) {
+        Gradient* lane = args.page.gradients + (u64)output * args.parallel * args.page.pitch;
+        FOR_EACH(row, args.page.rows) lane[row] = gradient_of(args, output, row);
+    }
+}
+
+// A sum for each output, and then that of the weights.
+KERNEL(256) sum_spreads(SumSpreads args) {
+    __shared__ Digits shared;
+    const Page& page = args.page;
+    FOR_EACH_LAYER(output, args.task.outputs + 1) {
+        Exact sum(shared);
+        FOR_EACH(row, page.rows) {
+            f64 root = 1.0;
+            if (output < args.task.outputs) {
+                f64 margin = page.margins[(u64)output * page.pitch + row];
+                root = sqrt(fabs(margin - (f64)label_of(page, args.task, output, row)));
+            }
+            sum.add((f64)weight_of(page, row) * root);
+        }
+        sum.add_to(args.sums[output]);
+    }
+}
+
+// The key of an independent stream of draws.
+INLINE u64 child_stream(u64 stream, u64 key) {
+    u64 x = stream + (key + 1) * 0x9e3779b97f4a7c15;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+// Fills every lane from the first of its output, and zeroes the rows that are left out.
+KERNEL(256) sample(Sample args) {
+    const u64 pitch = args.page.pitch, step = args.parallel * pitch, end = args.outputs * step;
+    FOR_EACH(row, args.page.rows) {
+        Gradient* own = args.page.gradients + row;
+        f32 chance = args.share;
+        if (args.by_gradient) {
+            f64 square = 0.0;
+            for (u64 at = 0; at < end; at += step) {
+                f64 g = own[at].g, h = own[at].h;
+                square += g * g + 0.1 * h * h;
+            }
+            chance = fminf(fminf((f32)sqrt(square), MOST_F32) / args.threshold, 1.0f);
+        }
+        // Backwards, since the first tree's gradients are the source.
+        for (u32 tree = args.parallel; tree-- > 0;) {
+            u64 draw = child_stream(child_stream(args.draws, tree), args.page.first_row + row);
+            bool kept = (f64)(i64)(draw >> 11) / (f64)(1ull << 53) < (f64)chance;
+            f32 factor = !kept ? 0.0f : args.by_gradient ? 1.0f / chance : 1.0f;
+            for (u64 at = 0; at < end; at += step) own[at + tree * pitch] = {own[at].g * factor, own[at].h * factor};
+        }
+    }
+}
+
+// A float's size, rounded up to 11 significant bits; infinity for NaN.
+INLINE f32 coarse_size(f32 value) {
+    const u32 dropped = (1 << 13) - 1;
+    return __uint_as_float((lesser(__float_as_uint(value) & ~(1u << 31), 0x7f800000u) + dropped) & ~dropped);
+}
+
+// Two sums for each lane: of the gradients' sizes, and of the hessians'.
+KERNEL(256) sum_magnitudes(SumMagnitudes args) {
+    __shared__ Digits shared[2];
+    FOR_EACH_LAYER(lane, args.lanes) {
+        Exact g(shared[0]), h(shared[1]);
+        FOR_EACH(row, args.page.rows) {
+            Gradient gradient = args.page.gradients[(u64)lane * args.page.pitch + row];
+            g.add(coarse_size(gradient.g));
+            h.add(coarse_size(gradient.h));
+        }
+        g.add_to(args.sums[2 * lane]);
+        h.add_to(args.sums[2 * lane + 1]);
+    }
+}

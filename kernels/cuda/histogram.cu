@@ -1,0 +1,239 @@
+// Partition and histogram, in one visit to a page.
+//
+// A block of threads sums one strip of columns of one node at a time, in shared memory. The lanes
+// of a warp are the columns of a row, and each lane has a bank to itself, so atomics never collide
+// within a warp. With few nodes, `accumulate` walks each row down its tree itself. With many, that
+// would walk a row once for each, so `count_rows` and `list_rows` sort the rows by node first.
+
+KERNEL(256) clear_histograms(ClearHistograms args) {
+    FOR_EACH_LAYER(target, args.count) {
+        FOR_EACH(bin, args.bins) args.targets[target].histogram[bin] = {0, 0};
+    }
+}
+
+// The rows of this block, in `count_rows` and `list_rows` alike.
+#define FOR_OWN_ROWS(row, rows)                                                             \
+    for (u32 share = ((rows) + gridDim.x - 1) / gridDim.x, row = blockIdx.x * share + threadIdx.x, \
+             end = lesser((blockIdx.x + 1) * share, (rows));                                \
+         row < end; row += blockDim.x)
+
+// Finds each row's target in each tree, and counts the rows of each target.
+KERNEL(512) count_rows(CountRows args) {
+    __shared__ u32 counts[MOST_TARGETS];
+    const Lists& lists = args.lists;
+    for (u32 at = threadIdx.x; at < lists.count; at += blockDim.x) counts[at] = 0;
+    __syncthreads();
+    FOR_OWN_ROWS(row, args.page.rows) {
+        for (u32 tree = 0; tree < args.trees.count; tree++) {
+            u32 target = lesser(descend(args.page, args.trees, tree, row).target - lists.first, lists.count);
+            lists.targets[(u64)tree * args.page.pitch + row] = target;
+            if (target < lists.count) atomicAdd(&counts[target], 1u);
+        }
+    }
+    __syncthreads();
+    // A block's rows of a target follow those of the blocks that got here earlier.
+    for (u32 at = threadIdx.x; at < lists.count; at += blockDim.x) {
+        lists.offsets[blockIdx.x * lists.count + at] = counts[at] ? atomicAdd(&lists.totals[at], counts[at]) : 0;
+    }
+}
+
+// Lists the rows of each target. Their order varies from run to run, which integer sums allow.
+KERNEL(512) list_rows(ListRows args) {
+    __shared__ u32 next[MOST_TARGETS];
+    const Lists& lists = args.lists;
+    if (warp_id() == 0) {
+        for (u32 first = 0, before = 0; first <= lists.count; first += WARP) {
+            u32 at = first + lane_id(), own = at < lists.count ? lists.totals[at] : 0, end = before + warp_scan(own);
+            if (at < lists.count) next[at] = end - own + lists.offsets[blockIdx.x * lists.count + at];
+            if (at <= lists.count && blockIdx.x == 0) lists.starts[at] = end - own;
+            before = __shfl_sync(ALL, end, WARP - 1);
+        }
+    }
+    __syncthreads();
+    FOR_OWN_ROWS(row, args.page.rows) {
+        for (u32 tree = 0; tree < args.trees; tree++) {
+            u32 target = lists.targets[(u64)tree * args.page.pitch + row];
+            if (target < lists.count) lists.rows[atomicAdd(&next[target], 1u)] = row;
+        }
+    }
+}
+
+// Scales and truncates. A positive hessian becomes at least 1.
+INLINE Bin quantize(Gradient gradient, Scale scale) {
+    i64 g = __float2ll_rz(gradient.g * scale.g), h = __float2ll_rz(gradient.h * scale.h);
+    return {(u64)g, (u64)(gradient.h > 0.0f ? greater(h, 1ll) : h)};
+}
+
+// Shared memory has no 64-bit addition, so the one that wraps the low word carries to the high one.
+INLINE void add_in_halves(u32* low, u32* high, u64 value) {
+    u32 old = atomicAdd(low, (u32)value);
+    atomicAdd(high, (u32)(value >> 32) + (old + (u32)value < old));
+}
+
+// A warp's rows and their gradients, on their way from one lane each to all the lanes.
+struct Staged {
+    Bin gradients[WARP];
+    u32 rows[WARP];
+};
+static_assert(sizeof(Staged) == STAGED_BYTES, "the host sizes shared memory by this");
+
+// Some rows of one node, for one strip and one output.
+struct Segment {
+    Strip strip;
+    Target target;
+    u32 number;
+    u32 lane;
+    Bin* histogram;
+    // Places in the list of rows if there is one, and else rows.
+    u32 begin, end;
+    bool with_total;
+};
+
+// Where bins are summed. In shared memory, a bin is four words that are `slots` apart.
+enum class Bins { Global, Shared, SharedBytes };
+
+template <Bins BINS> INLINE void sum_rows(const Accumulate& args, const Segment& segment, Staged& staged, u32* words) {
+    constexpr u32 UNROLL = BINS == Bins::SharedBytes ? 8 : 2;
+    const Page& page = args.page;
+    const Strip& strip = segment.strip;
+    const u32 slots = BINS == Bins::SharedBytes ? WARP : strip.slots, width = BINS == Bins::SharedBytes ? 1 : strip.width;
+    // A narrow strip takes several rows at once, each into a copy of its own if there is room.
+    const u32 at_once = WARP / strip.columns, place = lane_id() % strip.columns, turn = lane_id() / strip.columns;
+    const Column column = args.columns[strip.first_column + place];
+    const bool sampled = !segment.target.features || segment.target.features[column.feature];
+    if (!__any_sync(ALL, sampled) && !segment.with_total) return;
+    if (BINS != Bins::Global) words += turn % (slots / strip.columns) * strip.columns + place;
+    const u8* codes = page.codes + (u64)strip.before * page.pitch + strip.byte;
+    const u8* own_codes = codes + place * width;
+    const Gradient* gradients = page.gradients + (u64)segment.lane * page.pitch;
+    const Scale scale = args.scales[segment.lane];
+    Bin total = {0, 0};
+
+    for (u32 first = segment.begin + warp_id() * WARP; first < segment.end; first += blockDim.x) {
+        u32 row = first + lane_id();
+        bool wanted = row < segment.end;
+        if (wanted && args.rows) {
+            row = args.rows[row];
+        } else if (wanted && !segment.target.is_root) {
+            wanted = descend(page, args.trees, segment.target.tree, row).target == segment.number;
+        }
+        Bin gradient = {0, 0};
+        if (wanted) {
+            prefetch(codes + (u64)row * strip.stride);
+            gradient = quantize(gradients[row], scale);
+        }
+        total = total + gradient;
+        const u32 present = __ballot_sync(ALL, (gradient.g | gradient.h) != 0);
+        if (present >> lane_id() & 1) {
+            u32 at = __popc(present & ((1u << lane_id()) - 1));
+            staged.gradients[at] = gradient, staged.rows[at] = row;
+        }
+        __syncwarp();
+        const u32 count = sampled && turn < at_once ? __popc(present) : 0;
+        for (u32 next = turn; next < count; next += UNROLL * at_once) {
+            // All the loads first, so that they overlap.
+            u32 loaded[UNROLL];
+#pragma unroll
+            for (u32 step = 0; step < UNROLL; step++) {
+                u32 at = lesser(next + step * at_once, count - 1);
+                loaded[step] = read_code(own_codes + (u64)staged.rows[at] * strip.stride, width);
+            }
+#pragma unroll
+            for (u32 step = 0; step < UNROLL; step++) {
+                if (next + step * at_once >= count) break;
+                Bin add = staged.gradients[next + step * at_once];
+                if (BINS == Bins::Global) {
+                    Bin* bin = segment.histogram + column.first_bin + loaded[step];
+                    atomicAdd(&bin->g, add.g);
+                    atomicAdd(&bin->h, add.h);
+                } else {
+                    u32* bin = words + loaded[step] * 4 * slots;
+                    add_in_halves(bin, bin + slots, add.g);
+                    add_in_halves(bin + 2 * slots, bin + 3 * slots, add.h);
+                }
+            }
+        }
+        __syncwarp();
+    }
+    if (segment.with_total) {
+        total = {warp_sum(total.g), warp_sum(total.h)};
+        if (lane_id() == 0) atomicAdd(&segment.histogram->g, total.g), atomicAdd(&segment.histogram->h, total.h);
+    }
+}
+
+// Moves the sums from shared memory to the histogram. Four lanes in a row add to adjacent words.
+INLINE void flush_bins(const Accumulate& args, const Segment& segment, u32* words) {
+    const Strip& strip = segment.strip;
+    for (u32 place = lane_id() / 4; place < strip.columns; place += WARP / 4) {
+        u64* sums = &segment.histogram[args.columns[strip.first_column + place].first_bin].g;
+        for (u32 at = 4 * warp_id() + lane_id() % 4; at < 2 * strip.codes; at += 4 * (blockDim.x / WARP)) {
+            u64 sum = 0;
+            for (u32 slot = place; slot < strip.slots; slot += strip.columns) {
+                u32* low = words + at * 2 * strip.slots + slot;
+                sum += low[0] + ((u64)low[strip.slots] << 32);
+                low[0] = low[strip.slots] = 0;
+            }
+            if (sum) atomicAdd(sums + at, sum);
+        }
+    }
+}
+
+// A segment costs about as much as this many rows more.
+constexpr u64 OVERHEAD = 768;
+
+// The work is every target's rows, end to end, once for each strip and output. Blocks take equal parts.
+KERNEL(1024) accumulate(Accumulate args) {
+    Staged* staged = dynamic_shared<Staged>();
+    u32* words = (u32*)(staged + blockDim.x / WARP);
+    for (u32 at = threadIdx.x; at < args.words; at += blockDim.x) words[at] = 0;
+    __syncthreads();
+
+    auto start_of = [&](u32 target) {
+        return (args.rows ? args.starts[target] : (u64)target * args.page.rows) + target * OVERHEAD;
+    };
+    const u64 length = start_of(args.count), all = length * args.strip_count * args.width;
+    const u64 share = (all + gridDim.x - 1) / gridDim.x, end = lesser(all, (blockIdx.x + 1) * share);
+    for (u64 done = blockIdx.x * share; done < end;) {
+        const u32 pass = done / length, strip = pass / args.width, output = pass % args.width;
+        const u64 from = done - pass * length;
+        u32 target = 0;
+        for (u32 above = args.count; above - target > 1;) {
+            u32 middle = (target + above) / 2;
+            (start_of(middle) <= from ? target : above) = middle;
+        }
+        const u64 first = start_of(target) + OVERHEAD, to = lesser(start_of(target + 1), from + (end - done));
+        done += to - from;
+        if (to <= first) continue;
+
+        const u32 base = args.rows ? args.starts[target] : 0;
+        Segment segment;
+        segment.strip = args.strips[strip];
+        segment.number = args.first + target;
+        segment.target = args.targets[segment.number];
+        segment.lane = segment.target.tree + output * args.parallel;
+        segment.histogram = segment.target.histogram + (u64)output * args.bins;
+        segment.begin = base + (greater(from, first) - first), segment.end = base + (to - first);
+        segment.with_total = segment.target.is_root && strip == 0;
+        // A few rows are not worth a pass over all the bins.
+        if (segment.strip.slots == 0 || segment.end - segment.begin < segment.strip.codes / 4) {
+            sum_rows<Bins::Global>(args, segment, staged[warp_id()], words);
+            continue;
+        }
+        if (segment.strip.width == 1 && segment.strip.slots == WARP) {
+            sum_rows<Bins::SharedBytes>(args, segment, staged[warp_id()], words);
+        } else {
+            sum_rows<Bins::Shared>(args, segment, staged[warp_id()], words);
+        }
+        __syncthreads();
+        flush_bins(args, segment, words);
+        __syncthreads();
+    }
+}
+
+// Turns each parent's histogram into that of its other child.
+KERNEL(256) subtract(Subtract args) {
+    FOR_EACH_LAYER(at, args.count) {
+        const Difference pair = args.pairs[at];
+        FOR_EACH(bin, args.bins) pair.parent[bin] = pair.parent[bin] - pair.child[bin];
+    }
+}

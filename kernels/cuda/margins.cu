@@ -1,0 +1,57 @@
+// The prediction cache, and the link from margins to predictions.
+
+KERNEL(256) fill_margins(FillMargins args) {
+    FOR_EACH_LAYER(output, args.outputs) {
+        FOR_EACH(row, args.rows) args.margins[(u64)output * args.pitch + row] = args.base[output];
+    }
+}
+
+// Leaves are added in tree order.
+KERNEL(256) add_leaves(AddLeaves args) {
+    const Page& page = args.page;
+    FOR_EACH(row, page.rows) {
+        for (u32 tree = 0; tree < args.trees.count; tree++) {
+            Route route = args.trees.routes[tree];
+            u64 leaf = route.first_rule + descend(page, args.trees, tree, row).node;
+            for (u32 at = 0; at < args.width; at++) {
+                page.margins[(u64)(route.output + at) * page.pitch + row] += args.values[leaf * args.width + at];
+            }
+        }
+    }
+}
+
+INLINE f32 softplus(f32 x) { return (f32)((f64)fmaxf(x, 0.0f) + own_ln(1.0 + own_exp(-(f64)fabsf(x)))); }
+
+// The margins and the predictions may be the same memory.
+KERNEL(256) transform(Transform args) {
+    const u64 pitch = args.pitch, end = args.outputs * pitch;
+    FOR_EACH(row, args.rows) {
+        const f32* in = args.margins + row;
+        f32* out = args.predictions + row;
+        if (args.link == Link::Softmax) {
+            f32 top = __uint_as_float(0xff800000);
+            f64 sum = 0.0;
+            for (u64 at = 0; at < end; at += pitch) top = greater(in[at], top);
+            for (u64 at = 0; at < end; at += pitch) sum += out[at] = (f32)own_exp(in[at] - top);
+            for (u64 at = 0; at < end; at += pitch) out[at] /= (f32)sum;
+            continue;
+        }
+        for (u64 at = 0; at < end; at += pitch) {
+            f32 value = in[at];
+            u64 place = at;
+            switch (args.link) {
+                case Link::Logistic: value = sigmoid(value); break;
+                case Link::Exponential: value = (f32)own_exp(value); break;
+                case Link::Step: value = value > 0.0f; break;
+                case Link::Cumulative: value = at > 0 ? out[at - pitch] + 1e-6f + softplus(value) : value; break;
+                case Link::Sorted:
+                    for (; place > 0 && total_order(out[place - pitch]) > total_order(value); place -= pitch) {
+                        out[place] = out[place - pitch];
+                    }
+                    break;
+                default: break;
+            }
+            out[place] = value;
+        }
+    }
+}

@@ -1,0 +1,89 @@
+// The metrics that are a mean over rows.
+
+// The logarithm of any number.
+INLINE f64 any_ln(f64 x) {
+    if (x >= LEAST_F64) return x <= MOST_F64 ? own_ln(x) : x;
+    return from_bits(x >= 0.0 ? 0xfff0ull << 48 : 0x7ff8ull << 48);
+}
+
+INLINE f64 ln_gamma(f64 x) {
+    const u32 steps = x < 100.0 ? 8 : 0;
+    f64 product = 1.0, z = x + (f64)steps;
+    for (u32 step = 0; step < steps; step++) product *= x + (f64)step;
+    f64 series = (1.0 / 12.0 - (1.0 / 360.0 - 1.0 / (1260.0 * z * z)) / (z * z)) / z;
+    return (z - 0.5) * any_ln(z) - z + 0.5 * own_ln(6.283185307179586) + series - any_ln(product);
+}
+
+INLINE f64 surprise(f32 p) { return -own_ln(greater(p, TINY)); }
+
+INLINE f64 loss_of(Measured metric, const Task& task, u32 output, f32 prediction, f32 label) {
+    const f64 p = prediction, y = label;
+    switch (metric.kind) {
+        case Metric::Squared: return (p - y) * (p - y);
+        case Metric::LogLoss:
+            if (label == 0.0f || label == 1.0f) return surprise(label == 1.0f ? prediction : 1.0f - prediction);
+            return y * surprise(prediction) + (1.0 - y) * surprise(1.0f - prediction);
+        case Metric::Error: return prediction > metric.parameter ? 1.0 - y : y;
+        case Metric::SquaredLog: {
+            f64 error = any_ln(1.0 + p) - any_ln(1.0 + y);
+            return error * error;
+        }
+        case Metric::Absolute: return fabs(p - y);
+        case Metric::Relative: return fabs((p - y) / y);
+        case Metric::PseudoHuber: {
+            f64 slope = task.huber_slope, relative = (p - y) / slope;
+            return slope * slope * (sqrt(1.0 + relative * relative) - 1.0);
+        }
+        case Metric::Poisson: return ln_gamma(y + 1.0) + fmax(p, 1e-16) - y * any_ln(fmax(p, 1e-16));
+        case Metric::Gamma: return y / fmax(p, 1e-6) + any_ln(fmax(p, 1e-6));
+        case Metric::GammaDeviance: return 2.0 * (any_ln((p + 1e-6) / (y + 1e-6)) + (y + 1e-6) / (p + 1e-6) - 1.0);
+        case Metric::Tweedie: {
+            f64 first = 2.0 - (f64)metric.parameter, second = 1.0 - (f64)metric.parameter, log = any_ln(p);
+            return own_exp(first * log) / first - y * (own_exp(second * log) / second);
+        }
+        case Metric::Quantile: {
+            f64 level = task.levels[output];
+            return fmax(level * (y - p), (level - 1.0) * (y - p));
+        }
+        case Metric::Expectile: {
+            f64 level = task.levels[output];
+            return (p >= y ? 1.0 - level : level) * (p - y) * (p - y);
+        }
+        default: return 0.0;
+    }
+}
+
+// For the metrics that count a row once, however many outputs it has.
+INLINE f64 row_loss(Metric kind, const Measure& args, u32 row) {
+    if (kind == Metric::Weight) return 1.0;
+    const f32* classes = args.predictions + row;
+    const u64 pitch = args.page.pitch;
+    const u32 own = (u32)args.page.labels[row];
+    if (kind == Metric::MultiLogLoss) return surprise(classes[own * pitch]);
+    u32 best = 0;
+    for (u32 other = 1; other < args.task.outputs; other++) {
+        if (classes[other * pitch] > classes[best * pitch]) best = other;
+    }
+    return best != own;
+}
+
+// A sum of weighted losses for each metric. A page has no row of weight zero.
+KERNEL(256) measure(Measure args) {
+    __shared__ Digits shared;
+    const Page& page = args.page;
+    FOR_EACH_LAYER(at, args.count) {
+        const Measured metric = args.metrics[at];
+        const bool by_row =
+            metric.kind == Metric::Weight || metric.kind == Metric::MultiLogLoss || metric.kind == Metric::MultiError;
+        Exact sum(shared);
+        FOR_EACH(row, metric.kind == Metric::OnHost ? 0 : page.rows) {
+            for (u32 output = 0; output < (by_row ? 1 : args.task.outputs); output++) {
+                f64 loss = by_row ? row_loss(metric.kind, args, row)
+                                  : loss_of(metric, args.task, output, args.predictions[(u64)output * page.pitch + row],
+                                            label_of(page, args.task, output, row));
+                sum.add(loss * (f64)weight_of(page, row));
+            }
+        }
+        sum.add_to(args.sums[at]);
+    }
+}

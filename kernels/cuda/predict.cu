@@ -1,0 +1,113 @@
+// Scoring raw values, a thread for each row: the twin of src/forest.rs and src/shap.rs.
+
+INLINE bool goes_right(const Scoring& all, const Node& node, u32 row) {
+    const f32 value = all.columns[(u64)(node.test >> 1) * all.rows + row];
+    if (value != value) return node.test & 1;
+    return value >= node.threshold || (node.set && value >= 0.0f && in_set(all.sets + node.set, __float2uint_rz(value)));
+}
+
+// Notes each tree's leaf if there is a place for it, and else adds its values to the margins.
+KERNEL(256) walk(Walk args) {
+    const Scoring& all = args.all;
+    FOR_EACH(row, all.rows) {
+        for (u32 at = 0; at < args.count; at++) {
+            const TreeView tree = all.trees[args.first + at];
+            const Node* nodes = all.nodes + tree.first_node;
+            u32 leaf = 0;
+            for (Node node = nodes[0]; node.left != leaf; node = nodes[leaf]) leaf = node.left + goes_right(all, node, row);
+            if (args.leaves) {
+                args.leaves[(u64)at * all.rows + row] = leaf;
+                continue;
+            }
+            const f32* values = all.values + tree.first_value + (u64)leaf * tree.width;
+            for (u32 output = 0; output < tree.width; output++) {
+                args.margins[(u64)(tree.output + output) * all.rows + row] += values[output];
+            }
+        }
+    }
+}
+
+// A number for each point of quadrature.
+struct Table {
+    f32 at[4];
+
+    INLINE Table operator*(const Table& other) const {
+        return {{at[0] * other.at[0], at[1] * other.at[1], at[2] * other.at[2], at[3] * other.at[3]}};
+    }
+};
+
+// The features of a path, one after another.
+struct Elements {
+    const Scoring& all;
+    const Node* nodes;
+    const Step *step, *end;
+    u32 row;
+    u32 feature;
+    f32 share;
+    bool follows;
+
+    INLINE bool next() {
+        for (follows = true; step < end;) {
+            const Step turn = *step++;
+            const Node node = nodes[turn.node];
+            follows &= goes_right(all, node, row) == (bool)turn.right;
+            feature = node.test >> 1, share = turn.share;
+            if (share >= 0.0f) return true;
+        }
+        return false;
+    }
+
+    INLINE Table factor(const Points& points) const {
+        Table table;
+#pragma unroll
+        for (u32 at = 0; at < 4; at++) {
+            const f32 t = points.places[at];
+            table.at[at] = follows ? share + (1.0f - share) * t : share * (1.0f - t);
+        }
+        return table;
+    }
+
+    INLINE Table rate(const Points& points) const {
+        Table table = factor(points);
+#pragma unroll
+        for (u32 at = 0; at < 4; at++) {
+            table.at[at] = (follows ? 1.0f - share : -1.0f) / (follows ? table.at[at] : 1.0f - points.places[at]);
+        }
+        return table;
+    }
+};
+
+INLINE u64 pair_of(u32 low, u32 high) { return (u64)high * (high + 1) / 2 + low; }
+
+// Sums lie in runs of a warp's rows, and must start at zero.
+KERNEL(256) explain(Explain args) {
+    const Scoring& all = args.all;
+    FOR_EACH(row, all.rows) {
+        f64* own = args.sums + row / WARP * args.terms * args.outputs * WARP + row % WARP;
+        for (const Path* next = args.paths; next < args.paths + args.count; next++) {
+            const Path path = *next;
+            const TreeView tree = all.trees[path.tree];
+            const f32* leaf = all.values + tree.first_value + (u64)path.leaf * tree.width;
+            auto add_term = [&](const Table& table, f32 factor, u64 term) {
+                const f32 integral = (table.at[0] + table.at[1]) + (table.at[2] + table.at[3]);
+                for (u32 at = 0; at < tree.width; at++) {
+                    own[((tree.output + at) * args.terms + term) * WARP] += (f64)(integral * (leaf[at] * factor));
+                }
+            };
+            const Step* steps = args.steps + path.first_step;
+            const Elements start = {all, all.nodes + tree.first_node, steps, steps + path.steps, row, 0, 0.0f, false};
+            for (u32 group = 0; group < path.groups; group++) {
+                const Points points = args.rules[path.groups - 1 + group];
+                Table product = {{points.weights[0], points.weights[1], points.weights[2], points.weights[3]}};
+                for (Elements each = start; each.next();) product = product * each.factor(points);
+                for (Elements low = start; low.next();) {
+                    const Table without_low = product * low.rate(points);
+                    add_term(without_low, 1.0f, args.pairs ? pair_of(low.feature, low.feature) : low.feature);
+                    for (Elements high = low; args.pairs && high.next();) {
+                        add_term(without_low * high.rate(points), 0.5f, pair_of(low.feature, high.feature));
+                    }
+                }
+            }
+        }
+    }
+}

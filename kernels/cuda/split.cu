@@ -1,0 +1,262 @@
+// The best split of each node: the twin of src/split.rs and of the evaluate stage.
+
+struct Real { f64 g, h; };
+
+// One output of one node, for one feature.
+struct Scorer {
+    Output output;
+    f64 lambda, alpha;
+    i32 direction;
+
+    INLINE Real real(Bin sum) const { return {(f64)(i64)sum.g * output.g_unit, (f64)(i64)sum.h * output.h_unit}; }
+
+    INLINE bool is_bounded() const {
+        return fabs(output.lower) <= MOST_F64 || fabs(output.upper) <= MOST_F64 || direction != 0;
+    }
+
+    // With the penalties multiplied by `times`.
+    INLINE f64 penalised_weight(Real sum, f64 times) const {
+        f64 free = copysign(greater(fabs(sum.g) - times * alpha, 0.0), -sum.g) / (sum.h + times * lambda);
+        return -greater(-greater(free, output.lower), -output.upper);
+    }
+
+    INLINE f64 weight(Real sum) const { return penalised_weight(sum.h > 0.0 ? sum : Real{0.0, 1.0}, 1.0); }
+
+    INLINE f64 score_at(Real sum, f64 weight) const {
+        if (!(sum.h > 0.0)) return 0.0;
+        return -(weight * (2.0 * sum.g + (sum.h + lambda) * weight) + 2.0 * alpha * fabs(weight));
+    }
+
+    INLINE f64 score(Real sum) const {
+        if (is_bounded()) return score_at(sum, weight(sum));
+        f64 shrunk = greater(fabs(sum.g) - alpha, 0.0);
+        return sum.h > 0.0 ? shrunk * shrunk / (sum.h + lambda) : 0.0;
+    }
+};
+
+// What the two children of a split come to, over the outputs so far.
+struct Children {
+    f64 score = 0.0, left_h = 0.0, right_h = 0.0;
+    bool differ = false;
+
+    INLINE void add(const Scorer& scorer, Bin left_sum) {
+        const Real left = scorer.real(left_sum), right = scorer.real(scorer.output.total - left_sum);
+        left_h += left.h, right_h += right.h;
+        if (!scorer.is_bounded()) {
+            score += scorer.score(left) + scorer.score(right), differ = true;
+            return;
+        }
+        f64 first = scorer.weight(left), second = scorer.weight(right);
+        if (!((f64)scorer.direction * (second - first) >= 0.0)) {
+            first = second = scorer.penalised_weight({left.g + right.g, left.h + right.h}, 2.0);
+        }
+        score += scorer.score_at(left, first) + scorer.score_at(right, second), differ |= first != second;
+    }
+
+    INLINE f32 gain(const Splitting& all, f64 parent) const {
+        const f64 least = greater(all.min_child_weight, LEAST_F64), count = all.width;
+        bool heavy = all.width == 1 ? left_h >= least && right_h >= least
+                                    : left_h / count >= least && right_h / count >= least;
+        return (f32)greater(heavy && differ ? score - parent : 0.0, 0.0);
+    }
+};
+
+// One feature of one node.
+struct Choice {
+    const Splitting& all;
+    u32 node;
+    Feature feature;
+
+    INLINE Scorer scorer(u32 output) const {
+        return {all.outputs[(u64)node * all.width + output], all.lambda, all.alpha, feature.direction};
+    }
+
+    INLINE Bin bin(u32 output, u32 code) const {
+        return all.nodes[node].histogram[(u64)output * all.bins + feature.first_bin + code];
+    }
+
+    INLINE Bin missing(u32 output) const { return feature.has_missing ? bin(output, feature.count) : Bin{0, 0}; }
+
+    // A category's place in the order: by weight, or by its dot product with the node's, and then by code.
+    INLINE u64 key(u32 code) const {
+        f64 sum = 0.0;
+        for (u32 output = 0; output < all.width; output++) {
+            Scorer own = scorer(output);
+            own.output.lower = -all.largest_weight, own.output.upper = all.largest_weight;
+            f64 factor = all.width == 1 ? 1.0 : own.weight(own.real(own.output.total));
+            sum += factor * own.weight(own.real(bin(output, code)));
+        }
+        return (u64)total_order((f32)sum + 0.0f) << 32 | code;
+    }
+};
+
+// The sum of this thread's value and those before it; `whole` gets the block's.
+INLINE Bin block_scan(Bin value, Bin& whole) {
+    __shared__ Bin warps[WARP];
+    value = {warp_scan(value.g), warp_scan(value.h)};
+    __syncthreads();
+    if (lane_id() == WARP - 1) warps[warp_id()] = value;
+    __syncthreads();
+    whole = {0, 0};
+    for (u32 warp = 0; warp < blockDim.x / WARP; warp++) {
+        if (warp == warp_id()) value = value + whole;
+        whole = whole + warps[warp];
+    }
+    return value;
+}
+
+INLINE u64 block_max(u64 value) {
+    __shared__ u64 warps[WARP];
+    for (u32 step = 1; step < WARP; step *= 2) value = greater(value, __shfl_xor_sync(ALL, value, step));
+    __syncthreads();
+    if (lane_id() == 0) warps[warp_id()] = value;
+    __syncthreads();
+    for (u32 warp = 0; warp < blockDim.x / WARP; warp++) value = greater(value, warps[warp]);
+    return value;
+}
+
+// A bitonic sort in which every comparison points upwards, so that any count will do.
+INLINE void block_sort(u64* keys, u32 count) {
+    for (u32 size = 2; size / 2 < count; size *= 2) {
+        for (u32 gap = size / 2; gap > 0; gap /= 2) {
+            __syncthreads();
+            for (u32 pair = threadIdx.x;; pair += blockDim.x) {
+                u32 low = 2 * pair - (pair & (gap - 1)), high = gap == size / 2 ? low ^ (size - 1) : low + gap;
+                if (low >= count) break;
+                if (high >= count) continue;
+                u64 first = keys[low], second = keys[high];
+                if (first > second) keys[low] = second, keys[high] = first;
+            }
+        }
+    }
+    __syncthreads();
+}
+
+// A gain that sorts by size and then by `rank`, the lowest first. Gains are not negative.
+INLINE u64 ranked(f32 gain, u32 rank) { return (u64)__float_as_uint(gain) << 32 | ~rank; }
+
+constexpr u32 SECOND_PASS = 1u << 31;
+
+// Tries the first one, two, and up to `count` bins on the left. The second pass over thresholds
+// adds the missing values and prefers the last of equals; that over `keys` goes from their end.
+INLINE u64 scan(const Choice& choice, f64 parent, u32 count, bool second, const u64* keys, Bin* carries) {
+    u64 best = 0;
+    for (u32 first = 0; first < count; first += blockDim.x) {
+        const u32 at = first + threadIdx.x;
+        const u32 code = !keys || at >= count ? at : (u32)keys[second ? choice.feature.count - 1 - at : at];
+        Children children;
+        for (u32 output = 0; output < choice.all.width; output++) {
+            Bin whole, start = first > 0 ? carries[output] : second && !keys ? choice.missing(output) : Bin{0, 0};
+            Bin left = start + block_scan(at < count ? choice.bin(output, code) : Bin{0, 0}, whole);
+            if (threadIdx.x == 0 && first + blockDim.x < count) carries[output] = start + whole;
+            if (at < count) children.add(choice.scorer(output), left);
+        }
+        u32 rank = !second ? at : SECOND_PASS | (keys ? at : count - 1 - at);
+        if (at < count) best = greater(best, ranked(children.gain(choice.all, parent), rank));
+        __syncthreads();
+    }
+    return best;
+}
+
+// Each category on the right, with missing values first left and then right.
+INLINE u64 try_single_categories(const Choice& choice, f64 parent) {
+    u64 best = 0;
+    for (u32 at = threadIdx.x; at < 2 * choice.feature.count; at += blockDim.x) {
+        Children children;
+        for (u32 output = 0; output < choice.all.width; output++) {
+            Scorer scorer = choice.scorer(output);
+            Bin right = choice.bin(output, at / 2) + (at % 2 ? choice.missing(output) : Bin{0, 0});
+            children.add(scorer, scorer.output.total - right);
+        }
+        best = greater(best, ranked(children.gain(choice.all, parent), at));
+    }
+    return best;
+}
+
+// The best split of each node on each feature, a block for each.
+KERNEL(256) search(Search args) {
+    const Splitting& all = args.all;
+    Bin* carries = args.carries + (u64)blockIdx.x * all.width;
+    for (u64 task = blockIdx.x; task < (u64)all.node_count * all.feature_count; task += gridDim.x) {
+        const u32 node = task / all.feature_count, number = task % all.feature_count;
+        if (all.nodes[node].features && !all.nodes[node].features[number]) {
+            if (threadIdx.x == 0) all.found[task] = {0, 0.0f, 0};
+            continue;
+        }
+        const Choice choice = {all, node, all.features[number]};
+        const Feature& feature = choice.feature;
+        f64 parent = 0.0;
+        bool any_missing = false;
+        for (u32 output = 0; output < all.width; output++) {
+            Scorer scorer = choice.scorer(output);
+            Bin missing = choice.missing(output);
+            parent += scorer.score(scorer.real(scorer.output.total)), any_missing |= (missing.g | missing.h) != 0;
+        }
+        u64 *keys = nullptr, best = 0;
+        if (feature.method == Method::SortedCategories) {
+            keys = feature.count <= args.shared_keys ? dynamic_shared<u64>() : args.keys + (u64)blockIdx.x * args.most_keys;
+            __syncthreads();
+            for (u32 code = threadIdx.x; code < feature.count; code += blockDim.x) keys[code] = choice.key(code);
+            block_sort(keys, feature.count);
+        }
+        const u32 reaches[2] = {feature.reach, keys ? feature.reach : any_missing ? feature.count - 1 : 0};
+        if (feature.method == Method::SingleCategories) {
+            best = try_single_categories(choice, parent);
+        } else {
+#pragma unroll 1
+            for (u32 pass = 0; pass < 2; pass++) {
+                best = greater(best, scan(choice, parent, pass ? reaches[1] : reaches[0], pass, keys, carries));
+            }
+        }
+        best = block_max(best);
+        if (threadIdx.x > 0) continue;
+
+        const u32 at = ~(u32)best & ~SECOND_PASS, second = ~(u32)best >> 31;
+        Found found = {0, __uint_as_float(best >> 32), 0};
+        if (found.gain == 0.0f) {
+        } else if (keys) {
+            found.cut = keys[second ? feature.count - 1 - at : at + 1], found.default_left = !second;
+        } else if (feature.method == Method::SingleCategories) {
+            found.cut = at / 2, found.default_left = at % 2 == 0;
+        } else {
+            found.cut = second ? reaches[1] - at : at + 1, found.default_left = second;
+        }
+        all.found[task] = found;
+    }
+}
+
+// Each node's best feature, the codes that go right, and the sums that go left.
+KERNEL(256) choose(Choose args) {
+    const Splitting& all = args.all;
+    for (u32 node = blockIdx.x; node < all.node_count; node += gridDim.x) {
+        const Found* options = all.found + (u64)node * all.feature_count;
+        u64 best = 0;
+        for (u32 at = threadIdx.x; at < all.feature_count; at += blockDim.x) {
+            best = greater(best, ranked(options[at].gain, at));
+        }
+        const u32 number = ~(u32)block_max(best);
+        const Found found = options[number];
+        if (threadIdx.x == 0) args.chosen[node] = {number, (u32)found.cut, found.gain, found.default_left};
+        if (found.gain == 0.0f) continue;
+
+        const Choice choice = {all, node, all.features[number]};
+        const Feature& feature = choice.feature;
+        const bool by_set = feature.method != Method::Thresholds;
+        u32* set = args.sets + (u64)node * args.set_words;
+        for (u32 first = warp_id() * WARP; by_set && first < feature.count; first += blockDim.x) {
+            const u32 code = first + lane_id();
+            const bool single = feature.method == Method::SingleCategories;
+            u32 word = __ballot_sync(ALL, code < feature.count && (single ? code == found.cut : choice.key(code) < found.cut));
+            if (lane_id() == 0) set[first / 32] = word;
+        }
+        __syncthreads();
+        for (u32 output = 0; output < all.width; output++) {
+            Bin whole, left = threadIdx.x == 0 && found.default_left ? choice.missing(output) : Bin{0, 0};
+            for (u32 code = threadIdx.x; code < feature.count; code += blockDim.x) {
+                if (by_set ? !(set[code / 32] >> code % 32 & 1) : code < found.cut) left = left + choice.bin(output, code);
+            }
+            block_scan(left, whole);
+            if (threadIdx.x == 0) args.lefts[(u64)node * all.width + output] = whole;
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! The CUDA backend.
+//!
+//! The host queues a level's kernels and copies, and waits only for its splits. Rows keep no
+//! position between sweeps, so within a round the pages are only read.
+
+mod cache;
+mod histograms;
+mod host;
+mod rows;
+mod splits;
+mod trees;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrowwood_kernels::cuda::arguments::Rule;
+use arrowwood_kernels::cuda::{Arguments, Event, Place, Ptr, Stream};
+use arrowwood_kernels::histogram::Bin;
+use arrowwood_spill::Reservation;
+
+pub(crate) use self::cache::Settings as CacheSettings;
+use self::cache::{Access, Cache, Format, Placement, Room, Sections};
+use self::histograms::{Builder, Histogram, Strips};
+use self::host::Helpers;
+use self::rows::{Rows, Steps};
+use self::splits::{Features, Splitter};
+use super::turn::{Between, Survey, last_steps};
+use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
+use crate::context::MIB;
+use crate::evaluate::Candidate;
+use crate::gpu::{Gpu, Memory, Tables};
+use crate::metric::Measure;
+use crate::model::Tree;
+use crate::pages::{BlockLayout, Layout, PageSet};
+use crate::sampling::Sizes;
+use crate::{DeviceStats, Result};
+
+/// What the backend needs to know to divide both budgets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CudaPlan {
+    pub cache: CacheSettings,
+    /// The most histograms that a level can use, and the most nodes in a round's trees.
+    pub histograms: usize,
+    pub nodes: usize,
+    /// The rows of a stored page.
+    pub page_rows: usize,
+    /// Host memory for the threads' buffers.
+    pub working_bytes: usize,
+    /// Host memory for the staging buffers, the splits and pinned pages.
+    pub spare_bytes: usize,
+}
+
+/// The stream that all the kernels run on, and scratch for the page that they are at.
+#[derive(Clone)]
+struct Queue {
+    gpu: Arc<Gpu>,
+    stream: Stream,
+    scratch: Ptr,
+}
+
+impl Queue {
+    fn launch(&self, items: usize, layers: usize, arguments: impl Arguments) -> Result<()> {
+        self.gpu.launch(self.stream, items, layers, arguments)
+    }
+
+    fn write<T: bytemuck::NoUninit>(&self, to: Ptr, values: &[T]) -> Result<()> {
+        Ok(self.gpu.device.write(self.stream, to, bytemuck::cast_slice(values))?)
+    }
+}
+
+pub(crate) struct Cuda<'a> {
+    learner: Learner<'a>,
+    queue: Queue,
+    /// The training set's, and then each evaluation set's.
+    layouts: Vec<Layout>,
+    cache: Cache<'a>,
+    tables: Tables,
+    rows: Rows<'a>,
+    builder: Builder,
+    splitter: Splitter<'a>,
+    /// The end of the last sweep, and its start if its time has not been counted.
+    swept: (Event, Option<Instant>),
+    effort: Effort,
+    _memory: (Memory, Reservation),
+}
+
+/// How much of everything fits.
+struct Shares {
+    histograms: usize,
+    /// On the device, apart from the pages and the tables.
+    buffer_bytes: usize,
+    placement: Placement,
+}
+
+impl<'a> Cuda<'a> {
+    /// Divides the device's budget, moves the pages to their places, and starts their margins.
+    pub fn new(learner: Learner<'a>, gpu: &Arc<Gpu>, plan: CudaPlan, sets: Vec<PageSet>) -> Result<Self> {
+        let (Learner { context, task, evaluator, shape, .. }, layout) = (learner, &sets[0].layout);
+        if sets.iter().any(|set| set.layout.row_bytes() >= Rule::ROW_BYTES)
+            || layout.bins() * shape.width >= 1 << 31
+        {
+            bail!(
+                Usage,
+                "there are too many features or bins for a CUDA device; drop some, or use `--device cpu`"
+            );
+        }
+        let format = |(number, set): (usize, &PageSet)| {
+            let (lanes, weighted) =
+                (if number == 0 { shape.lanes() } else { 0 }, set.pages[0].is_weighted(task.labels()));
+            let strides = set.layout.blocks.iter().map(BlockLayout::stride);
+            (
+                Format::new(lanes, strides, task.labels(), weighted, task.outputs),
+                set.pages.iter().map(|page| page.rows).collect(),
+            )
+        };
+        let formats: Vec<(Format, Vec<usize>)> = sets.iter().enumerate().map(format).collect();
+        let strips = Strips::new(gpu.device.properties(), layout, evaluator.features);
+        let features = Features::new(gpu, evaluator, layout, shape.width);
+        let staging_bytes = Cache::staging_bytes(&formats, (plan.spare_bytes / 32).min(32 * MIB));
+
+        let histogram_bytes = shape.width * layout.bins() * size_of::<Bin>();
+        // A node's tables and results, on the host and in the device's tables alike.
+        let node_bytes = 2 * (features.result_bytes() + evaluator.features.len() + 64 * shape.width + 64);
+        let spare = plan.spare_bytes.saturating_sub(2 * staging_bytes);
+        let divide = |device_memory: usize| {
+            let histograms = plan
+                .histograms
+                .min(device_memory / 8 / (histogram_bytes + 4 * node_bytes))
+                .min(spare / 4 / node_bytes)
+                .max(2);
+            let buffers =
+                strips.buffers(histogram_bytes, histograms).into_iter().chain(features.buffers(histograms));
+            let buffer_bytes = Memory::size_for(buffers.chain(Rows::buffers(learner)));
+            let for_trees = plan
+                .nodes
+                .saturating_mul(16 + 4 * shape.width + features.result_bytes())
+                .min(device_memory / 64);
+            let room = Room {
+                device_memory,
+                device: device_memory
+                    .checked_sub(buffer_bytes + Tables::most_bytes(for_trees + histograms * node_bytes))?,
+                scratch_per_row: Builder::scratch_per_row(shape).max(Rows::scratch_per_row(learner)),
+                host: spare.saturating_sub(histograms * node_bytes),
+            };
+            Some(Shares { histograms, buffer_bytes, placement: Placement::new(plan.cache, room, &formats)? })
+        };
+        let Shares { histograms, buffer_bytes, placement } =
+            gpu.require("this job and these cache settings", divide)?;
+
+        let reservation = context.store.reserve("boosting", plan.working_bytes + histograms * node_bytes)?;
+        let mut memory =
+            gpu.allocate(Place::Device, "the histograms", buffer_bytes + placement.scratch_bytes)?;
+        let queue = Queue {
+            gpu: gpu.clone(),
+            stream: gpu.device.new_stream()?,
+            scratch: memory.take(placement.scratch_bytes),
+        };
+        let builder = Builder::new(&queue, &mut memory, strips, shape, layout.bins(), histograms)?;
+        let splitter = Splitter::new(&queue, &mut memory, evaluator, features, histograms)?;
+        let rows = Rows::new(&queue, &mut memory, learner, Helpers::new(&queue, learner, plan.page_rows))?;
+        let (layouts, pages): (Vec<_>, Vec<_>) = sets.into_iter().map(|set| (set.layout, set.pages)).unzip();
+        let pages = formats.into_iter().map(|(format, _)| format).zip(pages).collect();
+        let mut cache = Cache::new(context, (gpu, queue.stream), placement, staging_bytes, pages)?;
+        let margins = Access { writes: Sections::MARGINS, ..Access::default() };
+        (0..layouts.len()).try_for_each(|set| cache.sweep(set, margins, |page| rows.reset(page)))?;
+        (cache.stats.hits, cache.stats.reads_in_place) = (0, 0);
+        Ok(Self {
+            learner,
+            layouts,
+            cache,
+            tables: Tables::new(gpu, queue.stream),
+            rows,
+            builder,
+            splitter,
+            swept: (gpu.device.new_event()?, None),
+            effort: Effort::default(),
+            queue,
+            _memory: (memory, reservation),
+        })
+    }
+
+    pub fn stats(&self) -> DeviceStats {
+        let gpu = &self.queue.gpu;
+        let (name, limit, peak) = (gpu.device.properties().name.clone(), gpu.limit as u64, gpu.peak() as u64);
+        DeviceStats { name, memory_bytes: limit, peak_memory_bytes: peak, ..self.cache.stats.clone() }
+    }
+
+    /// A sweep that takes `steps` on one set, and sums the first few roots of `next`.
+    fn between(
+        &mut self,
+        set: usize,
+        steps: &Between<'_>,
+        measure: bool,
+        next: Option<&RoundPlan>,
+    ) -> Result<Vec<Histogram>> {
+        self.start_sweep(set);
+        let steps = Steps::new(&mut self.tables, &self.layouts[set], steps, measure)?;
+        let roots = |plan: &RoundPlan| {
+            let roots: Vec<_> = (0..plan.shape.trees().min(self.builder.capacity))
+                .map(|tree| NodeId { tree, node: 0 })
+                .collect();
+            self.builder.prepare(&mut self.tables, &self.layouts[0], &[], plan, &roots)
+        };
+        let roots = next.map(roots).transpose()?;
+        self.tables.send()?;
+        roots.iter().try_for_each(|roots| self.builder.clear(roots))?;
+        self.cache.sweep(set, steps.access(), |page| {
+            self.rows.visit(&steps, page)?;
+            roots.iter().try_for_each(|roots| self.builder.add(roots, page))
+        })?;
+        self.end_sweep(roots.map_or(Vec::new(), |roots| roots.histograms))
+    }
+
+    fn start_sweep(&mut self, set: usize) {
+        self.effort.sweeps += u64::from(set == 0);
+        self.swept.1.get_or_insert_with(Instant::now);
+        self.tables.clear();
+    }
+
+    fn end_sweep(&mut self, histograms: Vec<Histogram>) -> Result<Vec<Histogram>> {
+        let Learner { collective, shape, .. } = self.learner;
+        for histogram in histograms.iter().filter(|_| collective.workers() > 1) {
+            let mut bins = vec![Bin::default(); shape.width * self.layouts[0].bins()];
+            self.queue.gpu.read(self.queue.stream, histogram.bins, &mut bins)?;
+            collective.allreduce(bytemuck::cast_slice_mut(&mut bins))?;
+            self.queue.write(histogram.bins.cast(), &bins)?;
+        }
+        self.queue.gpu.device.record(self.queue.stream, self.swept.0)?;
+        Ok(histograms)
+    }
+
+    /// Waits for the sweeps so far, and counts their time.
+    fn finish_sweeps(&mut self) -> Result<()> {
+        self.queue.gpu.device.finish(self.swept.0)?;
+        self.effort.histogram_seconds +=
+            self.swept.1.take().map_or(0.0, |start| start.elapsed().as_secs_f64());
+        Ok(())
+    }
+
+    fn add_trees(&mut self, set: usize, trees: &[Tree], measure: bool) -> Result<()> {
+        let routes = self.learner.routes(trees, &self.layouts[set]);
+        self.between(set, &Between { finish: Some(&routes), ..Between::default() }, measure, None).map(drop)
+    }
+}
+
+impl Survey for Cuda<'_> {
+    fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<f64>> {
+        self.between(0, steps, true, None).and_then(|_| self.rows.spreads())
+    }
+
+    fn sizes(&mut self, steps: &Between<'_>) -> Result<Sizes> {
+        self.between(0, steps, true, None).map(|_| self.rows.helpers.take_sizes())
+    }
+}
+
+impl Backend for Cuda<'_> {
+    type Histogram = Histogram;
+
+    fn histogram_capacity(&self) -> usize {
+        self.builder.capacity
+    }
+
+    /// A round at a time, for which the tables have room.
+    fn replay(&mut self, trees: &[Tree]) -> Result<()> {
+        let mut rounds = trees.chunks(self.learner.shape.trees());
+        rounds.try_for_each(|round| {
+            (0..self.layouts.len()).try_for_each(|set| self.add_trees(set, round, false))
+        })
+    }
+
+    fn turn(&mut self, finished: &[Tree], next: Option<&RoundPlan>) -> Result<Turn<Histogram>> {
+        let (learner, routes) = (self.learner, self.learner.routes(finished, &self.layouts[0]));
+        self.rows.clear_sums()?;
+        let steps = last_steps(self, learner, &routes, next)?;
+        let roots = self.between(0, &steps, true, next)?;
+        let totals = self.rows.totals()?;
+        self.finish_sweeps()?;
+        Ok(Turn { metrics: totals.metrics, magnitudes: totals.magnitudes, roots })
+    }
+
+    fn sweep(
+        &mut self,
+        trees: &[Tree],
+        _advance: bool,
+        plan: &RoundPlan,
+        nodes: &[NodeId],
+    ) -> Result<Vec<Histogram>> {
+        self.start_sweep(0);
+        let routes = self.learner.routes(trees, &self.layouts[0]);
+        let sums = self.builder.prepare(&mut self.tables, &self.layouts[0], &routes, plan, nodes)?;
+        self.tables.send()?;
+        self.builder.clear(&sums)?;
+        let access = Access { reads: Sections::GRADIENTS | Sections::CODES, ..Access::default() };
+        self.cache.sweep(0, access, |page| self.builder.add(&sums, page))?;
+        self.end_sweep(sums.histograms)
+    }
+
+    fn root_sums(&mut self, histogram: &Histogram) -> Result<Vec<Bin>> {
+        let mut sums = vec![Bin::default(); self.learner.shape.width];
+        for (at, sum) in sums.chunks_mut(1).enumerate() {
+            self.queue.gpu.read(self.queue.stream, histogram.bins.after(at * self.layouts[0].bins()), sum)?;
+        }
+        Ok(sums)
+    }
+
+    fn evaluate(&mut self, families: &mut [Family<Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>> {
+        self.swept.1.get_or_insert_with(Instant::now);
+        self.tables.clear();
+        self.splitter.start(&mut self.tables, families)?;
+        self.finish_sweeps()?;
+        let started = Instant::now();
+        let splits = self.splitter.finish(families);
+        self.effort.evaluate_seconds += started.elapsed().as_secs_f64();
+        splits
+    }
+
+    fn validate(&mut self, trees: &[Tree]) -> Result<Vec<Vec<Measure>>> {
+        let sets = 1..self.layouts.len();
+        let validate = |set| {
+            self.rows.clear_sums()?;
+            self.add_trees(set, trees, true)?;
+            Ok(self.rows.totals()?.metrics)
+        };
+        sets.map(validate).collect()
+    }
+
+    fn effort(&self) -> Effort {
+        self.effort
+    }
+}

@@ -1,0 +1,221 @@
+//! Subtraction and split evaluation on the device.
+
+use arrowwood_kernels::cuda::arguments::{
+    self as shared, Choose, Chosen, Difference, Feature, Found, Search, Splitting, Subtract,
+};
+use arrowwood_kernels::cuda::{Grid, Ptr};
+use arrowwood_kernels::histogram::Bin;
+
+use super::Queue;
+use super::histograms::Histogram;
+use super::trees::add_features;
+use crate::Result;
+use crate::device::{Family, Open, Output};
+use crate::evaluate::{Candidate, Evaluator, Method};
+use crate::gpu::{Gpu, Memory, Tables};
+use crate::model::Test;
+use crate::pages::Layout;
+
+/// The features as the kernels see them, and the sizes that follow.
+pub(super) struct Features {
+    features: Vec<Feature>,
+    width: usize,
+    bins: usize,
+    /// For the set of a categorical split.
+    set_words: usize,
+    /// Categories to sort: the most that fit shared memory, and the most that do not.
+    shared_keys: usize,
+    most_keys: usize,
+    /// Of `search`, at its largest.
+    grid: Grid,
+}
+
+impl Features {
+    pub fn new(gpu: &Gpu, evaluator: Evaluator<'_>, layout: &Layout, width: usize) -> Self {
+        let feature = |(at, slot): (usize, &crate::pages::Slot)| {
+            let (block, bins) = (&layout.blocks[slot.block], &evaluator.features[at]);
+            let (method, reach) = match evaluator.method(at) {
+                Method::Thresholds(cuts) => (shared::Method::Thresholds, cuts.len()),
+                Method::SingleCategories => (shared::Method::SingleCategories, 0),
+                Method::SortedCategories(reach) => (shared::Method::SortedCategories, reach),
+            };
+            Feature {
+                method,
+                first_bin: block.bins.start as u32 + block.starts[slot.column],
+                count: bins.count as u32,
+                has_missing: bins.has_missing.into(),
+                reach: reach as u32,
+                direction: evaluator.directions[at].into(),
+            }
+        };
+        let features: Vec<_> = layout.slots.iter().enumerate().map(feature).collect();
+        let categories = || {
+            features
+                .iter()
+                .filter(|feature| feature.method != shared::Method::Thresholds)
+                .map(|feature| feature.count as usize)
+        };
+        let card = gpu.device.properties();
+        let (most, fitting) = (categories().fold(0, usize::max), (card.shared_bytes / 16).min(5120));
+        let shared_keys = categories().filter(|&count| count <= fitting).fold(0, usize::max);
+        let most_keys = if most > fitting { most } else { 0 };
+        // Each block has its own keys.
+        let blocks = if most_keys > 0 { card.processors } else { 8 * card.processors };
+        let grid = Grid { blocks, shared_bytes: 8 * shared_keys, ..gpu.grid(1, 1) };
+        Self {
+            features,
+            width,
+            bins: layout.bins(),
+            set_words: most.div_ceil(32),
+            shared_keys,
+            most_keys,
+            grid,
+        }
+    }
+
+    /// What comes back for each node: its split, the sums that go left, and the set that goes right.
+    pub fn result_bytes(&self) -> usize {
+        size_of::<Chosen>() + self.width * size_of::<Bin>() + 4 * self.set_words
+    }
+
+    /// The sizes of what [`Splitter::new`] takes from its memory, for so many nodes at once.
+    pub fn buffers(&self, nodes: usize) -> [usize; 5] {
+        let tasks = nodes * self.features.len();
+        let (features, blocks) = (size_of_val(&self.features[..]), self.grid.blocks.min(tasks));
+        let (carries, keys) = (blocks * self.width * size_of::<Bin>(), blocks * self.most_keys * 8);
+        [features, tasks * size_of::<Found>(), carries, keys, nodes * self.result_bytes()]
+    }
+}
+
+pub(super) struct Splitter<'a> {
+    queue: Queue,
+    evaluator: Evaluator<'a>,
+    plan: Features,
+    features: Ptr<Feature>,
+    found: Ptr<Found>,
+    carries: Ptr<Bin>,
+    keys: Ptr<u64>,
+    results: Ptr<Chosen>,
+}
+
+/// The nodes of some families that could be split, with their histograms.
+fn wanted(families: &[Family<Histogram>]) -> impl Iterator<Item = &(Open, Histogram)> {
+    families
+        .iter()
+        .flat_map(|family| [&family.summed].into_iter().chain(&family.sibling))
+        .filter(|(node, _)| node.wanted)
+}
+
+impl<'a> Splitter<'a> {
+    pub fn new(
+        queue: &Queue,
+        memory: &mut Memory,
+        evaluator: Evaluator<'a>,
+        plan: Features,
+        nodes: usize,
+    ) -> Result<Self> {
+        let [features, found, carries, keys, results] =
+            plan.buffers(nodes).map(|bytes| memory.take::<u8>(bytes));
+        queue.write(features, &plan.features)?;
+        let (features, found, carries, keys, results) =
+            (features.cast(), found.cast(), carries.cast(), keys.cast(), results.cast());
+        Ok(Self { queue: queue.clone(), evaluator, plan, features, found, carries, keys, results })
+    }
+
+    /// Queues the search. At least one node must be wanted.
+    pub fn start(&self, tables: &mut Tables, families: &[Family<Histogram>]) -> Result<()> {
+        let Features { width, bins, set_words, shared_keys, most_keys, grid, .. } = self.plan;
+        let difference = |family: &Family<Histogram>| {
+            Some(Difference { parent: family.sibling.as_ref()?.1.bins, child: family.summed.1.bins })
+        };
+        let differences: Vec<_> = families.iter().filter_map(difference).collect();
+        let (mut nodes, mut outputs) = (Vec::new(), Vec::new());
+        for (node, histogram) in wanted(families) {
+            nodes.push(shared::Open {
+                histogram: histogram.bins,
+                features: add_features(tables, &node.features)?,
+            });
+            outputs.extend(node.outputs.iter().map(|&Output { sum, scorer }| {
+                let (g_unit, h_unit) = scorer.real(Bin { g: 1, h: 1 });
+                shared::Output { total: sum, g_unit, h_unit, lower: scorer.lower, upper: scorer.upper }
+            }));
+        }
+        let penalties = families[0].summed.0.outputs[0].scorer;
+        let all = Splitting {
+            nodes: tables.add(&nodes)?,
+            outputs: tables.add(&outputs)?,
+            features: self.features,
+            found: self.found,
+            lambda: penalties.lambda,
+            alpha: penalties.alpha,
+            min_child_weight: penalties.min_child_weight,
+            largest_weight: self.evaluator.largest_weight,
+            node_count: nodes.len() as u32,
+            feature_count: self.plan.features.len() as u32,
+            width: width as u32,
+            bins: bins as u32,
+        };
+        let subtract = Subtract {
+            pairs: tables.add(&differences)?,
+            count: differences.len() as u32,
+            bins: (width * bins) as u32,
+        };
+        tables.send()?;
+        if !differences.is_empty() {
+            self.queue.launch(width * bins, differences.len(), subtract)?;
+        }
+        let (device, stream) = (&self.queue.gpu.device, self.queue.stream);
+        let search = Search {
+            all,
+            carries: self.carries,
+            keys: self.keys,
+            most_keys: most_keys as u32,
+            shared_keys: shared_keys as u32,
+        };
+        device.launch(
+            stream,
+            Grid { blocks: grid.blocks.min(nodes.len() * self.plan.features.len()), ..grid },
+            &search,
+        )?;
+        let lefts = self.results.after(nodes.len()).cast::<Bin>();
+        let choose = Choose {
+            all,
+            chosen: self.results,
+            lefts,
+            sets: lefts.after(outputs.len()).cast(),
+            set_words: set_words as u32,
+        };
+        Ok(device.launch(stream, Grid { blocks: nodes.len(), shared_bytes: 0, ..grid }, &choose)?)
+    }
+
+    /// Waits for the search, and returns the best split of both nodes of each family.
+    pub fn finish(&self, families: &[Family<Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>> {
+        let (count, Features { width, set_words, .. }) = (wanted(families).count(), &self.plan);
+        let mut results = vec![Bin::default(); (count * self.plan.result_bytes()).div_ceil(size_of::<Bin>())];
+        self.queue.gpu.read(self.queue.stream, self.results.cast(), &mut results)?;
+        let (chosen, rest) = results.split_at(count);
+        let (lefts, sets) = rest.split_at(count * width);
+        let (chosen, sets): (&[Chosen], &[u32]) = (bytemuck::cast_slice(chosen), bytemuck::cast_slice(sets));
+        let mut candidates = chosen.iter().enumerate().map(|(at, chosen)| {
+            let feature = Some(chosen.feature as usize).filter(|_| chosen.gain > 0.0)?;
+            let test = match self.evaluator.method(feature) {
+                Method::Thresholds(cuts) => Test::Below(cuts[chosen.bins as usize - 1]),
+                _ => {
+                    let (set, codes) = (&sets[at * set_words..], 0..self.plan.features[feature].count);
+                    Test::Outside(
+                        codes.filter(|&code| set[code as usize / 32] >> (code % 32) & 1 == 1).collect(),
+                    )
+                }
+            };
+            let left = lefts[at * width..][..*width].into();
+            Some(Candidate { gain: chosen.gain, feature, test, default_left: chosen.default_left != 0, left })
+        });
+        let mut next = |member: Option<&(Open, Histogram)>| {
+            member.filter(|(node, _)| node.wanted).and_then(|_| candidates.next()?)
+        };
+        Ok(families
+            .iter()
+            .map(|family| [next(Some(&family.summed)), next(family.sibling.as_ref())])
+            .collect())
+    }
+}

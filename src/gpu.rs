@@ -1,0 +1,234 @@
+//! A CUDA device under a memory budget, for training and prediction alike.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrowwood_kernels::cuda::{Arguments, Device, Driver, Failure, Grid, Place, Ptr, Stream};
+use arrowwood_spill::ByteSize;
+use bytemuck::NoUninit;
+
+use crate::{Error, Result};
+
+/// Every part of an allocation starts on a multiple of this.
+pub(crate) const ALIGN: usize = 256;
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::NoDriver => {
+                error!(Device, "the NVIDIA driver (libcuda.so) is missing; install it, or use `--device cpu`")
+            }
+            Failure::NoDevice(0) => error!(
+                Device,
+                "the NVIDIA driver finds no card; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use `--device cpu`"
+            ),
+            Failure::NoDevice(count) => {
+                error!(Device, "there is no such card; the last is `--device cuda:{}`", count - 1)
+            }
+            Failure::TooOld(cause) => error!(
+                Device,
+                "the kernels do not load: {cause}; they need driver 530 and compute capability 7.0 or later, or use `--device cpu`"
+            ),
+            Failure::OutOfMemory => {
+                error!(
+                    Memory,
+                    "the card is out of memory; stop what else is using it, or lower `--device-memory`"
+                )
+            }
+            Failure::Other(cause) => {
+                error!(
+                    Device,
+                    "CUDA failed: {cause}; check the card with `nvidia-smi`, or use `--device cpu`"
+                )
+            }
+        }
+    }
+}
+
+pub(crate) struct Gpu {
+    pub device: Arc<dyn Device>,
+    /// The most device memory that may be allocated.
+    pub limit: usize,
+    /// The most that the limit could have been.
+    available: usize,
+    used: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+impl Gpu {
+    pub fn open(ordinal: usize, limit: Option<u64>) -> Result<Arc<Self>> {
+        let open = || Self::new(Arc::new(Driver::open(ordinal)?), limit);
+        open().map_err(|error| error.at(format_args!("cannot use cuda:{ordinal}")))
+    }
+
+    /// The default limit leaves a tenth of what is free to the driver and to others.
+    pub fn new(device: Arc<dyn Device>, limit: Option<u64>) -> Result<Arc<Self>> {
+        let available = device.free_bytes()?;
+        if let Some(limit) = limit.filter(|&limit| limit > available as u64) {
+            let (limit, free) = (ByteSize(limit), ByteSize::from(available));
+            bail!(
+                Memory,
+                "`--device-memory` is {limit}, but only {free} of the card is free; lower it, or leave it out"
+            );
+        }
+        let limit = limit.map_or(available / 10 * 9, |limit| limit as usize);
+        Ok(Arc::new(Self { device, limit, available, used: 0.into(), peak: 0.into() }))
+    }
+
+    pub fn peak(&self) -> usize {
+        self.peak.load(Relaxed)
+    }
+
+    /// The plan that `fit` makes for the limit; or else a refusal that names a limit for which it has one.
+    pub fn require<T>(&self, job: &str, fit: impl Fn(usize) -> Option<T>) -> Result<T> {
+        fit(self.limit).ok_or_else(|| {
+            let larger = std::iter::successors(Some(self.limit), |&limit| {
+                Some((limit + limit / 16 + 1).next_multiple_of(1 << 20))
+                    .filter(|&limit| limit <= self.available)
+            });
+            let remedy = match larger.into_iter().find(|&limit| fit(limit).is_some()) {
+                Some(enough) => format!("`--device-memory {}` would be enough", ByteSize::from(enough)),
+                None => {
+                    "the card has too little free; use smaller or fewer pages on it, or `--device cpu`".into()
+                }
+            };
+            error!(
+                Memory,
+                "{} of device memory is too little for {job}; {remedy}",
+                ByteSize::from(self.limit)
+            )
+        })
+    }
+
+    /// Pinned memory counts against the host's budget, which is the caller's to reserve.
+    pub fn allocate(self: &Arc<Self>, place: Place, what: &str, bytes: usize) -> Result<Memory> {
+        let (size, charge) = (ByteSize::from(bytes), if place == Place::Device { bytes } else { 0 });
+        let grown = |used: usize| Some(used + charge).filter(|&total| total <= self.limit);
+        let before = self.used.fetch_update(Relaxed, Relaxed, grown).map_err(|used| {
+            let (free, limit) = (ByteSize::from(self.limit - used), ByteSize::from(self.limit));
+            error!(
+                Memory,
+                "{size} of device memory is needed for {what}, but only {free} of {limit} is free; \
+                 raise `--device-memory` or `cache_host_ratio`"
+            )
+        })?;
+        let mut memory = Memory { gpu: self.clone(), start: Ptr::NULL, bytes, charge, taken: 0 };
+        memory.start = self.device.allocate(place, bytes).map_err(|failure| match (failure, place) {
+            (Failure::OutOfMemory, Place::Pinned) => {
+                error!(Memory, "the system refused to pin {size} of memory for {what}; lower `--memory`")
+            }
+            (failure, _) => Error::from(failure).at(format_args!("cannot allocate {size} for {what}")),
+        })?;
+        self.peak.fetch_max(before + charge, Relaxed);
+        Ok(memory)
+    }
+
+    /// Threads that take turns at `items`, for each of `layers`.
+    pub fn grid(&self, items: usize, layers: usize) -> Grid {
+        let card = self.device.properties();
+        let (threads, most) = (card.block_threads.min(256), 8 * card.processors);
+        let layers = layers.clamp(1, most);
+        Grid { blocks: items.div_ceil(threads).clamp(1, most / layers), layers, threads, shared_bytes: 0 }
+    }
+
+    /// Launches on such a grid.
+    pub fn launch(
+        &self,
+        stream: Stream,
+        items: usize,
+        layers: usize,
+        arguments: impl Arguments,
+    ) -> Result<()> {
+        Ok(self.device.launch(stream, self.grid(items, layers), &arguments)?)
+    }
+
+    /// Waits for `stream`, and fills `values`.
+    pub fn read<T: bytemuck::Pod>(&self, stream: Stream, from: Ptr<T>, values: &mut [T]) -> Result<()> {
+        Ok(self.device.read(stream, from.cast(), bytemuck::cast_slice_mut(values))?)
+    }
+}
+
+/// An allocation, which hands out its parts in order. Dropping it waits for the device.
+pub(crate) struct Memory {
+    gpu: Arc<Gpu>,
+    pub start: Ptr,
+    bytes: usize,
+    charge: usize,
+    taken: usize,
+}
+
+impl Memory {
+    /// The bytes that parts of these sizes take.
+    pub fn size_for(parts: impl IntoIterator<Item = usize>) -> usize {
+        parts.into_iter().map(|bytes| bytes.next_multiple_of(ALIGN)).sum()
+    }
+
+    pub fn take<T>(&mut self, bytes: usize) -> Ptr<T> {
+        let start = self.start.after(self.taken);
+        self.taken += bytes.next_multiple_of(ALIGN);
+        assert!(self.taken <= self.bytes, "an allocation is smaller than its parts");
+        start.cast()
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.start.0 != 0 {
+            self.gpu.device.release(self.start);
+        }
+        self.gpu.used.fetch_sub(self.charge, Relaxed);
+    }
+}
+
+/// Small arrays for the next few launches on one stream, sent in one copy.
+pub(crate) struct Tables {
+    gpu: Arc<Gpu>,
+    stream: Stream,
+    /// The last is being filled; the others have been outgrown.
+    buffers: Vec<Memory>,
+    pending: Vec<u8>,
+}
+
+impl Tables {
+    /// The device memory that tables of so many bytes can take while their buffer grows.
+    pub fn most_bytes(bytes: usize) -> usize {
+        4 * bytes.max(Self::FIRST)
+    }
+
+    const FIRST: usize = 16 << 10;
+
+    pub fn new(gpu: &Arc<Gpu>, stream: Stream) -> Self {
+        Self { gpu: gpu.clone(), stream, buffers: Vec::new(), pending: Vec::new() }
+    }
+
+    /// Gives up the arrays so far. Launches that are already queued still see them.
+    pub fn clear(&mut self) {
+        self.pending.clear();
+        self.buffers.drain(..self.buffers.len().saturating_sub(1));
+    }
+
+    pub fn add<T: NoUninit>(&mut self, values: &[T]) -> Result<Ptr<T>> {
+        let (bytes, room) = (size_of_val(values), self.buffers.last().map_or(0, |buffer| buffer.bytes));
+        if self.pending.len() + bytes >= room {
+            self.send()?;
+            let size = (self.pending.len() + bytes).max(room) / 2 * 3;
+            self.buffers.push(self.gpu.allocate(
+                Place::Device,
+                "the growing trees",
+                size.max(Self::FIRST).next_multiple_of(ALIGN),
+            )?);
+            self.pending.clear();
+        }
+        let start = self.buffers[self.buffers.len() - 1].start.after(self.pending.len());
+        self.pending.extend_from_slice(bytemuck::cast_slice(values));
+        self.pending.resize(self.pending.len().next_multiple_of(16), 0);
+        Ok(start.cast())
+    }
+
+    pub fn send(&self) -> Result<()> {
+        match self.buffers.last().filter(|_| !self.pending.is_empty()) {
+            Some(buffer) => Ok(self.gpu.device.write(self.stream, buffer.start, &self.pending)?),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Choosing the backend, and boosting on it.
+
+use std::time::Instant;
+
+use arrowwood_kernels::partition::Position;
+
+use super::Stats;
+use super::boost::{Booster, Progress};
+use super::plan::Shape;
+use crate::Result;
+use crate::context::Context;
+use crate::device::{Backend, Cpu, Learner};
+use crate::pages::PageSet;
+
+/// The hardware of a job, ready for use.
+pub(super) enum Hardware {
+    Cpu,
+    #[cfg(feature = "cuda")]
+    Cuda(std::sync::Arc<crate::gpu::Gpu>),
+}
+
+/// All that boosting works on.
+pub(super) struct Work<'a> {
+    pub learner: Learner<'a>,
+    pub shape: &'a Shape<'a>,
+    /// The host memory that the backend and the trees may have.
+    pub free: usize,
+    /// The training set, and then each evaluation set.
+    pub sets: Vec<PageSet>,
+}
+
+impl Hardware {
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub fn open(context: &Context) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = context.resources.open_gpu()? {
+            let limit = arrowwood_spill::ByteSize::from(gpu.limit);
+            context.note(&format!("using up to {limit} of the {}", gpu.device.properties().name));
+            return Ok(Self::Cuda(gpu));
+        }
+        Ok(Self::Cpu)
+    }
+
+    /// Whatever the backend allocates is released on return.
+    pub fn boost(
+        self,
+        booster: Booster<'_>,
+        work: Work<'_>,
+        progress: &mut Progress,
+        stats: &mut Stats,
+    ) -> Result<()> {
+        let started = Instant::now();
+        match self {
+            Self::Cpu if 2 * work.shape.draft_leaves() <= 1 << 16 => {
+                run(booster, &mut cpu::<u16>(work)?, progress, stats)?
+            }
+            Self::Cpu => run(booster, &mut cpu::<u32>(work)?, progress, stats)?,
+            #[cfg(feature = "cuda")]
+            Self::Cuda(gpu) => {
+                let Work { learner, shape, free, sets } = work;
+                let plan = shape.on_cuda(learner.context.allowance, free);
+                let mut backend =
+                    learner.context.pool().install(|| crate::device::Cuda::new(learner, &gpu, plan, sets))?;
+                stats.seconds.insert("upload", started.elapsed().as_secs_f64());
+                run(booster, &mut backend, progress, stats)?;
+                stats.device = Some(backend.stats());
+            }
+        }
+        stats.seconds.insert("boosting", started.elapsed().as_secs_f64());
+        Ok(())
+    }
+}
+
+fn cpu<P: Position>(Work { learner, shape, free, mut sets }: Work<'_>) -> Result<Cpu<'_, P>> {
+    Cpu::new(learner, shape.on_cpu(learner.context.allowance, free), sets.remove(0), sets)
+}
+
+fn run(
+    booster: Booster<'_>,
+    backend: &mut impl Backend,
+    progress: &mut Progress,
+    stats: &mut Stats,
+) -> Result<()> {
+    booster.run(backend, progress)?;
+    let effort = backend.effort();
+    stats.sweeps = effort.sweeps;
+    stats.seconds.extend([
+        ("partition", effort.partition_seconds),
+        ("histogram", effort.histogram_seconds),
+        ("evaluate", effort.evaluate_seconds),
+    ]);
+    Ok(())
+}

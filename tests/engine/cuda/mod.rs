@@ -1,0 +1,95 @@
+//! The CUDA device against the CPU, bit for bit: on a stand-in driver that runs the kernels' own
+//! sources on the host, and on a real card when `tests/gpu` asks for it.
+
+mod cases;
+mod faults;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use arrowwood::Device;
+use arrowwood_kernels::cuda::{self, Driver};
+
+/// The stand-in's cards, as tests/shim/driver.cpp numbers them.
+#[derive(Clone, Copy)]
+enum Shim {
+    Plain,
+    LittleSharedMemory,
+    RunsOutOfMemory,
+    Fails,
+    Private,
+}
+
+/// The folder of the stand-in, which is built and loaded on first use. It has the driver's name,
+/// so that is what the product finds from then on.
+fn shim_folder() -> &'static Path {
+    static LOADED: OnceLock<(PathBuf, libloading::Library)> = OnceLock::new();
+    let load = || {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shim");
+        std::fs::create_dir_all(&folder).unwrap();
+        let (built, path) =
+            (tempfile::NamedTempFile::new_in(&folder).unwrap().into_temp_path(), folder.join("libcuda.so"));
+        // Fibers jump between stacks, which the fortified `longjmp` forbids.
+        let flags = "-std=c++17 -O2 -shared -fPIC -Wl,-soname,libcuda.so -Wl,-Bsymbolic -ffp-contract=off -fno-strict-aliasing \
+                     -U_FORTIFY_SOURCE -Wall -Wno-unknown-pragmas -Werror=return-type tests/shim/driver.cpp -o";
+        let status = Command::new("c++").args(flags.split_whitespace()).arg(&built).status();
+        assert!(status.expect("the CUDA tests need a C++ compiler").success());
+        built.persist(&path).unwrap();
+        // SAFETY: its initialisers only build tables.
+        (folder, unsafe { libloading::Library::new(&path) }.unwrap())
+    };
+    &LOADED.get_or_init(load).0
+}
+
+impl Shim {
+    fn device(self) -> Device {
+        shim_folder();
+        Device::Cuda(self as usize)
+    }
+}
+
+/// The first real card. Its context is kept, to spare each job the making of one.
+fn card() -> Device {
+    static KEPT: OnceLock<Driver> = OnceLock::new();
+    let driver = KEPT.get_or_init(|| Driver::open(0).expect("these tests need a card"));
+    assert!(!cuda::Device::properties(driver).name.contains("shim"), "run the card's tests by themselves");
+    Device::Cuda(0)
+}
+
+/// Runs each case on the stand-in with few rows, and on a card with so many times more.
+macro_rules! on_both {
+    ($($case:ident $(on $shim:ident)?),* $(,)?) => {
+        mod shim {
+            $(
+                #[test]
+                fn $case() {
+                    super::cases::$case([$(super::Shim::$shim,)? super::Shim::Plain][0].device(), 1);
+                }
+            )*
+        }
+
+        mod card {
+            $(
+                #[test]
+                #[ignore = "needs an NVIDIA card; tests/gpu runs it"]
+                fn $case() {
+                    super::cases::$case(super::card(), 40);
+                }
+            )*
+        }
+    };
+}
+
+on_both! {
+    every_job_gives_the_same_bytes,
+    every_objective_gives_the_same_bytes,
+    wide_codes_and_many_categories_give_the_same_bytes on LittleSharedMemory,
+    many_columns_and_nodes_give_the_same_bytes,
+    every_cache_setting_gives_the_same_bytes,
+    pages_pass_from_spill_files_to_the_device,
+    a_checkpoint_passes_between_devices,
+    every_kind_of_prediction_has_the_same_bits,
+    too_little_device_memory_is_refused_with_enough,
+    device_memory_is_released on Private,
+}

@@ -118,6 +118,43 @@ multiversion! {
     }
 }
 
+/// One number from which [`unpacked`] gives the gradient of a row of weight 1. That is the residual,
+/// or a probability whose sign is the label; so under [`Derivative::Logistic`] labels must be 0 or 1,
+/// and under [`Derivative::Squared`] the factor must be 1.
+#[inline(always)]
+pub fn packed(loss: Derivative, p: f32, label: f32) -> f32 {
+    match loss {
+        Derivative::Squared(_) => p - label,
+        Derivative::Logistic(_) if label == 1.0 => -p,
+        Derivative::Softmax(class) if label == class => -p,
+        _ => p,
+    }
+}
+
+/// The twin of [`unpack`].
+#[inline(always)]
+pub fn unpacked(loss: Derivative, packed: f32) -> Gradient {
+    let label = f32::from(packed.is_sign_negative());
+    match loss {
+        Derivative::Squared(_) => Gradient { g: packed, h: 1.0 },
+        Derivative::Logistic(_) => gradient_of(loss, packed.abs(), label, 1.0),
+        Derivative::Softmax(_) => gradient_of(Derivative::Softmax(1.0), packed.abs(), label, 1.0),
+    }
+}
+
+multiversion! {
+    /// The gradients of rows that were [`packed`].
+    pub fn unpack(loss: Derivative, packed: &[f32], out: &mut [Gradient]) {
+        let (labels, weights) = (packed, None);
+        #[inline(always)]
+        fn of(loss: Derivative, packed: f32, _: f32, _: f32) -> Gradient {
+            unpacked(loss, packed)
+        }
+        map_rows_by_variant!(of(loss), packed, labels, weights, out;
+            Derivative::Squared(x), Derivative::Logistic(x), Derivative::Softmax(x));
+    }
+}
+
 /// A loss that a metric averages.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Loss {

@@ -39,7 +39,7 @@ macro_rules! position {
         }
     )*};
 }
-position!(u16, u32);
+position!(u8, u16, u32);
 
 /// One vectorised pass, which spares the loops that follow a check on each row.
 #[inline(always)]

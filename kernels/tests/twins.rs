@@ -237,6 +237,19 @@ proptest! {
     }
 
     #[test]
+    fn unpack(rows in vec((prop_oneof![Just(0f32), Just(1f32), 0f32..1.0], 0..2u8), 0..70)) {
+        for loss in [Derivative::Squared(1.0), Derivative::Logistic(2.5), Derivative::Softmax(0.0), Derivative::Softmax(3.0)] {
+            let packed: Vec<f32> = rows.iter().map(|&(p, label)| loss::packed(loss, p, label.into())).collect();
+            let expected: Vec<_> = rows.iter().map(|&(p, label)| loss::gradient_of(loss, p, label.into(), 1.0)).collect();
+            for simd in Simd::available() {
+                let mut out = vec![Gradient::default(); rows.len()];
+                loss::unpack(simd, loss, &packed, &mut out);
+                prop_assert_eq!(&out, &expected);
+            }
+        }
+    }
+
+    #[test]
     fn exact_sum(values in vec(prop_oneof![-1.0..1.0, -1e30..1e30, proptest::num::f64::NORMAL, proptest::num::f64::SUBNORMAL], 0..2500), tame: bool) {
         let values: Vec<f64> = values.into_iter().filter(|v: &f64| !tame || (1e-200..1e200).contains(&v.abs())).collect();
         for simd in Simd::available() {

@@ -33,6 +33,8 @@ pub(crate) struct CpuPlan {
     pub working_bytes: usize,
     /// For a copy of each round's sampled rows, if that is worth making.
     pub sample_bytes: Option<usize>,
+    /// Whether memory is short enough to pack gradients where that can be done.
+    pub pack: bool,
 }
 
 impl CpuPlan {
@@ -86,9 +88,11 @@ impl<'a, P: Position> Cpu<'a, P> {
         let memory = store.reserve("boosting", plan.working_bytes)?;
         let for_sample = store.reserve("the sampled rows", plan.sample_bytes.unwrap_or(0))?;
         let position_bytes = if plan.sample_bytes.is_some() { 0 } else { trees * size_of::<P>() };
-        let training = Self::sheets(learner, training, position_bytes, shape.lanes() * 8)?;
-        let evaluation =
-            evaluation.into_iter().map(|set| Self::sheets(learner, set, 0, 0)).collect::<Result<_>>()?;
+        let training = Self::sheets(learner, training, position_bytes, shape.lanes() * 8, plan.pack)?;
+        let evaluation = evaluation
+            .into_iter()
+            .map(|set| Self::sheets(learner, set, 0, 0, false))
+            .collect::<Result<_>>()?;
 
         let pool = Pool::new(&training.layout, shape.width, plan.histograms);
         let for_histograms = store.reserve("the histograms", store.budget().free().min(pool.most_bytes()))?;
@@ -120,14 +124,16 @@ impl<'a, P: Position> Cpu<'a, P> {
         })
     }
 
-    /// Adds margins to each page, and positions and gradients of so many bytes a row.
+    /// Adds margins to each page, and positions and gradients of so many bytes a row; with `pack`,
+    /// half as many where the rows allow it.
     fn sheets(
         learner: Learner<'_>,
         set: PageSet,
         position_bytes: usize,
         gradient_bytes: usize,
+        pack: bool,
     ) -> Result<Sheets> {
-        let Learner { context, base_margins, .. } = learner;
+        let Learner { context, task, base_margins, .. } = learner;
         let state = |page: &Page, bytes: usize| {
             context.check_cancelled()?;
             Ok(context.store.blank(Tier::State, page.rows * bytes)?)
@@ -135,15 +141,20 @@ impl<'a, P: Position> Cpu<'a, P> {
         // State that is written more often asks first.
         let positions =
             set.pages.iter().map(|page| state(page, position_bytes)).collect::<Result<Vec<_>>>()?;
-        let gradients =
-            set.pages.iter().map(|page| state(page, gradient_bytes)).collect::<Result<Vec<_>>>()?;
-        let sheet = |(page, (positions, gradients)): (Page, _)| {
+        let gradients = |page: &Page| {
+            let targets = pack.then(|| page.targets.read()).transpose()?;
+            let targets = targets.as_ref().map(|targets| page.split_targets(targets, task.labels()));
+            let packed = targets.is_some_and(|(labels, weights)| task.can_pack(labels, weights));
+            Ok((state(page, if packed { gradient_bytes / 2 } else { gradient_bytes })?, packed))
+        };
+        let gradients = set.pages.iter().map(gradients).collect::<Result<Vec<_>>>()?;
+        let sheet = |(page, (positions, (gradients, packed))): (Page, _)| {
             let mut margins = state(&page, 4 * base_margins.len())?;
             let mut edit = margins.edit(false)?;
             let outputs = bytemuck::cast_slice_mut(&mut edit).chunks_exact_mut(page.rows);
             outputs.zip(base_margins).for_each(|(margins, &base)| margins.fill(base));
             edit.commit()?;
-            Ok(Sheet { page, margins, gradients, positions })
+            Ok(Sheet { page, margins, gradients, packed, positions })
         };
         let sheets = set
             .pages
@@ -174,8 +185,10 @@ impl<'a, P: Position> Cpu<'a, P> {
             }
         };
         let visit = Visit { learner: self.learner, layout, step, groupings, at_roots, compact };
-        let size =
-            |sheet: &Sheet| (sheet.page.rows, 2 * sheet.page.rows * groupings.len() + 4 * targets.len());
+        let size = |sheet: &Sheet| {
+            let unpacked = if sheet.packed { 2 * sheet.gradients.size() } else { 0 };
+            (sheet.page.rows, 2 * sheet.page.rows * groupings.len() + 4 * targets.len() + unpacked)
+        };
         self.waves.sweep(
             sheets,
             backwards,

@@ -5,6 +5,7 @@
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::block::Block;
 use arrowwood_kernels::histogram::Gradient;
+use arrowwood_kernels::loss;
 use arrowwood_kernels::partition::{self, Position};
 use arrowwood_kernels::sum::ExactSum;
 
@@ -24,8 +25,10 @@ pub(super) struct Scoring<'a> {
     pub measure: bool,
     /// Add them to the spreads.
     pub spread: bool,
-    /// With these spreads, fill the gradients of each output's first tree; they are tree after tree.
+    /// With these spreads, fill the gradients of each output's first lane.
     pub gradients: Option<(&'a [f64], &'a mut [Gradient])>,
+    /// Fill each output's packed gradients.
+    pub packed: Option<&'a mut [f32]>,
 }
 
 /// One thread's part in updating margins.
@@ -81,7 +84,7 @@ impl<P: Position> Updater<P> {
     }
 
     pub fn score(&mut self, task: &Task, page: &Page, margins: &[f32], scoring: Scoring<'_>) -> Result<()> {
-        let Scoring { measure, spread, mut gradients } = scoring;
+        let Scoring { measure, spread, mut gradients, mut packed } = scoring;
         let targets = page.targets.read()?;
         let (labels, weights) = page.split_targets(&targets, task.labels());
         let chunk = chunk_rows(task.outputs);
@@ -106,6 +109,16 @@ impl<P: Position> Updater<P> {
             }
             if spread {
                 task.add_spread(self.simd, rows, &mut self.spreads);
+            }
+            for (output, packed) in
+                packed.iter_mut().flat_map(|all| all.chunks_exact_mut(page.rows)).enumerate()
+            {
+                let (Some(loss), rows) = (task.packing(output), rows.output(output)) else { continue };
+                for ((packed, &p), &label) in
+                    packed[start..].iter_mut().zip(rows.predictions).zip(rows.labels)
+                {
+                    *packed = loss::packed(loss, p, label);
+                }
             }
             let Some((spreads, all)) = &mut gradients else { continue };
             for (output, gradients) in all.chunks_exact_mut(all.len() / task.outputs).enumerate() {

@@ -3,6 +3,7 @@
 use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrowwood_kernels::histogram::{Gradient, add_magnitudes};
+use arrowwood_kernels::loss;
 use arrowwood_kernels::partition::{self, Position, RowLists};
 use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Tier};
@@ -23,6 +24,8 @@ pub(super) struct Sheet {
     pub margins: Blob,
     /// Lane after lane.
     pub gradients: Blob,
+    /// Whether they are [packed](loss::packed), in half the bytes.
+    pub packed: bool,
     /// Tree after tree.
     pub positions: Blob,
 }
@@ -94,7 +97,27 @@ impl Visit<'_> {
             }
         };
         let lists = trees.zip(self.groupings).map(list).collect();
-        Ok(Some(Partitioned { codes, gradients: sheet.gradients.read()?, lists }))
+        let stored = sheet.gradients.read()?;
+        let gradients = if sheet.packed { self.unpack(stored.typed_data()) } else { stored };
+        Ok(Some(Partitioned { codes, gradients, lists }))
+    }
+
+    fn unpack(&self, packed: &[f32]) -> Buffer {
+        let (Learner { context, task, .. }, mut all) = (self.learner, vec![0u64; packed.len()]);
+        let rows = packed.len() / task.outputs;
+        let outputs =
+            packed.chunks_exact(rows).zip(bytemuck::cast_slice_mut(&mut all).chunks_exact_mut(rows));
+        for (loss, (packed, out)) in (0..).map_while(|output| task.packing(output)).zip(outputs) {
+            loss::unpack(context.simd, loss, packed, out);
+        }
+        all.into()
+    }
+
+    fn add_magnitudes<P>(&self, worker: &mut Worker<P>, gradients: &[Gradient]) {
+        let lanes = gradients.chunks_exact(gradients.len() / worker.magnitudes.len());
+        lanes
+            .zip(&mut worker.magnitudes)
+            .for_each(|(lane, sums)| add_magnitudes(self.learner.context.simd, lane, sums));
     }
 
     fn stored_positions(&self, sheet: &Sheet) -> Result<Option<Buffer>> {
@@ -108,7 +131,7 @@ impl Visit<'_> {
         sheet: &mut Sheet,
         codes: RecordBatch,
     ) -> Result<Option<Partitioned>> {
-        let Learner { context, task, sampler, .. } = self.learner;
+        let Learner { task, sampler, .. } = self.learner;
         let rows = sheet.page.rows;
         let margins = match steps.finish {
             Some(trees) => {
@@ -131,21 +154,29 @@ impl Visit<'_> {
         let changes_gradients = steps.differentiate.is_some() || steps.sample.is_some();
         let mut edit =
             changes_gradients.then(|| sheet.gradients.edit(steps.differentiate.is_none())).transpose()?;
-        let gradients = steps.differentiate.as_deref().zip(edit.as_deref_mut().map(bytemuck::cast_slice_mut));
-        if steps.finish.is_some() || steps.spread || gradients.is_some() {
-            let scoring = Scoring { measure: steps.finish.is_some(), spread: steps.spread, gradients };
+        let mut scoring =
+            Scoring { measure: steps.finish.is_some(), spread: steps.spread, ..Scoring::default() };
+        match steps.differentiate.as_deref().zip(edit.as_deref_mut()) {
+            Some((_, bytes)) if sheet.packed => scoring.packed = Some(bytemuck::cast_slice_mut(bytes)),
+            Some((spreads, bytes)) => scoring.gradients = Some((spreads, bytemuck::cast_slice_mut(bytes))),
+            None => {}
+        }
+        if steps.finish.is_some() || steps.spread || steps.differentiate.is_some() {
             worker.updater.score(task, &sheet.page, margins.typed_data(), scoring)?;
         }
         let Some(mut edit) = edit else { return Ok(None) };
+        if sheet.packed {
+            let gradients = self.unpack(edit.commit()?.typed_data());
+            self.add_magnitudes(worker, bytemuck::cast_slice(&gradients));
+            return Ok(Some(Partitioned { codes, gradients, lists: Vec::new() }));
+        }
         let gradients: &mut [Gradient] = bytemuck::cast_slice_mut(&mut edit);
         let Some((round, threshold)) = steps.sample else {
             sampler.count_sizes(gradients, rows, &mut worker.sizes);
             return Ok(edit.commit().map(|_| None)?);
         };
         sampler.apply(round, threshold, sheet.page.first_row, gradients, rows);
-        for (gradients, sums) in gradients.chunks_exact(rows).zip(&mut worker.magnitudes) {
-            add_magnitudes(context.simd, gradients, sums);
-        }
+        self.add_magnitudes(worker, gradients);
         if !self.compact {
             return Ok(Some(Partitioned { codes, gradients: edit.commit()?, lists: Vec::new() }));
         }
@@ -185,6 +216,7 @@ impl Visit<'_> {
                 targets: put(&[])?,
             },
             margins: put(&[])?,
+            packed: false,
             gradients: put(bytemuck::cast_slice(&chosen))?,
             positions: store.blank(Tier::Sample, kept.len() * self.learner.shape.trees() * size_of::<P>())?,
         }))

@@ -76,6 +76,24 @@ impl Task {
         }
     }
 
+    /// The loss by which an output's gradients can be [packed](loss::packed).
+    pub fn packing(&self, output: usize) -> Option<Derivative> {
+        match (self.objective, self.options.scale_pos_weight) {
+            (Objective::SquaredError, 1.0) => Some(Derivative::Squared(1.0)),
+            (Objective::RegLogistic | Objective::BinaryLogistic, factor) => {
+                Some(Derivative::Logistic(factor))
+            }
+            (Objective::Softprob | Objective::Softmax, _) => Some(Derivative::Softmax(output as f32)),
+            _ => None,
+        }
+    }
+
+    /// Whether rows with these labels and weights allow [`Self::packing`].
+    pub fn can_pack(&self, labels: &[f32], weights: Option<&[f32]>) -> bool {
+        let binary = || labels.iter().all(|&label| label == 0.0 || label == 1.0);
+        weights.is_none() && self.packing(0).is_some() && (!self.objective.is_binary() || binary())
+    }
+
     /// An output's margin moves its own expectile and all the higher ones.
     fn expectile(&self, all: Scored<'_>, output: usize, out: &mut [Gradient]) {
         for (row, out) in out.iter_mut().enumerate() {

@@ -51,6 +51,9 @@ impl Hardware {
     ) -> Result<()> {
         let started = Instant::now();
         match self {
+            Self::Cpu if 2 * work.shape.draft_leaves() <= 1 << 8 => {
+                run(booster, &mut cpu::<u8>(work)?, progress, stats)?
+            }
             Self::Cpu if 2 * work.shape.draft_leaves() <= 1 << 16 => {
                 run(booster, &mut cpu::<u16>(work)?, progress, stats)?
             }

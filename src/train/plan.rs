@@ -247,6 +247,9 @@ impl<'a> Shape<'a> {
         let pays = share <= 0.5 || (share < 1.0 && self.stored_bytes() > left as u64);
         let sample_bytes = (pays && bytes <= left).then_some(bytes);
         let waves = Waves { rows: wave_rows, window, prefetch: self.params.prefetch_batches };
-        CpuPlan { waves, histograms, working_bytes: workers + window, sample_bytes }
+        let pack = self.stored_bytes() > left as u64
+            && self.params.subsample == 1.0
+            && self.params.num_parallel_tree == 1;
+        CpuPlan { waves, histograms, working_bytes: workers + window, sample_bytes, pack }
     }
 }

@@ -111,11 +111,46 @@ fn arrow_types_leave_the_model_unchanged() {
     });
 }
 
+/// Enough rows to spill, made quickly.
+fn repeated_table(rows: usize) -> RecordBatch {
+    arrow_select::concat::concat_batches(&table(1).schema(), &vec![table(rows / 20); 20]).unwrap()
+}
+
+#[test]
+fn packed_gradients_leave_the_model_unchanged() {
+    const ROWS: usize = 600_000;
+    let (folder, rows) = (Folder::new(), repeated_table(ROWS));
+    // Only the last pages have labels between 0 and 1, which cannot be packed.
+    let soft = numbers(
+        (0..ROWS).map(|row| if row < ROWS - 50_000 { noise(row % 30_000, 9).round() } else { noise(row, 9) }),
+    );
+    let columns = rows
+        .schema_ref()
+        .fields()
+        .iter()
+        .map(|field| field.name().as_str())
+        .zip(rows.columns().iter().cloned());
+    let path = folder.write(
+        "rows.parquet",
+        &RecordBatch::try_from_iter(columns.chain([("soft", soft)])).unwrap(),
+        100_000,
+    );
+    for (label, text) in [
+        ("y", ""),
+        ("soft", "objective=reg:logistic scale_pos_weight=3"),
+        ("grade", "multi_strategy=multi_output_tree"),
+    ] {
+        let job = || trainer(label, &format!("max_depth=2 {text}")).rounds(2).threads(2);
+        let least = enough(job().memory(1).train(&path).unwrap_err());
+        let (spilled, stats) = job().memory(least).train_with_stats(&path).unwrap();
+        assert!(stats.spilled_bytes > 0 && bytes(&spilled) == bytes(&job().train(&path).unwrap()), "{label}");
+    }
+}
+
 #[test]
 fn spilling_leaves_the_model_unchanged() {
     const ROWS: usize = 600_000;
-    let folder = Folder::new();
-    let rows = arrow_select::concat::concat_batches(&table(1).schema(), &vec![table(ROWS / 20); 20]).unwrap();
+    let (folder, rows) = (Folder::new(), repeated_table(ROWS));
     // Parquet is never spooled, so whatever is spilled is pages and row state.
     let path = folder.write("rows.parquet", &rows, 100_000);
     let job =
@@ -160,8 +195,7 @@ fn resuming_leaves_the_model_unchanged() {
 #[test]
 fn sampled_rows_depend_on_their_numbers_alone() {
     const ROWS: usize = 400_000;
-    let folder = Folder::new();
-    let rows = arrow_select::concat::concat_batches(&table(1).schema(), &vec![table(ROWS / 20); 20]).unwrap();
+    let (folder, rows) = (Folder::new(), repeated_table(ROWS));
     let path = folder.write("rows.parquet", &rows, 70_000);
     // With room, the first two grow on a copy of the sample, and sweep the pages once or twice a round.
     for (text, sweeps) in [

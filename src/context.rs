@@ -224,6 +224,11 @@ impl Context {
             .find(|&allowance| fits(allowance))
             .map_or(usize::MAX, |allowance| allowance.limit);
         let (limit, enough) = (ByteSize::from(self.allowance.limit), ByteSize::from(enough));
+        let driver = self
+            .resources
+            .card()?
+            .map(|_| format!(" and the CUDA driver's {}", ByteSize::from(Allowance::DRIVER)));
+        let job = job.to_owned() + &driver.unwrap_or_default();
         bail!(Memory, "a budget of {limit} is too small for {job}; `--memory {enough}` would be enough")
     }
 

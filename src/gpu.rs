@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrowwood_kernels::cuda::{Arguments, Device, Driver, Failure, Grid, Place, Ptr, Stream};
 use arrowwood_spill::ByteSize;
-use bytemuck::NoUninit;
 
 use crate::{Error, Result};
 
@@ -75,6 +74,10 @@ impl Gpu {
         Ok(Arc::new(Self { device, limit, available, used: 0.into(), peak: 0.into() }))
     }
 
+    pub fn unused(&self) -> usize {
+        self.limit - self.used.load(Relaxed)
+    }
+
     pub fn peak(&self) -> usize {
         self.peak.load(Relaxed)
     }
@@ -108,8 +111,7 @@ impl Gpu {
             let (free, limit) = (ByteSize::from(self.limit - used), ByteSize::from(self.limit));
             error!(
                 Memory,
-                "{size} of device memory is needed for {what}, but only {free} of {limit} is free; \
-                 raise `--device-memory` or `cache_host_ratio`"
+                "{size} of device memory is needed for {what}, but only {free} of {limit} is free; raise `--device-memory`"
             )
         })?;
         let mut memory = Memory { gpu: self.clone(), start: Ptr::NULL, bytes, charge, taken: 0 };
@@ -152,7 +154,7 @@ impl Gpu {
 pub(crate) struct Memory {
     gpu: Arc<Gpu>,
     pub start: Ptr,
-    bytes: usize,
+    pub bytes: usize,
     charge: usize,
     taken: usize,
 }
@@ -177,58 +179,5 @@ impl Drop for Memory {
             self.gpu.device.release(self.start);
         }
         self.gpu.used.fetch_sub(self.charge, Relaxed);
-    }
-}
-
-/// Small arrays for the next few launches on one stream, sent in one copy.
-pub(crate) struct Tables {
-    gpu: Arc<Gpu>,
-    stream: Stream,
-    /// The last is being filled; the others have been outgrown.
-    buffers: Vec<Memory>,
-    pending: Vec<u8>,
-}
-
-impl Tables {
-    /// The device memory that tables of so many bytes can take while their buffer grows.
-    pub fn most_bytes(bytes: usize) -> usize {
-        4 * bytes.max(Self::FIRST)
-    }
-
-    const FIRST: usize = 16 << 10;
-
-    pub fn new(gpu: &Arc<Gpu>, stream: Stream) -> Self {
-        Self { gpu: gpu.clone(), stream, buffers: Vec::new(), pending: Vec::new() }
-    }
-
-    /// Gives up the arrays so far. Launches that are already queued still see them.
-    pub fn clear(&mut self) {
-        self.pending.clear();
-        self.buffers.drain(..self.buffers.len().saturating_sub(1));
-    }
-
-    pub fn add<T: NoUninit>(&mut self, values: &[T]) -> Result<Ptr<T>> {
-        let (bytes, room) = (size_of_val(values), self.buffers.last().map_or(0, |buffer| buffer.bytes));
-        if self.pending.len() + bytes >= room {
-            self.send()?;
-            let size = (self.pending.len() + bytes).max(room) / 2 * 3;
-            self.buffers.push(self.gpu.allocate(
-                Place::Device,
-                "the growing trees",
-                size.max(Self::FIRST).next_multiple_of(ALIGN),
-            )?);
-            self.pending.clear();
-        }
-        let start = self.buffers[self.buffers.len() - 1].start.after(self.pending.len());
-        self.pending.extend_from_slice(bytemuck::cast_slice(values));
-        self.pending.resize(self.pending.len().next_multiple_of(16), 0);
-        Ok(start.cast())
-    }
-
-    pub fn send(&self) -> Result<()> {
-        match self.buffers.last().filter(|_| !self.pending.is_empty()) {
-            Some(buffer) => Ok(self.gpu.device.write(self.stream, buffer.start, &self.pending)?),
-            None => Ok(()),
-        }
     }
 }

@@ -319,12 +319,13 @@ struct __align__(8) Explain {
     Ptr<Step> steps;
     Ptr<Points> rules;
     Ptr<f64> sums;
+    f64 rounder;
     u64 terms;
     u32 count;
     u32 outputs;
     u32 pairs;
 };
-static_assert(sizeof(Explain) == 104, "");
+static_assert(sizeof(Explain) == 112, "");
 
 #define FOR_EACH_KERNEL(X) \
     X(fill_margins, FillMargins) \

@@ -79,19 +79,20 @@ struct Elements {
 
 INLINE u64 pair_of(u32 low, u32 high) { return (u64)high * (high + 1) / 2 + low; }
 
-// Sums lie in runs of a warp's rows, and must start at zero.
+// Blocks share the paths as well as the rows. Sums lie in runs of a warp's rows, and must start at zero.
 KERNEL(256) explain(Explain args) {
     const Scoring& all = args.all;
     FOR_EACH(row, all.rows) {
         f64* own = args.sums + row / WARP * args.terms * args.outputs * WARP + row % WARP;
-        for (const Path* next = args.paths; next < args.paths + args.count; next++) {
-            const Path path = *next;
+        FOR_EACH_LAYER(number, args.count) {
+            const Path path = args.paths[number];
             const TreeView tree = all.trees[path.tree];
             const f32* leaf = all.values + tree.first_value + (u64)path.leaf * tree.width;
             auto add_term = [&](const Table& table, f32 factor, u64 term) {
                 const f32 integral = (table.at[0] + table.at[1]) + (table.at[2] + table.at[3]);
                 for (u32 at = 0; at < tree.width; at++) {
-                    own[((tree.output + at) * args.terms + term) * WARP] += (f64)(integral * (leaf[at] * factor));
+                    const f64 rounded = ((f64)(integral * (leaf[at] * factor)) + args.rounder) - args.rounder;
+                    atomicAdd(&own[((tree.output + at) * args.terms + term) * WARP], rounded);
                 }
             };
             const Step* steps = args.steps + path.first_step;

@@ -10,12 +10,16 @@
 //!
 //! and a pair of features half of the same with both factors taken out. The integrand is a
 //! polynomial, so Gauss–Legendre quadrature with half as many points as features is exact.
+//!
+//! Each term is rounded to a multiple of a tiny power of two, so that 64-bit floats add them without
+//! error, and a device may do so in any order.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::forest::FlatForest;
+use crate::math::power_of_two;
 
 /// Sums are kept for this many rows side by side.
 pub const ROWS: usize = 32;
@@ -61,6 +65,8 @@ pub struct Paths {
     rules: Vec<Points>,
     /// Each tree's first path, and then the end.
     bounds: Vec<usize>,
+    /// Adding this and taking it away again rounds a term.
+    pub rounder: f64,
 }
 
 /// What is summed for each row and output, when the trees test this many features.
@@ -155,7 +161,14 @@ impl Paths {
         }
         let most = paths.iter().map(|path| path.groups).max().unwrap_or(1);
         let rules = (0..=most.ilog2()).flat_map(|power| gauss_legendre(1 << power)).collect();
-        Self { paths, steps, rules, bounds }
+        // The terms of one tree come to at most twice its largest leaf.
+        let largest = |tree: &[Path]| {
+            tree.iter().flat_map(|path| path.values(forest).1).fold(0f32, |top, value| top.max(value.abs()))
+        };
+        let bound: f64 =
+            paths.chunk_by(|a, b| a.tree == b.tree).map(|tree| 4.0 * f64::from(largest(tree))).sum();
+        let rounder = 1.5 * power_of_two((bound.to_bits() >> 52) as i32 - 1020);
+        Self { paths, steps, rules, bounds, rounder }
     }
 
     /// The paths of some trees.
@@ -265,7 +278,7 @@ fn explain_rows<const N: usize>(
     let mut rates: Vec<(usize, Table<N>)> = Vec::new();
     for path in &paths.paths[paths.of_trees(trees)] {
         let (nodes, (output, leaf)) = (forest.nodes_of(path.tree as usize), path.values(forest));
-        let sums = &mut sums[output * terms.count()..];
+        let (sums, leaf) = (&mut sums[output * terms.count()..], (leaf, paths.rounder));
         if rates.len() < path.steps as usize {
             rates.resize(path.steps as usize, (0, [[0.0; N]; POINTS]));
         }
@@ -338,14 +351,15 @@ fn times<const N: usize>(a: &Table<N>, b: &Table<N>) -> Table<N> {
 #[inline(always)]
 fn add_term<const N: usize>(
     [a, b, c, d]: &Table<N>,
-    leaf: &[f32],
+    (leaf, rounder): (&[f32], f64),
     factor: f32,
     sums: &mut [[f64; N]],
     stride: usize,
 ) {
     for (at, value) in leaf.iter().enumerate() {
         for (row, sum) in sums[at * stride].iter_mut().enumerate() {
-            *sum += f64::from(((a[row] + b[row]) + (c[row] + d[row])) * (value * factor));
+            *sum +=
+                (f64::from(((a[row] + b[row]) + (c[row] + d[row])) * (value * factor)) + rounder) - rounder;
         }
     }
 }

@@ -84,10 +84,11 @@ impl Blob {
         }
     }
 
-    /// Starts reading a spilled blob into the system's cache, without waiting.
-    pub fn prefetch(&self) {
-        if let Place::Disk { extent, .. } = &*self.0.place() {
-            extent.prefetch();
+    /// Starts reading a spilled blob into the system's cache, and returns its extent if it was not there.
+    pub(crate) fn start_reading(&self) -> Option<Arc<Extent>> {
+        match &*self.0.place() {
+            Place::Disk { extent, .. } if extent.prefetch() => Some(extent.clone()),
+            _ => None,
         }
     }
 

@@ -86,7 +86,7 @@ impl Extent {
         }
     }
 
-    fn map(self: &Arc<Self>, at: usize, len: usize) -> io::Result<Buffer> {
+    pub fn map(self: &Arc<Self>, at: usize, len: usize) -> io::Result<Buffer> {
         let mut options = memmap2::MmapOptions::new();
         // SAFETY: the file has no name, so only this process writes it, and the buffer holds a
         // share of the extent, which rules out both `write` and `drop`.
@@ -99,8 +99,9 @@ impl Extent {
         })
     }
 
-    pub fn prefetch(&self) {
-        system::read_ahead(&self.file.file, self.offset, self.len);
+    /// Whether there was anything to read.
+    pub fn prefetch(&self) -> bool {
+        system::read_ahead(&self.file.file, self.offset, self.len)
     }
 
     pub fn damaged(&self, cause: &'static str) -> Error {

@@ -17,7 +17,7 @@ pub mod system;
 pub use blob::{Blob, Edit};
 pub use budget::{Budget, Reservation};
 pub use error::{Error, Result};
-pub use prefetch::prefetched;
+pub use prefetch::{Lookahead, prefetched};
 pub use region::Region;
 pub use size::ByteSize;
 pub use store::{Store, Tier};

@@ -122,12 +122,12 @@ pub(crate) fn populate(map: &memmap2::Mmap) -> io::Result<()> {
     return Err((map, io::ErrorKind::Unsupported).1.into());
 }
 
-/// Starts reading a range into the system's cache.
+/// Starts reading a range into the system's cache; false if it is known to be there.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) {
+pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) -> bool {
     #[cfg(target_os = "linux")]
     if is_cached(file, offset, len) {
-        return;
+        return false;
     }
     // Linux cuts each request down to the device's read-ahead size, which is at least this.
     #[cfg(target_os = "linux")]
@@ -138,6 +138,7 @@ pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) {
             libc::posix_fadvise(fd, (offset + at as u64) as i64, size as i64, libc::POSIX_FADV_WILLNEED)
         };
     }
+    true
 }
 
 /// Whether all of a range is in the system's cache; false before Linux 6.5, which cannot say.

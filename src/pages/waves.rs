@@ -1,6 +1,6 @@
 //! Visiting pages a few at a time, with the next ones on their way from disk.
 
-use arrowwood_spill::{Blob, prefetched};
+use arrowwood_spill::{Blob, Lookahead, prefetched};
 
 use crate::Result;
 
@@ -12,7 +12,7 @@ pub(crate) struct Waves {
     /// The memory that a wave may take beyond its pinned blobs.
     pub window: usize,
     /// How many waves are read ahead.
-    pub prefetch: usize,
+    pub prefetch: Lookahead,
 }
 
 impl Waves {
@@ -50,6 +50,11 @@ impl Waves {
         }
         let all_blobs =
             |wave: &&mut [P], each: &mut dyn FnMut(&Blob)| wave.iter().for_each(|page| blobs(page, each));
-        prefetched(waves.into_iter(), if any_spilled { self.prefetch } else { 0 }, all_blobs, visit)
+        prefetched(
+            waves.into_iter(),
+            if any_spilled { self.prefetch } else { Lookahead::default() },
+            all_blobs,
+            visit,
+        )
     }
 }

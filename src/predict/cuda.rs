@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
 use arrowwood_kernels::cuda::arguments::{Explain, FillMargins, Scoring, Transform, Walk};
-use arrowwood_kernels::cuda::{Place, Ptr, Stream};
+use arrowwood_kernels::cuda::{Grid, Place, Ptr, Stream};
 use arrowwood_kernels::shap::{self, Terms};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::forest::{Query, Scores, Want};
+use super::forest::{BLOCK_VALUES, Query, Scores, Want};
 use crate::Result;
 use crate::context::{MIB, lock};
 use crate::error::internal;
@@ -125,9 +125,16 @@ impl CudaScorer {
         let (results, rows, outputs) =
             (columns.after(features * self.rows), count as u32, task.outputs as u32);
         go_on()?;
-        for column in 0..features {
-            let values = bytemuck::cast_slice(&floats(encoded, column)[first..][..count]);
-            gpu.device.write(stream, columns.after(column * count).cast(), values)?;
+        // Short columns are sent several at a time.
+        let (together, mut joined) = ((BLOCK_VALUES / count).max(1), Vec::new());
+        for start in (0..features).step_by(together) {
+            let column = |column| &floats(encoded, column)[first..][..count];
+            joined.clear();
+            (start..features.min(start + together))
+                .filter(|_| together > 1)
+                .for_each(|at| joined.extend_from_slice(column(at)));
+            let values = if together > 1 { &joined } else { column(start) };
+            gpu.device.write(stream, columns.after(start * count).cast(), bytemuck::cast_slice(values))?;
         }
         let arrays = &self.arrays;
         let all = Scoring {
@@ -183,6 +190,9 @@ impl CudaScorer {
                 &mut scores.outputs
             }
         };
+        if count == encoded.num_rows() {
+            return gpu.read(stream, results, by_column);
+        }
         let mut columns = by_column.chunks_exact_mut(encoded.num_rows()).enumerate();
         columns.try_for_each(|(at, column)| {
             gpu.read(stream, results.after(at * count), &mut column[first..][..count])
@@ -199,10 +209,11 @@ impl CudaScorer {
         out: &mut [[f64; shap::ROWS]],
         go_on: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        const PATHS: usize = 1024;
+        let at_once = ((1 << 29) / all.rows as usize).clamp(64, 1 << 16);
         let (gpu, arrays, paths) = (&self.gpu, &self.arrays, query.paths().of_trees(query.trees.clone()));
         gpu.device.clear(stream, sums.cast(), size_of_val(out))?;
-        for first in paths.clone().step_by(PATHS) {
+        for first in paths.clone().step_by(at_once) {
+            let count = at_once.min(paths.end - first);
             let arguments = Explain {
                 all,
                 paths: arrays[5].cast().after(first),
@@ -210,12 +221,19 @@ impl CudaScorer {
                 rules: arrays[7].cast(),
                 sums,
                 terms: terms.count() as u64,
-                count: PATHS.min(paths.end - first) as u32,
+                count: count as u32,
+                rounder: query.paths().rounder,
                 outputs: query.model.task.outputs as u32,
                 pairs: matches!(terms, Terms::Interactions(_)).into(),
             };
-            gpu.launch(stream, all.rows as usize, 1, arguments)?;
-            gpu.device.read(stream, sums.cast(), &mut [])?;
+            // Enough layers of paths to fill the card, however few the rows.
+            let (rows, whole) = (gpu.grid(all.rows as usize, 1), gpu.grid(usize::MAX, 1));
+            gpu.device.launch(
+                stream,
+                Grid { layers: (2 * whole.blocks / rows.blocks).min(count), ..rows },
+                &arguments,
+            )?;
+            gpu.device.drain(stream)?;
             go_on()?;
         }
         gpu.read(stream, sums, out.as_flattened_mut())

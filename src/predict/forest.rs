@@ -13,7 +13,7 @@ use crate::model::{FeatureKind, Test, Tree};
 use crate::{Model, Result};
 
 /// Rows go through all the trees in blocks of about this many values, which stay in cache.
-const BLOCK_VALUES: usize = 32_768;
+pub(super) const BLOCK_VALUES: usize = 32_768;
 
 #[derive(Debug)]
 pub(crate) struct Forest {
@@ -124,7 +124,7 @@ impl<'a> Query<'a> {
     pub fn scratch_bytes(&self) -> usize {
         let features = self.model.forest().used.len();
         match self.want {
-            Want::Shap(_) => shap::ROWS * (self.row_bytes() + 24 * features),
+            Want::Shap(_) => shap::ROWS * (self.row_bytes() + 24 * features) + 4 * BLOCK_VALUES,
             _ => 4 * BLOCK_VALUES.max(8 * features),
         }
     }

@@ -251,7 +251,13 @@ impl<'a> Predictor<'a> {
             fixed_bytes,
         };
         // Before the schema, which for interactions can be large itself.
-        scoring.check()?;
+        let wide = |error: Error| match self.kind {
+            PredictionKind::Interactions if error.kind() == crate::ErrorKind::Memory => {
+                error.and(format_args!("interactions take {count} columns, and `--kind contribs` far fewer"))
+            }
+            _ => error,
+        };
+        scoring.check().map_err(wide)?;
         let kept =
             self.keep.iter().map(|name| scoring.input.column("kept", name).map(|column| &column.field));
         let schema = self.schema(columns, kept.collect::<Result<Vec<_>>>()?.into_iter())?;

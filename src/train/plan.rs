@@ -1,7 +1,7 @@
 //! Dividing the budget. Every size here affects speed and memory alone, never the model.
 
 use arrowwood_kernels::block::MAX_STRIDE;
-use arrowwood_spill::Store;
+use arrowwood_spill::{Lookahead, Store};
 
 use super::Settings;
 use crate::Params;
@@ -246,10 +246,18 @@ impl<'a> Shape<'a> {
         let left = spare.saturating_sub(window - page + histograms * self.histogram_cost());
         let pays = share <= 0.5 || (share < 1.0 && self.stored_bytes() > left as u64);
         let sample_bytes = (pays && bytes <= left).then_some(bytes);
-        let waves = Waves { rows: wave_rows, window, prefetch: self.params.prefetch_batches };
+        let (depth, ahead) = (self.params.prefetch_batches, self.params.prefetch_batches * window);
+        let hold = self.stored_bytes() > left as u64 && sample_bytes.is_none() && ahead <= left / 4;
+        let waves = Waves { rows: wave_rows, window, prefetch: Lookahead { depth, hold } };
         let pack = self.stored_bytes() > left as u64
             && self.params.subsample == 1.0
             && self.params.num_parallel_tree == 1;
-        CpuPlan { waves, histograms, working_bytes: workers + window, sample_bytes, pack }
+        CpuPlan {
+            waves,
+            histograms,
+            working_bytes: workers + window + usize::from(hold) * ahead,
+            sample_bytes,
+            pack,
+        }
     }
 }

@@ -22,6 +22,7 @@ struct Card {
     size_t claimed, real;
     // Launches fail after this many since the context was made.
     int launches_left = 1 << 30;
+    int threads = 64;
     int launches = 0;
     size_t used = 0;
 };
@@ -33,6 +34,7 @@ Card cards[] = {
     {"host shim that runs out of memory", 227 << 10, GIB, 1 << 16},
     {"host shim that fails", 227 << 10, GIB, GIB, 60},
     {"host shim for one test alone", 227 << 10, GIB, GIB},
+    {"host shim with blocks of full size", 227 << 10, GIB, GIB, 1 << 30, shim::MOST_THREADS},
 };
 
 struct Stream {
@@ -103,7 +105,7 @@ API(cuDeviceGet, (int* device, int ordinal), *device = ordinal)
 API(cuDeviceGetName, (char* name, int size, int device), snprintf(name, size, "%s", cards[device].name))
 // The attributes are the threads of a block, the multiprocessors, and else shared memory.
 API(cuDeviceGetAttribute, (int* value, int name, int device),
-    *value = name == 1 ? shim::MOST_THREADS : name == 16 ? 3 : cards[device].shared_bytes)
+    *value = name == 1 ? cards[device].threads : name == 16 ? 3 : cards[device].shared_bytes)
 API(cuDevicePrimaryCtxRetain, (Card** context, int device), *context = &cards[device], cards[device].launches = 0)
 API(cuDevicePrimaryCtxRelease_v2, (int), )
 API(cuCtxSetCurrent, (Card* context), current = context)
@@ -146,7 +148,7 @@ API(cuMemsetD8Async, (void* memory, unsigned char value, size_t bytes, Stream* s
 API(cuLaunchKernel,
     (Kernel* kernel, unsigned blocks, unsigned layers, unsigned, unsigned threads, unsigned, unsigned,
      int shared_bytes, Stream* stream, void** parameters, void**),
-    if (!blocks || !layers || layers > 65535 || !threads || threads % 32 || threads > shim::MOST_THREADS) return INVALID_VALUE;
+    if (!blocks || !layers || layers > 65535 || !threads || threads % 32 || (int)threads > current->threads) return INVALID_VALUE;
     if (shared_bytes > lesser(kernel->shared_bytes, current->shared_bytes)) return INVALID_VALUE;
     if (current->launches++ >= current->launches_left) return LAUNCH_FAILED;
     return enqueue(stream, [=, work = kernel->bind(parameters[0])] { shim::launch({blocks, layers}, threads, shared_bytes, work); }))

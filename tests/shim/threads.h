@@ -22,7 +22,7 @@
 
 namespace shim {
 
-constexpr unsigned MOST_THREADS = 64;
+constexpr unsigned MOST_THREADS = 1024;
 
 struct Index { unsigned x, y; };
 enum class Stop { Warp, Block, End };
@@ -58,7 +58,7 @@ inline void start_fibers() {
     for (thread_index.x = 0; thread_index.x < MOST_THREADS; thread_index.x++) {
         ucontext_t& context = contexts[thread_index.x];
         getcontext(&context);
-        context.uc_stack.ss_size = 1 << 18;
+        context.uc_stack.ss_size = 1 << 16;
         context.uc_stack.ss_sp = malloc(context.uc_stack.ss_size);
         makecontext(&context, [] {
             if (!_setjmp(fibers[thread_index.x])) setcontext(&caller);

@@ -219,6 +219,7 @@ shared! {
             steps: Ptr<Step>,
             rules: Ptr<Points>,
             sums: Ptr<f64>,
+            rounder: f64,
             terms: u64,
             count: u32,
             outputs: u32,

@@ -208,6 +208,11 @@ impl Device for Driver {
         Ok(unsafe { result::event::synchronize(self.event(event)) }?)
     }
 
+    fn drain(&self, stream: Stream) -> Result<()> {
+        // SAFETY: as in `record`.
+        Ok(unsafe { result::stream::synchronize(self.stream(stream)?) }?)
+    }
+
     fn copy(&self, stream: Stream, to: Ptr, from: Ptr, bytes: usize) -> Result<()> {
         assert_ne!(self.place(to, bytes), self.place(from, bytes));
         // SAFETY: both ranges are allocated, and `release` waits for the copy.

@@ -153,6 +153,8 @@ pub trait Device: Send + Sync {
     fn wait(&self, stream: Stream, event: Event) -> Result<()>;
     /// Holds this thread back likewise.
     fn finish(&self, event: Event) -> Result<()>;
+    /// Holds this thread back until `stream` is idle.
+    fn drain(&self, stream: Stream) -> Result<()>;
 
     /// Copies between allocations.
     fn copy(&self, stream: Stream, to: Ptr, from: Ptr, bytes: usize) -> Result<()>;

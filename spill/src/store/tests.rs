@@ -117,7 +117,7 @@ fn files_are_private_nameless_striped_and_freed() {
 fn prefetch_runs_a_bounded_way_ahead_and_stops_on_error() {
     let fetched = AtomicUsize::new(0);
     let count = |_: &usize, _: &mut dyn FnMut(&Blob)| _ = fetched.fetch_add(1, Relaxed);
-    let outcome = crate::prefetched(0..1000, 2, count, |item| {
+    let outcome = crate::prefetched(0..1000, crate::Lookahead { depth: 2, hold: true }, count, |item| {
         // The next two are fetched while this one is in use, and no more.
         while fetched.load(Relaxed) < item + 3 {
             std::thread::yield_now();

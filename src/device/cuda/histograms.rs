@@ -10,12 +10,13 @@ use arrowwood_kernels::cuda::{Grid, Properties, Ptr};
 use arrowwood_kernels::histogram::{Bin, Scale};
 
 use super::Queue;
+use super::tables::Tables;
 use super::trees::{add_features, add_trees, block_starts};
 use crate::Result;
 use crate::context::lock;
 use crate::device::{NodeId, RoundPlan};
 use crate::error::internal;
-use crate::gpu::{Memory, Tables};
+use crate::gpu::Memory;
 use crate::ingest::even_runs;
 use crate::model::RoundShape;
 use crate::pages::Layout;

@@ -8,6 +8,7 @@ mod histograms;
 mod host;
 mod rows;
 mod splits;
+mod tables;
 mod trees;
 
 use std::sync::Arc;
@@ -24,11 +25,12 @@ use self::histograms::{Builder, Histogram, Strips};
 use self::host::Helpers;
 use self::rows::{Rows, Steps};
 use self::splits::{Features, Splitter};
+use self::tables::Tables;
 use super::turn::{Between, Survey, last_steps};
 use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
 use crate::context::MIB;
 use crate::evaluate::Candidate;
-use crate::gpu::{Gpu, Memory, Tables};
+use crate::gpu::{Gpu, Memory};
 use crate::metric::Measure;
 use crate::model::Tree;
 use crate::pages::{BlockLayout, Layout, PageSet};
@@ -131,9 +133,11 @@ impl<'a> Cuda<'a> {
             let buffers =
                 strips.buffers(histogram_bytes, histograms).into_iter().chain(features.buffers(histograms));
             let buffer_bytes = Memory::size_for(buffers.chain(Rows::buffers(learner)));
+            let masks = shape.trees() * evaluator.features.len();
             let for_trees = plan
                 .nodes
-                .saturating_mul(16 + 4 * shape.width + features.result_bytes())
+                .saturating_mul(16 + features.result_bytes())
+                .saturating_add(masks)
                 .min(device_memory / 64);
             let room = Room {
                 device_memory,
@@ -168,7 +172,7 @@ impl<'a> Cuda<'a> {
             learner,
             layouts,
             cache,
-            tables: Tables::new(gpu, queue.stream),
+            tables: Tables::new(&queue, &context.store),
             rows,
             builder,
             splitter,

@@ -8,11 +8,12 @@ use arrowwood_kernels::histogram::Bin;
 
 use super::Queue;
 use super::histograms::Histogram;
+use super::tables::Tables;
 use super::trees::add_features;
 use crate::Result;
 use crate::device::{Family, Open, Output};
 use crate::evaluate::{Candidate, Evaluator, Method};
-use crate::gpu::{Gpu, Memory, Tables};
+use crate::gpu::{Gpu, Memory};
 use crate::model::Test;
 use crate::pages::Layout;
 

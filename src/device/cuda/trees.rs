@@ -3,9 +3,10 @@
 use arrowwood_kernels::cuda::Ptr;
 use arrowwood_kernels::cuda::arguments::{Route, Rule, Trees};
 
+use super::tables::Tables;
 use crate::Result;
 use crate::device::NodeId;
-use crate::gpu::Tables;
+
 use crate::grow::FeatureSet;
 use crate::pages::Layout;
 use crate::partition::Routes;

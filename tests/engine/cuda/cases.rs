@@ -236,6 +236,18 @@ pub fn too_little_device_memory_is_refused_with_enough(device: Device, times: us
     for text in ["", "cache_host_ratio=0"] {
         job(text, enough_on_device(job(text, 1000).unwrap_err())).unwrap();
     }
+    // These trees' tables outgrow what such a budget can set aside.
+    let rows = broad(10_000 * times, 1, 6000);
+    let deep = || {
+        Trainer::new(params("max_depth=8 max_cat_threshold=9999 min_child_weight=0 num_parallel_tree=3"))
+            .label("y")
+            .rounds(1)
+    };
+    let on_device = |memory| deep().device(device).device_memory(memory).train(rows.clone());
+    let model = on_device(enough_on_device(on_device(1000).unwrap_err())).unwrap();
+    assert!(bytes(&model) == bytes(&deep().train(rows).unwrap()));
+
+    let rows = table(500);
     assert_mentions(job("", 1 << 50).unwrap_err(), &["cuda:", "--device-memory", "is free"]);
     let model = job("", 1 << 26).unwrap();
     let predict = |memory| Predictor::new(&model).device(device).device_memory(memory).predict(&rows);

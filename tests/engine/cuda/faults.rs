@@ -34,7 +34,7 @@ fn a_card_that_cannot_be_used_is_an_error_and_never_the_cpu() {
             .unwrap();
         assert_mentions(
             String::from_utf8_lossy(&output.stderr),
-            &["cannot use cuda:7", "the last is `--device cuda:4`"],
+            &["cannot use cuda:7", "the last is `--device cuda:5`"],
         );
     }
     assert_eq!(folder.listing(), listing);

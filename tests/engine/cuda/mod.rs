@@ -19,6 +19,7 @@ enum Shim {
     RunsOutOfMemory,
     Fails,
     Private,
+    FullBlocks,
 }
 
 /// The folder of the stand-in, which is built and loaded on first use. It has the driver's name,
@@ -32,7 +33,8 @@ fn shim_folder() -> &'static Path {
             (tempfile::NamedTempFile::new_in(&folder).unwrap().into_temp_path(), folder.join("libcuda.so"));
         // Fibers jump between stacks, which the fortified `longjmp` forbids.
         let flags = "-std=c++17 -O2 -shared -fPIC -Wl,-soname,libcuda.so -Wl,-Bsymbolic -ffp-contract=off -fno-strict-aliasing \
-                     -U_FORTIFY_SOURCE -Wall -Wno-unknown-pragmas -Werror=return-type tests/shim/driver.cpp -o";
+                     -U_FORTIFY_SOURCE -fsanitize=alignment,shift-exponent -fsanitize-undefined-trap-on-error \
+                     -Wall -Wno-unknown-pragmas -Werror=return-type tests/shim/driver.cpp -o";
         let status = Command::new("c++").args(flags.split_whitespace()).arg(&built).status();
         assert!(status.expect("the CUDA tests need a C++ compiler").success());
         built.persist(&path).unwrap();
@@ -88,7 +90,7 @@ on_both! {
     many_columns_and_nodes_give_the_same_bytes,
     every_cache_setting_gives_the_same_bytes,
     pages_pass_from_spill_files_to_the_device,
-    a_checkpoint_passes_between_devices,
+    a_checkpoint_passes_between_devices on FullBlocks,
     every_kind_of_prediction_has_the_same_bits,
     too_little_device_memory_is_refused_with_enough,
     device_memory_is_released on Private,

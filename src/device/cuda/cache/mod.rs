@@ -2,8 +2,8 @@
 //!
 //! A sweep is a cycle, so what fits stays on the device for good. The other pages pass through a
 //! few slots: while one computes, the next is copied in and the last one's row state out, each on
-//! a stream of its own. The host only queues this work, and events keep it in order. Every other
-//! sweep goes backwards, and so starts on the pages that are still in the slots.
+//! a stream of its own. Events keep this in order, and the host waits only to move stored pages.
+//! Every other sweep goes backwards, and so starts on the pages that are still in the slots.
 
 mod format;
 mod placement;

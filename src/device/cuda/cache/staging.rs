@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrowwood_kernels::cuda::{Event, Place, Ptr, Stream};
-use arrowwood_spill::{Reservation, prefetched};
+use arrowwood_spill::{Lookahead, Reservation, prefetched};
 
 use super::format::{Direction, Format, Part, Sections, pitch};
 use super::placement::runs;
@@ -58,35 +58,40 @@ impl<'a> Staging<'a> {
         let blobs = |(parts, _): &(&mut [Part], usize), each: &mut dyn FnMut(&_)| {
             format.for_each_blob(parts, sections, each)
         };
-        prefetched(batches, if from_store { self.read_ahead } else { 0 }, blobs, |(parts, rows)| {
-            self.buffers.swap(0, 1);
-            let (buffer, copied) = (self.buffers[0].0.start, self.buffers[0].1);
-            let mut exchange = || {
-                device.finish(copied)?;
-                exchange_pinned(
-                    self.context,
-                    &self.gpu,
-                    direction,
-                    Transfer { format, parts, sections, start: buffer },
-                )
-            };
-            if from_store {
-                exchange()?;
-            } else {
-                device.wait(stream, copied)?;
-            }
-            for field in format.fields(sections) {
-                let (near, far) = (
-                    buffer.after(field.start * pitch(rows)),
-                    start.after(field.start * whole + first_row * field.len()),
-                );
-                let (to, from) = if from_store { (far, near) } else { (near, far) };
-                device.copy(stream, to, from, rows * field.len())?;
-            }
-            device.record(stream, copied)?;
-            first_row += rows;
-            if from_store { Ok(()) } else { exchange() }
-        })
+        prefetched(
+            batches,
+            Lookahead { depth: if from_store { self.read_ahead } else { 0 }, hold: false },
+            blobs,
+            |(parts, rows)| {
+                self.buffers.swap(0, 1);
+                let (buffer, copied) = (self.buffers[0].0.start, self.buffers[0].1);
+                let mut exchange = || {
+                    device.finish(copied)?;
+                    exchange_pinned(
+                        self.context,
+                        &self.gpu,
+                        direction,
+                        Transfer { format, parts, sections, start: buffer },
+                    )
+                };
+                if from_store {
+                    exchange()?;
+                } else {
+                    device.wait(stream, copied)?;
+                }
+                for field in format.fields(sections) {
+                    let (near, far) = (
+                        buffer.after(field.start * pitch(rows)),
+                        start.after(field.start * whole + first_row * field.len()),
+                    );
+                    let (to, from) = if from_store { (far, near) } else { (near, far) };
+                    device.copy(stream, to, from, rows * field.len())?;
+                }
+                device.record(stream, copied)?;
+                first_row += rows;
+                if from_store { Ok(()) } else { exchange() }
+            },
+        )
     }
 }
 

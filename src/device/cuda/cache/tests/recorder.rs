@@ -160,6 +160,10 @@ impl Device for Recorder {
         self.wait(Stream(HOST), event)
     }
 
+    fn drain(&self, _: Stream) -> Result<()> {
+        panic!("the cache waits only for events")
+    }
+
     fn copy(&self, stream: Stream, to: Ptr, from: Ptr, bytes: usize) -> Result<()> {
         let mut log = self.log();
         let kind =

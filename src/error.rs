@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Memory,
     /// The device or its driver is missing, or has failed.
     Device,
+    /// A custom objective or metric failed.
+    Callback,
     /// The job was cancelled.
     Cancelled,
     /// A bug in arrowwood, or a panic in a caller's reader.

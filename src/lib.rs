@@ -29,6 +29,7 @@ mod atomic;
 #[doc(hidden)]
 pub mod cli;
 mod collective;
+mod custom;
 mod device;
 mod evaluate;
 mod event;
@@ -51,6 +52,7 @@ mod sampling;
 mod sketch;
 mod train;
 
+pub use custom::{CallbackError, CustomMetric, CustomObjective, Rows};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Cancel, Event};
 pub use hardware::{Device, DeviceStats};

@@ -3,7 +3,7 @@
 //! Rules are worked out from the finished tree alone, so the same code routes training pages,
 //! evaluation pages, and the trees of a checkpoint.
 
-use arrowwood_kernels::partition::{NO_GROUP, Rule};
+use arrowwood_kernels::partition::{NO_GROUP, Position, Rule};
 
 use crate::model::{Test, Tree};
 use crate::pages::Layout;
@@ -51,10 +51,21 @@ impl Routes {
         };
         Self {
             rules: tree.nodes.iter().enumerate().map(rule).collect(),
-            values: tree.values.clone(),
+            values: tree.weighted_values(),
             width: tree.width,
             output: tree.output,
             depth: depths.into_iter().max().unwrap_or(0),
+        }
+    }
+
+    /// Adds the values of each row's leaf to its margins, which are output after output.
+    pub fn add_leaves<P: Position>(&self, leaves: &[P], margins: &mut [f32]) {
+        for (at, margins) in
+            margins.chunks_exact_mut(leaves.len()).skip(self.output).take(self.width).enumerate()
+        {
+            for (margin, leaf) in margins.iter_mut().zip(leaves) {
+                *margin += self.values[leaf.index() * self.width + at];
+            }
         }
     }
 }

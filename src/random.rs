@@ -14,6 +14,8 @@ pub(crate) enum Purpose {
     Holdout = 1,
     Rows = 2,
     Columns = 3,
+    Dropout = 4,
+    Pairs = 5,
 }
 
 /// An endless sequence of draws, any of which can be had directly.

@@ -6,6 +6,7 @@
 #include "math.cuh"
 #include "exact.cuh"
 #include "page.cuh"
+#include "aft.cuh"
 
 #include "gradient.cu"
 #include "histogram.cu"

@@ -2,9 +2,10 @@
 
 constexpr u32 MOST_TARGETS = 2048;
 constexpr u32 STAGED_BYTES = 640;
-enum class Objective : u32 { SquaredError, SquaredLogError, PseudoHuber, AbsoluteError, Quantile, Expectile, Logistic, LogitRaw, Hinge, Poisson, Gamma, Tweedie, Softmax };
+enum class Objective : u32 { SquaredError, SquaredLogError, PseudoHuber, AbsoluteError, Quantile, Expectile, Logistic, LogitRaw, Hinge, Poisson, Gamma, Tweedie, Softmax, Aft, OnHost };
 enum class Link : u32 { Identity, Logistic, Exponential, Step, Softmax, Sorted, Cumulative };
-enum class Metric : u32 { Weight, OnHost, Squared, SquaredLog, Absolute, Relative, PseudoHuber, Poisson, Gamma, GammaDeviance, Tweedie, Quantile, Expectile, LogLoss, Error, MultiLogLoss, MultiError };
+enum class Metric : u32 { Weight, OnHost, Squared, SquaredLog, Absolute, Relative, PseudoHuber, Poisson, Gamma, GammaDeviance, Tweedie, Quantile, Expectile, LogLoss, Error, MultiLogLoss, MultiError, Aft, IntervalAccuracy };
+enum class Distribution : u32 { Normal, Logistic, Extreme };
 enum class Method : u32 { Thresholds, SingleCategories, SortedCategories };
 
 struct __align__(16) Rule {
@@ -104,12 +105,13 @@ struct __align__(8) Page {
     Ptr<u8> codes;
     Ptr<f32> labels;
     Ptr<f32> weights;
+    Ptr<f32> starts;
     Ptr<f32> margins;
     u64 first_row;
     u32 rows;
     u32 pitch;
 };
-static_assert(sizeof(Page) == 56, "");
+static_assert(sizeof(Page) == 64, "");
 
 struct __align__(8) Trees {
     Ptr<Route> routes;
@@ -128,8 +130,10 @@ struct __align__(8) Task {
     f32 huber_slope;
     f32 tweedie_power;
     f32 max_delta_step;
+    Distribution distribution;
+    f32 scale;
 };
-static_assert(sizeof(Task) == 40, "");
+static_assert(sizeof(Task) == 48, "");
 
 struct __align__(8) Lists {
     Ptr<u16> targets;
@@ -170,12 +174,13 @@ static_assert(sizeof(Scoring) == 48, "");
 
 struct __align__(8) FillMargins {
     Ptr<f32> margins;
+    Ptr<f32> starts;
     Ptr<f32> base;
     u32 outputs;
     u32 rows;
     u32 pitch;
 };
-static_assert(sizeof(FillMargins) == 32, "");
+static_assert(sizeof(FillMargins) == 40, "");
 
 struct __align__(8) AddLeaves {
     Page page;
@@ -183,7 +188,7 @@ struct __align__(8) AddLeaves {
     Ptr<f32> values;
     u32 width;
 };
-static_assert(sizeof(AddLeaves) == 104, "");
+static_assert(sizeof(AddLeaves) == 112, "");
 
 struct __align__(8) Transform {
     Ptr<f32> margins;
@@ -203,14 +208,14 @@ struct __align__(8) Measure {
     Ptr<Digits> sums;
     u32 count;
 };
-static_assert(sizeof(Measure) == 128, "");
+static_assert(sizeof(Measure) == 144, "");
 
 struct __align__(8) SumSpreads {
     Page page;
     Task task;
     Ptr<Digits> sums;
 };
-static_assert(sizeof(SumSpreads) == 104, "");
+static_assert(sizeof(SumSpreads) == 120, "");
 
 struct __align__(8) Differentiate {
     Page page;
@@ -219,7 +224,7 @@ struct __align__(8) Differentiate {
     Ptr<f64> spreads;
     u32 parallel;
 };
-static_assert(sizeof(Differentiate) == 120, "");
+static_assert(sizeof(Differentiate) == 136, "");
 
 struct __align__(8) Sample {
     Page page;
@@ -230,14 +235,14 @@ struct __align__(8) Sample {
     u32 by_gradient;
     f32 threshold;
 };
-static_assert(sizeof(Sample) == 88, "");
+static_assert(sizeof(Sample) == 96, "");
 
 struct __align__(8) SumMagnitudes {
     Page page;
     Ptr<Digits> sums;
     u32 lanes;
 };
-static_assert(sizeof(SumMagnitudes) == 72, "");
+static_assert(sizeof(SumMagnitudes) == 80, "");
 
 struct __align__(8) ClearHistograms {
     Ptr<Target> targets;
@@ -251,14 +256,14 @@ struct __align__(8) CountRows {
     Trees trees;
     Lists lists;
 };
-static_assert(sizeof(CountRows) == 136, "");
+static_assert(sizeof(CountRows) == 144, "");
 
 struct __align__(8) ListRows {
     Page page;
     Lists lists;
     u32 trees;
 };
-static_assert(sizeof(ListRows) == 112, "");
+static_assert(sizeof(ListRows) == 120, "");
 
 struct __align__(8) Accumulate {
     Page page;
@@ -277,7 +282,7 @@ struct __align__(8) Accumulate {
     u32 parallel;
     u32 words;
 };
-static_assert(sizeof(Accumulate) == 168, "");
+static_assert(sizeof(Accumulate) == 176, "");
 
 struct __align__(8) Subtract {
     Ptr<Difference> pairs;

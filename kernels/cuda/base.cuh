@@ -16,6 +16,8 @@ template <class T> using Ptr = T*;
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 
 #ifdef __CUDACC__
+#define OUTLINE __device__ __noinline__
+
 template <class T> INLINE T* dynamic_shared() {
     extern __shared__ __align__(16) u8 bytes[];
     return (T*)bytes;

@@ -57,6 +57,7 @@ INLINE Gradient gradient_of(const Differentiate& args, u32 output, u32 row) {
             f64 side = 2.0 * y - 1.0;
             g = side * m < 1.0 ? -side : 0.0, h = side * m < 1.0 ? 1.0f : LEAST_F32;
         } break;
+        case Objective::Aft: aft_derivatives(task, m, label, label_of(args.page, task, 1, row), g, h); break;
         case Objective::Poisson: g = p - y, h = own_exp(m + (f64)task.max_delta_step); break;
         case Objective::Gamma: g = (f64)factor * (1.0 - y / p), h = (f64)factor * y / p; break;
         case Objective::Tweedie: {

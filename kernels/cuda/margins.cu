@@ -2,7 +2,8 @@
 
 KERNEL(256) fill_margins(FillMargins args) {
     FOR_EACH_LAYER(output, args.outputs) {
-        FOR_EACH(row, args.rows) args.margins[(u64)output * args.pitch + row] = args.base[output];
+        const u64 first = (u64)output * args.pitch;
+        FOR_EACH(row, args.rows) args.margins[first + row] = args.starts ? args.starts[first + row] : args.base[output];
     }
 }
 

@@ -56,6 +56,11 @@ INLINE f64 loss_of(Measured metric, const Task& task, u32 output, f32 prediction
 // For the metrics that count a row once, however many outputs it has.
 INLINE f64 row_loss(Metric kind, const Measure& args, u32 row) {
     if (kind == Metric::Weight) return 1.0;
+    if (kind == Metric::Aft || kind == Metric::IntervalAccuracy) {
+        const f32 lower = label_of(args.page, args.task, 0, row), upper = label_of(args.page, args.task, 1, row);
+        if (kind == Metric::Aft) return aft_loss(args.task, args.page.margins[row], lower, upper);
+        return lower <= args.predictions[row] && args.predictions[row] <= upper;
+    }
     const f32* classes = args.predictions + row;
     const u64 pitch = args.page.pitch;
     const u32 own = (u32)args.page.labels[row];
@@ -73,8 +78,7 @@ KERNEL(256) measure(Measure args) {
     const Page& page = args.page;
     FOR_EACH_LAYER(at, args.count) {
         const Measured metric = args.metrics[at];
-        const bool by_row =
-            metric.kind == Metric::Weight || metric.kind == Metric::MultiLogLoss || metric.kind == Metric::MultiError;
+        const bool by_row = metric.kind == Metric::Weight || metric.kind >= Metric::MultiLogLoss;
         Exact sum(shared);
         FOR_EACH(row, metric.kind == Metric::OnHost ? 0 : page.rows) {
             for (u32 output = 0; output < (by_row ? 1 : args.task.outputs); output++) {

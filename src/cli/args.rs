@@ -54,7 +54,7 @@ pub(super) struct Train {
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
     /// The column to predict, or several; text or booleans select classification
-    #[arg(long, required = true, value_name = "COL", value_parser = columns)]
+    #[arg(long, required_unless_present = "label_lower", value_name = "COL", value_parser = columns)]
     pub label: Vec<Columns>,
     /// Rounds of boosting
     #[arg(long, value_name = "N", default_value_t = 100)]
@@ -68,6 +68,9 @@ pub(super) struct Train {
     /// Write rows, sweeps, spilled bytes, times and each round's metrics as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+    /// A model to continue; the new rounds come after its own
+    #[arg(long, value_name = "MODEL")]
+    pub init: Option<PathBuf>,
     /// Record each round here, and resume from the rounds already recorded
     #[arg(long, value_name = "DIR")]
     pub checkpoint: Option<PathBuf>,
@@ -84,6 +87,24 @@ pub(super) struct Train {
     /// The column of row weights
     #[arg(long, value_name = "COL", help_heading = "Columns")]
     pub weight: Option<String>,
+    /// The column of group ids, for ranking
+    #[arg(long, value_name = "COL", help_heading = "Columns")]
+    pub group: Option<String>,
+    /// Margins to start from in place of the intercept, a column for each output
+    #[arg(long, value_name = "COL", value_parser = columns, help_heading = "Columns")]
+    pub base_margin: Vec<Columns>,
+    /// For survival:aft, the least that each time can be; 0 if unknown
+    #[arg(
+        long,
+        value_name = "COL",
+        requires = "label_upper",
+        conflicts_with = "label",
+        help_heading = "Columns"
+    )]
+    pub label_lower: Option<String>,
+    /// The most that it can be; inf if unknown
+    #[arg(long, value_name = "COL", requires = "label_lower", help_heading = "Columns")]
+    pub label_upper: Option<String>,
     /// The positive one of two classes [default: the later in sorted order]
     #[arg(long, value_name = "CLASS", allow_negative_numbers = true, help_heading = "Columns")]
     pub positive: Option<String>,
@@ -137,6 +158,9 @@ pub(super) struct Eval {
     /// The column of row weights [default: the one trained with]
     #[arg(long, value_name = "COL")]
     pub weight: Option<String>,
+    /// The column of group ids [default: the one trained with]
+    #[arg(long, value_name = "COL")]
+    pub group: Option<String>,
     /// A metric; repeat for more [default: those recorded in training]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub metric: Vec<String>,

@@ -33,6 +33,7 @@ pub(super) fn eval(args: args::Eval) -> Result<()> {
     let mut evaluator = Evaluator::new(&model).resources(resources);
     evaluator = flatten(args.label).fold(evaluator, Evaluator::label);
     evaluator = args.weight.into_iter().fold(evaluator, Evaluator::weight);
+    evaluator = args.group.into_iter().fold(evaluator, Evaluator::group);
     evaluator = args.metric.into_iter().fold(evaluator, Evaluator::metric);
     let values = evaluator.run(Source::files(args.common.data));
     console.clear();
@@ -43,7 +44,7 @@ pub(super) fn eval(args: args::Eval) -> Result<()> {
 }
 
 /// Loads a model, unless that alone would break the budget.
-fn load(path: &Path, resources: &Resources) -> Result<Model> {
+pub(super) fn load(path: &Path, resources: &Resources) -> Result<Model> {
     /// The file, the trees, and eight bytes for each parsed number exist at once.
     const BYTES_PER_BYTE: usize = 12;
     let size = path.metadata().map_or(0, |facts| facts.len() as usize).saturating_mul(BYTES_PER_BYTE);

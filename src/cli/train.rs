@@ -26,6 +26,7 @@ pub(super) fn run(args: args::Train) -> Result<()> {
         AtomicFile::create(stats)?;
     }
 
+    let init = args.init.map(|path| super::score::load(&path, &resources)).transpose()?;
     resources.spill_dirs = args.spill_dir;
     let mut trainer = Trainer::new(params)
         .resources(resources)
@@ -39,6 +40,14 @@ pub(super) fn run(args: args::Train) -> Result<()> {
             ControlFlow::Continue(())
         });
     trainer = flatten(args.label).fold(trainer, Trainer::label);
+    trainer = args
+        .label_lower
+        .into_iter()
+        .zip(args.label_upper)
+        .fold(trainer, |trainer, (lower, upper)| trainer.label_bounds(lower, upper));
+    trainer = flatten(args.base_margin).fold(trainer, Trainer::base_margin);
+    trainer = init.into_iter().fold(trainer, Trainer::init);
+    trainer = args.group.into_iter().fold(trainer, Trainer::group);
     trainer = args.weight.into_iter().fold(trainer, Trainer::weight);
     trainer = args.positive.into_iter().fold(trainer, Trainer::positive);
     trainer = args.eval.into_iter().fold(trainer, Trainer::eval);

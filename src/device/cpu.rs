@@ -11,10 +11,9 @@ use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Reservation, Tier};
 
 use super::margins::{Scoring, Updater, updater_bytes};
-use super::turn::{Between, Survey, last_steps};
+use super::turn::{Between, Survey, complete, last_steps};
 use super::visit::{Sheet, Step, Visit, Worker};
 use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
-use crate::Result;
 use crate::evaluate::Candidate;
 use crate::histogram::{self, Builder, Histogram, Partitioned, Pool, Target};
 use crate::metric::{Measure, Metric};
@@ -23,6 +22,7 @@ use crate::pages::{self, Layout, Page, PageSet, Waves};
 use crate::partition::Grouping;
 use crate::pipeline::for_each;
 use crate::sampling::{RowSampler, Sizes};
+use crate::{Result, Rows};
 
 /// The backend's share of the budget.
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +88,13 @@ impl<'a, P: Position> Cpu<'a, P> {
         let memory = store.reserve("boosting", plan.working_bytes)?;
         let for_sample = store.reserve("the sampled rows", plan.sample_bytes.unwrap_or(0))?;
         let position_bytes = if plan.sample_bytes.is_some() { 0 } else { trees * size_of::<P>() };
-        let training = Self::sheets(learner, training, position_bytes, shape.lanes() * 8, plan.pack)?;
+        let training = Self::sheets(
+            learner,
+            training,
+            position_bytes,
+            shape.lanes() * 8,
+            plan.pack && !learner.differentiates_by_page(),
+        )?;
         let evaluation = evaluation
             .into_iter()
             .map(|set| Self::sheets(learner, set, 0, 0, false))
@@ -143,18 +149,15 @@ impl<'a, P: Position> Cpu<'a, P> {
             set.pages.iter().map(|page| state(page, position_bytes)).collect::<Result<Vec<_>>>()?;
         let gradients = |page: &Page| {
             let targets = pack.then(|| page.targets.read()).transpose()?;
-            let targets = targets.as_ref().map(|targets| page.split_targets(targets, task.labels()));
-            let packed = targets.is_some_and(|(labels, weights)| task.can_pack(labels, weights));
+            let targets = targets.as_ref().map(|targets| page.split_targets(targets));
+            let packed = targets.is_some_and(|targets| task.can_pack(targets.labels, targets.weights));
             Ok((state(page, if packed { gradient_bytes / 2 } else { gradient_bytes })?, packed))
         };
         let gradients = set.pages.iter().map(gradients).collect::<Result<Vec<_>>>()?;
         let sheet = |(page, (positions, (gradients, packed))): (Page, _)| {
-            let mut margins = state(&page, 4 * base_margins.len())?;
-            let mut edit = margins.edit(false)?;
-            let outputs = bytemuck::cast_slice_mut(&mut edit).chunks_exact_mut(page.rows);
-            outputs.zip(base_margins).for_each(|(margins, &base)| margins.fill(base));
-            edit.commit()?;
-            Ok(Sheet { page, margins, gradients, packed, positions })
+            let margins = state(&page, 4 * base_margins.len())?;
+            let mut sheet = Sheet { page, margins, gradients, packed, positions };
+            sheet.restart(base_margins).map(|()| sheet)
         };
         let sheets = set
             .pages
@@ -235,10 +238,10 @@ impl<'a, P: Position> Cpu<'a, P> {
         waves: Waves,
         workers: &mut [Worker<P>],
         set: &mut Sheets,
-        trees: &[Tree],
+        trees: &[&Tree],
         measure: bool,
     ) -> Result<()> {
-        let (layout, routes) = (&set.layout, learner.routes(trees, &set.layout));
+        let (layout, routes) = (&set.layout, learner.routes(trees.iter().copied(), &set.layout));
         let blobs = |sheet: &Sheet, each: &mut dyn FnMut(&Blob)| {
             sheet.page.blocks.iter().chain([&sheet.page.targets, &sheet.margins]).for_each(each);
         };
@@ -262,7 +265,7 @@ impl<'a, P: Position> Cpu<'a, P> {
                         }
                         if measure {
                             updater.score(
-                                learner.task,
+                                learner,
                                 page,
                                 margins,
                                 Scoring { measure, ..Scoring::default() },
@@ -292,13 +295,26 @@ fn outputs(plan: &RoundPlan, tree: usize, group: Option<usize>) -> impl Iterator
 
 impl<P: Position> Survey for Cpu<'_, P> {
     fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<f64>> {
-        self.run(Step::Between(steps), &[], &[])?;
+        self.pass(steps)?;
         let sum = |at: usize| take_sum(&mut self.workers, |worker| &mut worker.updater.spreads[at]);
         Ok((0..=self.learner.task.outputs).map(sum).collect())
     }
 
+    fn pass(&mut self, steps: &Between<'_>) -> Result<()> {
+        self.run(Step::Between(steps), &[], &[]).map(drop)
+    }
+
+    fn scan(&mut self, set: usize, backwards: bool, each: &mut dyn FnMut(Rows<'_>)) -> Result<()> {
+        let sheets = &set.checked_sub(1).map_or(&self.training, |set| &self.evaluation[set]).sheets;
+        for Sheet { page, margins, .. } in pages::in_order(sheets, backwards) {
+            self.learner.context.check_cancelled()?;
+            each(page.with_margins(&page.targets.read()?, margins.read()?.typed_data()));
+        }
+        Ok(())
+    }
+
     fn sizes(&mut self, steps: &Between<'_>) -> Result<Sizes> {
-        self.run(Step::Between(steps), &[], &[])?;
+        self.pass(steps)?;
         Ok(RowSampler::take_sizes(self.workers.iter_mut().map(|worker| &mut worker.sizes)))
     }
 }
@@ -310,7 +326,15 @@ impl<P: Position> Backend for Cpu<'_, P> {
         self.pool.capacity
     }
 
-    fn replay(&mut self, trees: &[Tree]) -> Result<()> {
+    fn restart(&mut self) -> Result<()> {
+        let sets = self.evaluation.iter_mut().chain([&mut self.training]);
+        let (sheets, learner) = (sets.flat_map(|set| &mut set.sheets).collect::<Vec<_>>(), self.learner);
+        for_each(learner.context, &mut self.scratch, sheets.into_iter(), |_, sheet| {
+            sheet.restart(learner.base_margins)
+        })
+    }
+
+    fn replay(&mut self, trees: &[&Tree]) -> Result<()> {
         self.effort.sweeps += 1;
         let mut sets = self.evaluation.iter_mut().chain([&mut self.training]);
         sets.try_for_each(|set| {
@@ -336,7 +360,8 @@ impl<P: Position> Backend for Cpu<'_, P> {
             [0, 1].map(|part| take_sum(&mut self.workers, |worker| &mut worker.magnitudes[lane][part]))
         };
         let magnitudes = (0..next.map_or(0, |plan| plan.scales.len())).map(magnitude).collect();
-        Ok(Turn { metrics: Self::measures(&mut self.workers), magnitudes, roots })
+        let metrics = Self::measures(&mut self.workers);
+        Ok(Turn { metrics: complete(self, learner, 0, metrics)?, magnitudes, roots })
     }
 
     fn sweep(
@@ -406,11 +431,20 @@ impl<P: Position> Backend for Cpu<'_, P> {
     }
 
     fn validate(&mut self, trees: &[Tree]) -> Result<Vec<Vec<Measure>>> {
-        let validate = |set| {
-            Self::add_trees(self.learner, self.waves, &mut self.workers, set, trees, true)?;
-            Ok(Self::measures(&mut self.workers))
+        let (learner, sets) = (self.learner, 0..self.evaluation.len());
+        let validate = |set: usize| {
+            Self::add_trees(
+                learner,
+                self.waves,
+                &mut self.workers,
+                &mut self.evaluation[set],
+                &Vec::from_iter(trees),
+                true,
+            )?;
+            let metrics = Self::measures(&mut self.workers);
+            complete(self, learner, set + 1, metrics)
         };
-        self.evaluation.iter_mut().map(validate).collect()
+        sets.map(validate).collect()
     }
 
     fn effort(&self) -> Effort {

@@ -9,10 +9,12 @@ use arrowwood_kernels::loss;
 use arrowwood_kernels::partition::{self, Position};
 use arrowwood_kernels::sum::ExactSum;
 
+use super::Learner;
+use super::turn::Figures;
 use crate::Result;
 use crate::metric::{Metric, Tally};
 use crate::objective::{Scored, Task};
-use crate::pages::Page;
+use crate::pages::{Page, Targets};
 use crate::partition::Routes;
 
 /// Margins become predictions and gradients about this many at a time, to stay in cache.
@@ -25,8 +27,8 @@ pub(super) struct Scoring<'a> {
     pub measure: bool,
     /// Add them to the spreads.
     pub spread: bool,
-    /// With these spreads, fill the gradients of each output's first lane.
-    pub gradients: Option<(&'a [f64], &'a mut [Gradient])>,
+    /// With these figures, fill the gradients of each output's first lane.
+    pub gradients: Option<(&'a Figures, &'a mut [Gradient])>,
     /// Fill each output's packed gradients.
     pub packed: Option<&'a mut [f32]>,
 }
@@ -75,18 +77,28 @@ impl<P: Position> Updater<P> {
         }
         let levels = if from.is_some() { 1 } else { routes.depth };
         partition::advance(self.simd, blocks, &routes.rules, levels, &mut self.positions);
-        for (at, margins) in margins.chunks_exact_mut(rows).skip(routes.output).take(routes.width).enumerate()
-        {
-            for (margin, leaf) in margins.iter_mut().zip(&self.positions) {
-                *margin += routes.values[leaf.index() * routes.width + at];
-            }
-        }
+        routes.add_leaves(&self.positions, margins);
     }
 
-    pub fn score(&mut self, task: &Task, page: &Page, margins: &[f32], scoring: Scoring<'_>) -> Result<()> {
+    pub fn score(
+        &mut self,
+        learner: Learner<'_>,
+        page: &Page,
+        margins: &[f32],
+        scoring: Scoring<'_>,
+    ) -> Result<()> {
         let Scoring { measure, spread, mut gradients, mut packed } = scoring;
         let targets = page.targets.read()?;
-        let (labels, weights) = page.split_targets(&targets, task.labels());
+        let Targets { labels, weights, .. } = page.split_targets(&targets);
+        let (task, whole) = (learner.task, page.with_margins(&targets, margins));
+        if measure {
+            learner.measure_page(whole, &mut self.tally)?;
+        }
+        if let Some((figures, all)) = gradients.take_if(|_| learner.differentiates_by_page()) {
+            for (output, lanes) in all.chunks_exact_mut(all.len() / task.outputs).enumerate() {
+                learner.differentiate_page(whole, figures, output, &mut lanes[..page.rows])?;
+            }
+        }
         let chunk = chunk_rows(task.outputs);
         for start in (0..page.rows).step_by(chunk) {
             let range = start..page.rows.min(start + chunk);
@@ -120,9 +132,15 @@ impl<P: Position> Updater<P> {
                     *packed = loss::packed(loss, p, label);
                 }
             }
-            let Some((spreads, all)) = &mut gradients else { continue };
+            let Some((figures, all)) = &mut gradients else { continue };
             for (output, gradients) in all.chunks_exact_mut(all.len() / task.outputs).enumerate() {
-                task.gradients(self.simd, rows, output, spreads[output], &mut gradients[range.clone()]);
+                task.gradients(
+                    self.simd,
+                    rows,
+                    output,
+                    figures.spreads[output],
+                    &mut gradients[range.clone()],
+                );
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! What the grower asks of the hardware. A backend owns the pages, the row state and the histograms.
 
+mod by_page;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -10,6 +11,7 @@ mod visit;
 use arrowwood_kernels::histogram::{Bin, Scale};
 use arrowwood_kernels::split::Scorer;
 
+pub(crate) use self::by_page::Custom;
 pub(crate) use self::cpu::{Cpu, CpuPlan};
 #[cfg(feature = "cuda")]
 pub(crate) use self::cuda::{CacheSettings, Cuda, CudaPlan};
@@ -20,7 +22,7 @@ use crate::evaluate::{Candidate, Evaluator};
 use crate::grow::FeatureSet;
 use crate::metric::{Measure, Metric};
 use crate::model::{RoundShape, Tree};
-use crate::objective::Task;
+use crate::objective::{Ranker, Task};
 use crate::pages::Layout;
 use crate::partition::Routes;
 use crate::sampling::RowSampler;
@@ -33,6 +35,8 @@ pub(crate) struct Learner<'a> {
     pub task: &'a Task,
     pub metrics: &'a [Metric],
     pub evaluator: Evaluator<'a>,
+    pub custom: &'a Custom,
+    pub ranker: Option<&'a Ranker>,
     pub sampler: RowSampler,
     pub shape: RoundShape,
     /// The margin of each output before any tree.
@@ -40,8 +44,8 @@ pub(crate) struct Learner<'a> {
 }
 
 impl Learner<'_> {
-    fn routes(&self, trees: &[Tree], layout: &Layout) -> Vec<Routes> {
-        trees.iter().map(|tree| Routes::new(tree, self.evaluator.features, layout)).collect()
+    fn routes<'t>(&self, trees: impl IntoIterator<Item = &'t Tree>, layout: &Layout) -> Vec<Routes> {
+        trees.into_iter().map(|tree| Routes::new(tree, self.evaluator.features, layout)).collect()
     }
 }
 
@@ -125,8 +129,11 @@ pub(crate) trait Backend: Send {
     /// How many histograms may exist at once; at least two.
     fn histogram_capacity(&self) -> usize;
 
+    /// Sets every margin to what it is before any tree.
+    fn restart(&mut self) -> Result<()>;
+
     /// Adds trees that were grown earlier to every margin.
-    fn replay(&mut self, trees: &[Tree]) -> Result<()>;
+    fn replay(&mut self, trees: &[&Tree]) -> Result<()>;
 
     /// One sweep that ends a round and begins the next. It moves rows the last level down the
     /// `finished` trees, adds the leaves to the margins and measures them. Given `next`, it also

@@ -1,9 +1,11 @@
 //! The steps between two rounds, and how they fall into sweeps on any backend.
 
 use super::{Learner, RoundPlan};
-use crate::Result;
+use crate::metric::{Measure, Metric};
+use crate::objective::{Objective, RiskSets, cox_loss};
 use crate::partition::Routes;
 use crate::sampling::Sizes;
+use crate::{Result, Rows};
 
 /// What one sweep does. The steps share one unless a step needs a figure from all rows first.
 #[derive(Default)]
@@ -12,10 +14,17 @@ pub(super) struct Between<'a> {
     pub finish: Option<&'a [Routes]>,
     /// Sum the spread of the residuals.
     pub spread: bool,
-    /// Compute gradients, with these spreads.
-    pub differentiate: Option<Vec<f64>>,
+    /// Compute gradients, with these figures.
+    pub differentiate: Option<Figures>,
     /// Sample them for this round at this threshold, and sum the roots.
     pub sample: Option<(usize, f32)>,
+}
+
+/// What gradients may need to know of all the rows.
+pub(super) struct Figures {
+    pub round: usize,
+    pub spreads: Vec<f64>,
+    pub risk_sets: Option<RiskSets>,
 }
 
 /// The sweeps that find such figures.
@@ -24,12 +33,16 @@ pub(super) trait Survey {
     fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<f64>>;
     /// Runs `steps`, which compute gradients and do not sample them, and counts their sizes.
     fn sizes(&mut self, steps: &Between<'_>) -> Result<Sizes>;
+    /// Runs `steps`.
+    fn pass(&mut self, steps: &Between<'_>) -> Result<()>;
+    /// Gives `each` the pages of a set in order, without their codes. The training set is number 0.
+    fn scan(&mut self, set: usize, backwards: bool, each: &mut dyn FnMut(Rows<'_>)) -> Result<()>;
 }
 
 /// Runs all but the last sweep of a turn, and returns what is left for that.
 pub(super) fn last_steps<'a>(
     backend: &mut impl Survey,
-    Learner { task, sampler, .. }: Learner<'_>,
+    Learner { task, sampler, custom, .. }: Learner<'_>,
     finished: &'a [Routes],
     next: Option<&RoundPlan>,
 ) -> Result<Between<'a>> {
@@ -39,9 +52,35 @@ pub(super) fn last_steps<'a>(
     if task.objective.needs_spread() {
         spreads = task.spreads(&backend.spreads(&Between { spread: true, ..std::mem::take(&mut steps) })?);
     }
-    steps.differentiate = Some(spreads);
+    let mut risk_sets = None;
+    if task.objective == Objective::Cox && custom.objective.is_none() {
+        if steps.finish.is_some() {
+            backend.pass(&std::mem::take(&mut steps))?;
+        }
+        risk_sets = Some(RiskSets::new(&mut |backwards, each| backend.scan(0, backwards, each))?);
+    }
+    steps.differentiate = Some(Figures { round: plan.round, spreads, risk_sets });
     if sampler.needs_threshold() {
         threshold = sampler.threshold(&backend.sizes(&std::mem::take(&mut steps))?);
     }
     Ok(Between { sample: Some((plan.round, threshold)), ..steps })
+}
+
+/// Completes the metrics of a set that a tally cannot finish alone.
+pub(super) fn complete(
+    backend: &mut impl Survey,
+    learner: Learner<'_>,
+    set: usize,
+    mut measures: Vec<Measure>,
+) -> Result<Vec<Measure>> {
+    for (metric, measure) in learner.metrics.iter().zip(&mut measures) {
+        match *metric {
+            Metric::Cox => {
+                measure.value = cox_loss(&mut |backwards, each| backend.scan(set, backwards, each))?
+            }
+            Metric::Custom(at, _) => measure.value = learner.custom.metrics[at].finish(measure.value),
+            _ => {}
+        }
+    }
+    Ok(measures)
 }

@@ -30,6 +30,15 @@ pub(super) struct Sheet {
     pub positions: Blob,
 }
 
+impl Sheet {
+    /// Sets the margins to what they are before any tree.
+    pub fn restart(&mut self, intercepts: &[f32]) -> Result<()> {
+        let (targets, mut margins) = (self.page.targets.read()?, self.margins.edit(false)?);
+        self.page.split_targets(&targets).start(intercepts, bytemuck::cast_slice_mut(&mut margins));
+        Ok(margins.commit().map(drop)?)
+    }
+}
+
 /// One thread's buffers, and its part of the sums over rows.
 pub(super) struct Worker<P> {
     pub updater: Updater<P>,
@@ -131,8 +140,7 @@ impl Visit<'_> {
         sheet: &mut Sheet,
         codes: RecordBatch,
     ) -> Result<Option<Partitioned>> {
-        let Learner { task, sampler, .. } = self.learner;
-        let rows = sheet.page.rows;
+        let (sampler, rows) = (self.learner.sampler, sheet.page.rows);
         let margins = match steps.finish {
             Some(trees) => {
                 let (blocks, positions) = (pages::blocks(&codes, self.layout), self.stored_positions(sheet)?);
@@ -156,13 +164,13 @@ impl Visit<'_> {
             changes_gradients.then(|| sheet.gradients.edit(steps.differentiate.is_none())).transpose()?;
         let mut scoring =
             Scoring { measure: steps.finish.is_some(), spread: steps.spread, ..Scoring::default() };
-        match steps.differentiate.as_deref().zip(edit.as_deref_mut()) {
+        match steps.differentiate.as_ref().zip(edit.as_deref_mut()) {
             Some((_, bytes)) if sheet.packed => scoring.packed = Some(bytemuck::cast_slice_mut(bytes)),
-            Some((spreads, bytes)) => scoring.gradients = Some((spreads, bytemuck::cast_slice_mut(bytes))),
+            Some((figures, bytes)) => scoring.gradients = Some((figures, bytemuck::cast_slice_mut(bytes))),
             None => {}
         }
         if steps.finish.is_some() || steps.spread || steps.differentiate.is_some() {
-            worker.updater.score(task, &sheet.page, margins.typed_data(), scoring)?;
+            worker.updater.score(self.learner, &sheet.page, margins.typed_data(), scoring)?;
         }
         let Some(mut edit) = edit else { return Ok(None) };
         if sheet.packed {
@@ -214,6 +222,7 @@ impl Visit<'_> {
                 first_row: 0,
                 blocks: blocks.collect::<Result<_, _>>()?,
                 targets: put(&[])?,
+                target_layout: Default::default(),
             },
             margins: put(&[])?,
             packed: false,

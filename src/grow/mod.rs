@@ -81,8 +81,13 @@ impl<'a, B: Backend> Grower<'a, B> {
         plan: &'a RoundPlan,
     ) -> Self {
         let (shape, width) = (plan.shape, plan.shape.width);
-        let draft =
-            |tree| Tree { nodes: Vec::new(), values: Vec::new(), output: shape.first_output(tree), width };
+        let draft = |tree| Tree {
+            nodes: Vec::new(),
+            values: Vec::new(),
+            output: shape.first_output(tree),
+            width,
+            weight: 1.0,
+        };
         let drafts: Vec<_> = (0..shape.trees()).map(draft).collect();
         let (notes, memory) = (vec![Notes::default(); drafts.len()], context.store.budget().nothing());
         Self { context, backend, params, limits, plan, drafts, notes, memory }

@@ -21,6 +21,8 @@ pub(crate) struct Dictionary {
     /// What the names were before they were text. Booleans and numbers have several spellings.
     kind: Kind,
     unseen: OnceLock<String>,
+    /// How many of the first ids count as seen, whatever the rows hold.
+    seeded: OnceLock<usize>,
 }
 
 #[derive(Debug)]
@@ -43,7 +45,7 @@ impl Dictionary {
     pub fn growing(store: &Store, kind: Kind) -> Self {
         let memory = Some(store.budget().nothing());
         let state = State { ids: HashMap::default(), bytes: 0, store: Some(store.clone()), memory };
-        Self { state: RwLock::new(state), kind, unseen: OnceLock::new() }
+        Self { state: RwLock::new(state), kind, unseen: OnceLock::new(), seeded: OnceLock::new() }
     }
 
     /// A closed dictionary in which each name's id is its position.
@@ -63,7 +65,20 @@ impl Dictionary {
             state: RwLock::new(State { ids, bytes: 0, store: None, memory: None }),
             kind,
             unseen: OnceLock::new(),
+            seeded: OnceLock::new(),
         }
+    }
+
+    /// Starts an empty dictionary with `names`, which then count as seen.
+    pub fn seed(&self, column: &str, names: &[String]) -> Result<()> {
+        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+        names.iter().try_for_each(|name| state.insert(column, name).map(drop))?;
+        self.seeded.get_or_init(|| state.ids.len());
+        Ok(())
+    }
+
+    pub fn seeded(&self) -> usize {
+        self.seeded.get().copied().unwrap_or(0)
     }
 
     /// From now on, a new name is missing.

@@ -6,6 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, Float32Array, RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
+use twox_hash::XxHash3_64;
 
 use super::text::{Cell, whole_number};
 use super::{Dictionary, Kind, Loaded};
@@ -20,12 +21,18 @@ pub(crate) struct ColumnSpec {
     pub dictionary: Option<Arc<Dictionary>>,
     /// Present if the column has a role in which not every value will do.
     pub check: Option<Check>,
+    /// Present if the column holds ids, of any number: which 24 bits of each one's hash to give.
+    pub id_part: Option<usize>,
 }
 
-/// What every value of a label or weight must satisfy, besides being present and finite.
+/// The parts that an id is read as. With 96 bits, no two of a billion ids are likely to share a hash.
+pub(crate) const ID_PARTS: usize = 4;
+
+/// What every value of a label or weight must satisfy, besides being present.
 #[derive(Clone)]
 pub(crate) struct Check {
     pub role: &'static str,
+    pub may_be_infinite: bool,
     pub allows: Arc<dyn Fn(f32) -> bool + Send + Sync>,
     /// What is allowed, and what to do, in words.
     pub rule: String,
@@ -35,12 +42,17 @@ impl Check {
     /// For a label of names. One that its dictionary lacks is NaN, and so fails.
     pub fn class() -> Self {
         let rule = "training had no such class; correct or remove the row".into();
-        Self { role: "label", allows: Arc::new(|_| true), rule }
+        Self { role: "label", may_be_infinite: false, allows: Arc::new(|_| true), rule }
     }
 
     pub fn weight() -> Self {
         let rule = "weights must be finite and not negative; correct the row".into();
-        Self { role: "weight", allows: Arc::new(|weight| weight >= 0.0), rule }
+        Self { role: "weight", may_be_infinite: false, allows: Arc::new(|weight| weight >= 0.0), rule }
+    }
+
+    pub fn base_margin() -> Self {
+        let rule = "base margins must be finite; correct the row".into();
+        Self { role: "base margin", may_be_infinite: false, allows: Arc::new(|_| true), rule }
     }
 }
 
@@ -69,6 +81,18 @@ impl From<ArrowError> for Fault {
 }
 
 impl ColumnSpec {
+    /// How to read a column of group ids.
+    pub fn of_groups(name: &str) -> impl Iterator<Item = Self> {
+        let check =
+            Check { role: "group", may_be_infinite: false, allows: Arc::new(|_| true), rule: String::new() };
+        (0..ID_PARTS).map(move |part| Self {
+            name: name.into(),
+            dictionary: None,
+            check: Some(check.clone()),
+            id_part: Some(part),
+        })
+    }
+
     /// Encodes `array`, whose first row is row `offset` of `piece`.
     pub(super) fn encode(
         &self,
@@ -88,6 +112,9 @@ impl ColumnSpec {
             }
             Some(dictionary) => {
                 through_dictionary(array, out, &|array, out| self.names(dictionary, array, out))
+            }
+            None if self.id_part.is_some() => {
+                through_dictionary(array, out, &|array, out| self.ids(array, out))
             }
             None => through_dictionary(array, out, &|array, out| self.numbers(array, out)),
         };
@@ -125,24 +152,24 @@ impl ColumnSpec {
     }
 
     fn names(&self, dictionary: &Dictionary, array: &dyn Array, out: &mut [f32]) -> Result<(), Fault> {
-        let text: ArrayRef = if array.data_type().is_floating() {
-            let shortest = arrow_cast::cast(array, &DataType::Utf8)?;
-            let names = shortest
-                .as_string::<i32>()
-                .iter()
-                .map(|name| name.filter(|&name| name != "NaN").map(whole_number));
-            Arc::new(names.collect::<arrow_array::StringArray>())
-        } else {
-            let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
-            arrow_cast::cast_with_options(array, &DataType::Utf8, &strict)?
-        };
+        let text = as_text(array)?;
         let text = text.as_string::<i32>();
         Ok(dictionary.encode(&self.name, |row| text.is_valid(row).then(|| text.value(row)), out)?)
     }
 
+    fn ids(&self, array: &dyn Array, out: &mut [f32]) -> Result<(), Fault> {
+        for (id, out) in as_text(array)?.as_string::<i32>().iter().zip(out) {
+            let hash =
+                |id: &str| XxHash3_64::oneshot_with_seed(self.id_part.unwrap_or(0) as u64, id.as_bytes());
+            *out = id.filter(|id| !id.is_empty()).map_or(f32::NAN, |id| (hash(id) >> 40) as f32);
+        }
+        Ok(())
+    }
+
     fn check(&self, array: &ArrayRef, values: &[f32]) -> Result<(), Fault> {
-        let Some(Check { role, allows, rule }) = &self.check else { return Ok(()) };
-        let Some(row) = values.iter().position(|&value| !(value.is_finite() && allows(value))) else {
+        let Some(Check { role, may_be_infinite, allows, rule }) = &self.check else { return Ok(()) };
+        let fits = |value: f32| (value.is_finite() || (*may_be_infinite && !value.is_nan())) && allows(value);
+        let Some(row) = values.iter().position(|&value| !fits(value)) else {
             return Ok(());
         };
         let (name, shown) = (quoted(&self.name), arrow_cast::display::array_value_to_string(array, row)?);
@@ -155,6 +182,18 @@ impl ColumnSpec {
         };
         Err(Fault::Row(row, cause))
     }
+}
+
+/// A whole number is written without a fraction, even if it is stored as a float.
+fn as_text(array: &dyn Array) -> Result<ArrayRef, ArrowError> {
+    if !array.data_type().is_floating() {
+        let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
+        return arrow_cast::cast_with_options(array, &DataType::Utf8, &strict);
+    }
+    let shortest = arrow_cast::cast(array, &DataType::Utf8)?;
+    let names =
+        shortest.as_string::<i32>().iter().map(|name| name.filter(|&name| name != "NaN").map(whole_number));
+    Ok(Arc::new(names.collect::<arrow_array::StringArray>()))
 }
 
 type Encode<'a> = &'a dyn Fn(&dyn Array, &mut [f32]) -> Result<(), Fault>;

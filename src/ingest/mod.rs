@@ -20,7 +20,7 @@ mod table;
 mod text;
 
 pub(crate) use dictionary::Dictionary;
-pub(crate) use encode::{Check, ColumnSpec, Encoder, floats};
+pub(crate) use encode::{Check, ColumnSpec, Encoder, ID_PARTS, floats};
 pub(crate) use input::{Input, Kind, ReadCost};
 pub(crate) use piece::{Loaded, Piece, even_runs};
 pub use source::Source;

@@ -50,8 +50,8 @@ impl TableSizes {
             fixed: reading.fixed + spool_rows * row_bytes,
             per_item: reading.per_item + batch_rows * row_bytes,
         });
-        // A column, its chosen rows, their weights and their indices.
-        Self { segment_rows, spool_rows, batch_rows, spooling, scan_bytes: cost.parquet + 16 * segment_rows }
+        // A column, its chosen rows, their weights, groups and indices.
+        Self { segment_rows, spool_rows, batch_rows, spooling, scan_bytes: cost.parquet + 24 * segment_rows }
     }
 }
 
@@ -264,6 +264,22 @@ impl View<'_> {
         if self.holdout.is_none() && !weights.as_ref().is_some_and(|weights| weights.contains(&0.0)) {
             return Ok((None, weights));
         }
+        // A group goes to one side whole, by its id.
+        let mut ids = Vec::new();
+        if let Some(first) = self
+            .table
+            .encoder
+            .specs
+            .iter()
+            .position(|spec| spec.id_part.is_some())
+            .filter(|_| self.holdout.is_some())
+        {
+            ids.resize(part.rows, 0);
+            self.table.visit(part, &[first, first + 1], |_, values| {
+                ids.iter_mut().zip(values).for_each(|(id, &bits)| *id = *id << 24 | bits as u64);
+                Ok(())
+            })?;
+        }
         let weighty = (0..part.rows as u32)
             .filter(|&row| weights.as_ref().is_none_or(|weights| weights[row as usize] > 0.0));
         let on_this_side = |number| {
@@ -271,7 +287,7 @@ impl View<'_> {
         };
         let rows: Vec<u32> = weighty
             .zip(part.first_number..)
-            .filter(|&(_, number)| on_this_side(number))
+            .filter(|&(row, number)| on_this_side(ids.get(row as usize).copied().unwrap_or(number)))
             .map(|(row, _)| row)
             .collect();
         let weights = weights.map(|weights| rows.iter().map(|&row| weights[row as usize]).collect());

@@ -14,13 +14,13 @@ use crate::sketch::{Bucket, Buckets};
 const UNITS: f64 = (1u64 << 48) as f64;
 const HEAVIEST: f32 = (1u64 << 40) as f32;
 
-/// The weight of the positive and of the negative rows.
+/// The weight of the positive and of the negative rows, and the number of rows.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Masses(u128, u128);
+pub(super) struct Masses(u128, u128, u64);
 
 impl std::ops::AddAssign for Masses {
     fn add_assign(&mut self, other: Self) {
-        *self = Self(self.0 + other.0, self.1 + other.1);
+        *self = Self(self.0 + other.0, self.1 + other.1, self.2 + other.2);
     }
 }
 
@@ -64,7 +64,7 @@ impl Curves {
                 if weight > 0.0 && !score.is_nan() {
                     buckets.add(
                         ordered_bits(score),
-                        Masses(units(weight * positive), units(weight * (1.0 - positive))),
+                        Masses(units(weight * positive), units(weight * (1.0 - positive)), 1),
                     );
                 }
             }
@@ -74,6 +74,29 @@ impl Curves {
 
     pub fn merge(&mut self, other: Self) {
         self.0.iter_mut().zip(other.0).for_each(|(buckets, other)| buckets.merge(&other));
+    }
+
+    /// The approximate median significance of the top `share` of the rows, or with 0 of the best top.
+    /// A bucket that is only partly selected counts in proportion. Several outputs are averaged.
+    pub fn significance(&self, share: f32) -> Measure {
+        let of_output = |buckets: &Buckets<Masses>| {
+            let buckets = buckets.sorted();
+            let rows: u64 = buckets.iter().map(|bucket| bucket.weight.2).sum();
+            let wanted = Some((f64::from(share) * rows as f64) as u64).filter(|&top| top > 0 && top < rows);
+            let (mut left, mut signal, mut background, mut best, mut last) =
+                (wanted.unwrap_or(rows), 0.0, 10.0, 0f64, 0.0);
+            for Bucket { weight: Masses(positive, negative, count), .. } in buckets.into_iter().rev() {
+                let part = left.min(count) as f64 / count as f64 / UNITS;
+                (signal, background) = (signal + part * positive as f64, background + part * negative as f64);
+                left = left.saturating_sub(count);
+                best = best.max(last);
+                last = (2.0 * ((signal + background) * math::ln(1.0 + signal / background) - signal))
+                    .max(0.0)
+                    .sqrt();
+            }
+            if wanted.is_some() { last } else { best }
+        };
+        Measure { value: self.0.iter().map(of_output).sum::<f64>() / self.0.len() as f64, error_bound: 0.0 }
     }
 
     /// The mean of the curves' areas. As in XGBoost, classes count `by_weight` only for `auc`.

@@ -1,18 +1,21 @@
 //! Metrics. A [`Tally`] takes rows in any order and grouping, and always gives the same values.
 
 mod curve;
+mod list;
 mod rowwise;
 
 use std::fmt;
+use std::sync::Arc;
 
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::sum::ExactSum;
 
 use self::curve::Curves;
-use crate::Result;
+pub(crate) use self::list::{ListKind, ListMetric};
 use crate::error::{quoted, suggestion};
 use crate::objective::{Objective, Options, Scored, Task};
 use crate::params::Named;
+use crate::{CustomMetric, Result, Rows};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Metric {
@@ -33,11 +36,19 @@ pub(crate) enum Metric {
     Error(Option<f32>),
     MultiLogLoss,
     MultiError,
+    Aft,
+    IntervalAccuracy,
     Auc,
     AucPr,
+    /// With the share of rows that are selected; 0 for the best.
+    Ams(f32),
+    Cox,
+    List(ListMetric),
+    /// With its place among the custom ones, and whether higher is better.
+    Custom(usize, bool),
 }
 
-const PLAIN: [(&str, Metric); 16] = [
+const PLAIN: [(&str, Metric); 19] = [
     ("rmse", Metric::Rmse),
     ("rmsle", Metric::Rmsle),
     ("mae", Metric::Mae),
@@ -52,33 +63,75 @@ const PLAIN: [(&str, Metric); 16] = [
     ("error", Metric::Error(None)),
     ("mlogloss", Metric::MultiLogLoss),
     ("merror", Metric::MultiError),
+    ("aft-nloglik", Metric::Aft),
+    ("interval-regression-accuracy", Metric::IntervalAccuracy),
+    ("cox-nloglik", Metric::Cox),
     ("auc", Metric::Auc),
     ("aucpr", Metric::AucPr),
 ];
 
 impl Metric {
     pub fn names() -> impl Iterator<Item = &'static str> + Clone {
-        PLAIN.into_iter().map(|(name, _)| name).chain(["error@0.7", "tweedie-nloglik@1.5"])
+        PLAIN.into_iter().map(|(name, _)| name).chain([
+            "error@0.7",
+            "tweedie-nloglik@1.5",
+            "ams@0.15",
+            "ndcg",
+            "ndcg@10",
+            "ndcg@10-",
+            "map",
+            "map@10",
+            "map@10-",
+            "pre",
+            "pre@10",
+        ])
     }
 
     pub fn higher_is_better(self) -> bool {
-        self.is_curve()
+        self.is_curve() || matches!(self, Self::IntervalAccuracy | Self::List(_) | Self::Custom(_, true))
     }
 
     pub fn needs_binary_labels(self) -> bool {
-        matches!(self, Self::LogLoss | Self::Error(_)) || self.is_curve()
+        match self {
+            Self::List(list) => !matches!(list.kind, ListKind::Ndcg | ListKind::Auc),
+            _ => matches!(self, Self::LogLoss | Self::Error(_)) || self.is_curve(),
+        }
+    }
+
+    /// Whether it is measured on whole pages, by [`Tally::add_page`].
+    pub fn is_by_page(self) -> bool {
+        matches!(self, Self::List(_) | Self::Custom(..))
     }
 
     pub fn is_curve(self) -> bool {
-        matches!(self, Self::Auc | Self::AucPr)
+        matches!(self, Self::Auc | Self::AucPr | Self::Ams(_))
     }
 
     /// The metrics asked for, each once, or else the objective's own.
-    pub fn choose(asked: &[Self], objective: Objective, options: &Options) -> Result<Vec<Self>> {
-        let mut chosen = Vec::new();
-        for &metric in asked {
+    pub fn choose(
+        asked: &[Self],
+        objective: Objective,
+        options: &Options,
+        grouped: bool,
+    ) -> Result<Vec<Self>> {
+        let (mut chosen, usual) = (Vec::new(), [objective.default_metric(options)]);
+        for &metric in if asked.is_empty() { &usual } else { asked } {
+            let by_group = |kind| Self::List(ListMetric { kind, top: None, harsh: false });
+            let metric = match metric {
+                Self::Auc if grouped && objective.ranks() => by_group(ListKind::Auc),
+                Self::AucPr if grouped && objective.ranks() => by_group(ListKind::AucPr),
+                Self::List(_) if !grouped => bail!(
+                    Usage,
+                    "the metric `{metric}` is a mean over groups; name their column with `--group`"
+                ),
+                other => other,
+            };
             let suits = match metric {
+                Self::Cox => objective == Objective::Cox,
+                Self::List(_) if objective.has_levels() => false,
                 Self::MultiLogLoss | Self::MultiError => objective.is_multiclass(),
+                Self::Aft | Self::IntervalAccuracy => objective == Objective::Aft,
+                _ if objective == Objective::Aft => false,
                 Self::Auc | Self::AucPr => !objective.has_levels(),
                 Self::Quantile => objective == Objective::Quantile,
                 Self::Expectile => objective == Objective::Expectile,
@@ -95,7 +148,7 @@ impl Metric {
                 chosen.push(metric);
             }
         }
-        Ok(if chosen.is_empty() { vec![objective.default_metric(options)] } else { chosen })
+        Ok(chosen)
     }
 }
 
@@ -109,6 +162,8 @@ impl std::str::FromStr for Metric {
         plain
             .or(number("error@").map(|threshold| Self::Error(Some(threshold))))
             .or(number("tweedie-nloglik@").filter(|power| (1.0..2.0).contains(power)).map(Self::Tweedie))
+            .or(ListMetric::parse(text).map(Self::List))
+            .or(number("ams@").filter(|share| (0.0..=1.0).contains(share)).map(Self::Ams))
             .ok_or_else(|| {
                 format!("{} is not a supported metric; {}", quoted(text), suggestion(text, Self::names()))
             })
@@ -119,6 +174,9 @@ impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Error(Some(threshold)) => write!(f, "error@{threshold}"),
+            Self::List(list) => list.fmt(f),
+            Self::Custom(..) => f.write_str("custom"),
+            Self::Ams(share) => write!(f, "ams@{share}"),
             Self::Tweedie(power) => write!(f, "tweedie-nloglik@{power}"),
             _ => f.write_str(PLAIN.iter().find(|(_, metric)| metric == self).map_or("", |(name, _)| name)),
         }
@@ -157,6 +215,8 @@ pub(crate) struct Tally {
     task: Task,
     weight: ExactSum,
     losses: Vec<ExactSum>,
+    /// For the metrics that are by page.
+    own_weights: Vec<ExactSum>,
     curves: Option<Curves>,
 }
 
@@ -166,6 +226,7 @@ impl Tally {
             metrics: metrics.into(),
             task: task.clone(),
             weight: ExactSum::default(),
+            own_weights: vec![ExactSum::default(); metrics.len()],
             losses: vec![ExactSum::default(); metrics.len()],
             curves: metrics.iter().any(|metric| metric.is_curve()).then(|| Curves::new(task.outputs)),
         }
@@ -174,7 +235,7 @@ impl Tally {
     /// The most memory that a tally takes.
     pub fn size(metrics: &[Metric], outputs: usize) -> usize {
         let curves = if metrics.iter().any(|metric| metric.is_curve()) { Curves::size(outputs) } else { 0 };
-        (metrics.len() + 1) * size_of::<ExactSum>() + curves
+        (2 * metrics.len() + 1) * size_of::<ExactSum>() + curves
     }
 
     pub fn add(&mut self, simd: Simd, rows: Scored<'_>) -> Result<()> {
@@ -189,6 +250,36 @@ impl Tally {
             rowwise::add(metric, &self.task, simd, rows, sum);
         }
         self.add_to_curves(rows)
+    }
+
+    /// Adds to the metrics that [`Self::add`] leaves out.
+    pub fn add_page(&mut self, rows: Rows<'_>, custom: &[Arc<dyn CustomMetric>]) -> Result<()> {
+        for (metric, (sum, weights)) in
+            self.metrics.iter().zip(self.losses.iter_mut().zip(&mut self.own_weights))
+        {
+            let mut add = |(value, weight): (f64, f64)| {
+                sum.add(value * weight);
+                weights.add(weight);
+            };
+            match *metric {
+                Metric::List(list) => rows.groups().try_for_each(|group| {
+                    list.of_group(self.task.options.rank, rows, group)
+                        .map(|score| score.into_iter().for_each(&mut add))
+                })?,
+                Metric::Custom(at, _) => {
+                    let mut values = vec![0.0; rows.count()];
+                    custom[at].values(rows, &mut values).map_err(|cause| {
+                        error!(Callback, "the metric {} failed: {cause}", quoted(&custom[at].name()))
+                    })?;
+                    values
+                        .into_iter()
+                        .enumerate()
+                        .for_each(|(row, value)| add((value, rows.weight(row).into())));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// The part of [`Self::add`] for `auc` and `aucpr`.
@@ -206,25 +297,28 @@ impl Tally {
     pub fn absorb(&mut self, other: &mut Self) {
         let other = std::mem::replace(other, Self::new(&self.metrics, &self.task));
         self.add_sums(&other.weight, &other.losses);
+        self.own_weights.iter_mut().zip(&other.own_weights).for_each(|(sum, other)| sum.merge(other));
         if let (Some(curves), Some(other)) = (&mut self.curves, other.curves) {
             curves.merge(other);
         }
     }
 
-    /// The value of each metric, after which the tally is empty.
+    /// The value of each metric, after which the tally is empty. Cox's is left to [`cox_loss`](crate::objective::cox_loss).
     pub fn finish(&mut self) -> Vec<Measure> {
         let full = std::mem::replace(self, Self::new(&self.metrics, &self.task));
         let multiclass = full.task.objective.is_multiclass();
         let weight = full.weight.value() * if multiclass { 1.0 } else { full.task.outputs as f64 };
-        let measure = |(&metric, sum): (&Metric, &ExactSum)| {
-            let mean = sum.value() / weight;
+        let measure = |(at, &metric): (usize, &Metric)| {
+            let mean = full.losses[at].value()
+                / if metric.is_by_page() { full.own_weights[at].value() } else { weight };
             match (metric, &full.curves) {
                 (Metric::Auc, Some(curves)) => curves.area(curve::roc, multiclass),
                 (Metric::AucPr, Some(curves)) => curves.area(curve::precision_recall, false),
+                (Metric::Ams(share), Some(curves)) => curves.significance(share),
                 (Metric::Rmse | Metric::Rmsle, _) => Measure { value: mean.sqrt(), error_bound: 0.0 },
                 _ => Measure { value: mean, error_bound: 0.0 },
             }
         };
-        full.metrics.iter().zip(&full.losses).map(measure).collect()
+        full.metrics.iter().enumerate().map(measure).collect()
     }
 }

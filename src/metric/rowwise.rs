@@ -25,7 +25,19 @@ pub(super) fn add(metric: Metric, task: &Task, simd: Simd, all: Scored<'_>, sum:
     };
     let outputs = (0..task.outputs).map(|output| all.output(output));
     match metric {
-        Metric::Auc | Metric::AucPr => {}
+        Metric::Auc | Metric::AucPr | Metric::Ams(_) | Metric::Cox | Metric::List(_) | Metric::Custom(..) => {
+        }
+        Metric::Aft | Metric::IntervalAccuracy => {
+            for row in (0..all.rows).filter(|&row| all.weight(row) > 0.0) {
+                let loss = match (metric, all.bounds(row)) {
+                    (Metric::Aft, (lower, upper)) => {
+                        task.options.aft.loss(all.margins[row].into(), lower, upper)
+                    }
+                    (_, (lower, upper)) => (lower..=upper).contains(&all.predictions[row]).into(),
+                };
+                sum.add(loss * f64::from(all.weight(row)));
+            }
+        }
         Metric::MultiLogLoss => {
             let own_class = |(row, &class): (usize, &f32)| all.predictions[class as usize * all.rows + row];
             kernel(

@@ -139,6 +139,7 @@ pub(crate) trait Encoder {
     fn integer(&mut self, integer: i64) -> io::Result<()>;
     fn integers(&mut self, storage: Storage, integers: &[i64]) -> io::Result<()>;
     fn signed_bytes(&mut self, bytes: &[u8]) -> io::Result<()>;
+    fn float(&mut self, float: f32) -> io::Result<()>;
     fn floats(&mut self, floats: &[f32]) -> io::Result<()>;
 }
 

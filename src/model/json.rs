@@ -155,15 +155,17 @@ impl<W: Write> Encoder for Writer<W> {
         self.close_array()
     }
 
+    fn float(&mut self, float: f32) -> io::Result<()> {
+        match float {
+            f32::INFINITY => self.begin(true)?.write_all(b"Infinity"),
+            f32::NEG_INFINITY => self.begin(true)?.write_all(b"-Infinity"),
+            _ => write!(self.begin(true)?, "{float:E}"),
+        }
+    }
+
     fn floats(&mut self, floats: &[f32]) -> io::Result<()> {
         self.open_array(floats.len())?;
-        for &float in floats {
-            match float {
-                f32::INFINITY => self.begin(true)?.write_all(b"Infinity"),
-                f32::NEG_INFINITY => self.begin(true)?.write_all(b"-Infinity"),
-                _ => write!(self.begin(true)?, "{float:E}"),
-            }?;
-        }
+        floats.iter().try_for_each(|&float| self.float(float))?;
         self.close_array()
     }
 }

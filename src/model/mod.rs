@@ -55,6 +55,11 @@ pub(crate) struct About {
     pub format: u32,
     pub labels: Vec<String>,
     pub weight: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The columns that take the place of the intercepts, if any do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub base_margin: Vec<String>,
     /// By class number; of two, the positive one is second. Empty for a numeric label.
     pub classes: Vec<String>,
     pub metrics: Vec<Curve>,
@@ -182,6 +187,11 @@ impl Model {
     /// The names of the classes, the positive one second; none if the label was a number.
     pub fn classes(&self) -> &[String] {
         self.about.as_ref().map_or(&[], |about| &about.classes)
+    }
+
+    /// The columns that training took base margins from. Prediction needs them too.
+    pub fn base_margin(&self) -> &[String] {
+        self.about.as_ref().map_or(&[], |about| &about.base_margin)
     }
 
     /// The number of rounds of boosting, including any after the best.

@@ -15,15 +15,14 @@ const MOST_CODES: usize = 1 << 24;
 
 pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
     let learner = root.get("learner")?;
-    let booster = learner.get("gradient_booster")?;
-    let name = booster.get("name")?;
-    if name.text()? != "gbtree" {
-        return Err(name.invalid(format_args!("is {}, and only `gbtree` is supported", quoted(name.text()?))));
-    }
+    let outer = learner.get("gradient_booster")?;
+    let name = outer.get("name")?;
+    let booster = match name.text()? {
+        "gbtree" => outer.clone(),
+        "dart" => outer.get("gbtree")?,
+        other => return Err(name.invalid(format_args!("is {}, and only trees are supported", quoted(other)))),
+    };
     let ensemble = booster.get("model")?;
-    if let Some(weights) = booster.optional("weight_drop").or(ensemble.optional("weight_drop")) {
-        return Err(weights.invalid("makes this a DART model, which is not supported"));
-    }
     let shape = learner.get("learner_model_param")?;
     let task = task(&learner.get("objective")?, &shape)?;
     let (features, has_names) = features(&learner, &shape, &ensemble)?;
@@ -31,7 +30,7 @@ pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
     let (list, info) = (ensemble.get("trees")?, ensemble.get("tree_info")?);
     let outputs = info.indices(task.outputs)?;
     let parallel = ensemble.get("gbtree_model_param")?.get("num_parallel_tree")?;
-    let trees: Vec<Tree> = (list.elements()?.zip(outputs.iter().chain(std::iter::repeat(&0))))
+    let mut trees: Vec<Tree> = (list.elements()?.zip(outputs.iter().chain(std::iter::repeat(&0))))
         .map(|(each, &output)| tree(&each, output, &features))
         .collect::<Result<_>>()?;
     let width = trees.first().map_or(1, |tree| tree.width);
@@ -42,6 +41,16 @@ pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
     }
     if trees.len() != outputs.len() || !trees.len().is_multiple_of(round.trees()) {
         return Err(info.invalid("does not match the trees and rounds"));
+    }
+
+    if let Some(list) = outer.optional("weight_drop").or(ensemble.optional("weight_drop")) {
+        let weights = list.numbers()?;
+        if ![0, trees.len()].contains(&weights.len())
+            || !weights.iter().all(|&weight| (weight as f32).is_finite())
+        {
+            return Err(list.invalid("should have a finite number for each tree"));
+        }
+        trees.iter_mut().zip(weights.iter()).for_each(|(tree, &weight)| tree.weight = weight as f32);
     }
 
     let mut attributes = BTreeMap::new();
@@ -71,6 +80,10 @@ fn count(value: &Cursor<'_>, least: usize, most: usize) -> Result<usize> {
         .ok_or_else(|| value.invalid(format_args!("cannot be {count}")))
 }
 
+fn named<T: Named>(value: &Cursor<'_>) -> Result<T> {
+    T::from_name(value.text()?).ok_or_else(|| value.invalid("is unknown"))
+}
+
 fn task(objective: &Cursor<'_>, shape: &Cursor<'_>) -> Result<Task> {
     let name = objective.get("name")?;
     let Some(kind) = Objective::from_name(name.text()?) else {
@@ -78,22 +91,34 @@ fn task(objective: &Cursor<'_>, shape: &Cursor<'_>) -> Result<Task> {
     };
     let outputs = match shape.optional("num_target") {
         _ if kind.is_multiclass() => count(&shape.get("num_class")?, 2, MOST_CLASSES)?,
+        _ if matches!(kind, Objective::Aft | Objective::Cox) || kind.ranks() => 1,
         Some(targets) => count(&targets, 1, MOST_CLASSES)?,
         None => 1,
     };
     let mut options = Options::default();
-    let stored =
-        super::write::option_place(kind).and_then(|(block, key)| objective.optional(block)?.optional(key));
-    match (kind, stored) {
-        (Objective::Quantile | Objective::Expectile, Some(levels)) => {
-            options.levels = per_output(&levels, outputs)?
+    let block = super::write::option_block(kind).and_then(|block| objective.optional(block));
+    for (key, value) in block.as_ref().map(Cursor::members).transpose()?.into_iter().flatten() {
+        match key {
+            "quantile_alpha" | "expectile_alpha" => options.levels = per_output(&value, outputs)?,
+            "huber_slope" => options.huber_slope = value.parse()?,
+            "max_delta_step" => options.max_delta_step = value.parse()?,
+            "tweedie_variance_power" => options.tweedie_power = value.parse()?,
+            "scale_pos_weight" => options.scale_pos_weight = value.parse()?,
+            "aft_loss_distribution" => options.aft.distribution = named(&value)?,
+            "lambdarank_bias_norm" => options.rank.bias_norm = value.parse()?,
+            "lambdarank_normalization" => options.rank.normalize = named(&value)?,
+            "lambdarank_num_pair_per_sample" => {
+                options.rank.pairs = Some(value.parse()?).filter(|&pairs| pairs != u32::MAX)
+            }
+            "lambdarank_pair_method" => options.rank.pairing = named(&value)?,
+            "lambdarank_score_normalization" => options.rank.normalize_scores = named(&value)?,
+            "ndcg_exp_gain" => options.rank.exponential_gain = named(&value)?,
+            "aft_loss_distribution_scale" => options.aft.scale = value.parse()?,
+            _ => {}
         }
-        (Objective::Quantile | Objective::Expectile, None) => return Err(objective.invalid("has no levels")),
-        (Objective::Softprob | Objective::Softmax, _) | (_, None) => {}
-        (Objective::PseudoHuber, Some(value)) => options.huber_slope = value.parse()?,
-        (Objective::Poisson, Some(value)) => options.max_delta_step = value.parse()?,
-        (Objective::Tweedie, Some(value)) => options.tweedie_power = value.parse()?,
-        (_, Some(value)) => options.scale_pos_weight = value.parse()?,
+    }
+    if kind.has_levels() && options.levels.is_empty() {
+        return Err(objective.invalid("has no levels"));
     }
     Ok(Task { objective: kind, outputs, options })
 }
@@ -124,7 +149,10 @@ fn about(text: &str, task: &Task) -> Result<About> {
     let about: About = serde_json::from_str(text).map_err(|cause| broken(&cause))?;
     let classes =
         if task.objective.is_multiclass() { task.outputs } else { 2 * usize::from(task.outputs == 1) };
-    if about.labels.len() != task.labels() || ![0, classes].contains(&about.classes.len()) {
+    if about.labels.len() != task.labels()
+        || ![0, classes].contains(&about.classes.len())
+        || ![0, task.outputs].contains(&about.base_margin.len())
+    {
         return Err(broken(&"its labels or classes do not match the objective"));
     }
     Ok(about)
@@ -250,7 +278,7 @@ pub(crate) fn tree(tree: &Cursor<'_>, output: usize, features: &[Feature]) -> Re
     for (values, _) in values.chunks_exact_mut(width).zip(reached).filter(|(_, reached)| !reached) {
         values.fill(0.0);
     }
-    Ok(Tree { nodes, values, output, width })
+    Ok(Tree { nodes, values, output, width, weight: 1.0 })
 }
 
 /// The codes of each categorical node.
@@ -268,7 +296,9 @@ fn sets(tree: &Cursor<'_>, nodes: usize) -> Result<BTreeMap<usize, Box<[u32]>>> 
     }
     let set = |(owner, (start, size))| {
         let codes: &[usize] = codes.get(start..start + size).ok_or_else(mismatch)?;
-        Ok((owner, codes.iter().map(|&code| code as u32).collect()))
+        let mut codes: Box<[u32]> = codes.iter().map(|&code| code as u32).collect();
+        codes.sort_unstable();
+        Ok((owner, codes))
     };
     owners.into_iter().zip(starts.into_iter().zip(sizes)).map(set).collect()
 }

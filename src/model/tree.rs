@@ -35,6 +35,8 @@ pub(crate) struct Tree {
     /// The first margin that it adds to, and how many: one, or with vector leaves all.
     pub output: usize,
     pub width: usize,
+    /// What its leaves are multiplied by: 1, except under DART.
+    pub weight: f32,
 }
 
 /// How the trees of a round divide the outputs.
@@ -70,6 +72,11 @@ impl RoundShape {
 }
 
 impl Tree {
+    /// The values, as they are added to the margins.
+    pub fn weighted_values(&self) -> Vec<f32> {
+        self.values.iter().map(|value| value * self.weight).collect()
+    }
+
     pub fn values_of(&self, node: usize) -> &[f32] {
         &self.values[node * self.width..][..self.width]
     }

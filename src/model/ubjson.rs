@@ -162,6 +162,10 @@ impl<W: Write> Encoder for Writer<W> {
         self.0.write_all(bytes)
     }
 
+    fn float(&mut self, float: f32) -> io::Result<()> {
+        self.0.write_all(b"d").and_then(|()| self.0.write_all(&float.to_be_bytes()))
+    }
+
     fn floats(&mut self, floats: &[f32]) -> io::Result<()> {
         self.counted(b"[$d#", floats.len())?;
         floats.iter().try_for_each(|float| self.0.write_all(&float.to_be_bytes()))

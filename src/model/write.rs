@@ -44,16 +44,31 @@ fn learner(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
     ])?;
     out.member("objective")?.object(|out| {
         out.member("name")?.text(task.objective.name())?;
+        let Some(block) = option_block(task.objective) else { return Ok(()) };
         let options = &task.options;
-        let value = match task.objective {
-            Objective::Softprob | Objective::Softmax => classes,
-            Objective::PseudoHuber => options.huber_slope.to_string(),
-            Objective::Poisson => options.max_delta_step.to_string(),
-            Objective::Tweedie => options.tweedie_power.to_string(),
-            Objective::Quantile | Objective::Expectile => list(&options.levels),
-            _ => options.scale_pos_weight.to_string(),
-        };
-        option_place(task.objective).map_or(Ok(()), |(block, key)| out.member(block)?.strings([(key, value)]))
+        out.member(block)?.strings(match task.objective {
+            Objective::Softprob | Objective::Softmax => vec![("num_class", classes)],
+            Objective::PseudoHuber => vec![("huber_slope", options.huber_slope.to_string())],
+            Objective::Poisson => vec![("max_delta_step", options.max_delta_step.to_string())],
+            Objective::Tweedie => vec![("tweedie_variance_power", options.tweedie_power.to_string())],
+            Objective::Quantile => vec![("quantile_alpha", list(&options.levels))],
+            Objective::Expectile => vec![("expectile_alpha", list(&options.levels))],
+            Objective::Aft => vec![
+                ("aft_loss_distribution", options.aft.distribution.name().into()),
+                ("aft_loss_distribution_scale", options.aft.scale.to_string()),
+            ],
+            // The biases are not saved, and XGBoost would look for them.
+            ranking if ranking.ranks() => vec![
+                ("lambdarank_bias_norm", options.rank.bias_norm.to_string()),
+                ("lambdarank_normalization", u8::from(options.rank.normalize).to_string()),
+                ("lambdarank_num_pair_per_sample", options.rank.pairs.unwrap_or(u32::MAX).to_string()),
+                ("lambdarank_pair_method", options.rank.pairing.name().into()),
+                ("lambdarank_score_normalization", u8::from(options.rank.normalize_scores).to_string()),
+                ("lambdarank_unbiased", "0".into()),
+                ("ndcg_exp_gain", u8::from(options.rank.exponential_gain).to_string()),
+            ],
+            _ => vec![("scale_pos_weight", options.scale_pos_weight.to_string())],
+        })
     })
 }
 
@@ -61,17 +76,21 @@ fn list(numbers: &[f32]) -> String {
     format!("[{}]", numbers.iter().map(|number| format!("{number:E}")).collect::<Vec<_>>().join(","))
 }
 
-/// The block and the key of an objective's one parameter.
-pub(super) fn option_place(objective: Objective) -> Option<(&'static str, &'static str)> {
+/// The block that holds an objective's parameters.
+pub(super) fn option_block(objective: Objective) -> Option<&'static str> {
     Some(match objective {
-        Objective::SquaredLogError | Objective::AbsoluteError | Objective::Hinge => return None,
-        Objective::Softprob | Objective::Softmax => ("softmax_multiclass_param", "num_class"),
-        Objective::PseudoHuber => ("pseudo_huber_param", "huber_slope"),
-        Objective::Poisson => ("poisson_regression_param", "max_delta_step"),
-        Objective::Tweedie => ("tweedie_regression_param", "tweedie_variance_power"),
-        Objective::Quantile => ("quantile_loss_param", "quantile_alpha"),
-        Objective::Expectile => ("expectile_loss_param", "expectile_alpha"),
-        _ => ("reg_loss_param", "scale_pos_weight"),
+        Objective::SquaredLogError | Objective::AbsoluteError | Objective::Hinge | Objective::Cox => {
+            return None;
+        }
+        Objective::Softprob | Objective::Softmax => "softmax_multiclass_param",
+        Objective::PseudoHuber => "pseudo_huber_param",
+        Objective::Poisson => "poisson_regression_param",
+        Objective::Tweedie => "tweedie_regression_param",
+        Objective::Quantile => "quantile_loss_param",
+        Objective::Expectile => "expectile_loss_param",
+        Objective::Aft => "aft_loss_param",
+        Objective::Pairwise | Objective::Ndcg | Objective::Map => "lambdarank_param",
+        _ => "reg_loss_param",
     })
 }
 
@@ -85,7 +104,11 @@ fn ensemble(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
         .counts(Storage::Untyped, (0..=model.trees.len()).step_by(model.shape.trees()))?;
     out.member("tree_info")?.counts(Storage::Untyped, model.trees.iter().map(|tree| tree.output))?;
     out.member("trees")?
-        .array(model.trees.iter().enumerate(), |out, (id, each)| tree(out, each, id, model.features.len()))
+        .array(model.trees.iter().enumerate(), |out, (id, each)| tree(out, each, id, model.features.len()))?;
+    if model.trees.iter().any(|tree| tree.weight != 1.0) {
+        out.member("weight_drop")?.array(model.trees.iter(), |out, tree| out.float(tree.weight))?;
+    }
+    Ok(())
 }
 
 /// The names of the categories, by which XGBoost recodes a data frame.

@@ -57,6 +57,16 @@ impl Task {
                 )
             }),
             Objective::Expectile => self.expectile(all, output, out),
+            Objective::Aft => {
+                for (row, out) in out.iter_mut().enumerate() {
+                    let ((lower, upper), weight) = (all.bounds(row), all.weight(row));
+                    let (g, h) = options.aft.derivatives(all.margins[row].into(), lower, upper);
+                    *out = Gradient { g: g as f32 * weight, h: h as f32 * weight };
+                }
+            }
+            Objective::Cox | Objective::Pairwise | Objective::Ndcg | Objective::Map => {
+                unreachable!("it needs whole pages")
+            }
             Objective::Hinge => each(rows, out, |m, _, y| {
                 let side = 2.0 * y - 1.0;
                 if side * m < 1.0 { (-side, 1.0) } else { (0.0, f32::MIN_POSITIVE.into()) }

@@ -1,16 +1,22 @@
 //! Objectives: what labels may be, how margins become predictions, and the gradients between them.
 
+mod aft;
+mod cox;
 mod gradient;
 mod options;
+mod rank;
 
 use std::sync::Arc;
 
 use arrowwood_kernels::loss;
 use arrowwood_kernels::{Simd, math};
 
+pub(crate) use self::aft::Distribution;
+pub(crate) use self::cox::{RiskSets, cox_loss};
 pub(crate) use self::options::Options;
+pub(crate) use self::rank::{Pairing, RankOptions, Ranker, descending};
 use crate::ingest::Check;
-use crate::metric::Metric;
+use crate::metric::{ListKind, ListMetric, Metric};
 use crate::params::Named;
 
 pub(crate) const MOST_CLASSES: usize = 65_536;
@@ -32,6 +38,11 @@ pub(crate) enum Objective {
     Tweedie,
     Softprob,
     Softmax,
+    Aft,
+    Cox,
+    Pairwise,
+    Ndcg,
+    Map,
 }
 
 impl Named for Objective {
@@ -52,6 +63,11 @@ impl Named for Objective {
         ("reg:tweedie", Self::Tweedie),
         ("multi:softprob", Self::Softprob),
         ("multi:softmax", Self::Softmax),
+        ("survival:aft", Self::Aft),
+        ("survival:cox", Self::Cox),
+        ("rank:ndcg", Self::Ndcg),
+        ("rank:pairwise", Self::Pairwise),
+        ("rank:map", Self::Map),
     ];
 }
 
@@ -92,7 +108,7 @@ impl Objective {
     pub fn link(self) -> Link {
         match self {
             Self::RegLogistic | Self::BinaryLogistic => Link::Logistic,
-            Self::Poisson | Self::Gamma | Self::Tweedie => Link::Exponential,
+            Self::Poisson | Self::Gamma | Self::Tweedie | Self::Aft | Self::Cox => Link::Exponential,
             Self::Hinge => Link::Step,
             Self::Softprob | Self::Softmax => Link::Softmax,
             Self::Quantile => Link::Sorted,
@@ -108,6 +124,10 @@ impl Objective {
     /// Whether a margin above zero stands for the positive one of two classes.
     pub fn is_binary(self) -> bool {
         matches!(self, Self::RegLogistic | Self::BinaryLogistic | Self::LogitRaw | Self::Hinge)
+    }
+
+    pub fn ranks(self) -> bool {
+        matches!(self, Self::Pairwise | Self::Ndcg | Self::Map)
     }
 
     /// Whether it has an output for each of several levels of one label.
@@ -131,27 +151,60 @@ impl Objective {
             Self::BinaryLogistic | Self::LogitRaw => Metric::LogLoss,
             Self::Hinge => Metric::Error(None),
             Self::Poisson => Metric::Poisson,
+            Self::Aft => Metric::Aft,
+            Self::Cox => Metric::Cox,
+            Self::Pairwise | Self::Ndcg | Self::Map => Metric::List(ListMetric {
+                kind: if self == Self::Map { ListKind::Map } else { ListKind::Ndcg },
+                top: (options.rank.pairing == Pairing::Top).then_some(options.rank.pairs() as u32),
+                harsh: false,
+            }),
             Self::Gamma => Metric::GammaDeviance,
             Self::Tweedie => Metric::Tweedie(options.tweedie_power),
             Self::Softprob | Self::Softmax => Metric::MultiLogLoss,
         }
     }
 
-    /// What a numeric label must be, for this objective and these metrics.
-    pub fn label_check(self, classes: Option<usize>, metrics: &[Metric]) -> Check {
+    /// What numeric label number `label` must be, for this objective and these metrics.
+    pub fn label_check(
+        self,
+        label: usize,
+        classes: Option<usize>,
+        metrics: &[Metric],
+        rank: RankOptions,
+    ) -> Check {
         const NAME_THEM: &str = ", or name the label in `--categorical` to use its values as class names";
         let check = |allows: Arc<dyn Fn(f32) -> bool + Send + Sync>, who: &str, what: &str, or: &str| Check {
             role: "label",
+            may_be_infinite: self == Self::Aft && label == 1,
             allows,
             rule: format!("`{who}` needs {what}; correct the row{or}"),
         };
         let (name, classes) = (self.name(), classes.unwrap_or(MOST_CLASSES));
-        let binary_metric = metrics.iter().find(|metric| metric.needs_binary_labels());
+        // Within groups, `auc` only compares labels.
+        let binary_metric = metrics
+            .iter()
+            .find(|&&metric| metric.needs_binary_labels() && !(self.ranks() && metric == Metric::Auc));
         match (self, binary_metric) {
             (Self::Softprob | Self::Softmax, _) => {
                 let allows = move |y: f32| y >= 0.0 && y < classes as f32 && y.fract() == 0.0;
                 check(Arc::new(allows), name, &format!("whole numbers from 0 to {}", classes - 1), NAME_THEM)
             }
+            (Self::Aft, _) if label == 0 => {
+                check(Arc::new(|y| y >= 0.0), name, "finite lower bounds of 0 or more", "")
+            }
+            (Self::Aft, _) => {
+                check(Arc::new(|y| y > 0.0), name, "upper bounds above 0, and `inf` where there is none", "")
+            }
+            (Self::Map, _) => {
+                check(Arc::new(|y| y == 0.0 || y == 1.0), name, "labels of 0 or 1", ", or use `rank:ndcg`")
+            }
+            (Self::Ndcg, None) if rank.exponential_gain => check(
+                Arc::new(|y| (0.0..32.0).contains(&y) && y.fract() == 0.0),
+                name,
+                "whole numbers from 0 to 31",
+                ", or set `ndcg_exp_gain=false`",
+            ),
+            (Self::Ndcg, None) => check(Arc::new(|y| y >= 0.0), name, "finite labels of 0 or more", ""),
             (Self::Hinge, _) => {
                 check(Arc::new(|y| y == 0.0 || y == 1.0), name, "labels of 0 or 1", NAME_THEM)
             }
@@ -200,6 +253,11 @@ impl Scored<'_> {
         Self { margins: &self.margins[range.clone()], predictions: &self.predictions[range], labels, ..*self }
     }
 
+    /// A row's lower and upper bounds, where those are its labels.
+    pub fn bounds(&self, row: usize) -> (f32, f32) {
+        (self.labels[row], self.labels[self.rows + row])
+    }
+
     pub fn weight(&self, row: usize) -> f32 {
         self.weights.map_or(1.0, |weights| weights[row])
     }
@@ -208,7 +266,11 @@ impl Scored<'_> {
 impl Task {
     /// The number of label columns.
     pub fn labels(&self) -> usize {
-        if self.objective.is_multiclass() || self.objective.has_levels() { 1 } else { self.outputs }
+        match self.objective {
+            Objective::Aft => 2,
+            other if other.is_multiclass() || other.has_levels() => 1,
+            _ => self.outputs,
+        }
     }
 
     /// Turns margins into predictions, in place.

@@ -1,6 +1,7 @@
 //! The parameters that belong to one objective or another.
 
-use super::Objective;
+use super::aft::{self, Distribution};
+use super::{Objective, RankOptions};
 use crate::params::Named;
 use crate::{Params, Result};
 
@@ -13,6 +14,8 @@ pub(crate) struct Options {
     pub max_delta_step: f32,
     /// The quantiles or expectiles, ascending.
     pub levels: Vec<f32>,
+    pub aft: aft::Aft,
+    pub rank: RankOptions,
 }
 
 impl Default for Options {
@@ -23,6 +26,8 @@ impl Default for Options {
             tweedie_power: 1.5,
             max_delta_step: 0.0,
             levels: Vec::new(),
+            aft: aft::Aft { distribution: Distribution::Normal, scale: 1.0 },
+            rank: RankOptions::default(),
         }
     }
 }
@@ -31,8 +36,13 @@ impl Options {
     /// Refuses the parameters that `objective` would ignore, and asks for those that it needs.
     pub fn new(objective: Objective, params: &Params) -> Result<Self> {
         use Objective::*;
+        let aft = aft::Aft {
+            distribution: params.aft_loss_distribution,
+            scale: params.aft_loss_distribution_scale,
+        };
         let (name, usual) = (objective.name(), Self::default());
-        let owners: [(_, _, &[Objective]); 6] = [
+        let (rank, ranking) = (params.rank_options(), &[Ndcg, Pairwise, Map]);
+        let owners: [(_, _, &[Objective]); _] = [
             (
                 "scale_pos_weight",
                 params.scale_pos_weight != 1.0,
@@ -41,6 +51,13 @@ impl Options {
             ("num_class", params.num_class > Some(1), &[Softprob, Softmax]),
             ("huber_slope", params.huber_slope != usual.huber_slope, &[PseudoHuber]),
             ("tweedie_variance_power", params.tweedie_variance_power != usual.tweedie_power, &[Tweedie]),
+            ("aft_loss_distribution", aft.distribution != usual.aft.distribution, &[Aft]),
+            ("aft_loss_distribution_scale", aft.scale != usual.aft.scale, &[Aft]),
+            ("lambdarank_pair_method", rank.pairing != usual.rank.pairing, ranking),
+            ("lambdarank_num_pair_per_sample", rank.pairs.is_some(), ranking),
+            ("lambdarank_normalization", !rank.normalize, ranking),
+            ("lambdarank_score_normalization", !rank.normalize_scores, ranking),
+            ("lambdarank_unbiased", rank.unbiased, ranking),
             ("quantile_alpha", !params.quantile_alpha.is_empty(), &[Quantile]),
             ("expectile_alpha", !params.expectile_alpha.is_empty(), &[Expectile]),
         ];
@@ -61,6 +78,18 @@ impl Options {
             bail!(Usage, "`{name}` needs `num_class` of 2 or more; leave it out to have it counted");
         } else if params.huber_slope == 0.0 {
             bail!(Usage, "`huber_slope` is 0; give a number above that");
+        } else if rank.bias_norm != usual.rank.bias_norm && !rank.unbiased {
+            bail!(
+                Usage,
+                "`lambdarank_bias_norm` only steers `lambdarank_unbiased`; set that, or leave it out"
+            );
+        } else if !(rank.exponential_gain
+            || matches!(objective, Ndcg | Pairwise)
+            || params.eval_metric.iter().any(|metric| metric.to_string().starts_with("ndcg")))
+        {
+            bail!(Usage, "`ndcg_exp_gain` does not apply to `{name}` or these metrics; leave it out");
+        } else if aft.scale == 0.0 {
+            bail!(Usage, "`aft_loss_distribution_scale` is 0; give a number above that");
         } else if params.tweedie_variance_power == 2.0 {
             bail!(Usage, "`tweedie_variance_power` must be below 2; at 2, use `reg:gamma`");
         }
@@ -70,6 +99,8 @@ impl Options {
             tweedie_power: params.tweedie_variance_power,
             max_delta_step: params.largest_step(),
             levels,
+            aft,
+            rank,
         })
     }
 }

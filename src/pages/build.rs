@@ -11,7 +11,7 @@ use arrowwood_kernels::block::{MAX_STRIDE, Width};
 use arrowwood_spill::Tier;
 use twox_hash::XxHash3_64;
 
-use super::{BlockLayout, Layout, Page, PageSet};
+use super::{BlockLayout, Layout, Page, PageSet, TargetLayout};
 use crate::Result;
 use crate::context::Context;
 use crate::error::internal;
@@ -20,15 +20,17 @@ use crate::pipeline::{Footprint, Pipeline};
 use crate::random::mix;
 use crate::sketch::{BinKind, Bins};
 
-/// Where a table's label and weight are.
+/// Where a table's targets are.
 #[derive(Clone, Debug)]
 pub(crate) struct TargetColumns {
-    /// The labels' positions among the columns, and then the weight's if there is one.
+    /// Their positions among the columns.
     pub columns: Vec<usize>,
+    pub layout: TargetLayout,
     /// For a label of names, the class of each id.
     pub classes: Option<Vec<f32>>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct PageBuilder<'a> {
     pub context: &'a Context,
     pub features: &'a [Bins],
@@ -82,7 +84,13 @@ impl PageBuilder<'_> {
                 let by_column: Vec<f32> =
                     (0..count).flat_map(|column| values[column..].iter().step_by(count)).copied().collect();
                 let blocks = blocks.iter_mut().filter_map(Iterator::next).collect();
-                pages.push(Page { rows, first_row, blocks, targets: put(bytemuck::cast_slice(&by_column))? });
+                pages.push(Page {
+                    rows,
+                    first_row,
+                    blocks,
+                    targets: put(bytemuck::cast_slice(&by_column))?,
+                    target_layout: self.targets.layout,
+                });
                 first_row += rows as u64;
             }
             blocks.clear();

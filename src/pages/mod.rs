@@ -5,6 +5,8 @@
 
 mod build;
 mod layout;
+mod sort;
+mod targets;
 mod waves;
 
 use arrow_array::cast::AsArray;
@@ -17,9 +19,11 @@ pub(crate) use self::build::{PageBuilder, TargetColumns};
 #[cfg(feature = "cuda")]
 pub(crate) use self::layout::Slot;
 pub(crate) use self::layout::{BlockLayout, Layout, Purpose};
+pub(crate) use self::sort::{Groups, Sorter};
+pub(crate) use self::targets::{TargetLayout, Targets};
 pub(crate) use self::waves::Waves;
-use crate::Result;
 use crate::error::internal;
+use crate::{Result, Rows};
 
 /// Row lists are 16 bits wide.
 pub(crate) const MOST_ROWS: usize = 1 << 16;
@@ -30,8 +34,8 @@ pub(crate) struct Page {
     /// The number of its first row among the rows of its set.
     pub first_row: u64,
     pub blocks: Vec<Blob>,
-    /// The labels, and then the weights if there are any.
     pub targets: Blob,
+    pub target_layout: TargetLayout,
 }
 
 impl Page {
@@ -42,20 +46,24 @@ impl Page {
         RecordBatch::try_new(layout.schema.clone(), columns).map_err(|cause| internal(&cause.to_string()))
     }
 
-    /// The labels and weights in the bytes of [`Self::targets`].
-    pub fn split_targets<'a>(&self, targets: &'a Buffer, labels: usize) -> (&'a [f32], Option<&'a [f32]>) {
-        let (labels, weights) = targets.typed_data().split_at(labels * self.rows);
-        (labels, (!weights.is_empty()).then_some(weights))
+    /// Its rows, with these margins.
+    pub fn with_margins<'a>(&self, targets: &'a Buffer, margins: &'a [f32]) -> Rows<'a> {
+        Rows { first_row: self.first_row, margins, targets: self.split_targets(targets), count: self.rows }
     }
 
-    /// Whether weights follow that many columns of labels.
-    pub fn is_weighted(&self, labels: usize) -> bool {
-        self.targets.size() > labels * self.rows * size_of::<f32>()
+    /// The columns in the bytes of [`Self::targets`].
+    pub fn split_targets<'a>(&self, targets: &'a Buffer) -> Targets<'a> {
+        self.target_layout.split(targets.typed_data())
     }
 }
 
 fn codes_array(bytes: Buffer, block: &BlockLayout) -> ArrayRef {
     std::sync::Arc::new(FixedSizeBinaryArray::new(block.stride() as i32, bytes, None))
+}
+
+/// `pages` from the first, or from the last.
+pub(crate) fn in_order<T>(pages: &[T], backwards: bool) -> impl Iterator<Item = &T> {
+    (0..pages.len()).map(move |at| &pages[if backwards { pages.len() - 1 - at } else { at }])
 }
 
 /// One block of a loaded page.

@@ -27,7 +27,7 @@ pub(crate) enum Booster {
 }
 
 impl Named for Booster {
-    const NAMES: &'static [(&'static str, Self)] = &[("gbtree", Self::Trees)];
+    const NAMES: &'static [(&'static str, Self)] = &[("gbtree", Self::Trees), ("dart", Self::Trees)];
 
     fn refusal(name: &str) -> Option<&'static str> {
         (name == "gblinear").then_some("is not a tree model; use `gbtree`, or a library for linear models")
@@ -65,4 +65,25 @@ pub(crate) enum MultiStrategy {
 impl Named for MultiStrategy {
     const NAMES: &'static [(&'static str, Self)] =
         &[("one_output_per_tree", Self::TreeEach), ("multi_output_tree", Self::VectorLeaves)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DropSampling {
+    Uniform,
+    Weighted,
+}
+
+impl Named for DropSampling {
+    const NAMES: &'static [(&'static str, Self)] =
+        &[("uniform", Self::Uniform), ("weighted", Self::Weighted)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DropWeighting {
+    Tree,
+    Forest,
+}
+
+impl Named for DropWeighting {
+    const NAMES: &'static [(&'static str, Self)] = &[("tree", Self::Tree), ("forest", Self::Forest)];
 }

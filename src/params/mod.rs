@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use choices::{Booster, MultiStrategy, TreeMethod};
-pub(crate) use choices::{GrowPolicy, SamplingMethod};
+pub(crate) use choices::{DropSampling, DropWeighting, GrowPolicy, SamplingMethod};
 pub(crate) use features::FeatureRef;
 use features::{EachFeature, FeatureGroups, PerFeature};
 pub(crate) use value::Named;
@@ -20,7 +20,7 @@ use crate::context::Resources;
 use crate::error::{nearest, quoted};
 use crate::metric::Metric;
 use crate::model::RoundShape;
-use crate::objective::Objective;
+use crate::objective::{Distribution, Objective, Pairing, RankOptions};
 use crate::{Device, Result};
 
 /// A parameter, as the docs show it.
@@ -98,6 +98,24 @@ parameters! {
         quantile_alpha: Vec<f32> = "none" in List(SHARE);
         /// The levels of `reg:expectileerror`, ascending; each is an output.
         expectile_alpha: Vec<f32> = "none" in List(SHARE);
+        /// The noise in the logarithm of a time, under `survival:aft`.
+        aft_loss_distribution: Distribution = "normal" in one_of::<Distribution>();
+        /// The size of that noise.
+        aft_loss_distribution_scale: f32 = "1" in NOT_NEGATIVE;
+        /// How a ranking objective pairs rows: each of the first few with all later ones, or each with a few at random.
+        lambdarank_pair_method: Pairing = "topk" in one_of::<Pairing>();
+        /// How many that is. The default is 32 for `topk`, and 1 for `mean`.
+        lambdarank_num_pair_per_sample: Option<u32> = "auto" in Optional(Whole(1, 65_536));
+        /// Whether a group's gradients are scaled down as its pairs add up.
+        lambdarank_normalization: bool = "true" in one_of::<bool>();
+        /// Whether a pair counts less the further apart its scores are.
+        lambdarank_score_normalization: bool = "true" in one_of::<bool>();
+        /// Whether to estimate, and divide out, the bias of each position in a group.
+        lambdarank_unbiased: bool = "false" in one_of::<bool>();
+        /// How strongly those biases are drawn towards 1.
+        lambdarank_bias_norm: f32 = "1" in NOT_NEGATIVE;
+        /// Whether the gain in NDCG is two to the power of the label, less one; or else the label.
+        ndcg_exp_gain: bool = "true" in one_of::<bool>();
         /// Multiplies every leaf.
         learning_rate | eta: f32 = "0.3" in NOT_NEGATIVE;
         /// The deepest level of a tree; 0 for no limit.
@@ -126,6 +144,16 @@ parameters! {
         monotone_constraints: PerFeature<i8> = "none" in EachFeature(Whole(-1, 1));
         /// Groups of features. Those on a path from the root must all be in one group.
         interaction_constraints: Vec<Vec<FeatureRef>> = "none" in FeatureGroups;
+        /// The chance that DART drops each earlier tree while a round is grown.
+        rate_drop: f32 = "0" in SHARE;
+        /// The chance that a round drops none.
+        skip_drop: f32 = "0" in SHARE;
+        /// Whether one tree is dropped when none was drawn.
+        one_drop: bool = "false" in one_of::<bool>();
+        /// Whether heavier trees are likelier to be dropped.
+        sample_type: DropSampling = "uniform" in one_of::<DropSampling>();
+        /// Whether a new tree weighs as much as each dropped one, or as all of them.
+        normalize_type: DropWeighting = "tree" in one_of::<DropWeighting>();
         /// The least gain for which a node is split.
         min_split_loss | gamma: f32 = "0" in NOT_NEGATIVE;
         /// The least sum of hessians in a child.
@@ -147,7 +175,7 @@ parameters! {
         seed | random_state: i64 = "0" in Whole(i64::MIN, i64::MAX);
         /// How splits are found.
         tree_method: TreeMethod = "hist" in one_of::<TreeMethod>();
-        /// The kind of model.
+        /// The kind of model. `dart` is the same as `gbtree`: dropping follows from `rate_drop` and `one_drop`.
         booster: Booster = "gbtree" in one_of::<Booster>();
     }
     false {
@@ -186,7 +214,7 @@ const ELSEWHERE: &[(&[&str], &str)] = &[
 ];
 
 /// XGBoost's parameters that are not implemented, and the values at which they do nothing.
-const UNSUPPORTED: &[(&str, &str)] = &[("rate_drop", "0"), ("skip_drop", "0"), ("process_type", "default")];
+const UNSUPPORTED: &[(&str, &str)] = &[("process_type", "default")];
 
 impl Params {
     /// The defaults.
@@ -283,6 +311,18 @@ impl Params {
     /// The same, but infinite for no limit.
     pub(crate) fn largest_weight(&self) -> f64 {
         Some(self.largest_step()).filter(|&step| step > 0.0).map_or(f64::INFINITY, f64::from)
+    }
+
+    pub(crate) fn rank_options(&self) -> RankOptions {
+        RankOptions {
+            pairing: self.lambdarank_pair_method,
+            pairs: self.lambdarank_num_pair_per_sample,
+            normalize: self.lambdarank_normalization,
+            normalize_scores: self.lambdarank_score_normalization,
+            unbiased: self.lambdarank_unbiased,
+            bias_norm: self.lambdarank_bias_norm,
+            exponential_gain: self.ndcg_exp_gain,
+        }
     }
 
     pub(crate) fn round_shape(&self, outputs: usize) -> RoundShape {

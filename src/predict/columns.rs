@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Float32Array, Int32Array, StringArray};
+use arrow_array::{ArrayRef, Float32Array, Int32Array, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field};
 use arrowwood_kernels::shap::{self, Terms, pair};
 
@@ -93,11 +93,11 @@ impl<'a> Columns<'a> {
         names.into_iter().map(|name| Field::new(name, data_type.clone(), false)).collect()
     }
 
-    pub fn arrays(&self, scores: Scores, rows: usize) -> Vec<ArrayRef> {
-        let Query { model, want, .. } = self.query;
+    pub fn arrays(&self, scores: Scores, encoded: &RecordBatch) -> Vec<ArrayRef> {
+        let (Query { model, want, .. }, rows) = (self.query.clone(), encoded.num_rows());
         let split = |all: ArrayRef| (0..self.count()).map(|column| all.slice(column * rows, rows)).collect();
         match want {
-            Want::Shap(terms) => self.explanations(terms, &scores.terms, rows),
+            Want::Shap(terms) => self.explanations(terms, &scores.terms, encoded),
             Want::Leaves => split(Arc::new(Int32Array::from(bytemuck::cast_vec::<_, i32>(scores.leaves)))),
             _ if !self.picks_class() => split(Arc::new(Float32Array::from(scores.outputs))),
             _ => {
@@ -117,9 +117,9 @@ impl<'a> Columns<'a> {
     }
 
     /// A feature that no split tests, and the bias with any other, get a column of zeros.
-    fn explanations(&self, terms: Terms, sums: &[[f64; shap::ROWS]], rows: usize) -> Vec<ArrayRef> {
+    fn explanations(&self, terms: Terms, sums: &[[f64; shap::ROWS]], encoded: &RecordBatch) -> Vec<ArrayRef> {
         let (model, forest) = (self.query.model, self.query.model.forest());
-        let mut biases: Vec<f64> = forest.base_margins.iter().map(|&margin| margin.into()).collect();
+        let (rows, mut biases) = (encoded.num_rows(), vec![0.0; model.task.outputs]);
         self.query.paths().add_means(&forest.flat, self.query.trees.clone(), &mut biases);
         let constant = |value: f64| Arc::new(Float32Array::from_value(value as f32, rows)) as ArrayRef;
         let places: Vec<_> =
@@ -160,7 +160,12 @@ impl<'a> Columns<'a> {
                 }
             }
             columns.pop();
-            columns.push(constant(bias));
+            columns.push(match self.query.starts(encoded, output) {
+                Some(starts) => Arc::new(Float32Array::from_iter_values(
+                    starts.iter().map(|&start| (f64::from(start) + bias) as f32),
+                )),
+                None => constant(f64::from(forest.base_margins[output]) + bias),
+            });
         }
         columns
     }

@@ -35,7 +35,7 @@ pub(super) struct CudaScorer {
 }
 
 fn row_bytes(query: &Query<'_>) -> usize {
-    4 * query.model.forest().used.len() + query.row_bytes()
+    4 * query.model.forest().encoder.specs.len() + query.row_bytes()
 }
 
 impl CudaScorer {
@@ -120,7 +120,7 @@ impl CudaScorer {
         scores: &mut Scores,
         go_on: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let (gpu, task, features) = (&self.gpu, &query.model.task, query.model.forest().used.len());
+        let (gpu, task, features) = (&self.gpu, &query.model.task, query.model.forest().encoder.specs.len());
         let (count, columns) = (self.rows.min(encoded.num_rows() - first), memory.start.cast::<f32>());
         let (results, rows, outputs) =
             (columns.after(features * self.rows), count as u32, task.outputs as u32);
@@ -164,11 +164,21 @@ impl CudaScorer {
                 bytemuck::cast_slice_mut(&mut scores.leaves)
             }
             Want::Margins | Want::Values => {
+                let starts = query
+                    .starts(encoded, 0)
+                    .map_or(Ptr::NULL, |_| columns.after(query.model.forest().used.len() * count));
                 gpu.launch(
                     stream,
                     count,
                     task.outputs,
-                    FillMargins { margins: results, base: arrays[4].cast(), outputs, rows, pitch: rows },
+                    FillMargins {
+                        margins: results,
+                        starts,
+                        base: arrays[4].cast(),
+                        outputs,
+                        rows,
+                        pitch: rows,
+                    },
                 )?;
                 gpu.launch(stream, count, 1, walk)?;
                 if query.want == Want::Values {

@@ -2,13 +2,16 @@
 
 use std::sync::{Arc, Mutex};
 
+use arrowwood_spill::Tier;
+
 use super::forest::{Query, Want};
 use super::scoring::{ScoredPiece, Scoring};
 use crate::context::{Allowance, Context, Resources, lock, unlocked};
 use crate::ingest::{Check, ColumnSpec, Dictionary, Input, floats};
-use crate::metric::{Metric, Tally};
-use crate::objective::Scored;
-use crate::{Model, Result, Source};
+use crate::metric::{Measure, Metric, Tally};
+use crate::objective::{Ranker, cox_loss};
+use crate::pages::{Page, Sorter, TargetLayout, in_order};
+use crate::{Model, Result, Rows, Source};
 
 /// Computes metrics of a model on a source of any size, exactly as training does.
 ///
@@ -23,14 +26,22 @@ pub struct Evaluator<'a> {
     model: &'a Model,
     labels: Vec<String>,
     weight: Option<String>,
+    group: Option<String>,
     metrics: Vec<String>,
     resources: Resources,
 }
 
 impl<'a> Evaluator<'a> {
-    /// Uses the label, the weight and the metrics that the model was trained with.
+    /// Uses the label, the weight, the group and the metrics that the model was trained with.
     pub fn new(model: &'a Model) -> Self {
-        Self { model, labels: Vec::new(), weight: None, metrics: Vec::new(), resources: Resources::default() }
+        Self {
+            model,
+            labels: Vec::new(),
+            weight: None,
+            group: None,
+            metrics: Vec::new(),
+            resources: Resources::default(),
+        }
     }
 
     /// Names the label column, or the next of several.
@@ -42,6 +53,12 @@ impl<'a> Evaluator<'a> {
     /// Names the column of row weights.
     pub fn weight(mut self, column: impl Into<String>) -> Self {
         self.weight = Some(column.into());
+        self
+    }
+
+    /// Names the column of group ids.
+    pub fn group(mut self, column: impl Into<String>) -> Self {
+        self.group = Some(column.into());
         self
     }
 
@@ -60,38 +77,61 @@ impl<'a> Evaluator<'a> {
         let context = &Context::new(self.resources.clone())?;
         let input = Input::open(context, source.into(), false)?;
         let (extra, name) = (self.targets(context, &input, &metrics)?, input.name.clone());
+        let groups = extra.iter().filter(|spec| spec.id_part.is_some()).count();
+        let layout = TargetLayout {
+            labels: task.labels(),
+            weighted: extra.len() > task.labels() + groups,
+            starts: task.outputs,
+            groups,
+        };
         let (count, tallies) = (extra.len(), Mutex::new(Vec::<Tally>::new()));
+        let sorts = metrics.iter().any(|metric| metric.is_by_page() || *metric == Metric::Cox);
+        // Rows that must be sorted are kept as a page without codes, whose starts are their margins.
         let tally = |ScoredPiece { encoded, scores, .. }: ScoredPiece<'_>| {
-            let margins = scores.outputs;
-            let mut predictions = margins.clone();
+            let mut columns: Vec<&[f32]> = (encoded.num_columns() - count..encoded.num_columns())
+                .map(|at| floats(&encoded, at))
+                .collect();
+            let weights = layout.weighted.then(|| columns[layout.labels]);
+            columns.splice(count - groups..count - groups, scores.outputs.chunks(encoded.num_rows().max(1)));
+            let kept: Vec<usize> = (0..encoded.num_rows())
+                .filter(|&row| weights.is_none_or(|weights| weights[row] > 0.0))
+                .collect();
+            let values: Vec<f32> =
+                columns.iter().flat_map(|column| kept.iter().map(|&row| column[row] + 0.0)).collect();
+            let Some(margins) = layout.split(&values).starts.filter(|_| !kept.is_empty()) else {
+                return Ok((false, None));
+            };
+            let (rows, mut predictions) = (
+                Rows { first_row: 0, margins, targets: layout.split(&values), count: kept.len() },
+                margins.to_vec(),
+            );
             task.transform(context.simd, &mut predictions);
-            let first = encoded.num_columns() - count;
-            let labels: Vec<f32> =
-                (first..first + task.labels()).flat_map(|column| floats(&encoded, column)).copied().collect();
-            let (labels, weights) =
-                (&labels[..], (count > task.labels()).then(|| floats(&encoded, first + task.labels())));
             let mut tally = lock(&tallies).pop().unwrap_or_else(|| Tally::new(&metrics, task));
-            tally.add(
-                context.simd,
-                Scored {
-                    rows: encoded.num_rows(),
-                    margins: &margins,
-                    predictions: &predictions,
-                    labels,
-                    weights,
-                },
-            )?;
+            tally.add(context.simd, rows.scored(&predictions))?;
             lock(&tallies).push(tally);
-            Ok(weights.map_or(!labels.is_empty(), |weights| weights.iter().any(|&weight| weight > 0.0)))
+            let targets =
+                sorts.then(|| context.store.put(Tier::Page, bytemuck::cast_slice(&values), 1)).transpose()?;
+            Ok((
+                true,
+                targets.map(|targets| Page {
+                    rows: kept.len(),
+                    first_row: 0,
+                    blocks: Vec::new(),
+                    targets,
+                    target_layout: layout,
+                }),
+            ))
         };
         let fixed_bytes = &|allowance: Allowance| allowance.threads * Tally::size(&metrics, task.outputs);
         let query = Query { model, trees: model.trees_of(None)?, want: Want::Margins };
-        let (row_bytes, mut any_rows) = (8 * task.outputs + 8, false);
+        let row_bytes = (8 * layout.columns() + 4 * task.outputs + 16) * if sorts { 3 } else { 1 };
         let scoring =
             Scoring { context, query, input, extra, raw: &[], row_bytes, piece_bytes: 0, fixed_bytes };
+        let (mut any_rows, mut pages) = (false, Vec::new());
         scoring.check()?;
-        scoring.run(tally, |some| {
+        scoring.run(tally, |(some, page)| {
             any_rows |= some;
+            pages.extend(page);
             Ok(())
         })?;
         if !any_rows {
@@ -102,27 +142,37 @@ impl<'a> Evaluator<'a> {
         }
         let mut total = Tally::new(&metrics, task);
         unlocked(tallies).iter_mut().for_each(|tally| total.absorb(tally));
-        let measures = metrics.iter().zip(total.finish());
-        let report = measures.map(|(&metric, measure)| {
+        let measures = finish(context, &metrics, total, pages).map_err(|error| error.at(&name))?;
+        let report = metrics.iter().zip(measures).map(|(&metric, measure)| {
             measure.caveat(metric).inspect(|caveat| context.warn(caveat));
             (metric.to_string(), measure.value)
         });
         Ok(report.collect())
     }
 
+    fn group_column(&self) -> Option<&String> {
+        self.group.as_ref().or(self.model.about.as_ref()?.group.as_ref())
+    }
+
     fn metrics(&self) -> Result<Vec<Metric>> {
         let task = &self.model.task;
-        let recorded =
-            self.model.metrics().iter().map(|curve| &curve.metric).filter(|_| self.metrics.is_empty());
+        // A custom metric is recorded by its name alone.
+        let usable = |name: &&String| self.metrics.is_empty() && name.parse::<Metric>().is_ok();
+        let recorded = self.model.metrics().iter().map(|curve| &curve.metric).filter(usable);
         let asked = self
             .metrics
             .iter()
             .chain(recorded)
             .map(|name| name.parse().map_err(|cause| error!(Usage, "{cause}")));
-        Metric::choose(&asked.collect::<Result<Vec<_>>>()?, task.objective, &task.options)
+        Metric::choose(
+            &asked.collect::<Result<Vec<_>>>()?,
+            task.objective,
+            &task.options,
+            self.group_column().is_some(),
+        )
     }
 
-    /// How to read the label, and the weight if there is one.
+    /// How to read the labels, and the weight and the group's id if they are used.
     fn targets(&self, context: &Context, input: &Input, metrics: &[Metric]) -> Result<Vec<ColumnSpec>> {
         let (about, task, classes) = (self.model.about.as_ref(), &self.model.task, self.model.classes());
         let labels = about.filter(|_| self.labels.is_empty()).map_or(&self.labels, |about| &about.labels);
@@ -134,20 +184,21 @@ impl<'a> Evaluator<'a> {
                 labels.len()
             );
         }
-        let check = if classes.is_empty() {
-            task.objective.label_check(Some(task.outputs), metrics)
-        } else {
-            Check::class()
-        };
-        let spec = |name: &String| {
+        let spec = |(at, name): (usize, &String)| {
+            let check = if classes.is_empty() {
+                task.objective.label_check(at, Some(task.outputs), metrics, task.options.rank)
+            } else {
+                Check::class()
+            };
             let dictionary = (!classes.is_empty()).then(|| Arc::new(Dictionary::of(classes)));
             input.column("label", name).map(|_| ColumnSpec {
+                id_part: None,
                 name: name.clone(),
                 dictionary,
-                check: Some(check.clone()),
+                check: Some(check),
             })
         };
-        let mut specs = labels.iter().map(spec).collect::<Result<Vec<_>>>()?;
+        let mut specs = labels.iter().enumerate().map(spec).collect::<Result<Vec<_>>>()?;
         let recorded = about.and_then(|about| about.weight.as_ref()).filter(|_| self.weight.is_none());
         if let Some(name) = recorded.filter(|name| input.find("weight", name).is_err()) {
             context.warn(&format!(
@@ -156,8 +207,46 @@ impl<'a> Evaluator<'a> {
             ));
         } else if let Some(name) = self.weight.as_ref().or(recorded) {
             input.column("weight", name)?;
-            specs.push(ColumnSpec { name: name.clone(), dictionary: None, check: Some(Check::weight()) });
+            specs.push(ColumnSpec {
+                id_part: None,
+                name: name.clone(),
+                dictionary: None,
+                check: Some(Check::weight()),
+            });
+        }
+        if let Some(name) = self.group_column().filter(|_| metrics.iter().any(|metric| metric.is_by_page())) {
+            input.column("group", name)?;
+            specs.extend(ColumnSpec::of_groups(name));
+        } else if self.group.is_some() {
+            bail!(Usage, "none of the metrics uses `--group`; leave it out, or ask for one such as `ndcg`");
         }
         Ok(specs)
     }
+}
+
+/// Sorts `pages`, if there are any, and adds the metrics that need that.
+fn finish(context: &Context, metrics: &[Metric], mut tally: Tally, pages: Vec<Page>) -> Result<Vec<Measure>> {
+    if pages.is_empty() {
+        return Ok(tally.finish());
+    }
+    let (pages, groups) = Sorter::sort(context, pages, 8192)?;
+    let _memory = context.store.reserve("the largest group", groups.largest.max(8192) * Ranker::ROW_BYTES)?;
+    let with_rows = |page: &Page, work: &mut dyn FnMut(Rows<'_>) -> Result<()>| {
+        let targets = page.targets.read()?;
+        context.check_cancelled()?;
+        work(page.with_margins(&targets, page.split_targets(&targets).starts.unwrap_or_default()))
+    };
+    pages.iter().try_for_each(|page| with_rows(page, &mut |rows| tally.add_page(rows, &[])))?;
+    let mut measures = tally.finish();
+    for (_, measure) in metrics.iter().zip(&mut measures).filter(|(metric, _)| **metric == Metric::Cox) {
+        measure.value = cox_loss(&mut |backwards, each| {
+            in_order(&pages, backwards).try_for_each(|page| {
+                with_rows(page, &mut |rows| {
+                    each(rows);
+                    Ok(())
+                })
+            })
+        })?;
+    }
+    Ok(measures)
 }

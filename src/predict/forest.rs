@@ -8,7 +8,7 @@ use arrowwood_kernels::Simd;
 use arrowwood_kernels::forest::{self, FlatForest};
 use arrowwood_kernels::shap::{self, Paths, Terms};
 
-use crate::ingest::{ColumnSpec, Dictionary, Encoder, floats};
+use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, floats};
 use crate::model::{FeatureKind, Test, Tree};
 use crate::{Model, Result};
 
@@ -68,7 +68,7 @@ impl Forest {
         let nodes = model.trees.iter().map(|tree| tree.nodes.len()).sum();
         let mut flat = FlatForest::with_capacity(nodes, nodes * model.shape.width);
         for tree in &model.trees {
-            flat.push_tree(tree.output, tree.width, &tree.values);
+            flat.push_tree(tree.output, tree.width, &tree.weighted_values());
             for node in &tree.nodes {
                 let Some(split) = &node.split else {
                     flat.push_leaf();
@@ -92,7 +92,7 @@ impl Forest {
         }
     }
 
-    /// How to read the columns that a [`Query`] takes.
+    /// How to read the columns that a [`Query`] takes: the used features, and then any base margins.
     pub fn specs(&self, model: &Model) -> Vec<ColumnSpec> {
         specs(model, &self.used)
     }
@@ -134,6 +134,12 @@ impl<'a> Query<'a> {
         if matches!(self.want, Want::Shap(_)) { 8 * shap::ROWS } else { 8192 }
     }
 
+    /// An output's base margins, if the model has columns for them.
+    pub fn starts<'b>(&self, encoded: &'b RecordBatch, output: usize) -> Option<&'b [f32]> {
+        (!self.model.base_margin().is_empty())
+            .then(|| floats(encoded, self.model.forest().used.len() + output))
+    }
+
     /// Zeroed scores for so many rows.
     pub fn blank(&self, rows: usize) -> Scores {
         let (outputs, none) = (self.model.task.outputs, Scores::default());
@@ -152,6 +158,12 @@ impl<'a> Query<'a> {
         let (rows, features) = (encoded.num_rows(), self.model.forest().used.len());
         let columns: Vec<&[f32]> = (0..features).map(|column| floats(encoded, column)).collect();
         let mut scores = self.blank(rows);
+        for (output, margins) in scores.outputs.chunks_mut(rows.max(1)).enumerate() {
+            match self.starts(encoded, output) {
+                Some(starts) => margins.copy_from_slice(starts),
+                None => margins.fill(self.model.forest().base_margins[output]),
+            }
+        }
         match self.want {
             Want::Shap(terms) => self.explain(simd, terms, &columns, &mut scores.terms, go_on)?,
             _ => self.walk(simd, rows, &columns, &mut scores, go_on)?,
@@ -170,12 +182,7 @@ impl<'a> Query<'a> {
         scores: &mut Scores,
         go_on: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let (Forest { flat, base_margins, .. }, stride) = (self.model.forest(), columns.len().max(1));
-        scores
-            .outputs
-            .chunks_mut(rows.max(1))
-            .zip(base_margins)
-            .for_each(|(margins, &base)| margins.fill(base));
+        let (flat, stride) = (&self.model.forest().flat, columns.len().max(1));
         let block = (BLOCK_VALUES / stride / 8 * 8).clamp(8, 256).min(rows.max(1));
         let (mut values, mut leaves) = (vec![0.0; block * stride], vec![0; block]);
         for start in (0..rows).step_by(block) {
@@ -230,7 +237,13 @@ fn specs(model: &Model, used: &[usize]) -> Vec<ColumnSpec> {
             FeatureKind::Categorical(names) => Some(Arc::new(Dictionary::of(names))),
             _ => None,
         };
-        ColumnSpec { name: feature.name.clone(), dictionary, check: None }
+        ColumnSpec { id_part: None, name: feature.name.clone(), dictionary, check: None }
     };
-    used.iter().map(spec).collect()
+    let start = |name: &String| ColumnSpec {
+        id_part: None,
+        name: name.clone(),
+        dictionary: None,
+        check: Some(Check::base_margin()),
+    };
+    used.iter().map(spec).chain(model.base_margin().iter().map(start)).collect()
 }

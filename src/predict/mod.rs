@@ -307,7 +307,7 @@ impl<'a> Predictor<'a> {
                 )
             })?);
         }
-        columns.extend(results.arrays(scores, encoded.num_rows()));
+        columns.extend(results.arrays(scores, &encoded));
         RecordBatch::try_new(schema.clone(), columns).map_err(|cause| internal(&cause.to_string()))
     }
 }

@@ -51,7 +51,12 @@ impl Scoring<'_> {
     fn names(&self) -> Vec<&str> {
         let model = self.query.model;
         let features = model.forest().used.iter().map(|&feature| &model.features[feature].name);
-        features.chain(self.extra.iter().map(|spec| &spec.name)).chain(self.raw).map(String::as_str).collect()
+        features
+            .chain(model.base_margin())
+            .chain(self.extra.iter().map(|spec| &spec.name))
+            .chain(self.raw)
+            .map(String::as_str)
+            .collect()
     }
 
     fn sizes(&self, allowance: Allowance) -> Sizes {
@@ -81,6 +86,11 @@ impl Scoring<'_> {
     /// Refuses a source that lacks a feature, and a budget that is too small.
     pub fn check(&self) -> Result<()> {
         self.query.model.feature_names().try_for_each(|name| self.input.column("feature", name).map(drop))?;
+        self.query
+            .model
+            .base_margin()
+            .iter()
+            .try_for_each(|name| self.input.column("base margin", name).map(drop))?;
         let least = |allowance| self.sizes(allowance).footprint.least() + self.input.held(allowance);
         self.context.require("scoring these rows", least)
     }

@@ -178,9 +178,9 @@ impl Sketcher<'_> {
                 Bins::numeric(buckets, summary.has_missing, self.directions[column] != 0, self.max_bin),
             );
         };
-        let (mut names, mut ranks) = (Vec::new(), vec![None; summary.ids.len()]);
+        let (mut names, mut ranks) = (Vec::new(), vec![None; summary.ids.len().max(dictionary.seeded())]);
         for (name, id) in dictionary.sorted() {
-            if summary.ids.get(id as usize) == Some(&true) {
+            if summary.ids.get(id as usize) == Some(&true) || (id as usize) < dictionary.seeded() {
                 ranks[id as usize] = Some(names.len() as u32);
                 names.push(name);
             }

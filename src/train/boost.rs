@@ -9,13 +9,15 @@ use arrowwood_kernels::histogram::Scale;
 use arrowwood_spill::Reservation;
 
 use super::checkpoint::Checkpoint;
+use super::dart::Dropout;
 use super::{Round, RoundCallback, Settings, scale};
 use crate::Result;
 use crate::context::Context;
-use crate::device::{Backend, RoundPlan, Turn};
+use crate::device::{Backend, Custom, RoundPlan, Turn};
 use crate::grow::{Grower, Grown, Limits};
 use crate::metric::{Measure, Metric};
 use crate::model::{Curve, RoundShape, Tree};
+use crate::objective::Ranker;
 
 /// Everything that the finished rounds have produced.
 #[derive(Debug)]
@@ -25,6 +27,8 @@ pub(super) struct Progress {
     pub curves: Vec<Curve>,
     /// For each round and lane, what sets the next round's scale.
     pub magnitudes: Vec<Vec<[f64; 2]>>,
+    /// For each round, the biases of unbiased ranking that the next one uses.
+    pub biases: Vec<Vec<[f64; 2]>>,
     /// With early stopping: the patience, and whether the last curve should rise.
     watch: Option<(usize, bool)>,
     /// The index and score of the best round so far.
@@ -39,19 +43,31 @@ pub(super) struct Finished {
     /// One for each curve.
     pub values: Vec<f64>,
     pub magnitudes: Vec<[f64; 2]>,
+    pub biases: Vec<[f64; 2]>,
 }
 
 impl Progress {
-    pub fn new(context: &Context, sets: &[&str], metrics: &[Metric], patience: Option<usize>) -> Self {
+    pub fn new(
+        context: &Context,
+        sets: &[&str],
+        metrics: &[Metric],
+        custom: &Custom,
+        patience: Option<usize>,
+    ) -> Self {
         let curve = |set: &str, metric: &Metric| Curve {
             set: set.into(),
-            metric: metric.to_string(),
+            metric: if let Metric::Custom(at, _) = metric {
+                custom.metrics[*at].name()
+            } else {
+                metric.to_string()
+            },
             values: Vec::new(),
         };
         Self {
             trees: Vec::new(),
             curves: sets.iter().flat_map(|set| metrics.iter().map(|metric| curve(set, metric))).collect(),
             magnitudes: Vec::new(),
+            biases: Vec::new(),
             watch: patience.zip(metrics.last().map(|metric| metric.higher_is_better())),
             best: None,
             memory: context.store.budget().nothing(),
@@ -64,8 +80,9 @@ impl Progress {
 
     pub fn push(&mut self, context: &Context, round: Finished) -> Result<()> {
         // A value is here, in the stats, and in the model as text.
-        let size =
-            round.trees.iter().map(|tree| tree.size() + 16).sum::<usize>() + 96 * (round.values.len() + 1);
+        let size = round.trees.iter().map(|tree| tree.size() + 16).sum::<usize>()
+            + 96 * (round.values.len() + 2)
+            + size_of_val(&round.biases[..]);
         self.memory.absorb(context.store.reserve("the model", size)?);
         if let (Some((_, rising)), Some(&value)) = (self.watch, round.values.last())
             && self.improves(value, rising)
@@ -75,6 +92,7 @@ impl Progress {
         self.curves.iter_mut().zip(round.values).for_each(|(curve, value)| curve.values.push(value));
         self.trees.extend(round.trees);
         self.magnitudes.push(round.magnitudes);
+        self.biases.push(round.biases);
         Ok(())
     }
 
@@ -102,6 +120,9 @@ pub(super) struct Booster<'a> {
     pub metrics: &'a [Metric],
     pub limits: &'a Limits,
     pub shape: RoundShape,
+    /// The rounds of the model that is being continued.
+    pub first_round: usize,
+    pub ranker: Option<&'a Ranker>,
     /// Those of the first round, before any sampling.
     pub first_magnitudes: Vec<[f64; 2]>,
     pub checkpoint: Option<&'a mut Checkpoint>,
@@ -111,27 +132,11 @@ pub(super) struct Booster<'a> {
 impl Booster<'_> {
     /// Adds rounds to `progress` until there are enough, it stalls, or the callback says to stop.
     pub fn run<B: Backend>(mut self, backend: &mut B, progress: &mut Progress) -> Result<()> {
-        let Self { context, settings, limits, shape, .. } = self;
+        let Self { context, settings, limits, shape, first_round, .. } = self;
+        let (pool, dropout) = (context.pool(), Dropout(&settings.params));
+        dropout.restore(&mut progress.trees, first_round, shape.trees());
         if progress.rounds() >= settings.rounds || progress.has_stalled() {
             return Ok(());
-        }
-        let pool = context.pool();
-        let mut earlier = &progress.trees[..];
-        while !earlier.is_empty() {
-            // As many trees in a sweep as there is room to route.
-            let sizes = earlier.iter().scan(0, |bytes, tree| {
-                *bytes += 2 * tree.size() + 64 * tree.nodes.len();
-                Some(*bytes)
-            });
-            let room = context.store.reservable() / 2;
-            let (count, bytes) = (1..)
-                .zip(sizes)
-                .take_while(|&(count, bytes)| count == 1 || bytes <= room)
-                .last()
-                .unwrap_or_default();
-            let _memory = context.store.reserve("the checkpoint's trees", bytes)?;
-            pool.install(|| backend.replay(&earlier[..count]))?;
-            earlier = &earlier[count..];
         }
         let scales_for =
             |magnitudes: &[[f64; 2]]| magnitudes.iter().map(scale::for_magnitudes).collect::<Vec<Scale>>();
@@ -141,10 +146,17 @@ impl Booster<'_> {
             scales: scales_for(magnitudes),
             features: (0..shape.trees()).map(|tree| limits.of_tree(round, tree)).collect(),
         };
-        let mut plan =
-            plan_for(progress.rounds(), progress.magnitudes.last().unwrap_or(&self.first_magnitudes));
+        let mut plan = plan_for(
+            first_round + progress.rounds(),
+            progress.magnitudes.last().unwrap_or(&self.first_magnitudes),
+        );
         context.progress("boosting", progress.rounds() as u64, Some(settings.rounds as u64));
-        let mut turn = pool.install(|| backend.turn(&[], Some(&plan)))?;
+        self.ranker.zip(progress.biases.last()).inspect(|(ranker, biases)| ranker.restore_biases(biases));
+        let mut dropped = dropout.dropped(plan.round, &progress.trees);
+        let mut turn = pool.install(|| {
+            replay(context, backend, &progress.trees, &dropped)?;
+            backend.turn(&[], Some(&plan))
+        })?;
         let mut warned = vec![false; progress.curves.len()];
         loop {
             let Turn { magnitudes, mut roots, .. } = turn;
@@ -159,15 +171,32 @@ impl Booster<'_> {
                 plan.scales = scales_for(&magnitudes);
                 roots.clear();
             }
+            let biases = self.ranker.map_or(Vec::new(), Ranker::update_biases);
             let (trees, measures, last);
             (trees, measures, last, turn) = pool.install(|| {
-                let Grown { trees, drafts, memory: _memory } =
+                let Grown { mut trees, mut drafts, memory: _memory } =
                     Grower::new(context, backend, &settings.params, limits, &plan).grow(roots)?;
+                if !dropped.is_empty() {
+                    let weight = dropout.reweigh(&mut progress.trees, &dropped);
+                    trees.iter_mut().chain(&mut drafts).for_each(|tree| tree.weight = weight);
+                    backend.restart()?;
+                    replay(context, backend, &progress.trees, &[])?;
+                }
                 let validated = backend.validate(&trees)?.concat();
                 let last = progress.rounds() + 1 == settings.rounds
                     || progress.will_stall(validated.last().map(|last| last.value));
                 plan = plan_for(plan.round + 1, &magnitudes);
-                let turn = backend.turn(&drafts, (!last).then_some(&plan))?;
+                // The new trees may be dropped too.
+                let earlier = progress.trees.len();
+                progress.trees.append(&mut trees);
+                dropped = if last { Vec::new() } else { dropout.dropped(plan.round, &progress.trees) };
+                let turned = next_turn(
+                    context,
+                    backend,
+                    (&drafts, &progress.trees, &dropped),
+                    (!last).then_some(&plan),
+                );
+                let (trees, turn) = (progress.trees.split_off(earlier), turned?);
                 Ok::<_, crate::Error>((trees, [&turn.metrics[..], &validated].concat(), last, turn))
             })?;
             self.check(&measures, progress, &mut warned)?;
@@ -177,6 +206,7 @@ impl Booster<'_> {
                     trees,
                     values: measures.iter().map(|measure| measure.value).collect(),
                     magnitudes,
+                    biases,
                 },
             )?;
             if let Some(checkpoint) = &mut self.checkpoint {
@@ -209,4 +239,53 @@ impl Booster<'_> {
         }
         Ok(())
     }
+}
+
+/// Finishes `drafts`, the newest of `trees`, and begins the `next` round without the `dropped` ones.
+fn next_turn<B: Backend>(
+    context: &Context,
+    backend: &mut B,
+    (drafts, trees, dropped): (&[Tree], &[Tree], &[usize]),
+    next: Option<&RoundPlan>,
+) -> Result<Turn<B::Histogram>> {
+    let turn = backend.turn(drafts, next.filter(|_| dropped.is_empty()))?;
+    if dropped.is_empty() {
+        return Ok(turn);
+    }
+    backend.restart()?;
+    replay(context, backend, trees, dropped)?;
+    Ok(Turn { metrics: turn.metrics, ..backend.turn(&[], next)? })
+}
+
+/// Adds all `trees` but the `dropped` ones to the margins, as many in a sweep as there is room to route.
+fn replay(context: &Context, backend: &mut impl Backend, trees: &[Tree], dropped: &[usize]) -> Result<()> {
+    let kept: Vec<&Tree> = (0..trees.len())
+        .filter(|tree| dropped.binary_search(tree).is_err())
+        .map(|tree| &trees[tree])
+        .collect();
+    in_batches(context, &kept, |trees| backend.replay(trees))
+}
+
+/// Calls `route` with runs of `trees` whose routes fit the budget.
+pub(super) fn in_batches(
+    context: &Context,
+    mut trees: &[&Tree],
+    mut route: impl FnMut(&[&Tree]) -> Result<()>,
+) -> Result<()> {
+    while !trees.is_empty() {
+        let sizes = trees.iter().scan(0, |bytes, tree| {
+            *bytes += 2 * tree.size() + 64 * tree.nodes.len();
+            Some(*bytes)
+        });
+        let room = context.store.reservable() / 2;
+        let (count, bytes) = (1..)
+            .zip(sizes)
+            .take_while(|&(count, bytes)| count == 1 || bytes <= room)
+            .last()
+            .unwrap_or_default();
+        let _memory = context.store.reserve("the earlier trees", bytes)?;
+        route(&trees[..count])?;
+        trees = &trees[count..];
+    }
+    Ok(())
 }

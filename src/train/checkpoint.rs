@@ -253,9 +253,12 @@ fn encode(progress: &Progress, round: usize, (features, trees): (usize, usize)) 
         out.member("trees")?.array(trees, |out, tree| model::write::tree(out, tree, 0, features))?;
         out.member("metrics")?
             .array(progress.curves.iter(), |out, curve| out.text(&format!("{:e}", curve.values[round])))?;
-        out.member("magnitudes")?.array(progress.magnitudes[round].as_flattened().iter(), |out, size| {
-            out.text(&format!("{size:e}"))
-        })
+        for (key, pairs) in [("magnitudes", &progress.magnitudes[round]), ("biases", &progress.biases[round])]
+        {
+            out.member(key)?
+                .array(pairs.as_flattened().iter(), |out, number| out.text(&format!("{number:e}")))?;
+        }
+        Ok(())
     })?;
     Ok(writer.0)
 }
@@ -272,6 +275,7 @@ fn decode(bytes: &[u8], features: &[Feature], shape: RoundShape, curves: usize) 
     let round = Finished {
         trees: trees.collect::<Result<_>>()?,
         values: numbers("metrics")?,
+        biases: numbers("biases")?.as_chunks().0.to_vec(),
         magnitudes: numbers("magnitudes")?.as_chunks().0.to_vec(),
     };
     let complete = [round.trees.len(), round.magnitudes.len()] == [shape.trees(), shape.lanes()]

@@ -4,17 +4,24 @@ use arrowwood_kernels::histogram::{Gradient, add_magnitudes};
 use arrowwood_kernels::math::{self, from_ordered_bits, ordered_bits};
 use arrowwood_kernels::sum::ExactSum;
 
-use crate::Result;
 use crate::context::{Context, MIB};
-use crate::objective::{Link, Objective, Scored, Task};
-use crate::pages::Page;
+use crate::objective::{Link, Objective, RiskSets, Scored, Task};
+use crate::pages::{Page, Targets};
 use crate::params::Named;
 use crate::pipeline::{Footprint, Pipeline};
+use crate::{Result, Rows};
 
 pub(super) struct Start<'a> {
     pub context: &'a Context,
     pub task: &'a Task,
     pub pages: &'a [Page],
+}
+
+fn add_exactly(gradients: &[Gradient], [g, h]: &mut [ExactSum; 2]) {
+    for gradient in gradients {
+        g.add(gradient.g.into());
+        h.add(gradient.h.into());
+    }
 }
 
 impl Start<'_> {
@@ -48,6 +55,9 @@ impl Start<'_> {
             }
             Objective::Softprob | Objective::Softmax => self.log_shares(),
             Objective::AbsoluteError => self.newton(&self.means()?),
+            Objective::Cox => self.hazard(),
+            Objective::Pairwise | Objective::Ndcg | Objective::Map => Ok(vec![0.0]),
+            Objective::Aft => Ok(vec![0.5]),
             Objective::Quantile => self.quantiles(),
             Objective::Expectile => self.expectiles(),
             _ => self.means(),
@@ -61,12 +71,7 @@ impl Start<'_> {
 
     /// One Newton step from `margins`.
     fn newton(&self, margins: &[f32]) -> Result<Vec<f32>> {
-        let sums = self.over_gradients(margins, |gradients, [g, h]| {
-            for gradient in gradients {
-                g.add(gradient.g.into());
-                h.add(gradient.h.into());
-            }
-        })?;
+        let sums = self.over_gradients(margins, add_exactly)?;
         Ok(margins
             .iter()
             .zip(sums)
@@ -113,6 +118,23 @@ impl Start<'_> {
         Ok(sums[..outputs].iter().map(|sum| sum / sums[outputs]).collect())
     }
 
+    /// One Newton step from zero, as a hazard.
+    fn hazard(&self) -> Result<Vec<f32>> {
+        let mut scan = |backwards: bool, each: &mut dyn FnMut(Rows<'_>)| {
+            crate::pages::in_order(self.pages, backwards).try_for_each(|page| {
+                each(page.with_margins(&page.targets.read()?, &vec![0.0; page.rows]));
+                self.context.check_cancelled()
+            })
+        };
+        let (risk_sets, mut sums) = (RiskSets::new(&mut scan)?, <[ExactSum; 2]>::default());
+        scan(false, &mut |rows| {
+            let mut gradients = vec![Gradient::default(); rows.count()];
+            risk_sets.gradients(rows, &mut gradients);
+            add_exactly(&gradients, &mut sums);
+        })?;
+        Ok(vec![math::exp(-sums[0].value() / sums[1].value().max(1e-6)) as f32])
+    }
+
     fn means(&self) -> Result<Vec<f32>> {
         Ok(self.mean_of(|_, label| label.into())?.into_iter().map(|mean| mean as f32).collect())
     }
@@ -147,7 +169,7 @@ impl Start<'_> {
         let total = self
             .sums(&[], 1, |rows, sums| (0..rows.rows).for_each(|row| sums[0].add(rows.weight(row).into())))?
             [0];
-        if self.pages.iter().any(|page| page.is_weighted(1)) {
+        if self.pages.iter().any(|page| page.target_layout.weighted) {
             return self.select(levels.map(|level| level * total).collect());
         }
         let ranks: Vec<f64> = levels.map(|level| (level * (total + 1.0)).clamp(1.0, total)).collect();
@@ -197,7 +219,7 @@ impl Start<'_> {
         self.task.transform(self.context.simd, &mut predictions);
         let of_page = |page: &Page| {
             let (targets, mut sums) = (page.targets.read()?, vec![ExactSum::default(); count]);
-            let (labels, weights) = page.split_targets(&targets, self.task.labels());
+            let Targets { labels, weights, .. } = page.split_targets(&targets);
             let repeated = |values: &[f32]| {
                 values.iter().flat_map(|&value| std::iter::repeat_n(value, page.rows)).collect::<Vec<_>>()
             };

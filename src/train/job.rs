@@ -19,6 +19,7 @@ use crate::device::Learner;
 use crate::error::{listed, quoted};
 use crate::evaluate::Evaluator;
 use crate::model::{self, About, Feature, RoundShape};
+use crate::objective::Ranker;
 use crate::pages::PageSet;
 use crate::sampling::RowSampler;
 use crate::sketch::BinKind;
@@ -39,9 +40,21 @@ pub(super) fn run(
         .map(|folder| Checkpoint::open(folder, &recorded_settings))
         .transpose()?;
     let prepared = prepare(context, settings, source, evals, &mut stats)?;
-    let identity = Identity { settings: recorded_settings, data: fingerprints(&prepared) };
-    let Prepared { hardware, shape, features, bins, limits, labels, training, evaluation, memory: _memory } =
-        prepared;
+    let identity =
+        Identity { settings: recorded_settings, data: fingerprints(&prepared, settings.init.as_ref()) };
+    let Prepared {
+        groups,
+        hardware,
+        earlier_trees,
+        shape,
+        features,
+        bins,
+        limits,
+        labels,
+        training,
+        evaluation,
+        memory: _memory,
+    } = prepared;
     let (task, metrics) = (&labels.task, &shape.metrics[..]);
     let (names, evaluation): (Vec<String>, Vec<PageSet>) = evaluation.into_iter().unzip();
     let sets: Vec<&str> = ["train"].into_iter().chain(names.iter().map(String::as_str)).collect();
@@ -68,7 +81,14 @@ pub(super) fn run(
     }
 
     let start = Start { context, task, pages: &training.pages };
-    let base_score = start.base_score(&params.base_score)?;
+    let base_score = match &settings.init {
+        Some(model) => model.base_score.clone(),
+        None if settings.custom.objective.is_some() && params.base_score.is_empty() => {
+            vec![0.5; task.outputs]
+        }
+        None => start.base_score(&params.base_score)?,
+    };
+    let first_round = settings.init.as_ref().map_or(0, Model::rounds);
     if !base_score.iter().all(|score| score.is_finite()) {
         bail!(
             Data,
@@ -76,15 +96,9 @@ pub(super) fn run(
         );
     }
     let base_margins = task.base_margins(&base_score);
-    let first_magnitudes = start
-        .magnitudes(&base_margins)?
-        .into_iter()
-        .flat_map(|output| vec![output; params.num_parallel_tree])
-        .collect();
-
     let round = shape.round();
     let free = context.store.reservable();
-    let mut progress = Progress::new(context, &sets, metrics, settings.early_stopping);
+    let mut progress = Progress::new(context, &sets, metrics, &settings.custom, settings.early_stopping);
     if let Some(checkpoint) = &mut checkpoint {
         checkpoint.resume(context, &identity, &features, round, settings.rounds, &mut progress)?;
         stats.resumed_rounds = progress.rounds();
@@ -101,7 +115,11 @@ pub(super) fn run(
         max_cat_threshold: params.max_cat_threshold,
         largest_weight: params.largest_weight(),
     };
+    let ranker = (task.objective.ranks() && settings.custom.objective.is_none())
+        .then(|| Ranker::new(task, params.seed, &groups));
     let learner = Learner {
+        custom: &settings.custom,
+        ranker: ranker.as_ref(),
         context,
         collective: &Alone,
         task,
@@ -111,6 +129,13 @@ pub(super) fn run(
         shape: round,
         base_margins: &base_margins,
     };
+    // They only need to be about right. Where they cannot be had cheaply, the number of rows will do.
+    let first_magnitudes = match progress.rounds() > 0 || learner.differentiates_by_page() {
+        true => vec![[stats.rows as f64; 2]; task.outputs],
+        false => start.magnitudes(&base_margins)?,
+    };
+    let first_magnitudes =
+        first_magnitudes.into_iter().flat_map(|output| vec![output; round.parallel]).collect();
     let on_round = on_round.map(|callback| callback as RoundCallback<'_>);
     let booster = Booster {
         context,
@@ -118,6 +143,8 @@ pub(super) fn run(
         metrics,
         limits: &limits,
         shape: round,
+        first_round,
+        ranker: ranker.as_ref(),
         first_magnitudes,
         checkpoint: checkpoint.as_mut(),
         on_round,
@@ -136,15 +163,18 @@ pub(super) fn run(
         ));
     }
 
-    let best = progress
-        .best
-        .map(|(index, score)| [("best_iteration", index.to_string()), ("best_score", score.to_string())]);
+    let best = progress.best.map(|(index, score)| {
+        [("best_iteration", (first_round + index).to_string()), ("best_score", score.to_string())]
+    });
     (stats.spilled_bytes, stats.metrics) = (context.store.spilled_bytes(), progress.curves.clone());
     stats.seconds.insert("total", started.elapsed().as_secs_f64());
+    settings.init.iter().for_each(|model| super::init::extend_curves(model, &mut progress.curves));
     let about = About {
         format: model::FORMAT,
         labels: settings.roles.labels.clone(),
         weight: settings.roles.weight.clone(),
+        group: settings.roles.group.clone(),
+        base_margin: settings.roles.base_margin.clone(),
         classes: labels.classes,
         metrics: progress.curves,
     };
@@ -154,7 +184,7 @@ pub(super) fn run(
         shape: round,
         task: labels.task,
         base_score,
-        trees: progress.trees,
+        trees: earlier_trees.into_iter().chain(progress.trees).collect(),
         about: Some(about),
         attributes: best.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect(),
         compiled: Default::default(),
@@ -205,7 +235,7 @@ fn keep_rounds(
 
 /// Hashes of all that the data contributes to the model. Files and budget play no part, and row
 /// order only if rows are sampled.
-fn fingerprints(prepared: &Prepared<'_>) -> BTreeMap<String, String> {
+fn fingerprints(prepared: &Prepared<'_>, init: Option<&Model>) -> BTreeMap<String, String> {
     let mut columns = XxHash3_64::new();
     let mut add = |bytes: &[u8]| {
         columns.write(&(bytes.len() as u64).to_le_bytes());
@@ -222,5 +252,8 @@ fn fingerprints(prepared: &Prepared<'_>) -> BTreeMap<String, String> {
     };
     let sets = prepared.evaluation.iter().map(|(name, set)| (format!("{name} rows"), set.digest));
     let all = [("columns, their roles or their values".into(), columns.finish()), training];
-    all.into_iter().chain(sets).map(|(name, hash)| (name, format!("{hash:016x}"))).collect()
+    let init = init.map(|model| {
+        ("models to continue".into(), XxHash3_64::oneshot(&model.to_bytes(crate::ModelFormat::Ubjson)))
+    });
+    all.into_iter().chain(init).chain(sets).map(|(name, hash)| (name, format!("{hash:016x}"))).collect()
 }

@@ -21,9 +21,20 @@ pub(super) struct Survey {
 impl Survey {
     /// Reads the `labels` columns, which checks them. With `classes`, notes which values occur.
     pub fn take(context: &Context, view: View<'_>, labels: &[usize], classes: bool) -> Result<Self> {
+        let specs = &view.table.encoder.specs;
+        let are_bounds = labels
+            .iter()
+            .any(|&label| specs[label].check.as_ref().is_some_and(|check| check.may_be_infinite));
         let survey = |segment| {
             let mut found = Self { rows: vec![0], ..Self::default() };
+            let mut lower = Vec::new();
             view.scan(context, segment, labels, |run| {
+                if are_bounds && run.column == 0 {
+                    lower = run.values.to_vec();
+                } else if let Some((lower, upper)) = lower.iter().zip(run.values).find(|(lower, upper)| lower > upper) {
+                    let [first, second] = [0, 1].map(|at| quoted(&specs[labels[at]].name));
+                    bail!(Data, "a row has {first} of {lower}, which is above its {second} of {upper}; correct the row");
+                }
                 found.rows[0] = run.offset + run.values.len();
                 found.max_weight =
                     run.weights.unwrap_or(&[1.0]).iter().copied().fold(found.max_weight, f32::max);
@@ -100,6 +111,8 @@ impl Labels {
             }
             let outputs = if objective.is_multiclass() {
                 asked.unwrap_or(highest.max(2))
+            } else if objective == Objective::Aft {
+                1
             } else {
                 labels.len().max(options.levels.len())
             };
@@ -115,7 +128,27 @@ impl Labels {
             bail!(Data, "the label {name} has over {MOST_CLASSES} different values; check `--label`");
         }
         let mut class_of_id = vec![f32::NAN; found.len()];
-        found.retain(|(_, id)| surveys.iter().any(|survey| survey.has_class(*id as usize)));
+        found.retain(|(_, id)| {
+            (*id as usize) < dictionary.seeded()
+                || surveys.iter().any(|survey| survey.has_class(*id as usize))
+        });
+        if let Some(model) = settings.init.as_ref().filter(|model| !model.classes().is_empty()) {
+            // The model's classes were seeded in its order.
+            found.sort_by_key(|&(_, id)| id);
+            if let Some((new, _)) = found.get(model.classes().len()) {
+                bail!(
+                    Data,
+                    "the label {name} has the class {}, and the model to continue does not; train afresh",
+                    quoted(new)
+                );
+            } else if positive.is_some_and(|positive| positive != found[1].0) {
+                bail!(
+                    Usage,
+                    "the model to continue has {} as its positive class; leave out `--positive`",
+                    quoted(&found[1].0)
+                );
+            }
+        }
         let (count, shown) = (found.len(), listed(found.iter().map(|(name, _)| name.as_str())));
         let objective =
             objective.unwrap_or(if count > 2 { Objective::Softprob } else { Objective::BinaryLogistic });

@@ -3,6 +3,8 @@
 mod backend;
 mod boost;
 mod checkpoint;
+mod dart;
+mod init;
 mod intercept;
 mod job;
 mod labels;
@@ -14,10 +16,12 @@ mod scale;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use self::roles::Roles;
 use crate::context::{Context, Resources};
-use crate::{Curve, DeviceStats, Model, Params, Result, Source};
+use crate::device::Custom;
+use crate::{Curve, CustomMetric, CustomObjective, DeviceStats, Model, Params, Result, Source};
 
 type RoundCallback<'a> = Box<dyn FnMut(&Round<'_>) -> ControlFlow<()> + Send + 'a>;
 
@@ -29,7 +33,7 @@ pub struct Round<'a> {
 }
 
 impl Round<'_> {
-    /// How many rounds the model has now.
+    /// How many rounds have been trained, not counting those of a model that is being continued.
     pub fn number(&self) -> usize {
         self.number
     }
@@ -48,6 +52,9 @@ pub struct Stats {
     pub rows: u64,
     /// The number of features.
     pub features: usize,
+    /// The rows of the largest training group, if there are groups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_group: Option<usize>,
     /// Boosting's passes over the training pages.
     pub sweeps: u64,
     /// The disk space that spilled data took, added up.
@@ -74,6 +81,9 @@ struct Settings {
     early_stopping: Option<usize>,
     checkpoint: Option<PathBuf>,
     rescue: Option<PathBuf>,
+    /// The model to continue.
+    init: Option<Model>,
+    custom: Custom,
 }
 
 impl Settings {
@@ -82,6 +92,13 @@ impl Settings {
         let options = [
             ("--label", Some(self.roles.labels.join(","))),
             ("--weight", self.roles.weight.clone()),
+            ("--base-margin", Some(self.roles.base_margin.join(",")).filter(|names| !names.is_empty())),
+            ("--group", self.roles.group.clone()),
+            ("the objective", self.custom.objective.as_ref().map(|_| "a custom one".into())),
+            (
+                "the custom metrics",
+                Some(format!("{:?}", self.custom)).filter(|_| !self.custom.metrics.is_empty()),
+            ),
             ("--positive", self.roles.positive.clone()),
             ("--holdout", self.holdout.map(|share| share.to_string())),
         ];
@@ -94,6 +111,10 @@ impl Settings {
         if self.roles.labels.is_empty() {
             bail!(Usage, "no label was given; name the column to predict with `--label`");
         }
+        if self.roles.bounded && self.roles.labels.len() != 2 {
+            bail!(Usage, "`--label` and the bounds of a time both name the label; keep one");
+        }
+        dart::Dropout(&self.params).check()?;
         if let Some(share) = self.holdout.filter(|share| !(*share > 0.0 && *share < 1.0)) {
             bail!(Usage, "`--holdout` is {share}; give a share between 0 and 1, such as 0.2");
         }
@@ -106,6 +127,7 @@ impl Settings {
             }
             _ if self.params.disable_default_eval_metric
                 && self.params.eval_metric.is_empty()
+                && self.custom.metrics.is_empty()
                 && (evals > 0 || self.holdout.is_some()) =>
             {
                 bail!(Usage, "`--eval` and `--holdout` need a metric to measure; set `eval_metric`")
@@ -139,6 +161,8 @@ impl<'a> Trainer<'a> {
             early_stopping: None,
             checkpoint: None,
             rescue: None,
+            init: None,
+            custom: Custom::default(),
         };
         Self { settings, evals: Vec::new(), on_round: None, resources: Resources::default() }
     }
@@ -147,6 +171,46 @@ impl<'a> Trainer<'a> {
     /// adds a label, with trees of its own.
     pub fn label(mut self, column: impl Into<String>) -> Self {
         self.settings.roles.labels.push(column.into());
+        self
+    }
+
+    /// Names the columns that bound each row's time, for `survival:aft`. They are equal where the event
+    /// was seen; a lower bound of 0 or an infinite upper one means that it is censored on that side.
+    pub fn label_bounds(mut self, lower: impl Into<String>, upper: impl Into<String>) -> Self {
+        self.settings.roles.labels.extend([lower.into(), upper.into()]);
+        self.settings.roles.bounded = true;
+        self
+    }
+
+    /// Names a column of margins that take the place of the intercept, or the next of one for each
+    /// output. The model then needs these columns to predict.
+    pub fn base_margin(mut self, column: impl Into<String>) -> Self {
+        self.settings.roles.base_margin.push(column.into());
+        self
+    }
+
+    /// Names the column of group ids, which may be numbers or text. A group's rows may be anywhere in the
+    /// source, keep their order, and must number at most 65,536.
+    pub fn group(mut self, column: impl Into<String>) -> Self {
+        self.settings.roles.group = Some(column.into());
+        self
+    }
+
+    /// Minimises a loss of your own. Unless `base_score` is set, the intercept is 0.5.
+    pub fn objective(mut self, objective: impl CustomObjective + 'static) -> Self {
+        self.settings.custom.objective = Some(Arc::new(objective));
+        self
+    }
+
+    /// Adds a metric of your own, after those of `eval_metric`.
+    pub fn metric(mut self, metric: impl CustomMetric + 'static) -> Self {
+        self.settings.custom.metrics.push(Arc::new(metric));
+        self
+    }
+
+    /// Continues `model`: the new rounds are added after all of its own.
+    pub fn init(mut self, model: Model) -> Self {
+        self.settings.init = Some(model);
         self
     }
 
@@ -240,6 +304,7 @@ impl<'a> Trainer<'a> {
     /// Trains on `source`, and also says how it went.
     pub fn train_with_stats(mut self, source: impl Into<Source>) -> Result<(Model, Stats)> {
         self.settings.check(self.evals.len())?;
+        self.settings.init.iter().try_for_each(|model| init::adopt(model, &mut self.settings.params))?;
         self.settings.params.apply_to(&mut self.resources)?;
         job::run(&Context::new(self.resources)?, &self.settings, source.into(), self.evals, self.on_round)
     }

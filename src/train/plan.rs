@@ -1,6 +1,7 @@
 //! Dividing the budget. Every size here affects speed and memory alone, never the model.
 
 use arrowwood_kernels::block::MAX_STRIDE;
+use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Lookahead, Store};
 
 use super::Settings;
@@ -11,6 +12,7 @@ use crate::histogram::Pool;
 use crate::ingest::{ReadCost, TableSizes};
 use crate::metric::Metric;
 use crate::model::{Node, RoundShape};
+use crate::objective::{Objective, Ranker};
 use crate::pages::{self, Layout, PageBuilder, Waves};
 use crate::sampling::RowSampler;
 use crate::sketch::Sketcher;
@@ -31,12 +33,14 @@ pub(super) struct Shape<'a> {
     pub sources: Vec<(ReadCost, u64)>,
     /// The features, the label and the weight.
     pub columns: usize,
-    /// The labels and the weight.
+    /// The columns of a page besides its codes.
     pub targets: usize,
     pub outputs: usize,
     pub histogram_bins: usize,
     pub blocks: usize,
     pub code_bytes: usize,
+    /// If whole pages are scored, the most rows that a group has been found to have.
+    pub largest_group: Option<usize>,
     on_card: bool,
 }
 
@@ -66,11 +70,18 @@ impl<'a> Shape<'a> {
                 .num_class
                 .unwrap_or(1)
                 .max(params.quantile_alpha.len() + params.expectile_alpha.len())
-                .max(settings.roles.labels.len()),
-            targets: settings.roles.labels.len() + 1,
+                .max(if settings.roles.bounded { 1 } else { settings.roles.labels.len() }),
+            targets: settings.roles.targets().count()
+                + 1
+                + settings.init.as_ref().map_or(0, |model| model.task.outputs),
             histogram_bins: columns * (bins + 1) + blocks * 256,
             blocks,
             code_bytes,
+            largest_group: (settings.roles.group.is_some()
+                || params.objective == Some(Objective::Cox)
+                || settings.custom.objective.is_some()
+                || !settings.custom.metrics.is_empty())
+            .then_some(1),
             on_card,
         }
     }
@@ -172,11 +183,17 @@ impl<'a> Shape<'a> {
 
     /// The threads' buffers, and one page as the window holds it.
     fn boosting_bytes(&self, allowance: Allowance) -> (usize, usize) {
-        let page_rows = self.page_rows(allowance);
+        let page_rows = self.page_rows(allowance).max(self.largest_group.unwrap_or(0));
+        let biases = Ranker::positions(self.params.rank_options()).min(page_rows) * 3 * size_of::<ExactSum>();
+        let by_page =
+            self.largest_group.map_or(0, |largest| largest * Ranker::ROW_BYTES + 24 * page_rows + biases);
         let workers = allowance.threads
             * CpuPlan::worker_bytes(&self.metrics, self.outputs, RowSampler::new(self.params), page_rows);
         // An evaluation page may have codes twice as wide.
-        (workers, page_rows * (self.row_bytes() + self.code_bytes) + 4 * self.leaves().min(1 << 16))
+        (
+            workers + allowance.threads * by_page,
+            page_rows * (self.row_bytes() + self.code_bytes) + 4 * self.leaves().min(1 << 16),
+        )
     }
 
     /// The least memory in which the job can run.
@@ -198,6 +215,10 @@ impl<'a> Shape<'a> {
         let pages = if self.on_card { allowance.threads + 3 } else { 1 };
         let boosting = (workers + pages * page + 2 * self.histogram_cost())
             .saturating_add(self.likely_tree_bytes(allowance));
+        let sorting = self
+            .largest_group
+            .map_or(0, |_| 5 * self.page_rows(allowance) * (2 * self.code_bytes + 4 * self.targets + 28));
+        let boosting = boosting.max(sorting);
         let busiest = self.sources.iter().map(ingest).fold(boosting, usize::max);
         busiest.saturating_add(self.cuts_bytes() + self.handle_bytes(allowance) + MIB)
     }
@@ -223,7 +244,6 @@ impl<'a> Shape<'a> {
             cache: crate::device::CacheSettings::new(self.params),
             histograms: self.most_histograms(),
             nodes: (2 * self.trees()).saturating_mul(self.draft_leaves()),
-            page_rows: self.page_rows(allowance),
             working_bytes,
             spare_bytes: self.spare(allowance, free.saturating_sub(working_bytes + 2 * page)) + 2 * page,
         }

@@ -5,17 +5,18 @@ use std::time::Instant;
 use arrowwood_spill::{Reservation, Tier};
 
 use super::backend::Hardware;
+use super::init::{self, Earlier};
 use super::labels::{Labels, Survey};
 use super::plan::Shape;
 use super::{Settings, Stats};
 use crate::context::Context;
 use crate::error::quoted;
 use crate::grow::Limits;
-use crate::ingest::{Check, Encoder, Holdout, Input, Table};
+use crate::ingest::{Check, Encoder, Holdout, Input, Table, View};
 use crate::metric::Metric;
 use crate::model::Feature;
 use crate::objective::{Objective, Options};
-use crate::pages::{Layout, PageBuilder, PageSet, Purpose, TargetColumns};
+use crate::pages::{Groups, Layout, PageBuilder, PageSet, Purpose, Sorter, TargetColumns};
 use crate::random::{self, Stream};
 use crate::sketch::{Bins, Sketcher};
 use crate::{Result, Source};
@@ -28,7 +29,11 @@ pub(super) struct Prepared<'a> {
     pub bins: Vec<Bins>,
     pub limits: Limits,
     pub labels: Labels,
+    /// Those of the model that is being continued.
+    pub earlier_trees: Vec<crate::model::Tree>,
     pub training: PageSet,
+    /// Of the training rows.
+    pub groups: Groups,
     /// With their names.
     pub evaluation: Vec<(String, PageSet)>,
     /// The budget's account of the cuts and the categories.
@@ -45,12 +50,17 @@ pub(super) fn prepare<'a>(
     let Settings { params, roles, .. } = settings;
     let started = Instant::now();
     if let Some(objective) = params.objective {
-        Metric::choose(&params.eval_metric, objective, &Options::new(objective, params)?)?;
+        Metric::choose(
+            &params.eval_metric,
+            objective,
+            &Options::new(objective, params)?,
+            roles.group.is_some() || objective.ranks(),
+        )?;
     }
     let mut input = Input::open(context, source, true)?;
     let columns = roles.columns(context, &input)?;
     let names: Vec<&str> = columns.iter().map(String::as_str).collect();
-    let label = columns.len() - roles.labels.len() - usize::from(roles.weight.is_some());
+    let label = columns.len() - roles.targets().count();
     let limits = Limits::new(params, &names[..label])?;
     let open = |source| {
         Input::open(context, source, true).and_then(|input| roles.require(&input, &names).map(|()| input))
@@ -92,8 +102,15 @@ pub(super) fn prepare<'a>(
             quoted(&spec.name)
         );
     }
+    if let Some(model) = &settings.init {
+        init::seed_categories(model, &encoder, label)?;
+        encoder.specs[label]
+            .dictionary
+            .iter()
+            .try_for_each(|names| names.seed(&columns[label], model.classes()))?;
+    }
     let target_columns: Vec<usize> = (label..columns.len()).collect();
-    let (name, weight) = (input.name.clone(), target_columns.get(roles.labels.len()).copied());
+    let (name, weight) = (input.name.clone(), roles.weight.as_ref().map(|_| label + roles.labels.len()));
     let label_columns = target_columns[..roles.labels.len()].to_vec();
     let mut table = Table::read(context, input, encoder.clone(), weight)?;
     if settings.holdout.is_some() {
@@ -118,8 +135,38 @@ pub(super) fn prepare<'a>(
     }
     let labels =
         Labels::new(context, &encoder.specs[label..][..label_columns.len()], objective, settings, &surveys)?;
-    shape.metrics = Metric::choose(&params.eval_metric, labels.task.objective, &labels.task.options)?;
+    if ![0, labels.task.outputs].contains(&roles.base_margin.len()) {
+        bail!(
+            Usage,
+            "`--base-margin` names {} column(s); name one for each of the {} outputs",
+            roles.base_margin.len(),
+            labels.task.outputs
+        );
+    }
+    shape.metrics = Metric::choose(
+        &params.eval_metric,
+        labels.task.objective,
+        &labels.task.options,
+        roles.group.is_some(),
+    )?;
     shape.metrics.retain(|_| !params.disable_default_eval_metric || !params.eval_metric.is_empty());
+    shape.metrics.extend(
+        settings
+            .custom
+            .metrics
+            .iter()
+            .enumerate()
+            .map(|(at, metric)| Metric::Custom(at, metric.higher_is_better())),
+    );
+    if let Some(metric) =
+        shape.metrics.iter().find(|metric| matches!(metric, Metric::List(_)) && labels.task.outputs > 1)
+    {
+        bail!(
+            Usage,
+            "the metric `{metric}` ranks by one output, and there are {}; choose another",
+            labels.task.outputs
+        );
+    }
     (shape.outputs, shape.sources[0].1) = (labels.task.outputs, table.rows());
     let fits = |shape: &Shape<'_>| {
         let held = context.allowance.room - context.store.reservable();
@@ -148,21 +195,36 @@ pub(super) fn prepare<'a>(
     let layout = Layout::new(&bins, Purpose::Training);
     shape.set_layout(&layout);
     fits(&shape)?;
-    let memory = context.store.reserve("the cuts", shape.cuts_bytes())?;
+    let memory = context
+        .store
+        .reserve("the cuts", shape.cuts_bytes() + 3 * settings.init.as_ref().map_or(0, crate::Model::size))?;
+    let earlier = settings
+        .init
+        .as_ref()
+        .map(|model| Earlier::new(model, settings, &labels.task, &features, &bins))
+        .transpose()?;
     context.expect_spill(shape.stored_bytes().saturating_sub(context.store.reservable() as u64));
-    let targets = TargetColumns { columns: target_columns, classes: labels.class_of_id.clone() };
+    let targets = TargetColumns {
+        columns: target_columns,
+        layout: roles.target_layout(),
+        classes: labels.class_of_id.clone(),
+    };
     let builder = PageBuilder {
         context,
         features: &bins,
         targets: &targets,
         page_rows: shape.page_rows(context.allowance),
     };
+    let build = |view: View<'_>, rows: &[usize], layout, release| match &earlier {
+        Some(earlier) => earlier.build(builder, view, rows, layout, release),
+        None => builder.build(view, rows, layout, release),
+    };
     let eval_layout = Layout::new(&bins, Purpose::Evaluation);
     let mut evaluation = Vec::new();
     if let (Some(view), Some(survey)) = (held_out, &held_out_survey) {
-        evaluation.push(("holdout".into(), builder.build(view, &survey.rows, eval_layout.clone(), false)?));
+        evaluation.push(("holdout".into(), build(view, &survey.rows, eval_layout.clone(), false)?));
     }
-    let training = builder.build(view, &survey.rows, layout, true)?;
+    let mut training = build(view, &survey.rows, layout, true)?;
     drop(table);
 
     let eval_encoder = evaluation_encoder(&encoder, label, &labels, &shape.metrics);
@@ -176,11 +238,25 @@ pub(super) fn prepare<'a>(
                 "{name}: there are no rows to evaluate on, or none with a weight above zero; check `--eval`"
             );
         }
-        let set = builder.build(table.view(None), &survey.rows, eval_layout.clone(), true)?;
+        let set = build(table.view(None), &survey.rows, eval_layout.clone(), true)?;
         evaluation.push((if number == 1 { "eval".into() } else { format!("eval{number}") }, set));
     }
     encoder.unseen_warning().inspect(|warning| context.warn(warning));
     context.store.tidy(Tier::Raw);
+    let mut groups = Groups::default();
+    if roles.group.is_some() || labels.task.objective == Objective::Cox {
+        for set in evaluation.iter_mut().map(|(_, set)| set).chain([&mut training]) {
+            (set.pages, groups) = Sorter::sort(context, std::mem::take(&mut set.pages), builder.page_rows)?;
+            // The order within a group, or within a time, reaches the model.
+            set.digest = set.ordered_digest;
+            shape.largest_group = shape.largest_group.max(Some(groups.largest));
+        }
+        fits(&shape)?;
+    }
+    if roles.group.is_some() {
+        context.note(&format!("{} groups, the largest of {} rows", groups.count, groups.largest));
+        stats.largest_group = Some(groups.largest);
+    }
     stats.seconds.insert("pages", started.elapsed().as_secs_f64());
     if bins.iter().all(|bins| bins.count + usize::from(bins.has_missing) < 2) {
         context.warn(&format!(
@@ -188,8 +264,11 @@ pub(super) fn prepare<'a>(
             quoted(&columns[label])
         ));
     }
+    let earlier_trees = earlier.map_or(Vec::new(), |earlier| earlier.trees);
     Ok(Prepared {
+        groups,
         hardware,
+        earlier_trees,
         shape,
         features,
         bins,
@@ -204,12 +283,19 @@ pub(super) fn prepare<'a>(
 /// Reads columns as training did, but allows only the classes that training had.
 fn evaluation_encoder(encoder: &Encoder, label: usize, labels: &Labels, metrics: &[Metric]) -> Encoder {
     let mut specs = encoder.specs.clone();
-    let check = Some(match labels.class_of_id.clone() {
-        Some(classes) => {
-            Check { allows: std::sync::Arc::new(move |id| !classes[id as usize].is_nan()), ..Check::class() }
-        }
-        None => labels.task.objective.label_check(Some(labels.task.outputs), metrics),
-    });
-    specs[label..][..labels.task.labels()].iter_mut().for_each(|spec| spec.check.clone_from(&check));
+    for (at, spec) in specs[label..][..labels.task.labels()].iter_mut().enumerate() {
+        spec.check = Some(match labels.class_of_id.clone() {
+            Some(classes) => Check {
+                allows: std::sync::Arc::new(move |id| !classes[id as usize].is_nan()),
+                ..Check::class()
+            },
+            None => labels.task.objective.label_check(
+                at,
+                Some(labels.task.outputs),
+                metrics,
+                labels.task.options.rank,
+            ),
+        });
+    }
     Encoder::new(specs)
 }

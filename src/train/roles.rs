@@ -6,8 +6,9 @@ use foldhash::HashSet;
 
 use crate::context::Context;
 use crate::error::quoted;
-use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, Input, Kind};
+use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, ID_PARTS, Input, Kind};
 use crate::objective::Objective;
+use crate::pages::TargetLayout;
 use crate::params::Named;
 use crate::{Params, Result};
 
@@ -15,7 +16,11 @@ use crate::{Params, Result};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Roles {
     pub labels: Vec<String>,
+    /// Whether the labels are a lower and an upper bound.
+    pub bounded: bool,
     pub weight: Option<String>,
+    pub base_margin: Vec<String>,
+    pub group: Option<String>,
     /// If empty, every column without another role.
     pub features: Vec<String>,
     pub drop: Vec<String>,
@@ -24,13 +29,34 @@ pub(super) struct Roles {
 }
 
 impl Roles {
-    /// The columns to read: the features in the order of the first file, the label, and the weight.
+    /// The columns that are not features.
+    pub fn targets(&self) -> impl Iterator<Item = &String> {
+        self.labels
+            .iter()
+            .chain(&self.weight)
+            .chain(&self.base_margin)
+            .chain(self.group.iter().flat_map(|name| [name; ID_PARTS]))
+    }
+
+    pub fn target_layout(&self) -> TargetLayout {
+        TargetLayout {
+            labels: self.labels.len(),
+            weighted: self.weight.is_some(),
+            starts: self.base_margin.len(),
+            groups: ID_PARTS * usize::from(self.group.is_some()),
+        }
+    }
+
+    /// The columns to read: the features in the order of the first file, the labels, the weight,
+    /// the base margins and the group's id.
     pub fn columns(&self, context: &Context, input: &Input) -> Result<Vec<String>> {
-        let targets: Vec<&str> = self.labels.iter().chain(&self.weight).map(String::as_str).collect();
+        let targets: Vec<&str> = self.targets().map(String::as_str).collect();
         let mut taken = foldhash::HashMap::default();
         let named = [
             ("label", &self.labels[..]),
             ("weight", self.weight.as_slice()),
+            ("base margin", &self.base_margin),
+            ("group", self.group.as_slice()),
             ("dropped", &self.drop),
             ("feature", &self.features),
         ];
@@ -69,7 +95,9 @@ impl Roles {
         columns.extend(&targets);
         for name in &self.categorical {
             input.find("categorical", name)?;
-            if !columns.contains(&name.as_str()) || Some(name) == self.weight.as_ref() {
+            if !columns.contains(&name.as_str())
+                || self.targets().skip(self.labels.len()).any(|other| other == name)
+            {
                 bail!(
                     Usage,
                     "{} is in `--categorical`, but is not a feature or the label; take it out",
@@ -86,6 +114,8 @@ impl Roles {
         let role = |name| match Some(name) {
             Some(name) if self.labels.iter().any(|label| label == name) => "label",
             name if name == self.weight.as_deref() => "weight",
+            Some(name) if self.base_margin.iter().any(|column| column == name) => "base margin",
+            name if name == self.group.as_deref() => "group",
             _ => "feature",
         };
         columns.iter().try_for_each(|&name| input.column(role(name), name).map(drop))
@@ -106,6 +136,27 @@ impl Roles {
             .find(|(_, kind)| **kind == Kind::Text)
             .map(|(label, _)| quoted(label));
         match (params.objective, named) {
+            (None | Some(Objective::Aft), None) if self.bounded => Ok(Some(Objective::Aft)),
+            _ if self.bounded => bail!(
+                Usage,
+                "`--label-lower` and `--label-upper` are times, for `survival:aft`; leave the objective out, or use `--label`"
+            ),
+            (Some(objective), _) if objective.ranks() && self.group.is_none() => {
+                bail!(
+                    Usage,
+                    "`{}` ranks the rows of each group; name their column with `--group`",
+                    objective.name()
+                )
+            }
+            (Some(Objective::Cox), _) if self.group.is_some() => {
+                bail!(
+                    Usage,
+                    "`survival:cox` puts all rows in order of time, so it has no groups; leave out `--group`"
+                )
+            }
+            (Some(Objective::Aft), _) => {
+                bail!(Usage, "`survival:aft` needs `--label-lower` and `--label-upper` in place of `--label`")
+            }
             (_, Some(label)) if kinds.len() > 1 => bail!(
                 Usage,
                 "the label {label} holds class names, but several labels must be numbers or booleans; train on it alone"
@@ -118,7 +169,11 @@ impl Roles {
                 )
             }
             (Some(objective), _)
-                if kinds.len() > 1 && (objective.is_multiclass() || objective.has_levels()) =>
+                if kinds.len() > 1
+                    && (objective.is_multiclass()
+                        || objective.has_levels()
+                        || objective.ranks()
+                        || objective == Objective::Cox) =>
             {
                 bail!(
                     Usage,
@@ -148,7 +203,19 @@ impl Roles {
         let spec = |name: &String| {
             let column = input.column("feature", name)?;
             if Some(name) == self.weight.as_ref() {
-                return Ok(ColumnSpec { name: name.clone(), dictionary: None, check: Some(Check::weight()) });
+                return Ok(ColumnSpec {
+                    id_part: None,
+                    name: name.clone(),
+                    dictionary: None,
+                    check: Some(Check::weight()),
+                });
+            } else if self.base_margin.contains(name) {
+                return Ok(ColumnSpec {
+                    id_part: None,
+                    name: name.clone(),
+                    dictionary: None,
+                    check: Some(Check::base_margin()),
+                });
             }
             let is_label = self.labels.contains(name);
             let forced = forced.contains(name) || (is_label && self.positive.is_some());
@@ -158,8 +225,12 @@ impl Roles {
             let as_names = forced || kind == Kind::Text || (is_label && kind == Kind::Boolean && classifies);
             column.doubt(as_names, forced).inspect(|doubt| context.warn(doubt));
             let check = is_label.then(|| match objective.filter(|_| !as_names) {
-                Some(objective) => objective
-                    .label_check(params.num_class.filter(|&classes| classes > 0), &params.eval_metric),
+                Some(objective) => objective.label_check(
+                    usize::from(*name != self.labels[0]),
+                    params.num_class.filter(|&classes| classes > 0),
+                    &params.eval_metric,
+                    params.rank_options(),
+                ),
                 None => Check::class(),
             });
             let dictionary = as_names.then(|| {
@@ -168,8 +239,12 @@ impl Roles {
                     if column.has_words() { Kind::Text } else { kind },
                 ))
             });
-            Ok(ColumnSpec { name: name.clone(), dictionary, check })
+            Ok(ColumnSpec { id_part: None, name: name.clone(), dictionary, check })
         };
-        columns.iter().map(spec).collect::<Result<_>>().map(Encoder::new)
+        let others = columns.iter().filter(|&name| Some(name) != self.group.as_ref()).map(spec);
+        others
+            .chain(self.group.iter().flat_map(|name| ColumnSpec::of_groups(name)).map(Ok))
+            .collect::<Result<_>>()
+            .map(Encoder::new)
     }
 }

@@ -66,7 +66,6 @@ const CASES: &[(&str, &str, i32, &[&str])] = &[
     (GOOD, "-p num_class=3", 2, &["`num_class` does not apply"]),
     (GOOD, "-p eval_metric=merror", 2, &["`merror` does not suit"]),
     (GOOD, "-p objective=binary:logistic -p base_score=1", 2, &["`base_score`", "probability"]),
-    (GOOD, "--device cuda", 2, &["`cuda` is not supported"]),
     (GOOD, "--early-stopping 5", 2, &["--holdout"]),
     (GOOD, "--holdout 20", 2, &["between 0 and 1"]),
     (GOOD, "--holdout 0.0001", 1, &["took none of the 2 rows"]),

@@ -32,7 +32,8 @@ pub fn names<S: AsRef<str>>(values: impl IntoIterator<Item = S>) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(values))
 }
 
-/// Features of every kind, a weight `w` with zeros, and the labels `y`, `late` and `grade`.
+/// Features of every kind, a weight `w` with zeros, the labels `y`, `late` and `grade`, and the
+/// bounds `from` and `to` on `y`. For ranking it has `query` and `stars`, and for Cox `time`.
 pub fn table(rows: usize) -> RecordBatch {
     let all = || 0..rows;
     let some = |row, stream| (noise(row, stream) > 0.1).then_some(row);
@@ -74,6 +75,19 @@ pub fn table(rows: usize) -> RecordBatch {
         ),
         ("w", numbers(all().map(|row| (3.0 * noise(row, 7) - 0.3).max(0.0)))),
         ("y", numbers(all().map(signal))),
+        ("from", numbers(all().map(|row| if row % 7 == 0 { 0.0 } else { signal(row) }))),
+        ("to", numbers(all().map(|row| signal(row) * [1.0, 1.5, f64::INFINITY][row % 3]))),
+        (
+            "query",
+            Arc::new(Int64Array::from_iter_values(
+                all().map(|row| (1 << 60) + (row / 300 * 20 + row % 20) as i64),
+            )),
+        ),
+        ("stars", numbers(all().map(|row| signal(row).floor()))),
+        (
+            "time",
+            numbers(all().map(|row| (8.0 * signal(row)).ceil() * if row % 3 == 0 { -1.0 } else { 1.0 })),
+        ),
         ("late", Arc::new(BooleanArray::from_iter(all().map(|row| Some(signal(row) > 3.5))))),
         ("grade", names(all().map(|row| ["d", "b", "a", "c", "e"][(signal(row) as usize).min(4)]))),
     ])
@@ -91,6 +105,11 @@ pub fn params(text: &str) -> Params {
 /// A short run on the features of [`table`].
 pub fn trainer<'a>(label: &str, text: &str) -> Trainer<'a> {
     Trainer::new(params(text)).label(label).features(FEATURES).rounds(3)
+}
+
+/// The same, on the bounds.
+pub fn survival<'a>(text: &str) -> Trainer<'a> {
+    Trainer::new(params(text)).label_bounds("from", "to").features(FEATURES).rounds(3)
 }
 
 pub fn bytes(model: &Model) -> Vec<u8> {

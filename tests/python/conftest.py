@@ -33,10 +33,10 @@ class Arrowwood:
         frame.to_parquet(self.folder / name, index=False)
         return self.folder / name
 
-    def train(self, frame, params, *flags, rounds=10, model="model.json"):
+    def train(self, frame, params, *flags, rounds=10, model="model.json", label=("--label", "y")):
         (self.folder / "params.json").write_text(json.dumps(params))
         flags = ["--params", "params.json", "--rounds", rounds, "--stats", "stats.json", *flags]
-        self.run("train", self.write(frame), "--label", "y", "--model", model, *flags)
+        self.run("train", self.write(frame), *label, "--model", model, *flags)
         return self.folder / model
 
     def predict(self, model, frame, *flags):

@@ -59,6 +59,13 @@ def long_names(folder):
     pq.write_table(rows.append_column("name", names), folder / "rows.parquet")
 
 
+def queries(folder):
+    rows = table(1_500_000, 12, 4)
+    pq.write_table(
+        rows.append_column("query", [np.maximum(np.arange(len(rows)) % 30_000, 500)]), folder / "rows.parquet"
+    )
+
+
 ONE_PAGE = {"data_page_size": 1 << 30, "max_rows_per_page": 1 << 30, "use_dictionary": False}
 SHAPES = {
     "slim rows": (parquet(6_000_000, 3), ""),
@@ -67,6 +74,10 @@ SHAPES = {
     "thousands of columns": (parquet(6000, 3000), ""),
     "deep trees": (parquet(300_000, 20), "-p max_depth=0 -p min_child_weight=0.5"),
     "many classes": (parquet(30_000, 4, 300), "-p objective=multi:softprob -p eval_metric=auc"),
+    "vector leaves": (parquet(200_000, 30, 20), "-p objective=multi:softprob -p multi_strategy=multi_output_tree"),
+    "dart": (parquet(2_000_000, 6), "-p rate_drop=0.9 --base-margin f5"),
+    "ranking": (queries, "-p objective=rank:ndcg --group query"),
+    "cox": (parquet(2_000_000, 12), "-p objective=survival:cox"),
     "large evaluation sets": (parquet(1_200_000, 12), "--eval data --eval data --holdout 0.5 -p eval_metric=aucpr"),
     "many threads": (parquet(2_000_000, 12), "-p eval_metric=auc"),
     "sampled": (parquet(2_000_000, 12), "-p subsample=0.05 -p sampling_method=gradient_based -p num_parallel_tree=2"),
@@ -96,6 +107,14 @@ def test_peak_memory_stays_within_the_budget(aw, shape):
     for mib in (1, least):
         within(aw, mib, "predict", *scored, *kept, "--output", "out.parquet" if mib == 1 else "out.csv")
         within(aw, mib, "eval", *scored)
+
+
+@pytest.mark.parametrize(("kind", "rows"), [("leaf", 300_000), ("contribs", 200_000), ("interactions", 10_000)])
+def test_explanations_stay_within_the_budget(aw, kind, rows):
+    pq.write_table(table(rows, 30), aw.folder / "rows.parquet")
+    aw.run("train", "rows.parquet", "--label", "y", "--model", "m.ubj", "--rounds", 60, "-p", "max_depth=3")
+    for output in ("out.csv", "out.parquet"):
+        within(aw, 1, "predict", "rows.parquet", "--model", "m.ubj", "--kind", kind, "--output", output)
 
 
 def test_short_lines_of_many_classes_are_scored_within_the_budget(aw):

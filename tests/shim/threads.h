@@ -16,6 +16,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define OUTLINE inline
 #define __launch_bounds__(threads)
 #define __align__(bytes) alignas(bytes)
 #define __shared__ static

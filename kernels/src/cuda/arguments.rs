@@ -19,14 +19,15 @@ shared! {
     enums {
         Objective {
             SquaredError, SquaredLogError, PseudoHuber, AbsoluteError, Quantile, Expectile, Logistic, LogitRaw,
-            Hinge, Poisson, Gamma, Tweedie, Softmax,
+            Hinge, Poisson, Gamma, Tweedie, Softmax, Aft, OnHost,
         }
         Link { Identity, Logistic, Exponential, Step, Softmax, Sorted, Cumulative }
-        /// `Weight` sums the weights, and `OnHost` nothing.
+        /// `Weight` sums the weights, and `OnHost` nothing. From `MultiLogLoss` on, a row counts once.
         Metric {
             Weight, OnHost, Squared, SquaredLog, Absolute, Relative, PseudoHuber, Poisson, Gamma, GammaDeviance,
-            Tweedie, Quantile, Expectile, LogLoss, Error, MultiLogLoss, MultiError,
+            Tweedie, Quantile, Expectile, LogLoss, Error, MultiLogLoss, MultiError, Aft, IntervalAccuracy,
         }
+        Distribution { Normal, Logistic, Extreme }
         Method { Thresholds, SingleCategories, SortedCategories }
     }
 
@@ -95,6 +96,8 @@ shared! {
             labels: Ptr<f32>,
             /// Null if they are all 1.
             weights: Ptr<f32>,
+            /// The margins before any tree; null for the intercepts.
+            starts: Ptr<f32>,
             margins: Ptr<f32>,
             first_row: u64,
             rows: u32,
@@ -110,6 +113,8 @@ shared! {
             huber_slope: f32,
             tweedie_power: f32,
             max_delta_step: f32,
+            distribution: Distribution,
+            scale: f32,
         }
         /// For sorting a page's rows by the `count` targets from `first` on.
         Lists {
@@ -153,7 +158,7 @@ shared! {
     }
 
     kernels {
-        fill_margins(FillMargins) { margins: Ptr<f32>, base: Ptr<f32>, outputs: u32, rows: u32, pitch: u32 }
+        fill_margins(FillMargins) { margins: Ptr<f32>, starts: Ptr<f32>, base: Ptr<f32>, outputs: u32, rows: u32, pitch: u32 }
         add_leaves(AddLeaves) {
             page: Page,
             trees: Trees,

@@ -220,7 +220,10 @@ impl Device for Driver {
     }
 
     fn write(&self, stream: Stream, to: Ptr, bytes: &[u8]) -> Result<()> {
-        assert_eq!(self.place(to, bytes.len()), Place::Device);
+        if self.place(to, bytes.len()) == Place::Pinned {
+            self.drain(stream)?;
+            return self.with_pinned(to, bytes.len(), &mut |pinned| pinned.copy_from_slice(bytes));
+        }
         // SAFETY: the range is allocated, and from memory that is not pinned the driver takes a
         // copy before it returns.
         Ok(unsafe { result::memcpy_htod_async(to.0, bytes, self.stream(stream)?) }?)

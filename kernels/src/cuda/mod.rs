@@ -158,7 +158,7 @@ pub trait Device: Send + Sync {
 
     /// Copies between allocations.
     fn copy(&self, stream: Stream, to: Ptr, from: Ptr, bytes: usize) -> Result<()>;
-    /// Copies to device memory. The bytes have been taken when it returns.
+    /// Copies to an allocation. The bytes have been taken when it returns.
     fn write(&self, stream: Stream, to: Ptr, bytes: &[u8]) -> Result<()>;
     /// Waits for `stream`, and copies from an allocation.
     fn read(&self, stream: Stream, from: Ptr, bytes: &mut [u8]) -> Result<()>;

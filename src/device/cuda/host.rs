@@ -1,51 +1,113 @@
-//! The two counts that stay on the host: of scores for `auc` and `aucpr`, and of gradients' sizes
-//! for sampling by them. Every thread fetches some of a page's rows.
+//! The steps that stay on the host: whatever needs a whole page, the count of scores for curves,
+//! and that of gradients' sizes for sampling. Each thread fetches one stored page's rows at a time.
 
 use std::ops::Range;
 
 use arrowwood_kernels::cuda::Ptr;
 use arrowwood_kernels::cuda::arguments::Page;
+use arrowwood_kernels::histogram::Gradient;
 
 use super::Queue;
-use crate::Result;
 use crate::device::Learner;
+use crate::device::turn::Figures;
 use crate::metric::Tally;
-use crate::objective::Scored;
+use crate::pages::{PageSet, TargetLayout};
 use crate::pipeline::for_each;
 use crate::sampling::{RowSampler, Sizes};
+use crate::{Result, Rows};
+
+/// Fetches the stored pages that a device page was joined from.
+struct Fetcher {
+    queue: Queue,
+    outputs: usize,
+    targets: TargetLayout,
+    /// For each set, each stored page's first row and its number of rows.
+    pages: Vec<Vec<(u64, usize)>>,
+}
 
 pub(super) struct Helpers<'a> {
-    queue: Queue,
     learner: Learner<'a>,
-    /// The rows that a thread fetches at once.
-    rows: usize,
+    fetcher: Fetcher,
     tallies: Vec<Tally>,
     sizes: Vec<Sizes>,
 }
 
 impl<'a> Helpers<'a> {
-    pub fn new(queue: &Queue, learner: Learner<'a>, rows: usize) -> Self {
+    pub fn new(queue: &Queue, learner: Learner<'a>, sets: &[PageSet]) -> Self {
+        let pages = sets
+            .iter()
+            .map(|set| set.pages.iter().map(|page| (page.first_row, page.rows)).collect())
+            .collect();
+        let fetcher = Fetcher {
+            queue: queue.clone(),
+            outputs: learner.task.outputs,
+            targets: sets[0].pages[0].target_layout,
+            pages,
+        };
         let threads = learner.context.threads();
-        let tallies = vec![Tally::new(learner.metrics, learner.task); threads];
-        Self { queue: queue.clone(), learner, rows, tallies, sizes: vec![RowSampler::no_sizes(); threads] }
+        Self {
+            learner,
+            fetcher,
+            tallies: vec![Tally::new(learner.metrics, learner.task); threads],
+            sizes: vec![RowSampler::no_sizes(); threads],
+        }
     }
 
-    pub fn add_to_curves(&mut self, page: Page, predictions: Ptr<f32>) -> Result<()> {
-        let Learner { context, task, metrics, .. } = self.learner;
-        if !metrics.iter().any(|metric| metric.is_curve()) {
+    /// With `measure`, adds to the metrics that the kernels leave out. With `figures`, fills the
+    /// first lane of each output.
+    pub fn visit(&mut self, set: usize, page: Page, measure: bool, figures: Option<&Figures>) -> Result<()> {
+        let Learner { context, task, metrics, shape, .. } = self.learner;
+        let curves = measure && metrics.iter().any(|metric| metric.is_curve());
+        let by_page = measure && metrics.iter().any(|metric| metric.is_by_page());
+        if !curves && !by_page && figures.is_none() {
             return Ok(());
         }
-        let scores = if task.objective.is_multiclass() { predictions } else { page.margins };
-        for_each(context, &mut self.tallies, runs(page, self.rows), |tally, rows| {
-            let fetch = |first, columns| fetch(&self.queue, page, first, columns, &rows);
-            let (scores, labels) = (fetch(scores, task.outputs)?, fetch(page.labels, task.labels())?);
-            let weights = (page.weights.0 != 0).then(|| fetch(page.weights, 1)).transpose()?;
-            let (margins, predictions, weights) = (&scores[..], &scores[..], weights.as_deref());
-            tally.add_to_curves(Scored { rows: rows.len(), margins, predictions, labels: &labels, weights })
+        let (learner, fetcher, queue, tallies) =
+            (self.learner, &self.fetcher, &self.fetcher.queue, &mut self.tallies);
+        for_each(context, tallies, fetcher.runs(set, page), |tally, run| {
+            fetcher.with_rows(page, &run, |rows| {
+                if curves {
+                    let mut predictions = rows.margins.to_vec();
+                    task.transform(context.simd, &mut predictions);
+                    tally.add_to_curves(rows.scored(&predictions))?;
+                }
+                if by_page {
+                    learner.measure_page(rows, tally)?;
+                }
+                let Some(figures) = figures else { return Ok(()) };
+                let mut gradients = vec![Gradient::default(); run.len()];
+                (0..task.outputs).try_for_each(|output| {
+                    learner.differentiate_page(rows, figures, output, &mut gradients)?;
+                    queue.write(
+                        page.gradients
+                            .after(output * shape.parallel * page.pitch as usize + run.start)
+                            .cast(),
+                        &gradients,
+                    )
+                })
+            })
         })
     }
 
-    pub fn take_curves(&mut self) -> Tally {
+    /// Gives `each` the stored pages of `page` in order.
+    pub fn scan(
+        &self,
+        set: usize,
+        page: Page,
+        backwards: bool,
+        each: &mut dyn FnMut(Rows<'_>),
+    ) -> Result<()> {
+        let mut runs = self.fetcher.runs(set, page);
+        while let Some(run) = if backwards { runs.next_back() } else { runs.next() } {
+            self.fetcher.with_rows(page, &run, |rows| {
+                each(rows);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn take_tally(&mut self) -> Tally {
         let mut all = Tally::new(self.learner.metrics, self.learner.task);
         self.tallies.iter_mut().for_each(|tally| all.absorb(tally));
         all
@@ -53,9 +115,12 @@ impl<'a> Helpers<'a> {
 
     pub fn count_sizes(&mut self, page: Page) -> Result<()> {
         let Learner { context, sampler, shape, .. } = self.learner;
-        for_each(context, &mut self.sizes, runs(page, self.rows), |sizes, rows| {
-            let gradients = fetch(&self.queue, page, page.gradients, shape.lanes(), &rows)?;
-            sampler.count_sizes(&gradients, rows.len(), sizes);
+        for_each(context, &mut self.sizes, self.fetcher.runs(0, page), |sizes, run| {
+            sampler.count_sizes(
+                &self.fetcher.fields(page, page.gradients, shape.lanes(), &run)?,
+                run.len(),
+                sizes,
+            );
             Ok(())
         })
     }
@@ -65,21 +130,55 @@ impl<'a> Helpers<'a> {
     }
 }
 
-fn runs(page: Page, rows: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
-    (0..page.rows as usize).step_by(rows).map(move |start| start..(page.rows as usize).min(start + rows))
-}
-
-/// Some rows of adjacent fields, one field after another.
-fn fetch<T: bytemuck::Pod>(
-    queue: &Queue,
-    page: Page,
-    first: Ptr<T>,
-    fields: usize,
-    rows: &Range<usize>,
-) -> Result<Vec<T>> {
-    let mut values = bytemuck::zeroed_vec(fields * rows.len());
-    for (field, values) in values.chunks_exact_mut(rows.len()).enumerate() {
-        queue.gpu.read(queue.stream, first.after(field * page.pitch as usize + rows.start), values)?;
+impl Fetcher {
+    /// The rows of each stored page within `page`.
+    fn runs(
+        &self,
+        set: usize,
+        page: Page,
+    ) -> impl ExactSizeIterator<Item = Range<usize>> + DoubleEndedIterator {
+        let [first, end] = [0, page.rows].map(|row| {
+            self.pages[set].partition_point(|&(first, _)| first < page.first_row + u64::from(row))
+        });
+        self.pages[set][first..end].iter().map(move |&(first, rows)| {
+            (first - page.first_row) as usize..(first - page.first_row) as usize + rows
+        })
     }
-    Ok(values)
+
+    /// Some rows of adjacent fields, one field after another.
+    fn fields<T: bytemuck::Pod>(
+        &self,
+        page: Page,
+        first: Ptr<T>,
+        fields: usize,
+        run: &Range<usize>,
+    ) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(fields * run.len());
+        for (field, values) in values.chunks_exact_mut(run.len()).enumerate() {
+            self.queue.gpu.read(
+                self.queue.stream,
+                first.after(field * page.pitch as usize + run.start),
+                values,
+            )?;
+        }
+        Ok(values)
+    }
+
+    fn with_rows(
+        &self,
+        page: Page,
+        run: &Range<usize>,
+        work: impl FnOnce(Rows<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (margins, targets) = (
+            self.fields(page, page.margins, self.outputs, run)?,
+            self.fields(page, page.labels, self.targets.columns(), run)?,
+        );
+        work(Rows {
+            first_row: page.first_row + run.start as u64,
+            margins: &margins,
+            targets: self.targets.split(&targets),
+            count: run.len(),
+        })
+    }
 }

@@ -26,7 +26,7 @@ use self::host::Helpers;
 use self::rows::{Rows, Steps};
 use self::splits::{Features, Splitter};
 use self::tables::Tables;
-use super::turn::{Between, Survey, last_steps};
+use super::turn::{Between, Survey, complete, last_steps};
 use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
 use crate::context::MIB;
 use crate::evaluate::Candidate;
@@ -44,8 +44,6 @@ pub(crate) struct CudaPlan {
     /// The most histograms that a level can use, and the most nodes in a round's trees.
     pub histograms: usize,
     pub nodes: usize,
-    /// The rows of a stored page.
-    pub page_rows: usize,
     /// Host memory for the threads' buffers.
     pub working_bytes: usize,
     /// Host memory for the staging buffers, the splits and pinned pages.
@@ -107,11 +105,10 @@ impl<'a> Cuda<'a> {
             );
         }
         let format = |(number, set): (usize, &PageSet)| {
-            let (lanes, weighted) =
-                (if number == 0 { shape.lanes() } else { 0 }, set.pages[0].is_weighted(task.labels()));
+            let lanes = if number == 0 { shape.lanes() } else { 0 };
             let strides = set.layout.blocks.iter().map(BlockLayout::stride);
             (
-                Format::new(lanes, strides, task.labels(), weighted, task.outputs),
+                Format::new(lanes, strides, set.pages[0].target_layout, task.outputs),
                 set.pages.iter().map(|page| page.rows).collect(),
             )
         };
@@ -161,14 +158,11 @@ impl<'a> Cuda<'a> {
         };
         let builder = Builder::new(&queue, &mut memory, strips, shape, layout.bins(), histograms)?;
         let splitter = Splitter::new(&queue, &mut memory, evaluator, features, histograms)?;
-        let rows = Rows::new(&queue, &mut memory, learner, Helpers::new(&queue, learner, plan.page_rows))?;
+        let rows = Rows::new(&queue, &mut memory, learner, Helpers::new(&queue, learner, &sets))?;
         let (layouts, pages): (Vec<_>, Vec<_>) = sets.into_iter().map(|set| (set.layout, set.pages)).unzip();
         let pages = formats.into_iter().map(|(format, _)| format).zip(pages).collect();
-        let mut cache = Cache::new(context, (gpu, queue.stream), placement, staging_bytes, pages)?;
-        let margins = Access { writes: Sections::MARGINS, ..Access::default() };
-        (0..layouts.len()).try_for_each(|set| cache.sweep(set, margins, |page| rows.reset(page)))?;
-        (cache.stats.hits, cache.stats.reads_in_place) = (0, 0);
-        Ok(Self {
+        let cache = Cache::new(context, (gpu, queue.stream), placement, staging_bytes, pages)?;
+        let mut backend = Self {
             learner,
             layouts,
             cache,
@@ -180,7 +174,10 @@ impl<'a> Cuda<'a> {
             effort: Effort::default(),
             queue,
             _memory: (memory, reservation),
-        })
+        };
+        backend.restart()?;
+        (backend.cache.stats.hits, backend.cache.stats.reads_in_place) = (0, 0);
+        Ok(backend)
     }
 
     pub fn stats(&self) -> DeviceStats {
@@ -198,7 +195,7 @@ impl<'a> Cuda<'a> {
         next: Option<&RoundPlan>,
     ) -> Result<Vec<Histogram>> {
         self.start_sweep(set);
-        let steps = Steps::new(&mut self.tables, &self.layouts[set], steps, measure)?;
+        let steps = Steps::new(&mut self.tables, (set, &self.layouts[set]), steps, measure)?;
         let roots = |plan: &RoundPlan| {
             let roots: Vec<_> = (0..plan.shape.trees().min(self.builder.capacity))
                 .map(|tree| NodeId { tree, node: 0 })
@@ -241,19 +238,29 @@ impl<'a> Cuda<'a> {
         Ok(())
     }
 
-    fn add_trees(&mut self, set: usize, trees: &[Tree], measure: bool) -> Result<()> {
-        let routes = self.learner.routes(trees, &self.layouts[set]);
+    fn add_trees(&mut self, set: usize, trees: &[&Tree], measure: bool) -> Result<()> {
+        let routes = self.learner.routes(trees.iter().copied(), &self.layouts[set]);
         self.between(set, &Between { finish: Some(&routes), ..Between::default() }, measure, None).map(drop)
     }
 }
 
 impl Survey for Cuda<'_> {
     fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<f64>> {
-        self.between(0, steps, true, None).and_then(|_| self.rows.spreads())
+        self.pass(steps).and_then(|()| self.rows.spreads())
+    }
+
+    fn pass(&mut self, steps: &Between<'_>) -> Result<()> {
+        self.between(0, steps, true, None).map(drop)
+    }
+
+    fn scan(&mut self, set: usize, backwards: bool, each: &mut dyn FnMut(crate::Rows<'_>)) -> Result<()> {
+        let access = Access { reads: Sections::TARGETS | Sections::MARGINS, ..Access::default() };
+        self.cache
+            .sweep_in_order(set, backwards, access, |page| self.rows.helpers.scan(set, page, backwards, each))
     }
 
     fn sizes(&mut self, steps: &Between<'_>) -> Result<Sizes> {
-        self.between(0, steps, true, None).map(|_| self.rows.helpers.take_sizes())
+        self.pass(steps).map(|()| self.rows.helpers.take_sizes())
     }
 }
 
@@ -264,12 +271,17 @@ impl Backend for Cuda<'_> {
         self.builder.capacity
     }
 
-    /// A round at a time, for which the tables have room.
-    fn replay(&mut self, trees: &[Tree]) -> Result<()> {
-        let mut rounds = trees.chunks(self.learner.shape.trees());
-        rounds.try_for_each(|round| {
-            (0..self.layouts.len()).try_for_each(|set| self.add_trees(set, round, false))
-        })
+    fn restart(&mut self) -> Result<()> {
+        let access = Access {
+            reads: Sections::TARGETS.only_if(self.cache.format(0).targets.starts > 0),
+            writes: Sections::MARGINS,
+        };
+        (0..self.layouts.len())
+            .try_for_each(|set| self.cache.sweep(set, access, |page| self.rows.reset(page)))
+    }
+
+    fn replay(&mut self, trees: &[&Tree]) -> Result<()> {
+        (0..self.layouts.len()).try_for_each(|set| self.add_trees(set, trees, false))
     }
 
     fn turn(&mut self, finished: &[Tree], next: Option<&RoundPlan>) -> Result<Turn<Histogram>> {
@@ -279,7 +291,11 @@ impl Backend for Cuda<'_> {
         let roots = self.between(0, &steps, true, next)?;
         let totals = self.rows.totals()?;
         self.finish_sweeps()?;
-        Ok(Turn { metrics: totals.metrics, magnitudes: totals.magnitudes, roots })
+        Ok(Turn {
+            metrics: complete(self, learner, 0, totals.metrics)?,
+            magnitudes: totals.magnitudes,
+            roots,
+        })
     }
 
     fn sweep(
@@ -322,8 +338,9 @@ impl Backend for Cuda<'_> {
         let sets = 1..self.layouts.len();
         let validate = |set| {
             self.rows.clear_sums()?;
-            self.add_trees(set, trees, true)?;
-            Ok(self.rows.totals()?.metrics)
+            self.add_trees(set, &Vec::from_iter(trees), true)?;
+            let (learner, metrics) = (self.learner, self.rows.totals()?.metrics);
+            complete(self, learner, set, metrics)
         };
         sets.map(validate).collect()
     }

@@ -14,10 +14,10 @@ use super::tables::Tables;
 use super::trees::add_trees;
 use crate::Result;
 use crate::device::Learner;
-use crate::device::turn::Between;
+use crate::device::turn::{Between, Figures};
 use crate::gpu::Memory;
 use crate::metric::{Measure, Metric};
-use crate::objective::{Link, Objective};
+use crate::objective::{Distribution, Link, Objective};
 use crate::pages::Layout;
 
 pub(super) struct Rows<'a> {
@@ -33,24 +33,36 @@ pub(super) struct Rows<'a> {
 }
 
 /// The steps of one sweep, with their tables on the device.
-pub(super) struct Steps {
+pub(super) struct Steps<'a> {
+    set: usize,
     /// Trees to add, and their nodes' values.
     finish: Option<(Trees, Ptr<f32>)>,
     measure: bool,
     spread: bool,
-    differentiate: Option<Ptr<f64>>,
+    /// With the spreads.
+    differentiate: Option<(&'a Figures, Ptr<f64>)>,
     sample: Option<(usize, f32)>,
 }
 
-impl Steps {
-    pub fn new(tables: &mut Tables, layout: &Layout, steps: &Between<'_>, measure: bool) -> Result<Self> {
+impl<'a> Steps<'a> {
+    pub fn new(
+        tables: &mut Tables,
+        (set, layout): (usize, &Layout),
+        steps: &'a Between<'_>,
+        measure: bool,
+    ) -> Result<Self> {
         let mut finish = None;
         if let Some(trees) = steps.finish {
             let values: Vec<f32> = trees.iter().flat_map(|tree| &tree.values).copied().collect();
             finish = Some((add_trees(tables, layout, trees, &[])?, tables.add(&values)?));
         }
-        let differentiate = steps.differentiate.as_ref().map(|spreads| tables.add(spreads)).transpose()?;
+        let differentiate = steps
+            .differentiate
+            .as_ref()
+            .map(|figures| tables.add(&figures.spreads).map(|spreads| (figures, spreads)))
+            .transpose()?;
         Ok(Self {
+            set,
             finish,
             measure: measure && finish.is_some(),
             spread: steps.spread,
@@ -122,6 +134,12 @@ impl<'a> Rows<'a> {
             huber_slope: options.huber_slope,
             tweedie_power: options.tweedie_power,
             max_delta_step: options.max_delta_step,
+            distribution: match options.aft.distribution {
+                Distribution::Normal => shared::Distribution::Normal,
+                Distribution::Logistic => shared::Distribution::Logistic,
+                Distribution::Extreme => shared::Distribution::Extreme,
+            },
+            scale: options.aft.scale,
         };
         Ok(Self {
             queue: queue.clone(),
@@ -134,10 +152,10 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// Sets a page's margins to the intercept.
-    pub fn reset(&self, Page { margins, rows, pitch, .. }: Page) -> Result<()> {
+    /// Sets a page's margins to what they are before any tree.
+    pub fn reset(&self, Page { margins, starts, rows, pitch, .. }: Page) -> Result<()> {
         let arguments =
-            FillMargins { margins, base: self.base_margins, outputs: self.task.outputs, rows, pitch };
+            FillMargins { margins, starts, base: self.base_margins, outputs: self.task.outputs, rows, pitch };
         self.queue.launch(rows as usize, self.learner.task.outputs, arguments)
     }
 
@@ -157,7 +175,7 @@ impl<'a> Rows<'a> {
         self.magnitude_sums().after(2 * self.learner.shape.lanes())
     }
 
-    pub fn visit(&mut self, steps: &Steps, page: Page) -> Result<()> {
+    pub fn visit(&mut self, steps: &Steps<'_>, page: Page) -> Result<()> {
         let (queue, task, Learner { shape, metrics, sampler, .. }) = (&self.queue, self.task, self.learner);
         let (rows, parallel, link) =
             (page.rows as usize, shape.parallel as u32, self.learner.task.objective.link());
@@ -195,12 +213,13 @@ impl<'a> Rows<'a> {
                     count: count as u32,
                 },
             )?;
-            self.helpers.add_to_curves(page, predictions)?;
         }
         if steps.spread {
             queue.launch(rows, shape.outputs + 1, SumSpreads { page, task, sums: self.spread_sums() })?;
         }
-        if let Some(spreads) = steps.differentiate {
+        let on_host = steps.differentiate.filter(|_| self.learner.differentiates_by_page());
+        self.helpers.visit(steps.set, page, measure, on_host.map(|(figures, _)| figures))?;
+        if let (Some((_, spreads)), None) = (steps.differentiate, on_host) {
             queue.launch(
                 rows,
                 shape.outputs,
@@ -253,7 +272,7 @@ impl<'a> Rows<'a> {
     pub fn totals(&mut self) -> Result<Totals> {
         let measured = 1 + self.learner.metrics.len();
         let sums = self.read_sums(self.sums, measured + 2 * self.learner.shape.lanes())?;
-        let mut tally = self.helpers.take_curves();
+        let mut tally = self.helpers.take_tally();
         tally.add_sums(&sums[0], &sums[1..measured]);
         let magnitudes =
             sums[measured..].as_chunks().0.iter().map(|pair| pair.each_ref().map(ExactSum::value)).collect();
@@ -272,6 +291,8 @@ fn objective(objective: Objective) -> shared::Objective {
         Objective::Expectile => Kernel::Expectile,
         Objective::RegLogistic | Objective::BinaryLogistic => Kernel::Logistic,
         Objective::LogitRaw => Kernel::LogitRaw,
+        Objective::Aft => Kernel::Aft,
+        Objective::Cox | Objective::Pairwise | Objective::Ndcg | Objective::Map => Kernel::OnHost,
         Objective::Hinge => Kernel::Hinge,
         Objective::Poisson => Kernel::Poisson,
         Objective::Gamma => Kernel::Gamma,
@@ -298,7 +319,11 @@ fn measured(metric: &Metric) -> Measured {
         Metric::Error(threshold) => (Kernel::Error, threshold.unwrap_or(0.5)),
         Metric::MultiLogLoss => (Kernel::MultiLogLoss, 0.0),
         Metric::MultiError => (Kernel::MultiError, 0.0),
-        Metric::Auc | Metric::AucPr => (Kernel::OnHost, 0.0),
+        Metric::Aft => (Kernel::Aft, 0.0),
+        Metric::IntervalAccuracy => (Kernel::IntervalAccuracy, 0.0),
+        Metric::Auc | Metric::AucPr | Metric::Ams(_) | Metric::Cox | Metric::List(_) | Metric::Custom(..) => {
+            (Kernel::OnHost, 0.0)
+        }
     };
     Measured { kind, parameter }
 }

@@ -16,7 +16,6 @@ const FIRST_BYTES: usize = 16 << 10;
 
 struct Buffer {
     memory: Memory,
-    place: Place,
     /// For the bytes on their way, and for the buffer if it is pinned.
     _on_host: Reservation,
 }
@@ -56,11 +55,8 @@ impl Tables {
             let (place, copies) =
                 if bytes <= self.queue.gpu.unused() { (Place::Device, 1) } else { (Place::Pinned, 2) };
             let on_host = self.store.reserve(WHAT, copies * bytes)?;
-            self.buffers.push(Buffer {
-                memory: self.queue.gpu.allocate(place, WHAT, bytes)?,
-                place,
-                _on_host: on_host,
-            });
+            self.buffers
+                .push(Buffer { memory: self.queue.gpu.allocate(place, WHAT, bytes)?, _on_host: on_host });
             self.pending = Vec::with_capacity(bytes);
         }
         let start = self.buffers[self.buffers.len() - 1].memory.start.after(self.pending.len());
@@ -70,15 +66,7 @@ impl Tables {
     }
 
     pub fn send(&self) -> Result<()> {
-        let (device, pending) = (&self.queue.gpu.device, &self.pending);
-        match self.buffers.last().filter(|_| !pending.is_empty()) {
-            Some(Buffer { memory, place: Place::Device, .. }) => self.queue.write(memory.start, pending),
-            Some(Buffer { memory, .. }) => {
-                device.drain(self.queue.stream)?;
-                Ok(device
-                    .with_pinned(memory.start, pending.len(), &mut |bytes| bytes.copy_from_slice(pending))?)
-            }
-            None => Ok(()),
-        }
+        let last = self.buffers.last().filter(|_| !self.pending.is_empty());
+        last.map_or(Ok(()), |buffer| self.queue.write(buffer.memory.start, &self.pending))
     }
 }

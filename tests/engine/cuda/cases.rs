@@ -6,6 +6,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 use arrowwood::{Device, DeviceStats, ErrorKind, Evaluator, Model, PredictionKind, Predictor, Trainer};
 use arrowwood_kernels::cuda::{Device as _, Driver};
 
+use crate::grouped::ordered_jobs;
 use crate::same_bytes::jobs;
 use crate::support::*;
 
@@ -39,6 +40,33 @@ pub fn every_job_gives_the_same_bytes(device: Device, times: usize) {
     }
 }
 
+pub fn what_stays_on_the_host_gives_the_same_bytes(device: Device, times: usize) {
+    let rows = table(13_000 * times.min(5));
+    for number in 0..ordered_jobs().len() {
+        let job = || ordered_jobs().remove(number).rounds(2);
+        assert_same(device, &rows, job, &format!("job {number}"));
+    }
+    // Through slots, and in place.
+    for (label, text) in
+        [("time", "objective=survival:cox"), ("stars", "objective=rank:ndcg prefetch_copy=false")]
+    {
+        let job = |text: &str| {
+            (label == "stars")
+                .then_some("query")
+                .into_iter()
+                .fold(trainer(label, text).rounds(2), Trainer::group)
+        };
+        let streamed = job(&format!("{text} min_cache_page_bytes=0 cache_host_ratio=1"))
+            .device(device)
+            .train(rows.clone())
+            .unwrap();
+        assert!(
+            bytes(&streamed) == bytes(&job(text.split(' ').next().unwrap()).train(rows.clone()).unwrap()),
+            "{text}"
+        );
+    }
+}
+
 pub fn every_objective_gives_the_same_bytes(device: Device, times: usize) {
     let rows = table(2000 * times);
     for (label, text) in [
@@ -62,6 +90,12 @@ pub fn every_objective_gives_the_same_bytes(device: Device, times: usize) {
                 .rounds(3)
         };
         assert_same(device, &rows, job, text);
+    }
+    for distribution in ["normal", "logistic", "extreme"] {
+        // At this scale, some derivatives are their limits.
+        let text =
+            format!("max_depth=2 aft_loss_distribution={distribution} aft_loss_distribution_scale=0.05");
+        assert_same(device, &rows, || survival(&text), &text);
     }
 }
 

@@ -3,7 +3,7 @@
 //! It is a run of fields, each with room for `pitch` rows. Those that one sweep needs are adjacent:
 //!
 //! ```text
-//! │ gradients, by lane │ codes, by block │ labels, weights │ margins, by output │
+//! │ gradients, by lane │ codes, by block │ targets         │ margins, by output │
 //! └──── a sweep within a round ──────────┘
 //!                      └──── the sweep between rounds ─────────────────────────┘
 //! ```
@@ -16,6 +16,7 @@ use arrowwood_spill::Blob;
 
 use crate::Result;
 use crate::context::Context;
+use crate::pages::TargetLayout;
 use crate::pipeline::for_each;
 
 /// Some of a page's four sections.
@@ -67,7 +68,7 @@ struct Run {
 #[derive(Clone, Debug)]
 pub(in crate::device) struct Format {
     runs: Vec<Run>,
-    labels: usize,
+    pub targets: TargetLayout,
 }
 
 /// A stored page.
@@ -101,15 +102,14 @@ impl Format {
     pub fn new(
         lanes: usize,
         strides: impl Iterator<Item = usize>,
-        labels: usize,
-        weighted: bool,
+        targets: TargetLayout,
         outputs: usize,
     ) -> Self {
         let mut runs = vec![Run { section: Sections::GRADIENTS, stride: 8, fields: lanes }];
         runs.extend(strides.map(|stride| Run { section: Sections::CODES, stride, fields: 1 }));
-        runs.push(Run { section: Sections::TARGETS, stride: 4, fields: labels + usize::from(weighted) });
+        runs.push(Run { section: Sections::TARGETS, stride: 4, fields: targets.columns() });
         runs.push(Run { section: Sections::MARGINS, stride: 4, fields: outputs });
-        Self { runs, labels }
+        Self { runs, targets }
     }
 
     /// The bytes of a row in some sections.
@@ -144,15 +144,15 @@ impl Format {
     /// The page at `start`, as kernels see it.
     pub(super) fn page(&self, start: Ptr, first_row: u64, rows: usize) -> Page {
         let after = |earlier: Sections| start.after(self.bytes_in(earlier) * pitch(rows));
-        let (labels, weighted) = (
-            after(Sections::GRADIENTS | Sections::CODES).cast(),
-            self.bytes_in(Sections::TARGETS) > 4 * self.labels,
-        );
+        let (labels, targets) = (after(Sections::GRADIENTS | Sections::CODES).cast::<f32>(), self.targets);
+        let column =
+            |present: bool, at: usize| if present { labels.after(at * pitch(rows)) } else { Ptr::NULL };
         Page {
             gradients: start.cast(),
             codes: after(Sections::GRADIENTS),
             labels,
-            weights: if weighted { labels.after(self.labels * pitch(rows)) } else { Ptr::NULL },
+            weights: column(targets.weighted, targets.labels),
+            starts: column(targets.starts > 0, targets.labels + usize::from(targets.weighted)),
             margins: after(Sections::GRADIENTS | Sections::CODES | Sections::TARGETS).cast(),
             first_row,
             rows: rows as u32,

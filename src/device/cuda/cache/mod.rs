@@ -155,16 +155,43 @@ impl<'a> Cache<'a> {
         })
     }
 
+    pub fn format(&self, set: usize) -> &Format {
+        &self.sets[set].0
+    }
+
     /// Calls `visit` with each page of a set, in any order.
-    pub fn sweep(
+    pub fn sweep(&mut self, set: usize, access: Access, visit: impl FnMut(Page) -> Result<()>) -> Result<()> {
+        let order = self.order(set);
+        self.sets[set].1 ^= true;
+        self.visit_all(order, access, visit)
+    }
+
+    /// The same, in the order of the rows or its reverse.
+    pub fn sweep_in_order(
         &mut self,
         set: usize,
+        backwards: bool,
+        access: Access,
+        visit: impl FnMut(Page) -> Result<()>,
+    ) -> Result<()> {
+        let mut order: Vec<usize> =
+            (0..self.entries.len()).filter(|&at| self.entries[at].set == set).collect();
+        if backwards {
+            order.reverse();
+        }
+        self.sets[set].1 = !backwards;
+        self.visit_all(order, access, visit)
+    }
+
+    fn visit_all(
+        &mut self,
+        order: Vec<usize>,
         access: Access,
         mut visit: impl FnMut(Page) -> Result<()>,
     ) -> Result<()> {
-        for at in self.order(set) {
+        for at in order {
             self.context.check_cancelled()?;
-            let Entry { first_row, rows, ref home, .. } = self.entries[at];
+            let Entry { set, first_row, rows, ref home } = self.entries[at];
             let (start, slot) = match home {
                 Home::Device(start) => {
                     self.stats.hits += 1;
@@ -179,7 +206,6 @@ impl<'a> Cache<'a> {
             visit(self.sets[set].0.page(start, first_row, rows))?;
             slot.map_or(Ok(()), |idle| self.gpu.device.record(self.compute, idle))?;
         }
-        self.sets[set].1 ^= true;
         Ok(())
     }
 

@@ -27,7 +27,12 @@ fn contents(field: &std::ops::Range<usize>, first_row: u64, rows: usize, version
 }
 
 fn format() -> Format {
-    Format::new(1, STRIDES.into_iter(), 1, true, 1)
+    Format::new(
+        1,
+        STRIDES.into_iter(),
+        pages::TargetLayout { labels: 1, weighted: true, ..Default::default() },
+        1,
+    )
 }
 
 /// A cache on a recording device, whose visits check and change every byte that they ask for.
@@ -60,7 +65,7 @@ impl<'a> Rig<'a> {
             let put = |bytes: &Vec<u8>| context.store.put(spill::Tier::Page, bytes, 1).unwrap();
             let (blocks, targets) =
                 (fields(Sections::CODES).iter().map(put).collect(), put(&fields(Sections::TARGETS).concat()));
-            pages::Page { rows: ROWS, first_row, blocks, targets }
+            pages::Page { rows: ROWS, first_row, blocks, targets, target_layout: format().targets }
         };
         let shapes: Vec<_> = sets.iter().map(|&pages| (format(), vec![ROWS; pages])).collect();
         let room = Room { device_memory: limit, device: limit, scratch_per_row: 0, host: host * PAGE_BYTES };

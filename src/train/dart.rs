@@ -1,0 +1,78 @@
+//! DART: a round is grown without some of the earlier trees, and then shares their weight.
+//!
+//! The draws depend on the seed and the round alone, so the weights follow from the number of rounds.
+
+use crate::model::Tree;
+use crate::params::{DropSampling, DropWeighting};
+use crate::random::{Purpose, Stream};
+use crate::{Params, Result};
+
+#[derive(Clone, Copy)]
+pub(super) struct Dropout<'a>(pub &'a Params);
+
+impl Dropout<'_> {
+    pub fn check(self) -> Result<()> {
+        let params = self.0;
+        let refinements = [
+            ("skip_drop", params.skip_drop > 0.0),
+            ("sample_type", params.sample_type != DropSampling::Uniform),
+            ("normalize_type", params.normalize_type != DropWeighting::Tree),
+        ];
+        match refinements
+            .into_iter()
+            .find(|&(_, is_set)| is_set && params.rate_drop == 0.0 && !params.one_drop)
+        {
+            Some((name, _)) => {
+                bail!(Usage, "`{name}` only steers DART; set `rate_drop` or `one_drop`, or leave it out")
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Which of the earlier `trees` a round leaves out, in ascending order.
+    pub fn dropped(self, round: usize, trees: &[Tree]) -> Vec<usize> {
+        let (params, draws) = (self.0, Stream::new(self.0.seed, Purpose::Dropout).child(round as u64));
+        if (params.rate_drop == 0.0 && !params.one_drop)
+            || trees.is_empty()
+            || draws.uniform(0) < params.skip_drop.into()
+        {
+            return Vec::new();
+        }
+        let weight = |tree: usize| {
+            if params.sample_type == DropSampling::Weighted { trees[tree].weight.into() } else { 1.0 }
+        };
+        let total: f64 = (0..trees.len()).map(weight).sum();
+        let rate = f64::from(params.rate_drop) * trees.len() as f64 / total;
+        let mut dropped: Vec<usize> =
+            (0..trees.len()).filter(|&tree| draws.uniform(2 + tree as u64) < rate * weight(tree)).collect();
+        if dropped.is_empty() && params.one_drop {
+            let ends = (0..trees.len() - 1).scan(0.0, |end, tree| {
+                *end += weight(tree);
+                Some(*end)
+            });
+            dropped.push(ends.take_while(|&end| end <= draws.uniform(1) * total).count());
+        }
+        dropped
+    }
+
+    /// Lightens the `dropped` of the earlier `trees`, and returns the weight of the new ones that replace them.
+    pub fn reweigh(self, trees: &mut [Tree], dropped: &[usize]) -> f32 {
+        let (rate, count) = (self.0.learning_rate, dropped.len() as f32);
+        let (factor, weight) = match self.0.normalize_type {
+            _ if dropped.is_empty() => (1.0, 1.0),
+            DropWeighting::Tree => (count / (count + rate), 1.0 / (count + rate)),
+            DropWeighting::Forest => (1.0 / (1.0 + rate), 1.0 / (1.0 + rate)),
+        };
+        dropped.iter().for_each(|&tree| trees[tree].weight *= factor);
+        weight
+    }
+
+    /// Gives the trees of a checkpoint the weights that they had. The first is of `first_round`.
+    pub fn restore(self, trees: &mut [Tree], first_round: usize, each_round: usize) {
+        for (round, start) in (first_round..).zip((0..trees.len()).step_by(each_round)) {
+            let (earlier, new) = trees[..start + each_round].split_at_mut(start);
+            let weight = self.reweigh(earlier, &self.dropped(round, earlier));
+            new.iter_mut().for_each(|tree| tree.weight = weight);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Continuing a model.
+//!
+//! Its thresholds are not among the new cuts, so the rows are binned a second time, by its own. Its
+//! margins on those pages become the rows' starts, and the pages are dropped.
+
+use arrowwood_kernels::partition;
+use arrowwood_spill::Tier;
+
+use super::Settings;
+use super::boost::in_batches;
+use crate::context::Context;
+use crate::error::quoted;
+use crate::ingest::{Encoder, View};
+use crate::model::{Curve, Feature, FeatureKind, Test, Tree};
+use crate::objective::Task;
+use crate::pages::{self, Layout, Page, PageBuilder, PageSet, Purpose, TargetLayout};
+use crate::params::Named;
+use crate::partition::Routes;
+use crate::pipeline::for_each;
+use crate::sketch::{BinKind, Bins};
+use crate::{Model, Params, Result};
+
+const REMEDY: &str = "make them agree, or leave out `--init`";
+
+/// Gives `params` what the model settles, unless they say otherwise.
+pub(super) fn adopt(model: &Model, params: &mut Params) -> Result<()> {
+    let (objective, own) = (params.objective.get_or_insert(model.task.objective).name(), model.objective());
+    if objective != own {
+        bail!(
+            Usage,
+            "the objective is `{objective}`, but that of the model to continue is `{own}`; {REMEDY}"
+        );
+    } else if !params.base_score.is_empty() {
+        bail!(Usage, "`base_score` comes from the model to continue; leave it out");
+    }
+    if model.task.objective.is_multiclass() && model.classes().is_empty() {
+        params.num_class.get_or_insert(model.task.outputs);
+    }
+    Ok(())
+}
+
+/// Starts each feature's dictionary with the model's names, so that they stay categories.
+pub(super) fn seed_categories(model: &Model, encoder: &Encoder, features: usize) -> Result<()> {
+    for Feature { name, kind } in &model.features {
+        let spec = encoder.specs[..features].iter().find(|spec| spec.name == *name);
+        match (kind, spec.map(|spec| &spec.dictionary)) {
+            (FeatureKind::Numeric, Some(None)) => {}
+            (FeatureKind::Categorical(names), Some(Some(dictionary))) => dictionary.seed(name, names)?,
+            (FeatureKind::Codes, _) => {
+                bail!(
+                    Model,
+                    "the model to continue has no names for the categories of {}; leave out `--init`",
+                    quoted(name)
+                )
+            }
+            (_, None) => bail!(
+                Data,
+                "the model to continue has the feature {}, and this job does not; {REMEDY}",
+                quoted(name)
+            ),
+            (_, Some(_)) => bail!(
+                Data,
+                "{} is a number in only one of the data and the model to continue; see `--categorical`",
+                quoted(name)
+            ),
+        }
+    }
+    Ok(())
+}
+
+/// The model's trees, in terms of the new job's features.
+pub(super) struct Earlier {
+    pub trees: Vec<Tree>,
+    intercepts: Vec<f32>,
+    /// With the trees' own thresholds as cuts.
+    bins: Vec<Bins>,
+}
+
+impl Earlier {
+    pub fn new(
+        model: &Model,
+        settings: &Settings,
+        task: &Task,
+        features: &[Feature],
+        bins: &[Bins],
+    ) -> Result<Self> {
+        let shape = settings.params.round_shape(task.outputs);
+        if (shape != model.shape && !model.trees.is_empty())
+            || task.options.levels != model.task.options.levels
+        {
+            bail!(
+                Usage,
+                "the outputs, `num_parallel_tree` or `multi_strategy` are not those of the model to continue; {REMEDY}"
+            );
+        } else if settings.roles.base_margin.is_empty() != model.base_margin().is_empty()
+            && model.about.is_some()
+        {
+            bail!(Usage, "only one of this job and the model to continue has a base margin; {REMEDY}");
+        }
+        let position =
+            |old: &Feature| features.iter().position(|new| new.name == old.name).unwrap_or_default();
+        let positions: Vec<usize> = model.features.iter().map(position).collect();
+        // For each of a feature's categories, its old code if it had one.
+        let old_codes = |(old, &new): (&Feature, &usize)| {
+            let codes: foldhash::HashMap<&String, u32> = old.categories().iter().zip(0..).collect();
+            features[new].categories().iter().map(|name| codes.get(name).copied()).collect::<Vec<_>>()
+        };
+        let old_codes: Vec<_> = model.features.iter().zip(&positions).map(old_codes).collect();
+        let (mut trees, mut cuts) = (model.trees.clone(), vec![Vec::new(); features.len()]);
+        for split in trees.iter_mut().flat_map(|tree| &mut tree.nodes).filter_map(|node| node.split.as_mut())
+        {
+            let (old, new) = (split.feature as usize, positions[split.feature as usize]);
+            split.feature = new as u32;
+            match (&mut split.test, &bins[new].kind) {
+                (Test::Below(threshold), BinKind::Numeric { .. }) => cuts[new].push(*threshold),
+                // A name that the model never saw was missing to it.
+                (Test::Outside(set), BinKind::Categorical { .. }) => {
+                    let goes_right = |old: &Option<u32>| {
+                        old.map_or(!split.default_left, |code| set.binary_search(&code).is_ok())
+                    };
+                    *set = (0..)
+                        .zip(&old_codes[old])
+                        .filter(|(_, old)| goes_right(old))
+                        .map(|(code, _)| code)
+                        .collect();
+                }
+                _ => bail!(
+                    Model,
+                    "the model to continue splits {} as the wrong kind; leave out `--init`",
+                    quoted(&features[new].name)
+                ),
+            }
+        }
+        let own_bins = |(bins, mut cuts): (&Bins, Vec<f32>)| {
+            cuts.sort_by(f32::total_cmp);
+            cuts.dedup();
+            match bins.kind {
+                BinKind::Numeric { .. } => {
+                    Bins { count: cuts.len() + 1, kind: BinKind::Numeric { cuts }, has_missing: true }
+                }
+                BinKind::Categorical { .. } => bins.clone(),
+            }
+        };
+        Ok(Self {
+            trees,
+            intercepts: task.base_margins(&model.base_score),
+            bins: bins.iter().zip(cuts).map(own_bins).collect(),
+        })
+    }
+
+    /// [`PageBuilder::build`], with the model's margins as the rows' starts.
+    pub fn build(
+        &self,
+        builder: PageBuilder<'_>,
+        view: View<'_>,
+        rows: &[usize],
+        layout: Layout,
+        release: bool,
+    ) -> Result<PageSet> {
+        let context = builder.context;
+        let own = PageBuilder { features: &self.bins, ..builder }.build(
+            view,
+            rows,
+            Layout::new(&self.bins, Purpose::Evaluation),
+            false,
+        )?;
+        let PageSet { layout: own_layout, pages: mut scored, .. } = own;
+        let page_bytes = builder.page_rows
+            * (own_layout.row_bytes() + 8 * (builder.targets.columns.len() + self.intercepts.len()) + 4);
+        let threads = (context.store.reservable() / 4 / page_bytes).clamp(1, context.threads());
+        let memory = context.store.reserve("scoring the model to continue", threads * page_bytes)?;
+        let mut add = |trees: &[&Tree]| {
+            let routes: Vec<_> =
+                trees.iter().map(|tree| Routes::new(tree, &self.bins, &own_layout)).collect();
+            let add = |(): &mut (), page| self.add(context, &own_layout, &routes, page);
+            context.pool().install(|| for_each(context, &mut vec![(); threads], scored.iter_mut(), add))
+        };
+        in_batches(context, &Vec::from_iter(&self.trees), &mut add)?;
+        drop(memory);
+        let targets: Vec<_> = scored.into_iter().map(|page| (page.targets, page.target_layout)).collect();
+        context.store.tidy(Tier::Page);
+        let mut set = builder.build(view, rows, layout, release)?;
+        set.pages.iter_mut().zip(targets).for_each(|(page, new)| (page.targets, page.target_layout) = new);
+        Ok(set)
+    }
+
+    fn add(&self, context: &Context, layout: &Layout, trees: &[Routes], page: &mut Page) -> Result<()> {
+        let (codes, stored) = (page.load(layout)?, page.targets.read()?);
+        let (blocks, old) = (pages::blocks(&codes, layout), page.split_targets(&stored));
+        let (mut margins, mut leaves) = (vec![0.0; self.intercepts.len() * page.rows], vec![0u32; page.rows]);
+        old.start(&self.intercepts, &mut margins);
+        for routes in trees {
+            context.check_cancelled()?;
+            leaves.fill(0);
+            partition::advance(context.simd, &blocks, &routes.rules, routes.depth, &mut leaves);
+            routes.add_leaves(&leaves, &mut margins);
+        }
+        let targets = pages::Targets { starts: Some(&margins), ..old }.joined();
+        page.targets = context.store.put(Tier::Page, bytemuck::cast_slice(&targets), 1)?;
+        page.target_layout = TargetLayout { starts: self.intercepts.len(), ..page.target_layout };
+        Ok(())
+    }
+}
+
+/// Puts the model's own values, or NaN, before each curve.
+pub(super) fn extend_curves(model: &Model, curves: &mut [Curve]) {
+    for curve in curves {
+        let same = |old: &&Curve| {
+            (&old.set, &old.metric, old.values.len()) == (&curve.set, &curve.metric, model.rounds())
+        };
+        let earlier = model
+            .metrics()
+            .iter()
+            .find(same)
+            .map_or(vec![f64::NAN; model.rounds()], |old| old.values.clone());
+        curve.values.splice(..0, earlier);
+    }
+}

@@ -91,6 +91,7 @@ impl Extent {
         // SAFETY: the file has no name, so only this process writes it, and the buffer holds a
         // share of the extent, which rules out both `write` and `drop`.
         let map = unsafe { options.offset(self.offset + at as u64).len(len).map(&self.file.file) }?;
+        system::read_ahead(&self.file.file, self.offset + at as u64, len);
         system::populate(&map)?;
         let start = NonNull::from(&map[..]).cast();
         // SAFETY: `start` addresses `len` bytes for as long as the owner keeps the mapping.

@@ -35,8 +35,8 @@ pub fn prefetched<T: Send, E>(
             };
             let mut started = items.map(start).peekable();
             while let Some((item, reading)) = started.next() {
-                // The disk has the next item to get on with while this one is waited for.
-                if !reading.is_empty() {
+                // If the consumer is waiting too, the disk gets the next item to go on with.
+                if !reading.is_empty() && !sender.is_full() {
                     started.peek();
                 }
                 // A failure is left for the real read to report.

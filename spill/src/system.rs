@@ -114,10 +114,11 @@ pub fn default_spill_folder() -> PathBuf {
     usual
 }
 
-/// Reads a mapping in now, so that a failure is an error here and not a signal later.
+/// Reads a mapping in now, so that a failure is an error here and not a signal later. Nothing
+/// around it is read, so start [`read_ahead`] first.
 pub(crate) fn populate(map: &memmap2::Mmap) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    return map.advise(memmap2::Advice::PopulateRead);
+    return map.advise(memmap2::Advice::Random).and_then(|()| map.advise(memmap2::Advice::PopulateRead));
     #[cfg(not(target_os = "linux"))]
     return Err((map, io::ErrorKind::Unsupported).1.into());
 }

@@ -33,8 +33,11 @@ pub(super) struct Sheet {
 impl Sheet {
     /// Sets the margins to what they are before any tree.
     pub fn restart(&mut self, intercepts: &[f32]) -> Result<()> {
-        let (targets, mut margins) = (self.page.targets.read()?, self.margins.edit(false)?);
-        self.page.split_targets(&targets).start(intercepts, bytemuck::cast_slice_mut(&mut margins));
+        let targets = (self.page.target_layout.starts > 0).then(|| self.page.targets.read()).transpose()?;
+        let mut margins = self.margins.edit(false)?;
+        self.page
+            .split_targets(&targets.unwrap_or_default())
+            .start(intercepts, bytemuck::cast_slice_mut(&mut margins));
         Ok(margins.commit().map(drop)?)
     }
 }

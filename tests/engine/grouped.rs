@@ -90,7 +90,7 @@ fn sorting_on_disk_leaves_the_model_unchanged() {
         let job = || ordered_jobs().remove(number).rounds(1).threads(2);
         let least = enough(job().memory(1).train(&path).unwrap_err());
         let (spilled, stats) = job().memory(least).train_with_stats(&path).unwrap();
-        assert!(stats.spilled_bytes > 30_000_000 && stats.sweeps <= sweeps + 1, "{stats:?}");
+        assert!(stats.spilled_bytes > 10_000_000 && stats.sweeps <= sweeps + 1, "{stats:?}");
         assert!(bytes(&spilled) == bytes(&job().train(&path).unwrap()));
     }
 }

@@ -273,6 +273,18 @@ impl Task {
         }
     }
 
+    /// Refuses a metric that ranks rows, if they have several outputs to rank by.
+    pub fn check_list_metrics(&self, metrics: &[Metric]) -> crate::Result<()> {
+        match metrics.iter().find(|metric| matches!(metric, Metric::List(_)) && self.outputs > 1) {
+            Some(metric) => bail!(
+                Usage,
+                "the metric `{metric}` ranks by one output, and there are {}; choose another",
+                self.outputs
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// Turns margins into predictions, in place.
     pub fn transform(&self, simd: Simd, values: &mut [f32]) {
         let rows = values.len() / self.outputs;

@@ -74,6 +74,7 @@ impl<'a> Evaluator<'a> {
     pub fn run(&self, source: impl Into<Source>) -> Result<Vec<(String, f64)>> {
         let (model, task) = (self.model, &self.model.task);
         let metrics = self.metrics()?;
+        task.check_list_metrics(&metrics)?;
         let context = &Context::new(self.resources.clone())?;
         let input = Input::open(context, source.into(), false)?;
         let (extra, name) = (self.targets(context, &input, &metrics)?, input.name.clone());

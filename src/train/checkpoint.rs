@@ -275,7 +275,12 @@ fn decode(bytes: &[u8], features: &[Feature], shape: RoundShape, curves: usize) 
     let round = Finished {
         trees: trees.collect::<Result<_>>()?,
         values: numbers("metrics")?,
-        biases: numbers("biases")?.as_chunks().0.to_vec(),
+        biases: record
+            .optional("biases")
+            .map_or(Ok(Vec::new()), |_| numbers("biases"))?
+            .as_chunks()
+            .0
+            .to_vec(),
         magnitudes: numbers("magnitudes")?.as_chunks().0.to_vec(),
     };
     let complete = [round.trees.len(), round.magnitudes.len()] == [shape.trees(), shape.lanes()]

@@ -10,7 +10,7 @@ use super::Settings;
 use super::boost::in_batches;
 use crate::context::Context;
 use crate::error::quoted;
-use crate::ingest::{Encoder, View};
+use crate::ingest::{ColumnSpec, Encoder, View};
 use crate::model::{Curve, Feature, FeatureKind, Test, Tree};
 use crate::objective::Task;
 use crate::pages::{self, Layout, Page, PageBuilder, PageSet, Purpose, TargetLayout};
@@ -39,8 +39,18 @@ pub(super) fn adopt(model: &Model, params: &mut Params) -> Result<()> {
     Ok(())
 }
 
-/// Starts each feature's dictionary with the model's names, so that they stay categories.
-pub(super) fn seed_categories(model: &Model, encoder: &Encoder, features: usize) -> Result<()> {
+/// Starts each dictionary with the model's names, so that they stay categories and classes. The label
+/// follows so many `features`.
+pub(super) fn seed_names(model: &Model, encoder: &Encoder, features: usize) -> Result<()> {
+    match &encoder.specs[features] {
+        ColumnSpec { name, dictionary: Some(dictionary), .. } => dictionary.seed(name, model.classes())?,
+        _ if model.classes().is_empty() => {}
+        label => bail!(
+            Data,
+            "the model to continue has class names, and {} holds numbers; name it in `--categorical`",
+            quoted(&label.name)
+        ),
+    }
     for Feature { name, kind } in &model.features {
         let spec = encoder.specs[..features].iter().find(|spec| spec.name == *name);
         match (kind, spec.map(|spec| &spec.dictionary)) {
@@ -85,7 +95,8 @@ impl Earlier {
         bins: &[Bins],
     ) -> Result<Self> {
         let shape = settings.params.round_shape(task.outputs);
-        if (shape != model.shape && !model.trees.is_empty())
+        if task.outputs != model.task.outputs
+            || (shape != model.shape && !model.trees.is_empty())
             || task.options.levels != model.task.options.levels
         {
             bail!(

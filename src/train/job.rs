@@ -16,7 +16,6 @@ use super::{RoundCallback, Settings, Stats};
 use crate::collective::Alone;
 use crate::context::Context;
 use crate::device::Learner;
-use crate::error::{listed, quoted};
 use crate::evaluate::Evaluator;
 use crate::model::{self, About, Feature, RoundShape};
 use crate::objective::Ranker;
@@ -58,27 +57,6 @@ pub(super) fn run(
     let (task, metrics) = (&labels.task, &shape.metrics[..]);
     let (names, evaluation): (Vec<String>, Vec<PageSet>) = evaluation.into_iter().unzip();
     let sets: Vec<&str> = ["train"].into_iter().chain(names.iter().map(String::as_str)).collect();
-    context.note(&format!(
-        "training `{}` on {} rows and {} features",
-        crate::params::Named::name(task.objective),
-        stats.rows,
-        stats.features
-    ));
-
-    let is_named = |feature: &&Feature| !feature.categories().is_empty();
-    if features.iter().any(|feature| is_named(&feature)) {
-        context.note(&format!(
-            "categorical: {}",
-            listed(features.iter().filter(is_named).map(|feature| &*feature.name))
-        ));
-    }
-    let nearly_unique = |feature: &&Feature| feature.categories().len() as u64 > (stats.rows / 2).max(100);
-    for feature in features.iter().filter(nearly_unique) {
-        context.warn(&format!(
-            "column {} is read as {} different names in {} rows; if it is an id, a date or a formatted number, convert it or use `--drop`",
-            quoted(&feature.name), feature.categories().len(), stats.rows
-        ));
-    }
 
     let start = Start { context, task, pages: &training.pages };
     let base_score = match &settings.init {

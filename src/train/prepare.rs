@@ -10,13 +10,14 @@ use super::labels::{Labels, Survey};
 use super::plan::Shape;
 use super::{Settings, Stats};
 use crate::context::Context;
-use crate::error::quoted;
+use crate::error::{listed, quoted};
 use crate::grow::Limits;
 use crate::ingest::{Check, Encoder, Holdout, Input, Table, View};
 use crate::metric::Metric;
 use crate::model::Feature;
-use crate::objective::{Objective, Options};
+use crate::objective::{Objective, Options, Task};
 use crate::pages::{Groups, Layout, PageBuilder, PageSet, Purpose, Sorter, TargetColumns};
+use crate::params::Named;
 use crate::random::{self, Stream};
 use crate::sketch::{Bins, Sketcher};
 use crate::{Result, Source};
@@ -90,25 +91,8 @@ pub(super) fn prepare<'a>(
 
     let objective = roles.objective(&input, params)?;
     let encoder = roles.encoder(context, &input, &columns, objective, params)?;
-    let constrained_names = encoder
-        .specs
-        .iter()
-        .zip(&limits.directions)
-        .find(|(spec, direction)| spec.dictionary.is_some() && **direction != 0);
-    if let Some((spec, _)) = constrained_names {
-        bail!(
-            Usage,
-            "`monotone_constraints` names {}, whose categories have no order; leave it out",
-            quoted(&spec.name)
-        );
-    }
-    if let Some(model) = &settings.init {
-        init::seed_categories(model, &encoder, label)?;
-        encoder.specs[label]
-            .dictionary
-            .iter()
-            .try_for_each(|names| names.seed(&columns[label], model.classes()))?;
-    }
+    check_constraints(&encoder, &limits)?;
+    settings.init.iter().try_for_each(|model| init::seed_names(model, &encoder, label))?;
     let target_columns: Vec<usize> = (label..columns.len()).collect();
     let (name, weight) = (input.name.clone(), roles.weight.as_ref().map(|_| label + roles.labels.len()));
     let label_columns = target_columns[..roles.labels.len()].to_vec();
@@ -135,38 +119,8 @@ pub(super) fn prepare<'a>(
     }
     let labels =
         Labels::new(context, &encoder.specs[label..][..label_columns.len()], objective, settings, &surveys)?;
-    if ![0, labels.task.outputs].contains(&roles.base_margin.len()) {
-        bail!(
-            Usage,
-            "`--base-margin` names {} column(s); name one for each of the {} outputs",
-            roles.base_margin.len(),
-            labels.task.outputs
-        );
-    }
-    shape.metrics = Metric::choose(
-        &params.eval_metric,
-        labels.task.objective,
-        &labels.task.options,
-        roles.group.is_some(),
-    )?;
-    shape.metrics.retain(|_| !params.disable_default_eval_metric || !params.eval_metric.is_empty());
-    shape.metrics.extend(
-        settings
-            .custom
-            .metrics
-            .iter()
-            .enumerate()
-            .map(|(at, metric)| Metric::Custom(at, metric.higher_is_better())),
-    );
-    if let Some(metric) =
-        shape.metrics.iter().find(|metric| matches!(metric, Metric::List(_)) && labels.task.outputs > 1)
-    {
-        bail!(
-            Usage,
-            "the metric `{metric}` ranks by one output, and there are {}; choose another",
-            labels.task.outputs
-        );
-    }
+    roles.check_base_margin(labels.task.outputs)?;
+    shape.metrics = metrics(settings, &labels.task)?;
     (shape.outputs, shape.sources[0].1) = (labels.task.outputs, table.rows());
     let fits = |shape: &Shape<'_>| {
         let held = context.allowance.room - context.store.reservable();
@@ -258,12 +212,7 @@ pub(super) fn prepare<'a>(
         stats.largest_group = Some(groups.largest);
     }
     stats.seconds.insert("pages", started.elapsed().as_secs_f64());
-    if bins.iter().all(|bins| bins.count + usize::from(bins.has_missing) < 2) {
-        context.warn(&format!(
-            "no feature has two different values, so the model of {} is a constant",
-            quoted(&columns[label])
-        ));
-    }
+    describe(context, &labels.task, &features, &bins, stats.rows);
     let earlier_trees = earlier.map_or(Vec::new(), |earlier| earlier.trees);
     Ok(Prepared {
         groups,
@@ -278,6 +227,52 @@ pub(super) fn prepare<'a>(
         evaluation,
         memory: (memory, encoder),
     })
+}
+
+fn check_constraints(encoder: &Encoder, limits: &Limits) -> Result<()> {
+    let mut features = encoder.specs.iter().zip(&limits.directions);
+    match features.find(|(spec, direction)| spec.dictionary.is_some() && **direction != 0) {
+        Some((spec, _)) => bail!(
+            Usage,
+            "`monotone_constraints` names {}, whose categories have no order; leave it out",
+            quoted(&spec.name)
+        ),
+        None => Ok(()),
+    }
+}
+
+/// What each round measures: the built-in metrics, and then the custom ones.
+fn metrics(Settings { params, roles, custom, .. }: &Settings, task: &Task) -> Result<Vec<Metric>> {
+    let mut metrics = Vec::new();
+    if !params.disable_default_eval_metric || !params.eval_metric.is_empty() {
+        metrics = Metric::choose(&params.eval_metric, task.objective, &task.options, roles.group.is_some())?;
+    }
+    task.check_list_metrics(&metrics)?;
+    let custom =
+        custom.metrics.iter().enumerate().map(|(at, metric)| Metric::Custom(at, metric.higher_is_better()));
+    Ok(metrics.into_iter().chain(custom).collect())
+}
+
+/// Tells the user what is about to be learnt, and what looks like a mistake.
+fn describe(context: &Context, task: &Task, features: &[Feature], bins: &[Bins], rows: u64) {
+    context.note(&format!(
+        "training `{}` on {rows} rows and {} features",
+        task.objective.name(),
+        features.len()
+    ));
+    let named = || features.iter().filter(|feature| !feature.categories().is_empty());
+    if named().next().is_some() {
+        context.note(&format!("categorical: {}", listed(named().map(|feature| &*feature.name))));
+    }
+    for feature in named().filter(|feature| feature.categories().len() as u64 > (rows / 2).max(100)) {
+        let (name, count) = (quoted(&feature.name), feature.categories().len());
+        context.warn(&format!(
+            "column {name} is read as {count} different names in {rows} rows; if it is an id, a date or a formatted number, convert it or use `--drop`"
+        ));
+    }
+    if bins.iter().all(|bins| bins.count + usize::from(bins.has_missing) < 2) {
+        context.warn("no feature has two different values, so the model is a constant");
+    }
 }
 
 /// Reads columns as training did, but allows only the classes that training had.

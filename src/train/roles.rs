@@ -38,6 +38,16 @@ impl Roles {
             .chain(self.group.iter().flat_map(|name| [name; ID_PARTS]))
     }
 
+    pub fn check_base_margin(&self, outputs: usize) -> Result<()> {
+        match self.base_margin.len() {
+            count if count == 0 || count == outputs => Ok(()),
+            count => bail!(
+                Usage,
+                "`--base-margin` names {count} column(s); name one for each of the {outputs} outputs"
+            ),
+        }
+    }
+
     pub fn target_layout(&self) -> TargetLayout {
         TargetLayout {
             labels: self.labels.len(),

@@ -59,6 +59,7 @@ fn a_model_of_another_job_is_not_continued() {
         (trainer("y", "").categorical(["count"]).init(old("y")), "`count`"),
         (trainer("y", "").base_margin("w").init(old("y")), "base margin"),
         (Trainer::new(params("")).label("y").features(["real"]).init(old("y")), "`narrow`"),
+        (trainer("stars", "num_class=5").init(old("grade")), "holds numbers"),
         (trainer("late", "").positive("false").init(old("late")), "positive class"),
         (
             Trainer::new(params("")).label("size").features(["real"]).init(

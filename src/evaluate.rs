@@ -3,10 +3,12 @@
 //! Of equal gains the lowest feature wins, and within a feature the first candidate tried, in the
 //! order in which XGBoost tries them.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::histogram::{Bin, total};
 use arrowwood_kernels::math::ordered_bits;
-use arrowwood_kernels::split::{Lane, Scorer, Tie, gain, scan};
+use arrowwood_kernels::split::{Lane, Scorer, Tie, ceiling, gain, scan};
 
 use crate::device::Open;
 use crate::model::Test;
@@ -56,6 +58,21 @@ pub(crate) enum Method<'a> {
     SortedCategories(usize),
 }
 
+/// The best gain that any thread has found for one node. A feature that cannot reach it is not scanned.
+#[derive(Debug, Default)]
+pub(crate) struct Floor(AtomicU32);
+
+impl Floor {
+    fn get(&self) -> f32 {
+        f32::from_bits(self.0.load(Relaxed))
+    }
+
+    /// Gains are not negative, so their bits sort as they do.
+    fn raise(&self, gain: f32) {
+        self.0.fetch_max(gain.to_bits(), Relaxed);
+    }
+}
+
 /// One feature of one node, and the best split of the node so far.
 struct Search<'a> {
     simd: Simd,
@@ -63,6 +80,7 @@ struct Search<'a> {
     /// With the feature's bins, and its missing values as the start.
     lanes: &'a [Lane<'a>],
     best: &'a mut Option<Candidate>,
+    floor: &'a Floor,
 }
 
 impl<'a> Evaluator<'a> {
@@ -77,28 +95,39 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// The best split of `node` on any feature of one block. `segment` is output after output.
-    pub fn best_split(&self, node: &Open, block: &BlockLayout, segment: &[Bin]) -> Option<Candidate> {
+    /// The best split of `node` on any feature of one block, unless another block has a better one.
+    /// `segment` is output after output.
+    pub fn best_split(
+        &self,
+        node: &Open,
+        floor: &Floor,
+        block: &BlockLayout,
+        segment: &[Bin],
+    ) -> Option<Candidate> {
         let (mut best, mut lanes) = (None, Vec::with_capacity(node.outputs.len()));
-        for (&feature, &start) in block.features.iter().zip(&block.starts) {
+        'features: for (&feature, &start) in block.features.iter().zip(&block.starts) {
             if node.features.as_ref().is_some_and(|allowed| !allowed[feature]) {
                 continue;
             }
-            let (Bins { count, has_missing, .. }, direction) =
-                (&self.features[feature], self.directions[feature]);
+            let (own, method) = (&self.features[feature], self.method(feature));
             lanes.clear();
             for (output, segment) in node.outputs.iter().zip(segment.chunks_exact(block.bins.len())) {
-                let (bins, rest) = segment[start as usize..].split_at(*count);
-                let start = if *has_missing { rest[0] } else { Bin::default() };
-                lanes.push(Lane {
-                    scorer: Scorer { direction, ..output.scorer },
-                    bins,
-                    start,
-                    total: output.sum,
-                });
+                let bins = &segment[start as usize..][..own.count];
+                let scorer = Scorer { direction: self.directions[feature], ..output.scorer };
+                let present = match method {
+                    Method::Thresholds(_) if node.outputs.len() == 1 => {
+                        match ceiling(self.simd, &scorer, bins, output.sum) {
+                            (_, most) if most == 0.0 || most < floor.get() => continue 'features,
+                            (present, _) => present,
+                        }
+                    }
+                    _ if own.has_missing() => total(bins),
+                    _ => output.sum,
+                };
+                lanes.push(Lane { scorer, bins, start: output.sum - present, total: output.sum });
             }
-            let mut search = Search { simd: self.simd, feature, lanes: &lanes, best: &mut best };
-            match self.method(feature) {
+            let mut search = Search { simd: self.simd, feature, lanes: &lanes, best: &mut best, floor };
+            match method {
                 Method::Thresholds(cuts) => search.thresholds(cuts),
                 Method::SingleCategories => search.single_categories(),
                 Method::SortedCategories(reach) => search.sorted_categories(reach, self.largest_weight),
@@ -116,6 +145,7 @@ impl Search<'_> {
         left: impl Iterator<Item = Bin>,
     ) {
         if gain > self.best.as_ref().map_or(0.0, |best| best.gain) {
+            self.floor.raise(gain);
             *self.best = Some(Candidate {
                 gain,
                 feature: self.feature,

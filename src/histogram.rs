@@ -7,17 +7,16 @@
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Mutex};
 
-use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrowwood_kernels::Simd;
-use arrowwood_kernels::block::{Block, MAX_STRIDE};
+use arrowwood_kernels::block::{Block, Codes, MAX_STRIDE, Sparse, Width};
 use arrowwood_kernels::histogram::{self as kernel, Bin, Gradient, Row, Scale};
 use arrowwood_kernels::partition::RowLists;
 use arrowwood_spill::{Region, Reservation};
 
 use crate::Result;
 use crate::context::{Context, MIB, lock, unlocked};
-use crate::pages::{self, Layout};
+use crate::pages::{Layout, MOST_ROWS, PageCodes};
 use crate::pipeline::for_each;
 
 /// Rows are gathered this many at a time, to stay in the second-level cache.
@@ -25,9 +24,21 @@ const STAGED: usize = 2048;
 /// Only a segment of at most this many bins is summed by several tasks.
 const MOST_SHARED_BINS: usize = 16_384;
 
+/// The list of a root's rows.
+static ALL_ROWS: [u16; MOST_ROWS] = {
+    let (mut rows, mut row) = ([0; MOST_ROWS], 0);
+    while row < MOST_ROWS {
+        rows[row] = row as u16;
+        row += 1;
+    }
+    rows
+};
+
 /// One node's bins: block after block, and within a block output after output. Dropping it returns it to its pool.
 pub(crate) struct Histogram {
     bytes: Option<Region>,
+    /// The bins in use.
+    len: usize,
     idle: Arc<Mutex<Vec<Region>>>,
 }
 
@@ -35,13 +46,13 @@ impl Deref for Histogram {
     type Target = [Bin];
 
     fn deref(&self) -> &[Bin] {
-        self.bytes.as_deref().map_or(&[], bytemuck::cast_slice)
+        self.bytes.as_deref().map_or(&[], |bytes| &bytemuck::cast_slice(bytes)[..self.len])
     }
 }
 
 impl DerefMut for Histogram {
     fn deref_mut(&mut self) -> &mut [Bin] {
-        self.bytes.as_deref_mut().map_or(&mut [], bytemuck::cast_slice_mut)
+        self.bytes.as_deref_mut().map_or(&mut [], |bytes| &mut bytemuck::cast_slice_mut(bytes)[..self.len])
     }
 }
 
@@ -63,26 +74,22 @@ pub(crate) struct Pool {
 impl Pool {
     /// The memory for a histogram and for the tasks that work on it.
     pub fn cost(bins: usize, blocks: usize, width: usize) -> usize {
-        width * (bins * size_of::<Bin>() + 320 * blocks) + 512
+        width * (bins.next_multiple_of(4) * size_of::<Bin>() + 320 * blocks) + 512
     }
 
-    pub fn new(layout: &Layout, width: usize, capacity: usize) -> Self {
-        let cost = Self::cost(layout.bins(), layout.blocks.len(), width);
-        Self {
-            capacity,
-            bytes: width * layout.bins() * size_of::<Bin>(),
-            cost,
-            made: 0,
-            idle: Arc::default(),
-        }
+    /// For layouts of up to so many bins and blocks.
+    pub fn new(bins: usize, blocks: usize, width: usize, capacity: usize) -> Self {
+        let (bytes, cost) =
+            (width * bins.next_multiple_of(4) * size_of::<Bin>(), Self::cost(bins, blocks, width));
+        Self { capacity, bytes, cost, made: 0, idle: Arc::default() }
     }
 
     pub fn most_bytes(&self) -> usize {
         self.capacity * self.cost
     }
 
-    /// A histogram with anything in it.
-    pub fn take(&mut self, context: &Context) -> Result<Histogram> {
+    /// A histogram of `len` bins, with anything in it.
+    pub fn take(&mut self, context: &Context, len: usize) -> Result<Histogram> {
         if lock(&self.idle).is_empty() {
             let count = (4 * MIB / self.bytes).min(self.capacity.saturating_sub(self.made)).max(1);
             let memory: Reservation = context.store.reserve("the histograms", count * self.cost)?;
@@ -90,13 +97,13 @@ impl Pool {
             lock(&self.idle).extend(std::iter::from_fn(|| slab.take(self.bytes)));
             self.made += count;
         }
-        Ok(Histogram { bytes: lock(&self.idle).pop(), idle: self.idle.clone() })
+        Ok(Histogram { bytes: lock(&self.idle).pop(), len, idle: self.idle.clone() })
     }
 }
 
 /// A page after partitioning.
 pub(crate) struct Partitioned {
-    pub codes: RecordBatch,
+    pub codes: PageCodes,
     /// Lane after lane.
     pub gradients: Buffer,
     /// For each tree.
@@ -116,8 +123,12 @@ pub(crate) struct Target<'a> {
 }
 
 impl Target<'_> {
-    fn rows(&self, page: &Partitioned) -> usize {
-        self.group.map_or(page.codes.num_rows(), |group| page.lists[self.tree].rows(group).len())
+    fn rows<'p>(&self, page: &'p Partitioned) -> &'p [u16] {
+        self.group.map_or(&ALL_ROWS[..page.codes.rows], |group| page.lists[self.tree].rows(group))
+    }
+
+    fn gradients<'p>(&self, page: &'p Partitioned) -> &'p [Gradient] {
+        &bytemuck::cast_slice(&page.gradients)[self.lane * page.codes.rows..][..page.codes.rows]
     }
 }
 
@@ -223,7 +234,7 @@ impl<'a> Builder<'a> {
     /// A block at a time, so that its codes stay in cache, and within it the largest task first.
     fn tasks(&self, wave: &[Partitioned], threads: usize) -> Vec<Task> {
         let sizes: Vec<usize> =
-            self.targets.iter().map(|target| wave.iter().map(|page| target.rows(page)).sum()).collect();
+            self.targets.iter().map(|target| wave.iter().map(|page| target.rows(page).len()).sum()).collect();
         let work = sizes.iter().sum::<usize>() * self.layout.blocks.len();
         let most = if threads == 1 { usize::MAX } else { (work / (6 * threads)).max(4 * STAGED) };
         let mut tasks = Vec::new();
@@ -247,7 +258,6 @@ impl<'a> Builder<'a> {
 
     fn sum(&self, simd: Simd, scratch: &mut Scratch, task: &Task, wave: &[Partitioned], bins: &mut [Bin]) {
         let (target, layout) = (&self.targets[task.target], &self.layout.blocks[task.block]);
-        let Scratch { rows: staged_rows, gradients: staged_gradients, fixed, .. } = scratch;
         let some_columns: Option<Vec<(u32, u32)>> = target.features.map(|wanted| {
             let columns = (0..).zip(layout.starts.iter().copied()).zip(&layout.features);
             columns.filter(|(_, feature)| wanted[**feature]).map(|(column, _)| column).collect()
@@ -256,29 +266,45 @@ impl<'a> Builder<'a> {
         if some_columns.as_ref().is_some_and(Vec::is_empty) && !has_total {
             return;
         }
-        let mut add = |block: Block<'_>, gradients: &[Gradient]| {
+        let pages =
+            wave[task.pages.clone()].iter().map(|page| (page, page.codes.block(self.layout, task.block)));
+        let Scratch { rows: staged_rows, gradients: staged_gradients, fixed, .. } = scratch;
+        let mut add = |codes: Staged<'_>, gradients: &[Gradient]| {
             let fixed = &mut fixed[..gradients.len()];
             kernel::quantize(simd, gradients, target.scale, fixed);
-            match &some_columns {
-                Some(columns) => kernel::accumulate_columns(simd, block, columns, fixed, bins),
-                None => kernel::accumulate(simd, block, &layout.starts, fixed, bins),
+            match (codes, &some_columns) {
+                (Staged::Dense(block), Some(columns)) => {
+                    kernel::accumulate_columns(simd, block, columns, fixed, bins)
+                }
+                (Staged::Dense(block), None) => kernel::accumulate(simd, block, &layout.starts, fixed, bins),
+                (Staged::Sparse(block, rows), _) => kernel::accumulate_sparse(simd, block, rows, fixed, bins),
             }
             if has_total {
                 bins[0] = bins[0] + kernel::total(fixed);
             }
         };
         let mut staged = 0;
-        for page in &wave[task.pages.clone()] {
-            let block = pages::block(&page.codes, self.layout, task.block);
-            let gradients: &[Gradient] =
-                &bytemuck::cast_slice(&page.gradients)[target.lane * block.rows()..][..block.rows()];
-            let Some(group) = target.group else {
-                for (start, gradients) in (0..).step_by(STAGED).zip(gradients.chunks(STAGED)) {
-                    add(block.slice(start..start + gradients.len()), gradients);
+        for (page, codes) in pages {
+            let (mut rows, gradients) = (target.rows(page), target.gradients(page));
+            let block = match codes {
+                Codes::Dense(block) if target.group.is_some() => block,
+                Codes::Dense(block) => {
+                    for (start, gradients) in (0..).step_by(STAGED).zip(gradients.chunks(STAGED)) {
+                        add(Staged::Dense(block.slice(start..start + gradients.len())), gradients);
+                    }
+                    continue;
                 }
-                continue;
+                Codes::Sparse(block) => {
+                    for rows in rows.chunks(STAGED) {
+                        staged_gradients
+                            .iter_mut()
+                            .zip(rows)
+                            .for_each(|(to, &row)| *to = gradients[usize::from(row)]);
+                        add(Staged::Sparse(block, rows), &staged_gradients[..rows.len()]);
+                    }
+                    continue;
+                }
             };
-            let mut rows = page.lists[target.tree].rows(group);
             while !rows.is_empty() {
                 let (now, later) = rows.split_at(rows.len().min(STAGED - staged));
                 kernel::gather(
@@ -291,14 +317,25 @@ impl<'a> Builder<'a> {
                 );
                 (rows, staged) = (later, staged + now.len());
                 if staged == STAGED {
-                    add(Block::new(staged_rows.as_flattened(), MAX_STRIDE, layout.width), staged_gradients);
+                    add(Staged::gathered(staged_rows, layout.width), staged_gradients);
                     staged = 0;
                 }
             }
         }
-        add(
-            Block::new(staged_rows[..staged].as_flattened(), MAX_STRIDE, layout.width),
-            &staged_gradients[..staged],
-        );
+        if staged > 0 {
+            add(Staged::gathered(&staged_rows[..staged], layout.width), &staged_gradients[..staged]);
+        }
+    }
+}
+
+/// Rows that are ready to be summed.
+enum Staged<'a> {
+    Dense(Block<'a>),
+    Sparse(Sparse<'a>, &'a [u16]),
+}
+
+impl<'a> Staged<'a> {
+    fn gathered(rows: &'a [Row], width: Option<Width>) -> Self {
+        Self::Dense(Block::new(rows.as_flattened(), MAX_STRIDE, width.unwrap_or(Width::One)))
     }
 }

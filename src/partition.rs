@@ -41,9 +41,11 @@ impl Routes {
                 }
                 (Test::Below(_), BinKind::Categorical { .. }) => unreachable!("a threshold on names"),
             };
+            let block = &layout.blocks[slot.block];
             Rule {
                 block: slot.block as u32,
-                column: slot.column as u32,
+                column: if block.width.is_some() { slot.column as u32 } else { block.starts[slot.column] },
+                missing: slot.missing,
                 left: split.left,
                 range: first..end,
                 set,

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use arrowwood_kernels::block::{Block, Width};
+use arrowwood_kernels::block::{Block, Codes, Sparse, Width, Writer};
 use arrowwood_kernels::forest::{self, FlatForest, Test};
 use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
 use arrowwood_kernels::loss::{self, Derivative, Loss};
@@ -78,6 +78,18 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
         None => histogram::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
     });
 
+    let mut writer = Writer::new(true, STAGED, 0);
+    for row in 0..STAGED {
+        let entries: [u32; 7] = std::array::from_fn(|at| starts[4 * at] + block.code(row, at));
+        writer.push(bytemuck::cast_slice(&entries));
+    }
+    let words: Vec<u32> = bytemuck::pod_collect_to_vec(&writer.finish());
+    let (sparse, rows): (_, Vec<u16>) = (Sparse::new(&words, STAGED), (0..STAGED as u16).collect());
+    compare(criterion, "accumulate_sparse", STAGED * 7, |simd| match simd {
+        Some(simd) => histogram::accumulate_sparse(simd, sparse, &rows, &fixed, &mut bins),
+        None => histogram::accumulate_sparse_scalar(sparse, &rows, &fixed, &mut bins),
+    });
+
     let other = bins.clone();
     compare(criterion, "add", other.len(), |simd| match simd {
         Some(simd) => histogram::add(simd, &mut bins, &other),
@@ -99,6 +111,10 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
     };
     let bins = &fixed[..256];
     let lanes = [Lane { scorer, bins, start: Bin::default(), total: histogram::total(bins) }];
+    compare(criterion, "ceiling", bins.len(), |simd| match simd {
+        Some(simd) => _ = black_box(split::ceiling(simd, &scorer, black_box(bins), lanes[0].total)),
+        None => _ = black_box(split::scan_scalar(black_box(&lanes), Tie::First)),
+    });
     compare(criterion, "scan", bins.len(), |simd| {
         black_box(match simd {
             Some(simd) => split::scan(simd, black_box(&lanes), Tie::First),
@@ -119,12 +135,12 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
     compare(criterion, "advance", ROWS * 7, |simd| {
         positions.fill(0);
         match simd {
-            Some(simd) => partition::advance(simd, &[block], &rules, 7, &mut positions),
-            None => partition::advance_scalar(&[block], &rules, 7, &mut positions),
+            Some(simd) => partition::advance(simd, &[Codes::Dense(block)], &rules, 7, &mut positions),
+            None => partition::advance_scalar(&[Codes::Dense(block)], &rules, 7, &mut positions),
         }
     });
 
-    partition::advance_scalar(&[block], &rules, 7, &mut positions);
+    partition::advance_scalar(&[Codes::Dense(block)], &rules, 7, &mut positions);
     let table: Vec<u16> = (0..255).map(|node| if node % 2 == 0 { node / 2 } else { NO_GROUP }).collect();
     let mut scratch = Vec::new();
     compare(criterion, "group", ROWS, |simd| {

@@ -70,6 +70,12 @@ INLINE void add_in_halves(u32* low, u32* high, u64 value) {
     atomicAdd(high, (u32)(value >> 32) + (old + (u32)value < old));
 }
 
+// Adds what each lane has to a root's first bin.
+INLINE void add_total(Bin* histogram, Bin own) {
+    own = {warp_sum(own.g), warp_sum(own.h)};
+    if (lane_id() == 0) atomicAdd(&histogram->g, own.g), atomicAdd(&histogram->h, own.h);
+}
+
 // A warp's rows and their gradients, on their way from one lane each to all the lanes.
 struct Staged {
     Bin gradients[WARP];
@@ -155,10 +161,7 @@ template <Bins BINS> INLINE void sum_rows(const Accumulate& args, const Segment&
         }
         __syncwarp();
     }
-    if (segment.with_total) {
-        total = {warp_sum(total.g), warp_sum(total.h)};
-        if (lane_id() == 0) atomicAdd(&segment.histogram->g, total.g), atomicAdd(&segment.histogram->h, total.h);
-    }
+    if (segment.with_total) add_total(segment.histogram, total);
 }
 
 // Moves the sums from shared memory to the histogram. Four lanes in a row add to adjacent words.
@@ -227,6 +230,32 @@ KERNEL(1024) accumulate(Accumulate args) {
         __syncthreads();
         flush_bins(args, segment, words);
         __syncthreads();
+    }
+}
+
+// A thread adds a row's entries straight to global memory: the bins are far too many for shared memory.
+KERNEL(256) accumulate_sparse(AccumulateSparse args) {
+    const Page& page = args.page;
+    const bool roots = args.targets[0].is_root;
+    FOR_EACH_LAYER(layer, args.layers) {
+        // The pitch keeps warps whole.
+        FOR_EACH(row, page.pitch) {
+            const u32 number = roots ? layer : row < page.rows ? descend(page, args.trees, layer, row).target : ~0u;
+            if (number == ~0u) continue;
+            const Target target = args.targets[number];
+            const Entries entries = row < page.rows ? entries_of(page, args.trees.sparse, row) : Entries{nullptr, 0};
+            for (u32 output = 0; output < args.width; output++) {
+                const u32 lane = target.tree + output * args.parallel;
+                Bin* bins = target.histogram + (u64)output * args.bins;
+                Bin add = {0, 0};
+                if (row < page.rows) add = quantize(page.gradients[(u64)lane * page.pitch + row], args.scales[lane]);
+                for (u32 at = 0; at < entries.count && (add.g | add.h) != 0; at++) {
+                    atomicAdd(&bins[entries.bins[at]].g, add.g);
+                    atomicAdd(&bins[entries.bins[at]].h, add.h);
+                }
+                if (roots && args.with_total) add_total(bins, add);
+            }
+        }
     }
 }
 

@@ -71,11 +71,13 @@ struct Choice {
         return {all.outputs[(u64)node * all.width + output], all.lambda, all.alpha, feature.direction};
     }
 
-    INLINE Bin bin(u32 output, u32 code) const {
+    INLINE Bin& bin(u32 output, u32 code) const {
         return all.nodes[node].histogram[(u64)output * all.bins + feature.first_bin + code];
     }
 
-    INLINE Bin missing(u32 output) const { return feature.has_missing ? bin(output, feature.count) : Bin{0, 0}; }
+    INLINE Bin missing(u32 output) const {
+        return feature.missing == Missing::Nothing ? Bin{0, 0} : bin(output, feature.count);
+    }
 
     // A category's place in the order: by weight, or by its dot product with the node's, and then by code.
     INLINE u64 key(u32 code) const {
@@ -152,7 +154,10 @@ INLINE u64 scan(const Choice& choice, f64 parent, u32 count, bool second, const 
             if (at < count) children.add(choice.scorer(output), left);
         }
         u32 rank = !second ? at : SECOND_PASS | (keys ? at : count - 1 - at);
-        if (at < count) best = greater(best, ranked(children.gain(choice.all, parent), rank));
+        const u8* allowed = keys ? nullptr : choice.all.allowed;
+        if (at < count && (!allowed || allowed[choice.feature.first_bin + at])) {
+            best = greater(best, ranked(children.gain(choice.all, parent), rank));
+        }
         __syncthreads();
     }
     return best;
@@ -173,6 +178,17 @@ INLINE u64 try_single_categories(const Choice& choice, f64 parent) {
     return best;
 }
 
+// The rows that lack a sparse feature are the node's, less those in its bins.
+INLINE void fill_missing(const Choice& choice) {
+    for (u32 output = 0; output < choice.all.width; output++) {
+        Bin present, own = {0, 0};
+        for (u32 code = threadIdx.x; code < choice.feature.count; code += blockDim.x) own = own + choice.bin(output, code);
+        block_scan(own, present);
+        if (threadIdx.x == 0) choice.bin(output, choice.feature.count) = choice.scorer(output).output.total - present;
+    }
+    __syncthreads();
+}
+
 // The best split of each node on each feature, a block for each.
 KERNEL(256) search(Search args) {
     const Splitting& all = args.all;
@@ -185,6 +201,7 @@ KERNEL(256) search(Search args) {
         }
         const Choice choice = {all, node, all.features[number]};
         const Feature& feature = choice.feature;
+        if (feature.missing == Missing::Rest) fill_missing(choice);
         f64 parent = 0.0;
         bool any_missing = false;
         for (u32 output = 0; output < all.width; output++) {

@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::Simd;
-use crate::block::{Block, MAX_STRIDE, Width};
+use crate::block::{Block, MAX_STRIDE, Sparse, Width};
 use crate::simd::prefetch;
 use crate::sum::ExactSum;
 
@@ -278,6 +278,57 @@ pub fn accumulate_scalar(block: Block<'_>, starts: &[u32], gradients: &[Bin], bi
             let bin = &mut bins[(start + block.code(row, column)) as usize];
             *bin = *bin + gradient;
         }
+    }
+}
+
+multiversion! {
+    /// Adds the gradient of each listed row to the bins of its entries. `gradients` is as long as `rows`.
+    pub fn accumulate_sparse(block: Sparse<'_>, rows: &[u16], gradients: &[Bin], bins: &mut [Bin]) {
+        // Entries are first laid end to end, so that the loop over them has no branch at a row's
+        // end, and can ask for bins well ahead.
+        const STAGED: usize = 1024;
+        const RUN: usize = Sparse::RUN;
+        const AHEAD: usize = 32;
+        assert!(rows.len() == gradients.len() && rows.len() <= 1 << 16);
+        let (mut entries, mut owners, mut count) = ([0u32; STAGED + AHEAD], [0u16; STAGED + AHEAD], 0);
+        let mut flush = |entries: &[u32], owners: &[u16]| {
+            entries[..AHEAD].iter().for_each(|&entry| prefetch(bins.as_ptr().wrapping_add(entry as usize)));
+            for ((&entry, &later), &owner) in entries.iter().zip(&entries[AHEAD..]).zip(owners) {
+                prefetch(bins.as_ptr().wrapping_add(later as usize));
+                // SAFETY: the pointer is made from a reference.
+                unsafe { add_to(&mut bins[entry as usize], gradients[usize::from(owner)]) };
+            }
+        };
+        for (owner, &row) in rows.iter().enumerate() {
+            if let Some(&[near, .., far]) = rows.get(owner + AHEAD / 2..owner + AHEAD) {
+                prefetch(block.offsets.as_ptr().wrapping_add(far.into()));
+                prefetch(block.entries.as_ptr().wrapping_add(block.offsets[usize::from(near)] as usize));
+            }
+            let (mut at, end) = (block.offsets[usize::from(row)] as usize, block.offsets[usize::from(row) + 1] as usize);
+            loop {
+                if count + RUN > STAGED {
+                    flush(&entries, &owners[..std::mem::take(&mut count)]);
+                }
+                entries[count..][..RUN].copy_from_slice(&block.entries[at..][..RUN]);
+                owners[count..][..RUN].fill(owner as u16);
+                count += RUN.min(end - at);
+                at += RUN;
+                if at >= end {
+                    break;
+                }
+            }
+        }
+        flush(&entries, &owners[..count]);
+    }
+}
+
+/// The twin of [`accumulate_sparse`].
+pub fn accumulate_sparse_scalar(block: Sparse<'_>, rows: &[u16], gradients: &[Bin], bins: &mut [Bin]) {
+    for (&row, &gradient) in rows.iter().zip(gradients) {
+        block
+            .row(row.into())
+            .iter()
+            .for_each(|&entry| bins[entry as usize] = bins[entry as usize] + gradient);
     }
 }
 

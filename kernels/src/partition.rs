@@ -15,7 +15,7 @@
 
 use bytemuck::Pod;
 
-use crate::block::{Block, Width};
+use crate::block::{Block, Codes, Width};
 
 /// A node id, as narrow as the tree allows.
 pub trait Position: Pod + Send + Sync {
@@ -56,8 +56,10 @@ fn all_below<P: Position>(positions: &[P], nodes: usize) -> bool {
 pub struct Rule {
     /// The block that holds the code.
     pub block: u32,
-    /// The code's column in that block.
+    /// The code's column in that block; in a sparse one, its feature's first bin.
     pub column: u32,
+    /// The code of a missing value.
+    pub missing: u32,
     /// The left child.
     pub left: u32,
     /// Codes that go right.
@@ -76,8 +78,22 @@ impl Rule {
         self.range.is_empty() && self.set.is_empty()
     }
 
-    fn child(&self, blocks: &[Block<'_>], row: usize) -> u32 {
-        let code = blocks[self.block as usize].code(row, self.column as usize);
+    /// The dense block that it reads, or any if it reads none.
+    fn dense<'a>(&self, blocks: &[Codes<'a>]) -> Option<Block<'a>> {
+        match blocks[self.block as usize] {
+            _ if self.moves_none() => Some(Block::new(&[0; 4], 1, Width::One)),
+            Codes::Dense(block) => Some(block),
+            Codes::Sparse(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    fn child(&self, blocks: &[Codes<'_>], row: usize) -> u32 {
+        let code = match &blocks[self.block as usize] {
+            _ if self.moves_none() => return self.left,
+            Codes::Dense(block) => block.code(row, self.column as usize),
+            Codes::Sparse(block) => block.code(row, self.column, self.missing),
+        };
         let in_set = self.set.get(code as usize / 64).is_some_and(|w| w >> (code % 64) & 1 == 1);
         self.left + u32::from(self.range.contains(&code) || in_set)
     }
@@ -151,20 +167,23 @@ impl<const SETS: bool> Test for Span<'_, SETS> {
 
 multiversion! {
     /// Moves every row `levels` levels down; `rules` has an entry for each node.
-    pub fn advance<P: Position>(blocks: &[Block<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
-        if rules.iter().all(|rule| rule.set.is_empty()) {
-            advance_with(blocks, rules, levels, positions, Span::<false>::new);
-        } else if rules.iter().all(|rule| rule.moves_none() || blocks[rule.block as usize].width == Width::One) {
-            advance_with(blocks, rules, levels, positions, |rule, _| Bits::new(rule));
-        } else {
-            advance_with(blocks, rules, levels, positions, Span::<true>::new);
+    pub fn advance<P: Position>(blocks: &[Codes<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
+        let widest = rules.iter().try_fold(Width::One, |widest, rule| Some(rule.dense(blocks)?.width.max(widest)));
+        match widest {
+            None => advance_from(blocks, rules, levels, 0, positions),
+            Some(_) if rules.iter().all(|rule| rule.set.is_empty()) => {
+                advance_with(blocks, rules, levels, positions, Span::<false>::new)
+            }
+            Some(Width::One) => advance_with(blocks, rules, levels, positions, |rule, _| Bits::new(rule)),
+            Some(_) => advance_with(blocks, rules, levels, positions, Span::<true>::new),
         }
     }
 }
 
+/// For rules that read only dense blocks.
 #[inline(always)]
 fn advance_with<'a, P: Position, T: Test>(
-    blocks: &[Block<'_>],
+    blocks: &[Codes<'_>],
     rules: &'a [Rule],
     levels: usize,
     positions: &mut [P],
@@ -173,10 +192,10 @@ fn advance_with<'a, P: Position, T: Test>(
     const RUN: usize = 512;
     assert!(blocks.iter().all(|block| block.rows() == positions.len()));
     let bind = |rule: &'a Rule| {
-        let block = &blocks[rule.block as usize];
-        assert!((rule.column as usize) < block.columns());
-        let codes = block.bytes.as_ptr().wrapping_add(rule.column as usize * block.width.bytes());
-        let stride = if rule.moves_none() { 0 } else { block.stride };
+        let block = rule.dense(blocks).expect("the caller has checked");
+        let (column, stride) = if rule.moves_none() { (0, 0) } else { (rule.column as usize, block.stride) };
+        assert!(column < block.columns());
+        let codes = block.bytes.as_ptr().wrapping_add(column * block.width.bytes());
         Bound { codes, stride, left: rule.left, test: test(rule, block.width) }
     };
     let bound: Vec<Bound<T>> = rules.iter().map(bind).collect();
@@ -187,7 +206,8 @@ fn advance_with<'a, P: Position, T: Test>(
         for _ in 0..levels {
             for (row, position) in (run * RUN..).zip(&mut *positions) {
                 let rule = &bound[position.index()];
-                // SAFETY: the code is in a block that has at least three more rows after this one.
+                // SAFETY: the code is in a block that has at least three more rows after this one,
+                // or else is the first of four bytes, with a stride of 0.
                 let word = unsafe { rule.codes.add(row * rule.stride).cast::<u32>().read_unaligned() };
                 *position = P::of(rule.left.wrapping_add(rule.test.goes_right(u32::from_le(word)).into()));
             }
@@ -197,19 +217,21 @@ fn advance_with<'a, P: Position, T: Test>(
 }
 
 /// The twin of [`advance`].
-pub fn advance_scalar<P: Position>(blocks: &[Block<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
+pub fn advance_scalar<P: Position>(blocks: &[Codes<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
     advance_from(blocks, rules, levels, 0, positions);
 }
 
+#[inline(always)]
 fn advance_from<P: Position>(
-    blocks: &[Block<'_>],
+    blocks: &[Codes<'_>],
     rules: &[Rule],
     levels: usize,
     first_row: usize,
     positions: &mut [P],
 ) {
-    for (row, position) in (first_row..).zip(positions) {
-        for _ in 0..levels {
+    // Level by level, so that no row waits for its own last step.
+    for _ in 0..levels {
+        for (row, position) in (first_row..).zip(&mut *positions) {
             *position = P::of(rules[position.index()].child(blocks, row));
         }
     }

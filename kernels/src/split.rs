@@ -213,6 +213,61 @@ pub struct Cut {
     pub gain: f32,
 }
 
+/// [`ceiling`] looks at a feature's bins in this many stretches.
+const STRETCHES: usize = 16;
+
+multiversion! {
+    /// The sum of `bins`, and a gain that no [`scan`] of them can pass, whichever way the rest of
+    /// `total` goes. It costs a small part of a scan.
+    pub fn ceiling(scorer: &Scorer, bins: &[Bin], total: Bin) -> (Bin, f32) {
+        // Within a stretch the running sum stays between its start plus all the falls, and its
+        // start plus all the rises.
+        let (mut lows, mut highs) = ([[0i64; STRETCHES]; 2], [[0i64; STRETCHES]; 2]);
+        let mut before = [0i64; 2];
+        let size = bins.len().div_ceil(STRETCHES).max(1).next_multiple_of(4);
+        for (at, stretch) in bins.chunks(size).enumerate() {
+            let (runs, rest) = bytemuck::cast_slice::<_, i64>(stretch).as_chunks::<8>();
+            let (mut sums, mut falls) = ([0i64; 8], [0i64; 8]);
+            let mut add = |run: &[i64]| {
+                for ((sum, fall), &value) in sums.iter_mut().zip(&mut falls).zip(run) {
+                    (*sum, *fall) = (sum.wrapping_add(value), fall.wrapping_add(value.min(0)));
+                }
+            };
+            runs.iter().for_each(|run| add(run));
+            if !rest.is_empty() {
+                add(&std::array::from_fn::<_, 8, _>(|lane| rest.get(lane).copied().unwrap_or(0)));
+            }
+            for part in 0..2 {
+                let join = |lanes: [i64; 8]| (0..4).fold(0i64, |sum, pair| sum.wrapping_add(lanes[2 * pair + part]));
+                lows[part][at] = before[part].wrapping_add(join(falls));
+                before[part] = before[part].wrapping_add(join(sums));
+                highs[part][at] = before[part].wrapping_sub(join(falls));
+            }
+        }
+        let present = Bin { g: before[0], h: before[1] };
+        let (scorer, least) = (*scorer, greater(scorer.min_child_weight, f64::MIN_POSITIVE));
+        // A child scores most with its largest gradient, its smallest hessian and no bounds.
+        let most = |low: Bin, high: Bin| {
+            let (low, high) = (scorer.real(low), scorer.real(high));
+            let score = scorer.real_score::<false>(greater(-low.0, high.0), greater(low.1, least));
+            (score, high.1 >= least)
+        };
+        let mut scores = [0.0; STRETCHES];
+        let rest = total - present;
+        for &start in &[Bin::default(), rest][..1 + usize::from(rest != Bin::default())] {
+            for (at, best) in scores.iter_mut().enumerate() {
+                let low = start + Bin { g: lows[0][at], h: lows[1][at] };
+                let high = start + Bin { g: highs[0][at], h: highs[1][at] };
+                let (left, right) = (most(low, high), most(total - high, total - low));
+                *best = greater(if left.1 & right.1 { left.0 + right.0 } else { 0.0 }, *best);
+            }
+        }
+        let best = scores[..bins.len().div_ceil(size)].iter().fold(0.0, |best, &score| greater(score, best));
+        // The margin is far more than the rounding of either calculation.
+        (present, greater(best * (1.0 + 1e-9) - scorer.score(total), 0.0) as f32)
+    }
+}
+
 /// Candidates are scored this many at a time.
 const CHUNK: usize = 64;
 

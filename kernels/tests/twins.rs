@@ -1,6 +1,6 @@
 //! Every kernel, at every level that this processor has, against its scalar twin.
 
-use arrowwood_kernels::block::{Block, Width};
+use arrowwood_kernels::block::{self, Block, Codes, Recoding, Sparse, Width, Writer};
 use arrowwood_kernels::forest::{self, FlatForest, Test};
 use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
 use arrowwood_kernels::loss::{self, Derivative, Loss};
@@ -41,6 +41,34 @@ fn block(rows: usize) -> impl Strategy<Value = (Vec<u8>, usize, Width)> {
 
 fn sized_block() -> impl Strategy<Value = (Vec<u8>, usize, Width)> {
     prop_oneof![0..12usize, 0..700usize].prop_flat_map(block)
+}
+
+/// Feature `n` of a sparse block has its bins from `n` times this, and a code this high is missing.
+const PRESENT: u32 = 200;
+
+/// The words of a sparse block with the same values.
+fn sparse_of(dense: Block<'_>) -> Vec<u32> {
+    let mut writer = Writer::new(true, dense.rows(), 0);
+    for row in 0..dense.rows() {
+        let codes = (0..dense.columns()).map(|column| (column as u32, dense.code(row, column)));
+        let present = codes.filter(|&(_, code)| code < PRESENT);
+        writer.push(
+            &present.flat_map(|(column, code)| (column * PRESENT + code).to_ne_bytes()).collect::<Vec<_>>(),
+        );
+    }
+    bytemuck::pod_collect_to_vec(&writer.finish())
+}
+
+fn scorer() -> impl Strategy<Value = Scorer> {
+    (-1..=1i8, vec(prop_oneof![Just(0.0), 0.0..3.0], 4)).prop_map(|(direction, penalties)| Scorer {
+        scale: Scale { g: 2f32.powi(47), h: 2f32.powi(49) },
+        lambda: penalties[0],
+        alpha: penalties[1],
+        lower: -1.0 / penalties[2],
+        upper: 0.5 / penalties[2],
+        direction,
+        min_child_weight: penalties[3],
+    })
 }
 
 /// A feature, a threshold, a set that is used if it is long enough, and whether missing goes right.
@@ -200,8 +228,9 @@ proptest! {
             let block = block % blocks.len() as u32;
             let column = column % blocks[block as usize].columns() as u32;
             let set = if use_sets { set } else { Vec::new() };
-            rules[node] = Rule { block, column, left: 2 * node as u32 + 1, range: low..high, set };
+            rules[node] = Rule { block, column, missing: 0, left: 2 * node as u32 + 1, range: low..high, set };
         }
+        let blocks: Vec<_> = blocks.into_iter().map(Codes::Dense).collect();
         let table: Vec<u16> = (0..15).map(|node| if node % 7 < groups { node % 7 } else { NO_GROUP }).collect();
         let mut expected = vec![0u16; blocks[0].rows()];
         partition::advance_scalar(&blocks, &rules, levels, &mut expected);
@@ -216,16 +245,68 @@ proptest! {
     }
 
     #[test]
-    fn scan(bins in vec(bin(), 0..300), width in 1..4usize, missing in bin(), direction in -1..=1i8, penalties in vec(prop_oneof![Just(0.0), 0.0..3.0], 4)) {
-        let scorer = Scorer {
-            scale: Scale { g: 2f32.powi(47), h: 2f32.powi(49) },
-            lambda: penalties[0],
-            alpha: penalties[1],
-            lower: -1.0 / penalties[2],
-            upper: 0.5 / penalties[2],
-            direction,
-            min_child_weight: penalties[3],
+    fn a_sparse_block_routes_and_sums_as_its_dense_twin(
+        (bytes, stride, width) in sized_block(),
+        gradients in vec(bin(), 700),
+        splits in vec((0..99u32, 0..PRESENT, any::<bool>()), 7),
+        step in 1..4usize,
+    ) {
+        let dense = Block::new(&bytes, stride, width);
+        let words = sparse_of(dense);
+        let sparse = Sparse::new(&words, dense.rows());
+        let rules = |in_sparse: bool| {
+            let mut rules: Vec<_> = (0..15).map(Rule::stay).collect();
+            for (node, &(column, low, missing_right)) in (0..).zip(&splits) {
+                let column = column % dense.columns() as u32 * if in_sparse { PRESENT } else { 1 };
+                let range = low..if missing_right { 512 } else { PRESENT };
+                rules[node as usize] = Rule { column, missing: PRESENT, left: 2 * node + 1, range, ..Rule::default() };
+            }
+            rules
         };
+        let mut expected = vec![0u8; dense.rows()];
+        partition::advance_scalar(&[Codes::Dense(dense)], &rules(false), 3, &mut expected);
+        let rows: Vec<u16> = (0..dense.rows() as u16).step_by(step).collect();
+        let (gradients, empty) = (&gradients[..rows.len()], vec![Bin::default(); dense.columns() * PRESENT as usize]);
+        let mut sums = empty.clone();
+        histogram::accumulate_sparse_scalar(sparse, &rows, gradients, &mut sums);
+        for (column, bins) in sums.chunks(PRESENT as usize).enumerate() {
+            let present = rows.iter().zip(gradients).filter(|(row, _)| dense.code(usize::from(**row), column) < PRESENT);
+            prop_assert_eq!(histogram::total(bins), present.fold(Bin::default(), |sum, (_, &gradient)| sum + gradient));
+        }
+        for simd in Simd::available() {
+            let (mut positions, mut bins) = (vec![0u8; dense.rows()], empty.clone());
+            partition::advance(simd, &[Codes::Sparse(sparse)], &rules(true), 3, &mut positions);
+            histogram::accumulate_sparse(simd, sparse, &rows, gradients, &mut bins);
+            prop_assert_eq!((&positions, &bins), (&expected, &sums));
+        }
+    }
+
+    #[test]
+    fn recode((bytes, stride, width) in sized_block(), wide: bool, step in 1..4usize) {
+        let from = Block::new(&bytes, stride, width);
+        let codes: Vec<u32> = (0..512).map(|code| code * 7 % 251).collect();
+        let columns: Vec<_> = (0..from.columns()).rev().step_by(2).map(|column| Recoding { block: from, column, codes: &codes }).collect();
+        let (rows, width): (Vec<u16>, _) = ((0..from.rows() as u16).step_by(step).collect(), if wide { Width::Two } else { Width::One });
+        let bytes = block::recode(&columns, &rows, width);
+        let to = Block::new(&bytes, columns.len() * width.bytes(), width);
+        prop_assert_eq!(to.rows(), rows.len());
+        for (at, &row) in rows.iter().enumerate() {
+            prop_assert!(columns.iter().enumerate().all(|(place, old)| to.code(at, place) == codes[from.code(row.into(), old.column) as usize]));
+        }
+    }
+
+    #[test]
+    fn no_scan_passes_the_ceiling(bins in vec(bin(), 0..300), missing in bin(), scorer in scorer()) {
+        let total = histogram::total(&bins) + missing;
+        let gain = |start| split::scan_scalar(&[Lane { scorer, bins: &bins, start, total }], Tie::First).map_or(0.0, |cut| cut.gain);
+        for simd in Simd::available() {
+            let (present, ceiling) = split::ceiling(simd, &scorer, &bins, total);
+            prop_assert!(present == total - missing && ceiling >= gain(Bin::default()).max(gain(missing)));
+        }
+    }
+
+    #[test]
+    fn scan(bins in vec(bin(), 0..300), width in 1..4usize, missing in bin(), scorer in scorer()) {
         let count = bins.len() / width;
         for (start, tie) in [(Bin::default(), Tie::First), (missing, Tie::Last)] {
             let lane = |bins| Lane { scorer, bins, start, total: histogram::total(bins) + missing };

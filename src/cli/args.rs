@@ -28,7 +28,7 @@ pub(super) enum Command {
 /// What every command that reads rows takes.
 #[derive(Debug, Args)]
 pub(super) struct Common {
-    /// Parquet, Arrow IPC, CSV or TSV: files, folders or quoted patterns
+    /// Parquet, Arrow IPC, CSV, TSV or LibSVM: files, folders or quoted patterns
     #[arg(required = true, value_name = "DATA")]
     pub data: Vec<PathBuf>,
     /// The most memory that the process may use, such as 512MiB [default: half of what is available]
@@ -53,8 +53,8 @@ pub(super) struct Train {
     /// Where to save the model: a .json or .ubj file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
-    /// The column to predict, or several; text or booleans select classification
-    #[arg(long, required_unless_present = "label_lower", value_name = "COL", value_parser = columns)]
+    /// The column to predict, or several; text or booleans select classification. LibSVM has its own
+    #[arg(long, value_name = "COL", value_parser = columns)]
     pub label: Vec<Columns>,
     /// Rounds of boosting
     #[arg(long, value_name = "N", default_value_t = 100)]

@@ -14,25 +14,30 @@ use super::margins::{Scoring, Updater, updater_bytes};
 use super::turn::{Between, Survey, complete, last_steps};
 use super::visit::{Sheet, Step, Visit, Worker};
 use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
-use crate::evaluate::Candidate;
+use crate::evaluate::{Candidate, Evaluator, Floor};
 use crate::histogram::{self, Builder, Histogram, Partitioned, Pool, Target};
 use crate::metric::{Measure, Metric};
 use crate::model::Tree;
-use crate::pages::{self, Layout, Page, PageSet, Waves};
-use crate::partition::Grouping;
+use crate::pages::{self, Layout, Page, PageSet, Recoder, Waves};
+use crate::partition::{Grouping, Routes};
 use crate::pipeline::for_each;
 use crate::sampling::{RowSampler, Sizes};
+use crate::sketch::Bins;
 use crate::{Result, Rows};
 
 /// The backend's share of the budget.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CpuPlan {
     pub waves: Waves,
+    /// How many histograms the trees may have, and the most bins in one output of each.
     pub histograms: usize,
+    pub bins: usize,
+    /// How many more there may be of roots in the stored bins, if each round has bins of its own.
+    pub sketches: usize,
     /// For the window and the threads' buffers.
     pub working_bytes: usize,
-    /// For a copy of each round's sampled rows, if that is worth making.
-    pub sample_bytes: Option<usize>,
+    /// If trees are grown on a copy of the pages, the memory to leave for it.
+    pub copy_bytes: Option<usize>,
     /// Whether memory is short enough to pack gradients where that can be done.
     pub pack: bool,
 }
@@ -40,8 +45,7 @@ pub(crate) struct CpuPlan {
 impl CpuPlan {
     /// The buffers of one thread.
     pub fn worker_bytes(metrics: &[Metric], outputs: usize, sampler: RowSampler, page_rows: usize) -> usize {
-        let sampling =
-            if sampler.share_used() < 1.0 { (56 + 8 * outputs * sampler.parallel) * page_rows } else { 0 };
+        let sampling = if sampler.share_used() < 1.0 { 16 * page_rows } else { 0 };
         let sums = 2 * size_of::<ExactSum>() * outputs * sampler.parallel
             + usize::from(sampler.needs_threshold()) * 2 * Sizes::size(RowSampler::SIZES_CAPACITY);
         histogram::Scratch::BYTES
@@ -58,17 +62,30 @@ struct Sheets {
     sheets: Vec<Sheet>,
 }
 
+/// What one round's trees use of the training pages: the sampled rows and features, in the round's bins.
+struct RoundCopy {
+    recoder: Recoder,
+    /// Unless they are the stored ones.
+    bins: Option<Vec<Bins>>,
+    /// None until a sweep has made them.
+    sheets: Option<Vec<Sheet>>,
+}
+
 /// `P` is wide enough for any node's id.
 pub(crate) struct Cpu<'a, P> {
     learner: Learner<'a>,
     waves: Waves,
     training: Sheets,
-    /// If present, trees are grown on these copies of the round's sampled rows.
-    sample: Option<Vec<Sheet>>,
+    /// Whether trees are grown on a copy, and this round's.
+    copies: bool,
+    copy: Option<RoundCopy>,
     evaluation: Vec<Sheets>,
     /// Whether every row is at its root, whatever the stored positions say.
     at_roots: bool,
     pool: Pool,
+    /// For the roots in the stored bins, if each round has bins of its own.
+    sketches: Option<Pool>,
+    backwards: bool,
     workers: Vec<Worker<P>>,
     scratch: Vec<histogram::Scratch>,
     effort: Effort,
@@ -86,8 +103,8 @@ impl<'a, P: Position> Cpu<'a, P> {
         let Learner { context, task, metrics, shape, .. } = learner;
         let (store, trees) = (&context.store, shape.trees());
         let memory = store.reserve("boosting", plan.working_bytes)?;
-        let for_sample = store.reserve("the sampled rows", plan.sample_bytes.unwrap_or(0))?;
-        let position_bytes = if plan.sample_bytes.is_some() { 0 } else { trees * size_of::<P>() };
+        let for_copy = store.reserve("the round's pages", plan.copy_bytes.unwrap_or(0))?;
+        let position_bytes = if plan.copy_bytes.is_some() { 0 } else { trees * size_of::<P>() };
         let training = Self::sheets(
             learner,
             training,
@@ -100,29 +117,42 @@ impl<'a, P: Position> Cpu<'a, P> {
             .map(|set| Self::sheets(learner, set, 0, 0, false))
             .collect::<Result<_>>()?;
 
-        let pool = Pool::new(&training.layout, shape.width, plan.histograms);
-        let for_histograms = store.reserve("the histograms", store.budget().free().min(pool.most_bytes()))?;
+        let (stored_bins, blocks) = (training.layout.bins(), training.layout.blocks.len());
+        let pool = Pool::new(
+            plan.bins.max(if plan.sketches > 0 { 0 } else { stored_bins }),
+            blocks + 2,
+            shape.width,
+            plan.histograms,
+        );
+        let sketches = Pool::new(stored_bins, blocks, shape.width, plan.sketches);
+        let for_histograms = store.reserve(
+            "the histograms",
+            store.budget().free().min(pool.most_bytes() + sketches.most_bytes()),
+        )?;
         for blob in training.sheets.iter().flat_map(|sheet| &sheet.page.blocks) {
             context.check_cancelled()?;
             store.repin(blob)?;
         }
-        drop((for_histograms, for_sample));
+        drop((for_histograms, for_copy));
 
         let worker = |_| Worker {
             updater: Updater::new(context.simd, metrics, task),
             list_scratch: Vec::new(),
             magnitudes: vec![Default::default(); shape.lanes()],
             sizes: RowSampler::no_sizes(),
-            sample: Vec::new(),
+            copies: Vec::new(),
         };
         Ok(Self {
             learner,
             waves: plan.waves,
             training,
-            sample: plan.sample_bytes.map(|_| Vec::new()),
+            copies: plan.copy_bytes.is_some(),
+            copy: None,
             evaluation,
             at_roots: true,
             pool,
+            sketches: (plan.sketches > 0).then_some(sketches),
+            backwards: false,
             workers: (0..context.threads()).map(worker).collect(),
             scratch: (0..context.threads()).map(|_| histogram::Scratch::new()).collect(),
             effort: Effort::default(),
@@ -168,29 +198,36 @@ impl<'a, P: Position> Cpu<'a, P> {
         Ok(Sheets { layout: set.layout, sheets })
     }
 
-    /// The one sweep: over the training pages, or within a round over the sample if there is one.
+    /// The one sweep: over the training pages, or within a round over its copy if there is one.
     fn run(
         &mut self,
         step: Step<'_>,
         groupings: &[Grouping],
         targets: &[Target<'_>],
     ) -> Result<Vec<Histogram>> {
-        let (Learner { context, collective, .. }, layout) = (self.learner, &self.training.layout);
-        let nodes = targets.chunks(self.learner.shape.width);
-        let mut histograms = nodes.map(|_| self.pool.take(context)).collect::<Result<Vec<_>>>()?;
-        let builder = Builder::new(layout, targets, &mut histograms);
-        let (compact, backwards) = (self.sample.is_some(), self.effort.sweeps % 2 == 1);
-        let (sheets, at_roots) = match (&mut self.sample, step) {
-            (Some(sample), Step::Advance(_) | Step::Stay) => (sample, self.at_roots),
-            _ => {
+        let Learner { context, collective, shape, .. } = self.learner;
+        let pool = self.sketches.as_mut().filter(|_| self.copy.is_none()).unwrap_or(&mut self.pool);
+        let (stored, backwards) = (&self.training.layout, self.backwards);
+        self.backwards ^= true;
+        let (sheets, layout, recoder, at_roots) = match &mut self.copy {
+            Some(RoundCopy { recoder, sheets: Some(sheets), .. }) => {
+                (sheets, &recoder.layout, None, self.at_roots)
+            }
+            copy => {
                 self.effort.sweeps += 1;
-                (&mut self.training.sheets, self.at_roots || compact)
+                let recoder = copy.as_ref().map(|copy| &copy.recoder);
+                (&mut self.training.sheets, stored, recoder, self.at_roots || self.copies)
             }
         };
-        let visit = Visit { learner: self.learner, layout, step, groupings, at_roots, compact };
+        let summed = recoder.map_or(layout, |recoder| &recoder.layout);
+        let nodes = targets.chunks(shape.width).map(|_| pool.take(context, shape.width * summed.bins()));
+        let mut histograms = nodes.collect::<Result<Vec<_>>>()?;
+        let builder = Builder::new(summed, targets, &mut histograms);
+        let visit = Visit { learner: self.learner, layout, step, groupings, at_roots, recoder };
         let size = |sheet: &Sheet| {
             let unpacked = if sheet.packed { 2 * sheet.gradients.size() } else { 0 };
-            (sheet.page.rows, 2 * sheet.page.rows * groupings.len() + 4 * targets.len() + unpacked)
+            let copied = recoder.map_or(0, |_| sheet.page.code_bytes() + sheet.gradients.size());
+            (sheet.page.rows, 2 * sheet.page.rows * groupings.len() + 4 * targets.len() + unpacked + copied)
         };
         self.waves.sweep(
             sheets,
@@ -219,10 +256,21 @@ impl<'a, P: Position> Cpu<'a, P> {
             },
         )?;
         builder.finish();
+        if let Some(copy) = &mut self.copy {
+            let sheets = copy.sheets.get_or_insert_default();
+            self.workers.iter_mut().for_each(|worker| sheets.append(&mut worker.copies));
+        }
         for histogram in &mut histograms {
             collective.allreduce(bytemuck::cast_slice_mut(histogram))?;
         }
         Ok(histograms)
+    }
+
+    /// Has the next sweep copy what the trees of `plan` use.
+    fn start_copy(&mut self, plan: &RoundPlan, bins: Option<Vec<Bins>>) {
+        let (stored, wanted) = (self.learner.evaluator.features, plan.features_used());
+        let recoder = Recoder::new(&self.training.layout, stored, bins.as_deref(), wanted.as_deref());
+        self.copy = Some(RoundCopy { recoder, bins, sheets: None });
     }
 
     /// The metrics of all the rows that the workers have scored since the last call.
@@ -256,9 +304,8 @@ impl<'a, P: Position> Cpu<'a, P> {
                     workers,
                     wave.iter_mut(),
                     |Worker { updater, .. }, Sheet { page, margins, .. }| {
-                        let (codes, mut edit) = (page.load(layout)?, margins.edit(true)?);
-                        let (blocks, margins) =
-                            (pages::blocks(&codes, layout), bytemuck::cast_slice_mut(&mut edit));
+                        let (codes, mut edit) = (page.load()?, margins.edit(true)?);
+                        let (blocks, margins) = (codes.blocks(layout), bytemuck::cast_slice_mut(&mut edit));
                         for routes in &routes {
                             learner.context.check_cancelled()?;
                             updater.add_tree(&blocks, routes, None, margins);
@@ -277,6 +324,17 @@ impl<'a, P: Position> Cpu<'a, P> {
             },
         )
     }
+}
+
+/// The bins and the layout that trees are grown in.
+fn grown_on<'c>(
+    copy: &'c Option<RoundCopy>,
+    stored: &'c [Bins],
+    training: &'c Sheets,
+) -> (&'c [Bins], &'c Layout) {
+    copy.as_ref().map_or((stored, &training.layout), |copy| {
+        (copy.bins.as_deref().unwrap_or(stored), &copy.recoder.layout)
+    })
 }
 
 /// Adds up one sum of each worker, and empties them.
@@ -323,7 +381,7 @@ impl<P: Position> Backend for Cpu<'_, P> {
     type Histogram = Histogram;
 
     fn histogram_capacity(&self) -> usize {
-        self.pool.capacity
+        self.sketches.as_ref().filter(|_| self.copy.is_none()).unwrap_or(&self.pool).capacity
     }
 
     fn restart(&mut self) -> Result<()> {
@@ -344,18 +402,18 @@ impl<P: Position> Backend for Cpu<'_, P> {
 
     fn turn(&mut self, finished: &[Tree], next: Option<&RoundPlan>) -> Result<Turn<Histogram>> {
         let learner = self.learner;
-        self.sample.iter_mut().for_each(Vec::clear);
+        self.copy = None;
         learner.context.store.tidy(Tier::Sample);
         let routes = learner.routes(finished, &self.training.layout);
         let steps = last_steps(self, learner, &routes, next)?;
-        let roots = 0..learner.shape.trees().min(self.pool.capacity);
+        if let Some(plan) = next.filter(|_| self.copies && self.sketches.is_none()) {
+            self.start_copy(plan, None);
+        }
+        let roots = 0..learner.shape.trees().min(self.histogram_capacity());
         let targets: Vec<_> =
             next.iter().flat_map(|plan| roots.clone().flat_map(|tree| outputs(plan, tree, None))).collect();
         let roots = self.run(Step::Between(&steps), &[], &targets)?;
         self.at_roots = true;
-        if let Some(sample) = &mut self.sample {
-            self.workers.iter_mut().for_each(|worker| sample.append(&mut worker.sample));
-        }
         let magnitude = |lane: usize| {
             [0, 1].map(|part| take_sum(&mut self.workers, |worker| &mut worker.magnitudes[lane][part]))
         };
@@ -376,7 +434,9 @@ impl<P: Position> Backend for Cpu<'_, P> {
             outputs(plan, tree, (node > 0).then(|| groupings[tree].add(node, trees[tree].nodes.len())))
         };
         let targets: Vec<_> = nodes.iter().flat_map(target).collect();
-        let routes = advance.then(|| self.learner.routes(trees, &self.training.layout));
+        let (bins, layout) = grown_on(&self.copy, self.learner.evaluator.features, &self.training);
+        let routes =
+            advance.then(|| Vec::from_iter(trees.iter().map(|tree| Routes::new(tree, bins, layout))));
         let histograms =
             self.run(routes.as_deref().map_or(Step::Stay, Step::Advance), &groupings, &targets)?;
         self.at_roots &= !advance;
@@ -384,23 +444,44 @@ impl<P: Position> Backend for Cpu<'_, P> {
     }
 
     fn root_sums(&mut self, histogram: &Histogram) -> Result<Vec<Bin>> {
-        let outputs = histogram.iter().step_by(self.training.layout.blocks[0].bins.len());
+        let (_, layout) = grown_on(&self.copy, &[], &self.training);
+        let outputs = histogram.iter().step_by(layout.blocks[0].bins.len());
         Ok(outputs.take(self.learner.shape.width).copied().collect())
     }
 
+    fn read_root(&mut self, histogram: &Histogram, each: &mut dyn FnMut(usize, usize, &[Bin])) -> Result<()> {
+        let width = self.learner.shape.width;
+        for block in &self.training.layout.blocks {
+            let outputs =
+                histogram[width * block.bins.start..width * block.bins.end].chunks(block.bins.len());
+            for (output, bins) in outputs.enumerate() {
+                let features = block.features.iter().zip(&block.starts);
+                features.for_each(|(&feature, &start)| each(output, feature, &bins[start as usize..]));
+            }
+        }
+        Ok(())
+    }
+
+    fn rebin(&mut self, plan: &RoundPlan, bins: Vec<Bins>) -> Result<()> {
+        self.start_copy(plan, Some(bins));
+        Ok(())
+    }
+
     fn evaluate(&mut self, families: &mut [Family<Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>> {
-        let (started, Learner { context, evaluator, .. }, layout) =
-            (Instant::now(), self.learner, &self.training.layout);
+        let (started, Learner { context, evaluator, .. }) = (Instant::now(), self.learner);
+        let (features, layout) = grown_on(&self.copy, evaluator.features, &self.training);
+        let evaluator = Evaluator { features, ..evaluator };
+        let floors: Vec<[Floor; 2]> = families.iter().map(|_| Default::default()).collect();
         let mut found: Vec<[Option<Candidate>; 2]> =
             vec![Default::default(); families.len() * layout.blocks.len()];
         let mut tasks = Vec::with_capacity(found.len());
-        for Family { summed: (node, bins), sibling } in families {
+        for (Family { summed: (node, bins), sibling }, floors) in families.iter_mut().zip(&floors) {
             let mut parent =
                 sibling.as_mut().map(|(sibling, parent)| (&*sibling, histogram::segments(parent, layout)));
             for (block, bins) in layout.blocks.iter().zip(histogram::segments(bins, layout)) {
                 tasks.push((
                     block,
-                    &*node,
+                    (&*node, floors),
                     bins,
                     parent.as_mut().and_then(|(sibling, rest)| Some((*sibling, rest.next()?))),
                 ));
@@ -410,13 +491,13 @@ impl<P: Position> Backend for Cpu<'_, P> {
             context,
             &mut self.scratch,
             tasks.into_iter().zip(&mut found),
-            |_, ((block, node, bins, sibling), found)| {
+            |_, ((block, (node, floors), bins, sibling), found)| {
                 if node.wanted {
-                    found[0] = evaluator.best_split(node, block, bins);
+                    found[0] = evaluator.best_split(node, &floors[0], block, bins);
                 }
                 if let Some((sibling, parent)) = sibling {
                     subtract(context.simd, parent, bins);
-                    found[1] = evaluator.best_split(sibling, block, parent);
+                    found[1] = evaluator.best_split(sibling, &floors[1], block, parent);
                 }
                 Ok(())
             },

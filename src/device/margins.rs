@@ -3,7 +3,7 @@
 //! Leaves are added in tree order, so the margins are exactly what predicting afresh would give.
 
 use arrowwood_kernels::Simd;
-use arrowwood_kernels::block::Block;
+use arrowwood_kernels::block::Codes;
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::loss;
 use arrowwood_kernels::partition::{self, Position};
@@ -64,7 +64,7 @@ impl<P: Position> Updater<P> {
     /// Adds a tree's leaves. Rows start at `from`, one level above their leaves, or else at the root.
     pub fn add_tree(
         &mut self,
-        blocks: &[Block<'_>],
+        blocks: &[Codes<'_>],
         routes: &Routes,
         from: Option<&[P]>,
         margins: &mut [f32],

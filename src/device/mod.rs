@@ -26,6 +26,7 @@ use crate::objective::{Ranker, Task};
 use crate::pages::Layout;
 use crate::partition::Routes;
 use crate::sampling::RowSampler;
+use crate::sketch::Bins;
 
 /// What is being learnt.
 #[derive(Clone, Copy)]
@@ -57,6 +58,14 @@ pub(crate) struct RoundPlan {
     pub scales: Vec<Scale>,
     /// For each tree.
     pub features: Vec<FeatureSet>,
+}
+
+impl RoundPlan {
+    /// The features that some tree may use.
+    fn features_used(&self) -> FeatureSet {
+        let sets = self.features.iter().map(Option::as_deref).collect::<Option<Vec<_>>>()?;
+        Some((0..sets[0].len()).map(|feature| sets.iter().any(|set| set[feature])).collect())
+    }
 }
 
 /// A node of one of the round's trees.
@@ -126,7 +135,7 @@ pub(crate) struct Effort {
 pub(crate) trait Backend: Send {
     type Histogram: Send;
 
-    /// How many histograms may exist at once; at least two.
+    /// How many histograms may exist at once; at least two, or one while a round awaits [`Self::rebin`].
     fn histogram_capacity(&self) -> usize;
 
     /// Sets every margin to what it is before any tree.
@@ -152,6 +161,17 @@ pub(crate) trait Backend: Send {
 
     /// The sum of all the rows in a root's histogram, for each of its outputs.
     fn root_sums(&mut self, histogram: &Self::Histogram) -> Result<Vec<Bin>>;
+
+    /// Gives `each` every output and feature of a root's histogram, with the bins from that feature's first.
+    fn read_root(
+        &mut self,
+        histogram: &Self::Histogram,
+        each: &mut dyn FnMut(usize, usize, &[Bin]),
+    ) -> Result<()>;
+
+    /// Has the round's trees split only at the cuts of `bins`, which are among the stored ones. Call
+    /// it before they have nodes; their roots must then be summed again.
+    fn rebin(&mut self, plan: &RoundPlan, bins: Vec<Bins>) -> Result<()>;
 
     /// Turns each parent's histogram into the sibling's, and finds the best split of both nodes.
     fn evaluate(&mut self, families: &mut [Family<Self::Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>>;

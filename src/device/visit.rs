@@ -1,6 +1,5 @@
 //! The first half of a sweep on the CPU: what is done to each page by itself.
 
-use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrowwood_kernels::histogram::{Gradient, add_magnitudes};
 use arrowwood_kernels::loss;
@@ -13,7 +12,7 @@ use super::margins::{Scoring, Updater};
 use super::turn::Between;
 use crate::Result;
 use crate::histogram::Partitioned;
-use crate::pages::{self, Layout, Page};
+use crate::pages::{Layout, Page, PageCodes, Recoder};
 use crate::partition::{Grouping, Routes};
 use crate::sampling::Sizes;
 
@@ -49,8 +48,8 @@ pub(super) struct Worker<P> {
     /// For each lane, of the gradients' sizes and of the hessians.
     pub magnitudes: Vec<[ExactSum; 2]>,
     pub sizes: Sizes,
-    /// The sampled rows of the pages that this thread has visited.
-    pub sample: Vec<Sheet>,
+    /// The copies of the pages that this thread has visited.
+    pub copies: Vec<Sheet>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,8 +67,8 @@ pub(super) struct Visit<'a> {
     pub groupings: &'a [Grouping],
     /// Whether every row is at its root, whatever the stored positions say.
     pub at_roots: bool,
-    /// Whether sampled rows are copied out, and trees grown on the copy.
-    pub compact: bool,
+    /// If present, the rows that have a gradient are copied out, and the copy is summed.
+    pub recoder: Option<&'a Recoder>,
 }
 
 impl Visit<'_> {
@@ -83,12 +82,11 @@ impl Visit<'_> {
 
     /// Nothing if there are no rows to sum.
     pub fn run<P: Position>(&self, worker: &mut Worker<P>, sheet: &mut Sheet) -> Result<Option<Partitioned>> {
-        let (simd, rows, codes) = (self.learner.context.simd, sheet.page.rows, sheet.page.load(self.layout)?);
+        let (simd, rows, codes) = (self.learner.context.simd, sheet.page.rows, sheet.page.load()?);
         let positions = match self.step {
             Step::Between(steps) => return self.between(steps, worker, sheet, codes),
             Step::Advance(trees) => {
-                let (blocks, mut edit) =
-                    (pages::blocks(&codes, self.layout), sheet.positions.edit(!self.at_roots)?);
+                let (blocks, mut edit) = (codes.blocks(self.layout), sheet.positions.edit(!self.at_roots)?);
                 if self.at_roots {
                     edit.fill(0);
                 }
@@ -110,6 +108,9 @@ impl Visit<'_> {
         };
         let lists = trees.zip(self.groupings).map(list).collect();
         let stored = sheet.gradients.read()?;
+        if let Some(recoder) = self.recoder {
+            return self.copy(recoder, worker, &codes, bytemuck::cast_slice(&stored));
+        }
         let gradients = if sheet.packed { self.unpack(stored.typed_data()) } else { stored };
         Ok(Some(Partitioned { codes, gradients, lists }))
     }
@@ -141,12 +142,12 @@ impl Visit<'_> {
         steps: &Between<'_>,
         worker: &mut Worker<P>,
         sheet: &mut Sheet,
-        codes: RecordBatch,
+        codes: PageCodes,
     ) -> Result<Option<Partitioned>> {
         let (sampler, rows) = (self.learner.sampler, sheet.page.rows);
         let margins = match steps.finish {
             Some(trees) => {
-                let (blocks, positions) = (pages::blocks(&codes, self.layout), self.stored_positions(sheet)?);
+                let (blocks, positions) = (codes.blocks(self.layout), self.stored_positions(sheet)?);
                 let mut starts =
                     positions.iter().flat_map(|all| bytemuck::cast_slice(all).chunks_exact(rows));
                 let mut margins = sheet.margins.edit(true)?;
@@ -188,42 +189,45 @@ impl Visit<'_> {
         };
         sampler.apply(round, threshold, sheet.page.first_row, gradients, rows);
         self.add_magnitudes(worker, gradients);
-        if !self.compact {
+        let Some(recoder) = self.recoder else {
             return Ok(Some(Partitioned { codes, gradients: edit.commit()?, lists: Vec::new() }));
-        }
-        // Nothing reads these gradients again, so the edit need not be stored.
-        let sample = self.compacted::<P>(&codes, gradients)?;
-        edit.discard();
-        let Some(sample) = sample else { return Ok(None) };
-        let ready = Partitioned {
-            codes: sample.page.load(self.layout)?,
-            gradients: sample.gradients.read()?,
-            lists: Vec::new(),
         };
-        worker.sample.push(sample);
-        Ok(Some(ready))
+        // Nothing reads these gradients again, so the edit need not be stored.
+        let copy = self.copy(recoder, worker, &codes, gradients);
+        edit.discard();
+        copy
     }
 
-    /// A page of the rows that have a gradient for some tree.
-    fn compacted<P: Position>(&self, codes: &RecordBatch, gradients: &[Gradient]) -> Result<Option<Sheet>> {
-        let (store, rows) = (&self.learner.context.store, codes.num_rows());
+    /// Gives `worker` a page of the rows that have a gradient for some tree, if there are any.
+    fn copy<P: Position>(
+        &self,
+        recoder: &Recoder,
+        worker: &mut Worker<P>,
+        codes: &PageCodes,
+        gradients: &[Gradient],
+    ) -> Result<Option<Partitioned>> {
+        let (store, rows) = (&self.learner.context.store, codes.rows);
         let mut used = vec![false; rows];
         for tree in gradients.chunks_exact(rows) {
             used.iter_mut().zip(tree).for_each(|(used, row)| *used |= *row != Gradient::default());
         }
-        let kept: Vec<usize> = (0..rows).filter(|&row| used[row]).collect();
+        let kept: Vec<u16> = (0..rows).filter(|&row| used[row]).map(|row| row as u16).collect();
         if kept.is_empty() {
             return Ok(None);
         }
         let put = |bytes: &[u8]| store.put(Tier::Sample, bytes, 1);
-        let blocks = pages::blocks(codes, self.layout).into_iter().map(|block| put(&block.take(&kept)));
-        let chosen: Vec<Gradient> =
-            gradients.chunks_exact(rows).flat_map(|tree| kept.iter().map(|&row| tree[row])).collect();
-        Ok(Some(Sheet {
+        let mut chosen = Vec::with_capacity(kept.len() * gradients.len() / rows);
+        gradients
+            .chunks_exact(rows)
+            .for_each(|tree| chosen.extend(kept.iter().map(|&row| tree[usize::from(row)])));
+        let copy = Sheet {
             page: Page {
                 rows: kept.len(),
                 first_row: 0,
-                blocks: blocks.collect::<Result<_, _>>()?,
+                blocks: recoder
+                    .copy(self.layout, codes, &kept)
+                    .map(|bytes| put(&bytes))
+                    .collect::<Result<_, _>>()?,
                 targets: put(&[])?,
                 target_layout: Default::default(),
             },
@@ -231,6 +235,10 @@ impl Visit<'_> {
             packed: false,
             gradients: put(bytemuck::cast_slice(&chosen))?,
             positions: store.blank(Tier::Sample, kept.len() * self.learner.shape.trees() * size_of::<P>())?,
-        }))
+        };
+        let ready =
+            Partitioned { codes: copy.page.load()?, gradients: copy.gradients.read()?, lists: Vec::new() };
+        worker.copies.push(copy);
+        Ok(Some(ready))
     }
 }

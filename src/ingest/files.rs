@@ -17,6 +17,7 @@ pub(super) enum Format {
     IpcStream,
     /// With this delimiter.
     Text(u8),
+    LibSvm,
 }
 
 /// A file as it was when the job began.
@@ -46,12 +47,13 @@ impl DataFile {
             (_, [b'P', b'A', b'R', b'1', 0x15, ..]) => Format::Parquet,
             ("csv", _) => Format::Text(b','),
             ("tsv" | "tab", _) => Format::Text(b'\t'),
+            ("svm" | "libsvm", _) => Format::LibSvm,
             ("parquet" | "pq", _) | (_, [b'P', b'A', b'R', b'1', ..]) => Format::Parquet,
             ("arrow" | "feather" | "ipc", _) => Format::IpcFile,
             ("arrows", _) => Format::IpcStream,
             _ => bail!(
                 Data,
-                "{} is not Parquet, Arrow IPC, CSV or TSV; if it is text, name it .csv or .tsv, \
+                "{} is not Parquet, Arrow IPC, CSV, TSV or LibSVM; if it is text, name it .csv, .tsv or .svm, \
                  and if it is not data, pick the data files with a pattern such as '*.parquet'",
                 path.display()
             ),

@@ -1,5 +1,7 @@
 //! An opened source: its columns, their kinds, and its rows in pieces.
 
+mod indexed;
+
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchReader};
@@ -7,9 +9,11 @@ use arrow_schema::{DataType, Field, Schema};
 use arrowwood_spill::Reservation;
 use foldhash::{HashMap, HashSet};
 
-use super::csv::{self, Census, Chunks};
+use super::chunks::{CHUNK_BYTES, Chunks, LONGEST_RECORD};
+use super::csv::Census;
 use super::files::{self, DataFile, Format};
 use super::ipc;
+use super::libsvm::Extras;
 use super::parquet::{self, ColumnCost, ParquetFile};
 use super::piece::{Piece, Rows, even_runs};
 use super::source::{Origin, Source};
@@ -63,6 +67,11 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    fn new(field: Field, place: &Arc<str>) -> Self {
+        let (kind_from, cost) = (place.clone(), ColumnCost::default());
+        Self { field, kind: Kind::Null, kind_from, conflict: None, defect: None, cost, census: None }
+    }
+
     pub fn name(&self) -> &str {
         self.field.name()
     }
@@ -128,7 +137,8 @@ impl Column {
 enum Part {
     Parquet(Arc<ParquetFile>),
     Ipc(Arc<DataFile>),
-    Text(Arc<DataFile>, u8),
+    Text(Arc<DataFile>),
+    LibSvm(Arc<DataFile>, Extras),
     Stream(Box<dyn RecordBatchReader + Send>),
 }
 
@@ -139,6 +149,8 @@ pub(crate) struct ReadCost {
     pub parquet: usize,
     /// For the other formats, which are read once, from start to end; `None` if there are none.
     pub sequential: Option<Footprint>,
+    /// Whether only the values that are present are read.
+    pub sparse: bool,
 }
 
 pub(crate) struct Input {
@@ -149,7 +161,9 @@ pub(crate) struct Input {
     pub name: Arc<str>,
     /// As far as they are known: not those of a stream, nor of text before its census.
     pub rows: u64,
-    pub parquet_rows: u64,
+    parquet_rows: u64,
+    /// For each LibSVM index, the values that [`Self::find_features`] has counted.
+    counts: Vec<u64>,
     /// The largest footer, and all of them.
     footer_bytes: usize,
     all_footer_bytes: usize,
@@ -168,6 +182,7 @@ impl Input {
             name: "the record batches".into(),
             rows: 0,
             parquet_rows: 0,
+            counts: Vec::new(),
             footer_bytes: 0,
             all_footer_bytes: 0,
             described_bytes: 0,
@@ -199,7 +214,11 @@ impl Input {
     fn add_file(&mut self, context: &Context, file: Arc<DataFile>, footer_cache: &mut usize) -> Result<()> {
         let place: Arc<str> = file.path.display().to_string().into();
         let mut size = 2 * place.len() + 384;
+        if !self.parts.is_empty() && self.is_sparse() != (file.format == Format::LibSvm) {
+            bail!(Data, "only one of {} and {place} is LibSVM; give files of one kind", self.name);
+        }
         let part = match file.format {
+            Format::LibSvm => self.add_libsvm(context, file, &place)?,
             Format::Parquet => {
                 let parsing = self.hold(context, "a Parquet footer", ParquetFile::footer_estimate(&file)?)?;
                 let (parquet, survey) = ParquetFile::open(file, &context.store, footer_cache)?;
@@ -227,12 +246,12 @@ impl Input {
                 self.rows += survey.rows;
                 Part::Ipc(file)
             }
-            Format::Text(delimiter) => {
-                let text = Chunks::open(file.clone(), delimiter)?.text;
+            Format::Text(_) => {
+                let text = Chunks::open(file.clone())?.text;
                 let fields: Vec<_> =
                     text.names.iter().map(|name| Field::new(name, DataType::Utf8, true)).collect();
                 self.add_columns(context, &Schema::new(fields), &place, false, &[])?;
-                Part::Text(file, delimiter)
+                Part::Text(file)
             }
         };
         self.describe(context, "the list of files", size)?;
@@ -268,15 +287,8 @@ impl Input {
         for (at, field) in schema.fields().iter().enumerate() {
             let position = *self.positions.entry(field.name().clone()).or_insert(self.columns.len());
             if position == self.columns.len() {
-                self.columns.push(Column {
-                    field: (**field).clone(),
-                    kind: Kind::Null,
-                    kind_from: place.clone(),
-                    conflict: None,
-                    defect: (!self.parts.is_empty()).then(|| absent(&self.name)),
-                    cost: ColumnCost::default(),
-                    census: None,
-                });
+                let defect = (!self.parts.is_empty()).then(|| absent(&self.name));
+                self.columns.push(Column { defect, ..Column::new((**field).clone(), place) });
             }
             let (column, kind) = (&mut self.columns[position], Kind::of(field.data_type()));
             if !present.insert(position) {
@@ -300,7 +312,7 @@ impl Input {
         self.parts.iter().any(|part| {
             let file = match part {
                 Part::Parquet(parquet) => &parquet.file,
-                Part::Ipc(file) | Part::Text(file, _) => file,
+                Part::Ipc(file) | Part::Text(file) | Part::LibSvm(file, _) => file,
                 Part::Stream(_) => return false,
             };
             file.path.canonicalize().is_ok_and(|own| own == path)
@@ -310,7 +322,10 @@ impl Input {
     /// The column of this name, which has `role` in the job. It need not be readable.
     pub fn find(&self, role: &str, name: &str) -> Result<&Column> {
         let Some(&position) = self.positions.get(name) else {
-            let advice = suggestion(name, self.columns.iter().map(Column::name));
+            let advice = match self.is_sparse() {
+                true => "LibSVM has only `label`, `weight`, `qid`, and `f0`, `f1` and so on; use one of those, or another format".into(),
+                false => suggestion(name, self.columns.iter().map(Column::name)),
+            };
             bail!(Data, "{}: the {role} column {} is not there; {advice}", self.name, quoted(name));
         };
         Ok(&self.columns[position])
@@ -328,13 +343,13 @@ impl Input {
     /// Reads all the text files, to learn their columns' kinds from every row.
     pub fn take_census(&mut self, context: &Context) -> Result<()> {
         let text_file = |part: &Part| match part {
-            Part::Text(file, delimiter) => Some((file.clone(), *delimiter)),
+            Part::Text(file) => Some(file.clone()),
             _ => None,
         };
         let files: Vec<_> = self.parts.iter().filter_map(text_file).collect();
-        let Some((first, _)) = files.first() else { return Ok(()) };
+        let Some(first) = files.first() else { return Ok(()) };
         let place: Arc<str> = first.path.display().to_string().into();
-        let chunks = files.into_iter().flat_map(|(file, delimiter)| or_error(Chunks::open(file, delimiter)));
+        let chunks = files.into_iter().flat_map(|file| or_error(Chunks::open(file)));
         Pipeline::new(context, "scanning", self.text_footprint())?.run(
             chunks,
             |chunk| chunk.census(),
@@ -356,8 +371,8 @@ impl Input {
 
     /// A cell takes at least two bytes as text, and then has an offset, its bytes and a float.
     fn text_footprint(&self) -> Footprint {
-        let per_column = COLUMN_BYTES * self.columns.len();
-        Footprint { fixed: 2 * csv::LONGEST_RECORD, per_item: 12 * csv::CHUNK_BYTES + per_column }
+        let per_column = if self.is_sparse() { 32 } else { COLUMN_BYTES } * self.columns.len();
+        Footprint { fixed: 2 * LONGEST_RECORD, per_item: 12 * CHUNK_BYTES + per_column }
     }
 
     /// What reading the columns in `names` takes.
@@ -368,7 +383,7 @@ impl Input {
         let parquet =
             readers.max().unwrap_or(0).max(parquet::GROUP_BYTES) + self.footer_bytes * 3 / 2 + MIB / 2;
         let mut sequential = Footprint { fixed: 0, per_item: 512 * self.columns.len() };
-        if has(|part| matches!(part, Part::Text(..))) {
+        if has(|part| matches!(part, Part::Text(_) | Part::LibSvm(..))) {
             sequential = self.text_footprint();
         }
         // A large batch is in flight as many pieces while the next is read; a small one as one.
@@ -377,6 +392,15 @@ impl Input {
         ReadCost {
             parquet: if has(|part| matches!(part, Part::Parquet(_))) { parquet } else { 0 },
             sequential: has(|part| !matches!(part, Part::Parquet(_))).then_some(sequential),
+            sparse: self.is_sparse(),
+        }
+    }
+
+    /// What keeping the columns in `names` takes, as far as the rows are known.
+    pub fn spooled_bytes(&self, names: &[&str]) -> u64 {
+        match self.is_sparse() {
+            true => names.iter().map(|name| 12 * self.values_in(name).unwrap_or(self.rows)).sum(),
+            false => (self.rows - self.parquet_rows) * 4 * names.len() as u64,
         }
     }
 
@@ -408,6 +432,7 @@ impl Input {
         batch_rows: usize,
     ) -> (impl Iterator<Item = Result<Piece>> + Send + use<>, Reservation) {
         let wanted: HashSet<String> = names.iter().map(|&name| name.to_owned()).collect();
+        let chunks = move |file| or_error(Chunks::open(file).map(|chunks| chunks.of_at_most(batch_rows)));
         let pieces =
             self.parts.into_iter().flat_map(move |part| -> Box<dyn Iterator<Item = Result<Piece>> + Send> {
                 match part {
@@ -415,10 +440,9 @@ impl Input {
                         let ranges = file.clone().ranges(parquet_rows as u64);
                         Box::new(ranges.map(move |rows| Ok(Piece(Rows::Parquet(file.clone(), rows)))))
                     }
-                    Part::Text(file, delimiter) => {
-                        let chunks =
-                            Chunks::open(file, delimiter).map(|chunks| chunks.of_at_most(batch_rows));
-                        Box::new(or_error(chunks).map(|chunk| Ok(Piece(Rows::Text(chunk?)))))
+                    Part::Text(file) => Box::new(chunks(file).map(|chunk| Ok(Piece(Rows::Text(chunk?))))),
+                    Part::LibSvm(file, extras) => {
+                        Box::new(chunks(file).map(move |chunk| Ok(Piece(Rows::LibSvm(chunk?, extras)))))
                     }
                     Part::Ipc(file) => Box::new(sliced(
                         or_error(ipc::batches(file.clone(), &wanted)),

@@ -5,16 +5,19 @@
 //! NaN for missing, and an id for each name. Prediction uses those batches as they come. Training
 //! needs several passes, so it keeps a [`Table`].
 
+mod chunks;
 mod csv;
 mod dictionary;
 mod encode;
 mod files;
 mod input;
 mod ipc;
+pub(crate) mod libsvm;
 mod parquet;
 mod parquet_pages;
 mod piece;
 mod source;
+mod sparse;
 mod spool;
 mod table;
 mod text;
@@ -24,4 +27,5 @@ pub(crate) use encode::{Check, ColumnSpec, Encoder, ID_PARTS, floats};
 pub(crate) use input::{Input, Kind, ReadCost};
 pub(crate) use piece::{Loaded, Piece, even_runs};
 pub use source::Source;
+pub(crate) use sparse::counting_sort;
 pub(crate) use table::{Holdout, Run, Table, TableSizes, View};

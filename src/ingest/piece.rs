@@ -9,8 +9,9 @@ use arrow_schema::Schema;
 use foldhash::HashMap;
 
 use super::ColumnSpec;
-use super::csv::TextChunk;
+use super::chunks::TextChunk;
 use super::files::DataFile;
+use super::libsvm::{Extras, SparseRows};
 use super::parquet::{ParquetFile, ParquetReader};
 use crate::Result;
 use crate::error::{quoted, suggestion};
@@ -21,6 +22,7 @@ pub(super) enum Rows {
     /// Can be read again at any time.
     Parquet(Arc<ParquetFile>, Range<u64>),
     Text(TextChunk),
+    LibSvm(TextChunk, Extras),
     /// With its file, if any, and the number of rows before it.
     Batch(RecordBatch, Option<Arc<DataFile>>, u64),
 }
@@ -53,7 +55,11 @@ impl Piece {
             ),
             Rows::Text(chunk) => {
                 let (batch, lines) = chunk.parse(names)?;
-                (Columns::Batch(batch), Some(chunk.file()), Numbering::Lines(lines))
+                return Ok(Loaded::of_text(batch, chunk, lines));
+            }
+            Rows::LibSvm(chunk, extras) => {
+                let rows = SparseRows::parse(chunk, Some(*extras))?;
+                return Ok(Loaded::of_text(rows.columns(names)?, chunk, rows.lines));
             }
             Rows::Batch(batch, file, before) => {
                 (Columns::Batch(batch.clone()), file.as_deref(), Numbering::RowsAfter(*before))
@@ -63,7 +69,12 @@ impl Piece {
     }
 }
 
-impl Loaded<'_> {
+impl<'a> Loaded<'a> {
+    /// The rows on these `lines` of a chunk.
+    pub(super) fn of_text(batch: RecordBatch, chunk: &'a TextChunk, lines: Vec<u64>) -> Self {
+        Self { columns: Columns::Batch(batch), file: Some(chunk.file()), numbering: Numbering::Lines(lines) }
+    }
+
     /// A batch that a caller holds.
     pub fn of(batch: &RecordBatch) -> Self {
         Self { columns: Columns::Batch(batch.clone()), file: None, numbering: Numbering::RowsAfter(0) }

@@ -16,7 +16,7 @@ pub(super) enum Origin {
 }
 
 impl Source {
-    /// Files, folders and glob patterns, in Parquet, Arrow IPC, CSV or TSV.
+    /// Files, folders and glob patterns, in Parquet, Arrow IPC, CSV, TSV or LibSVM.
     pub fn files(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self(Origin::Paths(paths.into_iter().map(Into::into).collect()))
     }

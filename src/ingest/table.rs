@@ -1,6 +1,9 @@
 //! Rows that training can read again, a few columns at a time.
 //!
-//! Parquet is decoded anew on each pass. Everything else is read once and spooled as floats.
+//! Parquet is decoded anew on each pass. Everything else is read once and spooled as floats;
+//! of LibSVM, only those that are present.
+
+mod view;
 
 use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
@@ -8,22 +11,25 @@ use std::sync::{PoisonError, RwLock};
 use arrow_array::RecordBatch;
 use arrowwood_spill::{Blob, Reservation};
 
+pub(crate) use self::view::{Holdout, Run, View};
 use super::input::ReadCost;
+use super::libsvm::{Entry, SparseRows};
 use super::piece::{Piece, Rows};
+use super::sparse::{SparseBlob, SparseEncoder, SparseSpool};
 use super::spool::Spool;
 use super::{Encoder, Input};
 use crate::Result;
 use crate::context::{Allowance, Context, MIB};
 use crate::pipeline::{Footprint, Pipeline};
-use crate::random::Stream;
 
 /// The sizes in which a table is read, and the memory that takes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TableSizes {
     /// The most rows in a segment: the unit of work of every pass.
     pub segment_rows: usize,
-    /// The rows in a spooled blob.
-    pub spool_rows: usize,
+    /// The memory in which a blob is put together, and the rows in it unless they are sparse.
+    pub spool_bytes: usize,
+    spool_rows: usize,
     /// The rows in a slice of a record batch.
     batch_rows: usize,
     /// For the pass that spools.
@@ -44,14 +50,21 @@ impl TableSizes {
         if rows > 0 && cost.sequential.is_none() {
             segment_rows = segment_rows.min(rows as usize);
         }
-        let spool_rows = ((allowance.limit / 16).min(32 * MIB) / row_bytes).max(16).min(segment_rows);
+        let most_bytes = (allowance.limit / 16).min(32 * MIB);
+        let spool_rows = (most_bytes / row_bytes).max(16).min(segment_rows);
         let batch_rows = (MIB / row_bytes).clamp(16, 32_768);
+        let (spool_bytes, batch_bytes) = if cost.sparse {
+            (most_bytes.max(4 * MIB), MIB)
+        } else {
+            (spool_rows * row_bytes, batch_rows * row_bytes)
+        };
         let spooling = cost.sequential.map_or(Footprint::default(), |reading| Footprint {
-            fixed: reading.fixed + spool_rows * row_bytes,
-            per_item: reading.per_item + batch_rows * row_bytes,
+            fixed: reading.fixed + spool_bytes,
+            per_item: reading.per_item + batch_bytes,
         });
         // A column, its chosen rows, their weights, groups and indices.
-        Self { segment_rows, spool_rows, batch_rows, spooling, scan_bytes: cost.parquet + 24 * segment_rows }
+        let scan_bytes = cost.parquet + if cost.sparse { 40 } else { 24 } * segment_rows;
+        Self { segment_rows, spool_bytes, spool_rows, batch_rows, spooling, scan_bytes }
     }
 }
 
@@ -65,13 +78,21 @@ struct Part {
 enum Stored {
     Parquet(Piece),
     /// Absent once it has been released.
-    Spooled(RwLock<Option<Blob>>),
+    Spooled(RwLock<Option<Spooled>>),
+}
+
+enum Spooled {
+    /// With a frame for each column.
+    Dense(Blob),
+    Sparse(SparseBlob),
 }
 
 pub(crate) struct Table {
     pub encoder: Encoder,
     pub sizes: TableSizes,
     weight: Option<usize>,
+    /// The values in each column, if the rows are sparse.
+    counts: Vec<u64>,
     parts: Vec<Part>,
     segments: Vec<Range<usize>>,
     _memory: Reservation,
@@ -83,29 +104,46 @@ impl Table {
         enum Read {
             Later(Piece, usize),
             Now(RecordBatch),
+            Sparse(Vec<Entry>, usize),
         }
         let names = encoder.names();
         let sizes = TableSizes::new(context.allowance, input.cost(&names), names.len(), input.rows);
-        let spooled = (input.rows - input.parquet_rows) * 4 * names.len() as u64;
+        let spooled = input.spooled_bytes(&names);
         context.expect_spill(spooled.saturating_sub(context.store.reservable() as u64));
 
-        let (pieces, mut memory) = input.pieces(&names, sizes.segment_rows, sizes.batch_rows);
+        let sparse = input.is_sparse().then(|| SparseEncoder::new(&encoder));
+        let mut sparse_spool = sparse
+            .as_ref()
+            .map(|_| SparseSpool::new(context, names.len(), sizes.spool_bytes, sizes.segment_rows));
+        let batch_rows = sparse
+            .as_ref()
+            .map_or(sizes.batch_rows, |sparse| (MIB / (20 * sparse.dense_columns())).clamp(16, 4096));
+        let (pieces, mut memory) = input.pieces(&names, sizes.segment_rows, batch_rows);
         let (mut parts, mut spool) = (Vec::new(), Spool::new(context, names.len(), sizes.spool_rows));
         let mut rows_before = 0;
         let mut add = |stored, rows| {
             parts.push(Part { rows, first_number: rows_before, stored });
             rows_before += rows as u64;
         };
-        let spooled = |blob| Stored::Spooled(RwLock::new(Some(blob)));
-        let read = |piece: Piece| match &piece.0 {
-            Rows::Parquet(_, rows) => {
+        let kept = |spooled| Stored::Spooled(RwLock::new(Some(spooled)));
+        let (spooled, scattered) = (|blob| kept(Spooled::Dense(blob)), |blob| kept(Spooled::Sparse(blob)));
+        let read = |piece: Piece| match (&piece.0, &sparse) {
+            (Rows::Parquet(_, rows), _) => {
                 let rows = (rows.end - rows.start) as usize;
                 Ok(Read::Later(piece, rows))
+            }
+            (Rows::LibSvm(chunk, extras), Some(sparse)) => {
+                let parsed = SparseRows::parse(chunk, Some(*extras))?;
+                let rows = parsed.lines.len();
+                Ok(Read::Sparse(sparse.encode(chunk, parsed)?, rows))
             }
             _ => encoder.encode(&piece.load(&names)?).map(Read::Now),
         };
         Pipeline::new(context, "reading", sizes.spooling)?.run(pieces, read, |read| match read {
             Read::Now(batch) => spool.push(&batch, |blob, rows| add(spooled(blob), rows)),
+            Read::Sparse(entries, rows) => sparse_spool
+                .iter_mut()
+                .try_for_each(|spool| spool.push(&entries, rows, |blob, rows| add(scattered(blob), rows))),
             Read::Later(piece, rows) => {
                 spool.flush(|blob, rows| add(spooled(blob), rows))?;
                 add(Stored::Parquet(piece), rows);
@@ -113,7 +151,12 @@ impl Table {
             }
         })?;
         spool.flush(|blob, rows| add(spooled(blob), rows))?;
-        memory.absorb(context.store.reserve("the list of row groups", 2 * parts.len() * size_of::<Part>())?);
+        sparse_spool.iter_mut().try_for_each(|spool| spool.flush(|blob, rows| add(scattered(blob), rows)))?;
+        let counts = sparse_spool.map_or(Vec::new(), |spool| spool.counts);
+        let frames = counts.iter().sum::<u64>() as usize / 256;
+        memory.absorb(
+            context.store.reserve("the list of row groups", 2 * parts.len() * size_of::<Part>() + frames)?,
+        );
 
         let (mut segments, mut rows) = (Vec::<Range<usize>>::new(), 0);
         for (at, part) in parts.iter().enumerate() {
@@ -126,12 +169,17 @@ impl Table {
                 }
             }
         }
-        Ok(Self { encoder, sizes, weight, parts, segments, _memory: memory })
+        Ok(Self { encoder, sizes, weight, counts, parts, segments, _memory: memory })
     }
 
     /// The number of rows, whatever their weight.
     pub fn rows(&self) -> u64 {
         self.parts.iter().map(|part| part.rows as u64).sum()
+    }
+
+    /// No more rows than this have a value in `column`.
+    pub fn most_values(&self, column: usize) -> u64 {
+        self.counts.get(column).copied().unwrap_or(u64::MAX)
     }
 
     /// Numbers the rows of positive weight, which a [`Holdout`] needs.
@@ -173,124 +221,51 @@ impl Table {
         }
     }
 
+    /// Gives `each` a position in `columns`, and that column's value for every row.
     fn visit(
         &self,
         part: &Part,
         columns: &[usize],
         mut each: impl FnMut(usize, &[f32]) -> Result<()>,
     ) -> Result<()> {
+        let mut all = Vec::new();
+        self.visit_present(part, columns, |at, rows, values| {
+            each(at, spread(rows, values, part.rows, &mut all))
+        })
+    }
+
+    /// The same, but if the part is sparse, for the rows that it also gives.
+    fn visit_present(
+        &self,
+        part: &Part,
+        columns: &[usize],
+        mut each: impl FnMut(usize, Option<&[u32]>, &[f32]) -> Result<()>,
+    ) -> Result<()> {
         match &part.stored {
             Stored::Parquet(piece) => {
                 let specs: Vec<_> = columns.iter().map(|&column| &self.encoder.specs[column]).collect();
-                piece.load(&[])?.encode(&specs, |at, values| each(at, &values))
+                piece.load(&[])?.encode(&specs, |at, values| each(at, None, &values))
             }
-            Stored::Spooled(blob) => {
-                let blob = blob.read().unwrap_or_else(PoisonError::into_inner);
-                let blob = blob.as_ref().ok_or_else(|| crate::error::internal("released rows were read"))?;
-                let mut columns = columns.iter().enumerate();
-                columns.try_for_each(|(at, &column)| each(at, blob.read_frame(column)?.typed_data()))
-            }
-        }
-    }
-}
-
-/// One side of a random split of the rows.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Holdout {
-    pub draws: Stream,
-    /// The share that is held out.
-    pub share: f64,
-    /// Whether this side is the held-out one.
-    pub held_out: bool,
-}
-
-/// The rows of a table that count for one purpose.
-#[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
-    pub table: &'a Table,
-    holdout: Option<Holdout>,
-}
-
-/// Some rows of one column.
-pub(crate) struct Run<'a> {
-    /// A position among the columns asked for.
-    pub column: usize,
-    /// How many of the segment's rows in view come before these.
-    pub offset: usize,
-    pub values: &'a [f32],
-    pub weights: Option<&'a [f32]>,
-}
-
-impl View<'_> {
-    pub fn segments(&self) -> usize {
-        self.table.segments.len()
-    }
-
-    /// Gives `each` every row in view of `columns` in one segment.
-    pub fn scan(
-        &self,
-        context: &Context,
-        segment: usize,
-        columns: &[usize],
-        mut each: impl FnMut(Run<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let (mut offset, mut chosen) = (0, Vec::new());
-        for part in &self.table.parts[self.table.segments[segment].clone()] {
-            let (rows, weights) = self.choose(part)?;
-            self.table.visit(part, columns, |column, values| {
-                context.check_cancelled()?;
-                if let Some(rows) = &rows {
-                    chosen.clear();
-                    chosen.extend(rows.iter().map(|&row| values[row as usize]));
+            Stored::Spooled(spooled) => match &*spooled.read().unwrap_or_else(PoisonError::into_inner) {
+                Some(Spooled::Dense(blob)) => {
+                    let mut columns = columns.iter().enumerate();
+                    columns
+                        .try_for_each(|(at, &column)| each(at, None, blob.read_frame(column)?.typed_data()))
                 }
-                let values = if rows.is_some() { &chosen } else { values };
-                each(Run { column, offset, values, weights: weights.as_deref() })
-            })?;
-            offset += rows.map_or(part.rows, |rows| rows.len());
+                Some(Spooled::Sparse(blob)) => {
+                    blob.visit(columns, |at, rows, values| each(at, Some(rows), values))
+                }
+                None => Err(crate::error::internal("released rows were read")),
+            },
         }
-        Ok(())
     }
+}
 
-    /// The rows of `part` that are in view, unless all are, and their weights.
-    #[allow(clippy::type_complexity)]
-    fn choose(&self, part: &Part) -> Result<(Option<Vec<u32>>, Option<Vec<f32>>)> {
-        let mut weights = None;
-        if let Some(weight) = self.table.weight {
-            self.table.visit(part, &[weight], |_, values| {
-                weights = Some(values.to_vec());
-                Ok(())
-            })?;
-        }
-        if self.holdout.is_none() && !weights.as_ref().is_some_and(|weights| weights.contains(&0.0)) {
-            return Ok((None, weights));
-        }
-        // A group goes to one side whole, by its id.
-        let mut ids = Vec::new();
-        if let Some(first) = self
-            .table
-            .encoder
-            .specs
-            .iter()
-            .position(|spec| spec.id_part.is_some())
-            .filter(|_| self.holdout.is_some())
-        {
-            ids.resize(part.rows, 0);
-            self.table.visit(part, &[first, first + 1], |_, values| {
-                ids.iter_mut().zip(values).for_each(|(id, &bits)| *id = *id << 24 | bits as u64);
-                Ok(())
-            })?;
-        }
-        let weighty = (0..part.rows as u32)
-            .filter(|&row| weights.as_ref().is_none_or(|weights| weights[row as usize] > 0.0));
-        let on_this_side = |number| {
-            self.holdout.is_none_or(|split| (split.draws.uniform(number) < split.share) == split.held_out)
-        };
-        let rows: Vec<u32> = weighty
-            .zip(part.first_number..)
-            .filter(|&(row, number)| on_this_side(ids.get(row as usize).copied().unwrap_or(number)))
-            .map(|(row, _)| row)
-            .collect();
-        let weights = weights.map(|weights| rows.iter().map(|&row| weights[row as usize]).collect());
-        Ok((Some(rows), weights))
-    }
+/// `values`, or if they are only those of `rows`, a value for each of `count` rows, written in `all`.
+fn spread<'a>(rows: Option<&[u32]>, values: &'a [f32], count: usize, all: &'a mut Vec<f32>) -> &'a [f32] {
+    let Some(rows) = rows else { return values };
+    all.clear();
+    all.resize(count, f32::NAN);
+    rows.iter().zip(values).for_each(|(&row, &value)| all[row as usize] = value);
+    all
 }

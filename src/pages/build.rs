@@ -1,24 +1,26 @@
 //! Binning: workers fill one block of one segment each, and the sink cuts it into pages.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::UInt64Type;
-use arrow_array::{ArrayRef, FixedSizeBinaryArray, RecordBatch, UInt64Array};
 use arrow_buffer::Buffer;
 use arrowwood_kernels::binning;
-use arrowwood_kernels::block::{MAX_STRIDE, Width};
-use arrowwood_spill::Tier;
+use arrowwood_kernels::block::{MAX_STRIDE, Width, Writer};
+use arrowwood_spill::{Reservation, Tier};
 use twox_hash::XxHash3_64;
 
 use super::{BlockLayout, Layout, Page, PageSet, TargetLayout};
 use crate::Result;
 use crate::context::Context;
-use crate::error::internal;
-use crate::ingest::{TableSizes, View, even_runs};
+use crate::ingest::{TableSizes, View, counting_sort, even_runs};
 use crate::pipeline::{Footprint, Pipeline};
 use crate::random::mix;
 use crate::sketch::{BinKind, Bins};
+
+/// Values are binned this many at a time.
+const CHUNK: usize = 1024;
+/// The entries a row for which a sparse block has memory without asking, and what each takes.
+const USUAL_ENTRIES: usize = 4;
+const ENTRY_BYTES: usize = 16;
 
 /// Where a table's targets are.
 #[derive(Clone, Debug)]
@@ -36,13 +38,23 @@ pub(crate) struct PageBuilder<'a> {
     pub features: &'a [Bins],
     pub targets: &'a TargetColumns,
     pub page_rows: usize,
+    pub sparse_threshold: f64,
+}
+
+/// One block of a segment, or its targets.
+struct Filled {
+    /// The bytes for each page.
+    pages: Vec<Buffer>,
+    /// Each row's part of its hash. The parts are added up, so the layout makes no difference.
+    hashes: Vec<u64>,
+    _memory: Option<Reservation>,
 }
 
 impl PageBuilder<'_> {
-    pub fn footprint(sizes: TableSizes, row_bytes: usize, targets: usize) -> Footprint {
+    pub fn footprint(sizes: TableSizes, row_bytes: usize, sparse: bool, targets: usize) -> Footprint {
+        let block = if sparse { USUAL_ENTRIES * ENTRY_BYTES + 8 } else { row_bytes.min(MAX_STRIDE) };
         // The sink holds a hash for each row, and may compress a page.
-        let per_item =
-            sizes.scan_bytes + sizes.segment_rows * (row_bytes.min(MAX_STRIDE).max(4 * targets) + 8);
+        let per_item = sizes.scan_bytes + sizes.segment_rows * (block.max(8 * targets) + 8);
         Footprint {
             fixed: sizes.segment_rows * 8
                 + sizes.segment_rows.min(super::MOST_ROWS) * (MAX_STRIDE + 4 * targets),
@@ -56,43 +68,38 @@ impl PageBuilder<'_> {
         let parts = layout.blocks.len() + 1;
         let tasks = (0..view.segments() * parts).map(|task| Ok((task / parts, task % parts)));
         let fill = |(segment, part): (usize, usize)| {
-            let batch = match layout.blocks.get(part) {
-                Some(block) => self.codes(view, segment, rows[segment], &layout, block)?,
+            let filled = match layout.blocks.get(part).map(|block| (block, block.width)) {
+                Some((block, Some(width))) => {
+                    self.dense(view, segment, rows[segment], &layout, (block, width))?
+                }
+                Some((block, None)) => self.sparse(view, segment, rows[segment], &layout, block)?,
                 None => self.targets(view, segment, rows[segment])?,
             };
-            Ok((segment, part, batch))
+            Ok((segment, part, filled))
         };
         let (mut pages, mut digest, mut ordered_digest, mut first_row) = (Vec::new(), 0u64, 0u64, 0);
         let (mut hashes, mut blocks) = (Vec::new(), Vec::new());
-        let put = |bytes: &[u8]| self.context.store.put(Tier::Page, bytes, 1);
-        let store = |(segment, part, batch): (usize, usize, RecordBatch)| {
-            let runs = even_runs(rows[segment] as u64, self.page_rows as u64)
-                .map(|run| run.start as usize..run.end as usize);
-            let (values, new_hashes) =
-                (batch.column(0).as_fixed_size_binary(), batch.column(1).as_primitive::<UInt64Type>());
-            hashes.resize(rows[segment], 0);
-            hashes.iter_mut().zip(new_hashes.values()).for_each(|(hash, new)| *hash = mix(*hash ^ new));
-            let stride = values.value_length() as usize;
-            let runs =
-                runs.map(|run| (run.len(), &values.value_data()[run.start * stride..run.end * stride]));
+        let store = |(segment, part, filled): (usize, usize, Filled)| {
+            hashes.resize(rows[segment], 0u64);
+            hashes.iter_mut().zip(&filled.hashes).for_each(|(hash, new)| *hash = hash.wrapping_add(*new));
+            let blobs = filled.pages.iter().map(|bytes| self.context.store.put(Tier::Page, bytes, 1));
+            let blobs = blobs.collect::<Result<Vec<_>, _>>()?.into_iter();
             if part < layout.blocks.len() {
-                blocks.push(runs.map(|(_, bytes)| put(bytes)).collect::<Result<Vec<_>, _>>()?.into_iter());
+                blocks.push(blobs);
                 return Ok(());
             }
-            for (rows, bytes) in runs {
-                let (values, count): (&[f32], _) = (bytemuck::cast_slice(bytes), self.targets.columns.len());
-                let by_column: Vec<f32> =
-                    (0..count).flat_map(|column| values[column..].iter().step_by(count)).copied().collect();
+            for (run, targets) in self.runs(rows[segment]).zip(blobs) {
                 let blocks = blocks.iter_mut().filter_map(Iterator::next).collect();
                 pages.push(Page {
-                    rows,
+                    rows: run.len(),
                     first_row,
                     blocks,
-                    targets: put(bytemuck::cast_slice(&by_column))?,
+                    targets,
                     target_layout: self.targets.layout,
                 });
-                first_row += rows as u64;
+                first_row += run.len() as u64;
             }
+            hashes.iter_mut().for_each(|hash| *hash = mix(*hash));
             blocks.clear();
             ordered_digest = hashes.iter().fold(ordered_digest, |digest, hash| {
                 digest.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(*hash)
@@ -103,53 +110,106 @@ impl PageBuilder<'_> {
             }
             Ok(())
         };
-        let footprint = Self::footprint(view.table.sizes, layout.row_bytes(), self.targets.columns.len());
+        let sparse = !layout.by_kind().1.is_empty();
+        let footprint =
+            Self::footprint(view.table.sizes, layout.row_bytes(), sparse, self.targets.columns.len());
         Pipeline::new(self.context, "binning", footprint)?.run(tasks, fill, store)?;
         Ok(PageSet { layout, pages, digest, ordered_digest })
     }
 
-    fn codes(
+    /// The rows of each page of a segment.
+    fn runs(&self, rows: usize) -> impl Iterator<Item = Range<usize>> {
+        even_runs(rows as u64, self.page_rows as u64).map(|run| run.start as usize..run.end as usize)
+    }
+
+    fn encode(&self, feature: usize, missing: u32, values: &[f32], codes: &mut [u32]) {
+        match &self.features[feature].kind {
+            BinKind::Numeric { cuts } => binning::search(self.context.simd, cuts, missing, values, codes),
+            BinKind::Categorical { ranks } => {
+                for (code, &id) in codes.iter_mut().zip(values) {
+                    let rank = ranks.get(id as usize).copied().flatten().filter(|_| !id.is_nan());
+                    *code = rank.unwrap_or(missing);
+                }
+            }
+        }
+    }
+
+    fn dense(
         &self,
         view: View<'_>,
         segment: usize,
         rows: usize,
         layout: &Layout,
-        block: &BlockLayout,
-    ) -> Result<RecordBatch> {
-        const CHUNK: usize = 1024;
-        let stride = block.stride();
-        let mut bytes = vec![0u8; rows * stride];
+        (block, width): (&BlockLayout, Width),
+    ) -> Result<Filled> {
+        let stride = block.row_bytes;
+        let (mut bytes, mut hashes) = (vec![0u8; rows * stride], vec![0u64; rows]);
         view.scan(self.context, segment, &block.features, |run| {
             let feature = block.features[run.column];
-            let (missing, at) = (layout.slots[feature].missing, run.column * block.width.bytes());
-            let mut codes = [0; CHUNK];
-            for (values, out) in
-                run.values.chunks(CHUNK).zip(bytes[run.offset * stride..].chunks_mut(CHUNK * stride))
-            {
+            let (missing, at) = (layout.slots[feature].missing, run.column * width.bytes());
+            let (mut codes, hash) = ([0; CHUNK], hasher(feature, missing));
+            for (first, values) in (run.offset..).step_by(CHUNK).zip(run.values.chunks(CHUNK)) {
                 let codes = &mut codes[..values.len()];
-                match &self.features[feature].kind {
-                    BinKind::Numeric { cuts } => {
-                        binning::search(self.context.simd, cuts, missing, values, codes)
-                    }
-                    BinKind::Categorical { ranks } => {
-                        for (code, &id) in codes.iter_mut().zip(values) {
-                            let rank = ranks.get(id as usize).copied().flatten().filter(|_| !id.is_nan());
-                            *code = rank.unwrap_or(missing);
-                        }
-                    }
-                }
-                let cells = out.chunks_exact_mut(stride).zip(&*codes);
-                match block.width {
+                self.encode(feature, missing, values, codes);
+                hashes[first..].iter_mut().zip(&*codes).for_each(|(sum, &code)| hash(sum, code));
+                let cells = bytes[first * stride..].chunks_exact_mut(stride).zip(&*codes);
+                match width {
                     Width::One => cells.for_each(|(row, &code)| row[at] = code as u8),
                     wide => cells.for_each(|(row, &code)| wide.write(code, &mut row[at..])),
                 }
             }
             Ok(())
         })?;
-        hashed(bytes.into(), stride)
+        let bytes = Buffer::from(bytes);
+        let pages =
+            self.runs(rows).map(|run| bytes.slice_with_length(run.start * stride, run.len() * stride));
+        Ok(Filled { pages: pages.collect(), hashes, _memory: None })
     }
 
-    fn targets(&self, view: View<'_>, segment: usize, rows: usize) -> Result<RecordBatch> {
+    fn sparse(
+        &self,
+        view: View<'_>,
+        segment: usize,
+        rows: usize,
+        layout: &Layout,
+        block: &BlockLayout,
+    ) -> Result<Filled> {
+        let (mut found, mut hashes) =
+            (Vec::<[u32; 2]>::with_capacity(USUAL_ENTRIES * rows), vec![0u64; rows]);
+        let (mut memory, mut codes) = (self.context.store.budget().nothing(), [0; CHUNK]);
+        view.scan_present(self.context, segment, &block.features, |run| {
+            let feature = block.features[run.column];
+            let (missing, start) = (layout.slots[feature].missing, block.starts[run.column]);
+            let hash = hasher(feature, missing);
+            for (first, values) in (0..).step_by(CHUNK).zip(run.values.chunks(CHUNK)) {
+                let codes = &mut codes[..values.len()];
+                if found.len() + values.len() > found.capacity() {
+                    let more = found.capacity() / 2 + CHUNK;
+                    memory.absorb(self.context.store.reserve("the fullest rows", more * ENTRY_BYTES)?);
+                    found.reserve_exact(found.capacity() - found.len() + more);
+                }
+                self.encode(feature, missing, values, codes);
+                for (at, &code) in (first..).zip(&*codes).filter(|(_, code)| **code != missing) {
+                    let row = run.offset + run.row(at);
+                    hash(&mut hashes[row], code);
+                    found.push([row as u32, start + code]);
+                }
+            }
+            Ok(())
+        })?;
+        let (entries, ends) = counting_sort(rows, found.iter().map(|&[row, entry]| (row as usize, entry)));
+        drop(found);
+        let page = |run: Range<usize>| {
+            let mut writer = Writer::new(true, run.len(), 4 * (ends[run.end] - ends[run.start]) as usize);
+            run.for_each(|row| {
+                writer.push(bytemuck::cast_slice(&entries[ends[row] as usize..ends[row + 1] as usize]))
+            });
+            writer.finish().into()
+        };
+        Ok(Filled { pages: self.runs(rows).map(page).collect(), hashes, _memory: Some(memory) })
+    }
+
+    fn targets(&self, view: View<'_>, segment: usize, rows: usize) -> Result<Filled> {
         let count = self.targets.columns.len();
         let mut values = vec![0f32; rows * count];
         view.scan(self.context, segment, &self.targets.columns, |run| {
@@ -159,15 +219,19 @@ impl PageBuilder<'_> {
             }
             Ok(())
         })?;
-        hashed(values.into(), 4 * count)
+        let page = |run: Range<usize>| {
+            let values = &values[run.start * count..run.end * count];
+            let by_column = (0..count).flat_map(|column| values[column..].iter().step_by(count));
+            by_column.copied().collect::<Vec<f32>>().into()
+        };
+        let hashes =
+            values.chunks_exact(count).map(|row| XxHash3_64::oneshot(bytemuck::cast_slice(row))).collect();
+        Ok(Filled { pages: self.runs(rows).map(page).collect(), hashes, _memory: None })
     }
 }
 
-/// Rows of `stride` bytes, and the hash of each.
-fn hashed(bytes: Buffer, stride: usize) -> Result<RecordBatch> {
-    let hashes: ArrayRef =
-        Arc::new(UInt64Array::from_iter_values(bytes.chunks_exact(stride).map(XxHash3_64::oneshot)));
-    let rows: ArrayRef = Arc::new(FixedSizeBinaryArray::new(stride as i32, bytes, None));
-    RecordBatch::try_from_iter([("rows", rows), ("hashes", hashes)])
-        .map_err(|cause| internal(&cause.to_string()))
+/// Adds a code of `feature` to a row's hash. A missing value adds nothing.
+fn hasher(feature: usize, missing: u32) -> impl Fn(&mut u64, u32) {
+    let key = mix(feature as u64 + 1) as u32 | 1;
+    move |hash, code| *hash = hash.wrapping_add(u64::from(code ^ missing) * u64::from(key))
 }

@@ -1,14 +1,19 @@
 //! Where each feature's codes lie in a page, and its bins in a histogram.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrowwood_kernels::block::{MAX_STRIDE, Width};
 use arrowwood_kernels::histogram::BYTE_CODES;
 
 use crate::ingest::even_runs;
 use crate::sketch::{BinKind, Bins};
+
+/// A sparse block takes four bytes a row however empty it is, so fewer features are cheaper dense.
+const FEWEST_SPARSE: usize = 4;
+/// A sparse block ends once its mean row has this many entries: enough to pay for its offsets, and
+/// few enough to find one at a glance.
+const SPARSE_ENTRIES: f64 = 3.0;
+const MOST_SPARSE_BINS: usize = 1 << 24;
 
 /// Which values a page must be able to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,61 +32,128 @@ pub(crate) struct Slot {
     pub missing: u32,
 }
 
-/// Features whose codes are interleaved, and which share a segment of each histogram.
+/// Features whose codes are stored together, and which share a segment of each histogram.
 #[derive(Clone, Debug)]
 pub(crate) struct BlockLayout {
     pub features: Vec<usize>,
-    pub width: Width,
+    /// That of each code in a dense block; none in a sparse one.
+    pub width: Option<Width>,
     /// Each feature's first bin within the segment. Bin 0 is kept for the node's total.
     pub starts: Vec<u32>,
     /// The segment.
     pub bins: Range<usize>,
+    /// The bytes of a row; of a mean training row, if the block is sparse.
+    pub row_bytes: usize,
 }
 
-impl BlockLayout {
-    pub fn stride(&self) -> usize {
-        self.features.len() * self.width.bytes()
-    }
-}
-
-#[derive(Clone, Debug)]
+/// Dense blocks come first.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
     pub slots: Vec<Slot>,
     pub blocks: Vec<BlockLayout>,
-    /// A column of fixed-size binary for each block.
-    pub schema: SchemaRef,
+}
+
+impl Purpose {
+    /// A feature's code for a missing value, and how many codes it has.
+    fn codes(self, bins: &Bins) -> (usize, usize) {
+        match (self, &bins.kind) {
+            (Self::Training, _) => (bins.count, bins.codes()),
+            (Self::Evaluation, BinKind::Numeric { cuts }) => (cuts.len() + 1, cuts.len() + 2),
+            (Self::Evaluation, _) => (bins.count, bins.count + 1),
+        }
+    }
 }
 
 impl Layout {
-    pub fn new(features: &[Bins], purpose: Purpose) -> Self {
-        let missing = |bins: &Bins| match (&bins.kind, purpose) {
-            (BinKind::Numeric { cuts }, Purpose::Evaluation) => cuts.len() + 1,
-            _ => bins.count,
-        };
-        let codes =
-            |bins: &Bins| missing(bins) + usize::from(bins.has_missing || purpose == Purpose::Evaluation);
-        let (mut slots, mut blocks) = (vec![Slot::default(); features.len()], Vec::<BlockLayout>::new());
-        for width in [Width::One, Width::Two, Width::Four] {
-            let members: Vec<usize> =
-                (0..features.len()).filter(|&at| Width::for_codes(codes(&features[at])) == width).collect();
-            for run in even_runs(members.len() as u64, (MAX_STRIDE / width.bytes()) as u64) {
-                let members = members[run.start as usize..run.end as usize].to_vec();
-                let (mut starts, mut end) = (Vec::new(), 1);
-                for (column, &feature) in members.iter().enumerate() {
-                    slots[feature] =
-                        Slot { block: blocks.len(), column, missing: missing(&features[feature]) as u32 };
-                    starts.push(end as u32);
-                    end += codes(&features[feature]);
+    pub fn new(features: &[Bins], purpose: Purpose, sparse_threshold: f64) -> Self {
+        let (sparse, dense): (Vec<usize>, Vec<usize>) =
+            (0..features.len()).partition(|&at| features[at].density < sparse_threshold);
+        if sparse.len() < FEWEST_SPARSE {
+            return Self::of(features, purpose, (0..features.len()).collect(), Vec::new());
+        }
+        let (mut runs, mut entries, mut bins) = (Vec::<Vec<usize>>::new(), 0.0, 0);
+        for feature in sparse {
+            match runs.last_mut().filter(|_| entries < SPARSE_ENTRIES && bins < MOST_SPARSE_BINS) {
+                Some(run) => run.push(feature),
+                None => {
+                    runs.push(vec![feature]);
+                    (entries, bins) = (0.0, 0);
                 }
-                let len = end.max(starts[starts.len() - 1] as usize + BYTE_CODES).next_multiple_of(4);
-                let first = blocks.last().map_or(0, |block| block.bins.end);
-                blocks.push(BlockLayout { features: members, width, starts, bins: first..first + len });
+            }
+            (entries, bins) = (entries + features[feature].density, bins + features[feature].codes());
+        }
+        Self::of(features, purpose, dense, runs)
+    }
+
+    /// For a copy of training pages in other bins, with only the `wanted` features. What is sparse
+    /// stays so, in the same blocks.
+    pub fn narrowed(&self, features: &[Bins], wanted: impl Fn(usize) -> bool) -> Self {
+        let kept =
+            |block: &BlockLayout| Vec::from_iter(block.features.iter().copied().filter(|&at| wanted(at)));
+        let (dense, sparse) = self.by_kind();
+        let mut dense: Vec<usize> = dense.iter().flat_map(kept).collect();
+        dense.sort_unstable();
+        Self::of(
+            features,
+            Purpose::Training,
+            dense,
+            sparse.iter().map(kept).filter(|run| !run.is_empty()).collect(),
+        )
+    }
+
+    /// The most bins of a layout [narrowed](Self::narrowed) from one of so many blocks, whose features have so many codes.
+    pub fn most_bins(codes: usize, blocks: usize) -> usize {
+        codes + (blocks + 2) * (BYTE_CODES + 4)
+    }
+
+    fn of(features: &[Bins], purpose: Purpose, dense: Vec<usize>, sparse: Vec<Vec<usize>>) -> Self {
+        let mut layout = Self { slots: vec![Slot::default(); features.len()], blocks: Vec::new() };
+        for width in [Width::One, Width::Two, Width::Four] {
+            let fits = |&at: &usize| Width::for_codes(purpose.codes(&features[at]).1) == width;
+            let members: Vec<usize> = dense.iter().copied().filter(fits).collect();
+            for run in even_runs(members.len() as u64, (MAX_STRIDE / width.bytes()) as u64) {
+                layout.push(
+                    features,
+                    purpose,
+                    members[run.start as usize..run.end as usize].into(),
+                    Some(width),
+                );
             }
         }
-        let field = |block: &BlockLayout| {
-            Field::new("codes", DataType::FixedSizeBinary(block.stride() as i32), false)
-        };
-        Self { schema: Arc::new(Schema::new(blocks.iter().map(field).collect::<Vec<_>>())), slots, blocks }
+        sparse.into_iter().for_each(|members| layout.push(features, purpose, members, None));
+        layout
+    }
+
+    fn push(&mut self, features: &[Bins], purpose: Purpose, members: Vec<usize>, width: Option<Width>) {
+        let (mut starts, mut end, mut entries) = (Vec::new(), 1, 0.0);
+        for (column, &feature) in members.iter().enumerate() {
+            let (missing, codes) = purpose.codes(&features[feature]);
+            self.slots[feature] = Slot { block: self.blocks.len(), column, missing: missing as u32 };
+            starts.push(end as u32);
+            (end, entries) = (end + codes, entries + features[feature].density);
+        }
+        let (first, len) =
+            (self.bins(), end.max(starts[starts.len() - 1] as usize + BYTE_CODES).next_multiple_of(4));
+        let row_bytes =
+            width.map_or(4 + (4.0 * entries).ceil() as usize, |width| members.len() * width.bytes());
+        self.blocks.push(BlockLayout {
+            features: members,
+            width,
+            starts,
+            bins: first..first + len,
+            row_bytes,
+        });
+    }
+
+    /// The dense blocks, and the sparse ones.
+    pub fn by_kind(&self) -> (&[BlockLayout], &[BlockLayout]) {
+        self.blocks.split_at(self.blocks.partition_point(|block| block.width.is_some()))
+    }
+
+    /// A feature's first bin in a histogram of one output.
+    pub fn first_bin(&self, feature: usize) -> usize {
+        let Slot { block, column, .. } = self.slots[feature];
+        self.blocks[block].bins.start + self.blocks[block].starts[column] as usize
     }
 
     /// The bins in a histogram.
@@ -89,8 +161,8 @@ impl Layout {
         self.blocks.last().map_or(0, |block| block.bins.end)
     }
 
-    /// The bytes of codes in a row.
+    /// The bytes of codes in a mean row.
     pub fn row_bytes(&self) -> usize {
-        self.blocks.iter().map(BlockLayout::stride).sum()
+        self.blocks.iter().map(|block| block.row_bytes).sum()
     }
 }

@@ -5,24 +5,21 @@
 
 mod build;
 mod layout;
+mod recode;
 mod sort;
 mod targets;
 mod waves;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, FixedSizeBinaryArray, RecordBatch};
 use arrow_buffer::Buffer;
-use arrowwood_kernels::block::Block;
+use arrowwood_kernels::block::{Block, Codes, Sparse};
 use arrowwood_spill::Blob;
 
 pub(crate) use self::build::{PageBuilder, TargetColumns};
-#[cfg(feature = "cuda")]
-pub(crate) use self::layout::Slot;
 pub(crate) use self::layout::{BlockLayout, Layout, Purpose};
+pub(crate) use self::recode::Recoder;
 pub(crate) use self::sort::{Groups, Sorter};
 pub(crate) use self::targets::{TargetLayout, Targets};
 pub(crate) use self::waves::Waves;
-use crate::error::internal;
 use crate::{Result, Rows};
 
 /// Row lists are 16 bits wide.
@@ -40,10 +37,16 @@ pub(crate) struct Page {
 
 impl Page {
     /// The codes, without a copy unless they were compressed.
-    pub fn load(&self, layout: &Layout) -> Result<RecordBatch> {
-        let column = |(blob, block): (&Blob, &BlockLayout)| Ok(codes_array(blob.read()?, block));
-        let columns = self.blocks.iter().zip(&layout.blocks).map(column).collect::<Result<_>>()?;
-        RecordBatch::try_new(layout.schema.clone(), columns).map_err(|cause| internal(&cause.to_string()))
+    pub fn load(&self) -> Result<PageCodes> {
+        Ok(PageCodes {
+            rows: self.rows,
+            blocks: self.blocks.iter().map(Blob::read).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// The size of its codes.
+    pub fn code_bytes(&self) -> usize {
+        self.blocks.iter().map(Blob::size).sum()
     }
 
     /// Its rows, with these margins.
@@ -57,24 +60,29 @@ impl Page {
     }
 }
 
-fn codes_array(bytes: Buffer, block: &BlockLayout) -> ArrayRef {
-    std::sync::Arc::new(FixedSizeBinaryArray::new(block.stride() as i32, bytes, None))
+/// The codes of a page, in memory.
+pub(crate) struct PageCodes {
+    pub rows: usize,
+    blocks: Vec<Buffer>,
+}
+
+impl PageCodes {
+    pub fn block(&self, layout: &Layout, index: usize) -> Codes<'_> {
+        let (block, bytes) = (&layout.blocks[index], &self.blocks[index]);
+        match block.width {
+            Some(width) => Codes::Dense(Block::new(bytes, block.row_bytes, width)),
+            None => Codes::Sparse(Sparse::new(bytes.typed_data(), self.rows)),
+        }
+    }
+
+    pub fn blocks(&self, layout: &Layout) -> Vec<Codes<'_>> {
+        (0..layout.blocks.len()).map(|index| self.block(layout, index)).collect()
+    }
 }
 
 /// `pages` from the first, or from the last.
 pub(crate) fn in_order<T>(pages: &[T], backwards: bool) -> impl Iterator<Item = &T> {
     (0..pages.len()).map(move |at| &pages[if backwards { pages.len() - 1 - at } else { at }])
-}
-
-/// One block of a loaded page.
-pub(crate) fn block<'a>(codes: &'a RecordBatch, layout: &Layout, index: usize) -> Block<'a> {
-    let block = &layout.blocks[index];
-    Block::new(codes.column(index).as_fixed_size_binary().value_data(), block.stride(), block.width)
-}
-
-/// Every block of a loaded page.
-pub(crate) fn blocks<'a>(codes: &'a RecordBatch, layout: &Layout) -> Vec<Block<'a>> {
-    (0..layout.blocks.len()).map(|index| block(codes, layout, index)).collect()
 }
 
 /// A table, binned.

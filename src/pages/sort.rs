@@ -6,16 +6,19 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use arrow_buffer::Buffer;
+use arrowwood_kernels::block::Writer;
 use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Tier};
 use rayon::slice::ParallelSliceMut;
 
-use super::{MOST_ROWS, Page, TargetLayout};
+use super::{Layout, MOST_ROWS, Page, TargetLayout};
 use crate::Result;
 use crate::context::{Context, MIB};
 
-/// A record is a key, each block's codes, and each target but the group's id.
+/// A record is a key, its own length, each target but the group's id, and each block's row. A sparse
+/// row follows its length.
 const KEY: usize = 12;
+const HEADER: usize = KEY + 4;
 /// Runs are merged this many at a time.
 const FAN_IN: usize = 14;
 
@@ -34,26 +37,32 @@ type Run = VecDeque<Blob>;
 
 pub(crate) struct Sorter<'a> {
     context: &'a Context,
-    strides: Vec<usize>,
+    layout: &'a Layout,
     targets: TargetLayout,
-    record: usize,
-    /// The records that are sorted in memory at once.
-    run_rows: usize,
+    /// The memory in which records are sorted at once.
+    run_bytes: usize,
     page_rows: usize,
+    /// The records of a page that has no more than the mean.
+    page_bytes: usize,
 }
 
 impl<'a> Sorter<'a> {
     /// Sorts `pages`, of which there is at least one, into pages of `page_rows` rows or of one larger group.
-    pub fn sort(context: &'a Context, pages: Vec<Page>, page_rows: usize) -> Result<(Vec<Page>, Groups)> {
-        let (first, longest) = (&pages[0], pages.iter().map(|page| page.rows).fold(page_rows, usize::max));
-        let (strides, targets): (Vec<_>, _) =
-            (first.blocks.iter().map(|blob| blob.size() / first.rows).collect(), first.target_layout);
-        let record = KEY + strides.iter().sum::<usize>() + 4 * (targets.columns() - targets.groups);
-        let rows: usize = pages.iter().map(|page| page.rows).sum();
-        let run_rows =
-            ((context.store.reservable() / 4).min(256 * MIB) / (record + 16)).min(rows).max(FAN_IN + 2);
-        let _memory = context.store.reserve("sorting", (run_rows * 9 / 8 + 3 * longest) * (record + 16))?;
-        let sorter = Self { context, strides, targets, record, run_rows, page_rows };
+    pub fn sort(
+        context: &'a Context,
+        layout: &'a Layout,
+        pages: Vec<Page>,
+        page_rows: usize,
+    ) -> Result<(Vec<Page>, Groups)> {
+        let (targets, rows) = (pages[0].target_layout, pages.iter().map(|page| page.rows).sum::<usize>());
+        // Each record also has a place in the order.
+        let sizes =
+            pages.iter().map(|page| page.code_bytes() + page.rows * (2 * HEADER + 4 * targets.columns()));
+        let total: usize = sizes.clone().sum();
+        let page_bytes = sizes.fold(total.div_ceil(rows) * page_rows, usize::max);
+        let run_bytes = (context.store.reservable() / 4).min(256 * MIB).min(total);
+        let _memory = context.store.reserve("sorting", run_bytes * 9 / 8 + 3 * page_bytes)?;
+        let sorter = Self { context, layout, targets, run_bytes, page_rows, page_bytes };
         let mut runs = sorter.first_runs(pages)?;
         context.store.tidy(Tier::Page);
         while runs.len() > FAN_IN {
@@ -70,12 +79,12 @@ impl<'a> Sorter<'a> {
     }
 
     fn first_runs(&self, pages: Vec<Page>) -> Result<Vec<Run>> {
-        let (mut runs, mut records, count) =
-            (Vec::new(), Vec::with_capacity(self.run_rows * self.record), pages.len());
+        let (mut runs, mut records, count) = (Vec::new(), Vec::with_capacity(self.run_bytes), pages.len());
+        let (mut record, mut held) = (Vec::new(), 0);
         for (done, page) in (1..).zip(pages) {
             self.context.check_cancelled()?;
-            let (blocks, stored) =
-                (page.blocks.iter().map(Blob::read).collect::<Result<Vec<_>, _>>()?, page.targets.read()?);
+            let (codes, stored) = (page.load()?, page.targets.read()?);
+            let blocks = codes.blocks(self.layout);
             let (kept, ids) = stored
                 .typed_data::<f32>()
                 .split_at((self.targets.columns() - self.targets.groups) * page.rows);
@@ -84,39 +93,45 @@ impl<'a> Sorter<'a> {
                     [] => kept[row].abs().to_bits().into(),
                     _ => ids[row..].iter().step_by(page.rows).fold(0, |key, &bits| key << 24 | bits as u128),
                 };
-                records.extend_from_slice(&key.to_be_bytes()[16 - KEY..]);
-                blocks
-                    .iter()
-                    .zip(&self.strides)
-                    .for_each(|(block, stride)| records.extend_from_slice(&block[row * stride..][..*stride]));
-                kept[row..]
-                    .iter()
-                    .step_by(page.rows)
-                    .for_each(|value| records.extend_from_slice(&value.to_ne_bytes()));
-                if records.len() == self.run_rows * self.record || (done, row + 1) == (count, page.rows) {
-                    runs.push(self.sorted_run(&records)?);
+                record.clear();
+                record.extend((key << 32).to_be_bytes());
+                record.extend(kept[row..].iter().step_by(page.rows).flat_map(|value| value.to_ne_bytes()));
+                for (block, layout) in blocks.iter().zip(&self.layout.blocks) {
+                    if layout.width.is_none() {
+                        record.extend((block.row_bytes(row).len() as u32).to_ne_bytes());
+                    }
+                    record.extend_from_slice(block.row_bytes(row));
+                }
+                let len = record.len();
+                record[KEY..HEADER].copy_from_slice(&(len as u32).to_ne_bytes());
+                if held > 0 && records.len() + len + HEADER * (held + 1) > self.run_bytes {
+                    runs.push(self.sorted_run(&records, std::mem::take(&mut held))?);
                     records.clear();
                 }
+                records.extend_from_slice(&record);
+                held += 1;
             }
             self.context.progress("sorting", done as u64, Some(count as u64));
         }
+        runs.push(self.sorted_run(&records, held)?);
         Ok(runs)
     }
 
-    fn sorted_run(&self, records: &[u8]) -> Result<Run> {
-        let mut order: Vec<u128> =
-            (0..).zip(records.chunks_exact(self.record)).map(|(at, record)| key(record) << 32 | at).collect();
+    fn sorted_run(&self, records: &[u8], count: usize) -> Result<Run> {
+        let (mut order, mut at) = (Vec::with_capacity(count), 0);
+        while at < records.len() {
+            order.push(key(&records[at..]) << 32 | at as u128);
+            at += first(&records[at..]).len();
+        }
         self.context.pool().install(|| order.par_sort_unstable());
         self.write_run(|each| {
-            order
-                .iter()
-                .try_for_each(|&entry| each(&records[entry as u32 as usize * self.record..][..self.record]))
+            order.iter().try_for_each(|&entry| each(first(&records[entry as u32 as usize..])))
         })
     }
 
     /// Stores the records that `fill` gives.
     fn write_run(&self, fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>) -> Result<Run> {
-        let size = self.run_rows / (FAN_IN + 2) * self.record;
+        let size = self.run_bytes / (FAN_IN + 2);
         let (mut run, mut chunk) = (Run::new(), Vec::with_capacity(size));
         let mut store = |chunk: &mut Vec<u8>| {
             run.push_back(self.context.store.put(Tier::Raw, chunk, 1)?);
@@ -124,7 +139,7 @@ impl<'a> Sorter<'a> {
             self.context.check_cancelled()
         };
         fill(&mut |record| {
-            if chunk.len() == size {
+            if !chunk.is_empty() && chunk.len() + record.len() > size {
                 store(&mut chunk)?;
             }
             chunk.extend_from_slice(record);
@@ -140,8 +155,9 @@ impl<'a> Sorter<'a> {
         let mut heads: BinaryHeap<_> =
             chunks.iter().enumerate().map(|(run, chunk)| Reverse((key(chunk), run, 0))).collect();
         while let Some(Reverse((_, run, mut at))) = heads.pop() {
-            each(&chunks[run][at..][..self.record])?;
-            at += self.record;
+            let record = first(&chunks[run][at..]);
+            each(record)?;
+            at += record.len();
             if at == chunks[run].len() {
                 (chunks[run], at) = (next_chunk(&mut runs[run])?, 0);
             }
@@ -155,28 +171,30 @@ impl<'a> Sorter<'a> {
         // The records that are not yet in a page, and where the last group starts among them.
         let (mut records, mut start, mut memory) =
             (Vec::<u8>::new(), 0, self.context.store.budget().nothing());
-        let weight_at = KEY + self.strides.iter().sum::<usize>() + 4 * self.targets.labels;
+        let (mut rows, mut in_group, weight_at) = (0, 0, HEADER + 4 * self.targets.labels);
         let weight = |record: &[u8]| {
             if self.targets.weighted { bytemuck::pod_read_unaligned(&record[weight_at..][..4]) } else { 1f32 }
         };
         self.merge(runs, &mut |record| {
             if !grouped || records.is_empty() || key(&records[start..]) != key(record) {
-                (start, groups.count) = (records.len(), groups.count + 1);
+                (start, in_group, groups.count) = (records.len(), 0, groups.count + 1);
                 groups.weight.add(weight(record).into());
             } else if weight(&records[start..]) != weight(record) {
                 let (first, second) = (weight(&records[start..]), weight(record));
                 bail!(Data, "one group has rows of weight {first} and {second}; give all the rows of a group the same weight");
             }
-            if records.len() >= self.page_rows * self.record && start > 0 {
+            if rows >= self.page_rows && start > 0 {
                 pages.push(self.page(&records[..start], pages.last())?);
                 records.drain(..std::mem::take(&mut start));
+                rows = in_group;
             }
             records.extend_from_slice(record);
-            groups.largest = groups.largest.max((records.len() - start) / self.record);
+            (rows, in_group) = (rows + 1, in_group + 1);
+            groups.largest = groups.largest.max(in_group);
             if groups.largest > MOST_ROWS {
                 bail!(Data, "a group has over {MOST_ROWS} rows, which is the most; check `--group`, or divide it");
             }
-            let beyond_a_page = 3 * records.len().saturating_sub(self.page_rows * self.record);
+            let beyond_a_page = 3 * records.len().saturating_sub(self.page_bytes);
             if beyond_a_page > memory.bytes() {
                 memory.absorb(self.context.store.reserve("the largest group", beyond_a_page)?);
             }
@@ -186,24 +204,44 @@ impl<'a> Sorter<'a> {
         Ok((pages, groups))
     }
 
-    fn page(&self, records: &[u8], previous: Option<&Page>) -> Result<Page> {
+    fn page(&self, mut records: &[u8], previous: Option<&Page>) -> Result<Page> {
         self.context.check_cancelled()?;
-        let (rows, mut at) = (records.chunks_exact(self.record), KEY);
-        let mut field = |size: usize| {
-            at += size;
-            rows.clone().flat_map(|record| &record[at - size..at]).copied().collect::<Vec<u8>>()
+        let rows: Vec<&[u8]> = std::iter::from_fn(|| {
+            (!records.is_empty()).then(|| records.split_off(..first(records).len()))?
+        })
+        .collect();
+        let mut rests: Vec<&[u8]> = rows.iter().map(|record| &record[HEADER..]).collect();
+        // The next field of each record, of this size or else of its own.
+        let mut field = |size: Option<usize>| {
+            let mut writer = Writer::new(size.is_none(), rows.len(), rows.len() * size.unwrap_or(0));
+            for rest in &mut rests {
+                let (skip, size) = size.map_or_else(|| (4, length(rest)), |size| (0, size));
+                writer.push(&rest[skip..][..size]);
+                *rest = &rest[skip + size..];
+            }
+            writer.finish()
         };
-        let put = |bytes: &[u8]| self.context.store.put(Tier::Page, bytes, 1);
-        let blocks = self.strides.iter().map(|&stride| put(&field(stride))).collect::<Result<_, _>>()?;
         let mut targets: Vec<u8> =
-            (self.targets.groups..self.targets.columns()).flat_map(|_| field(4)).collect();
+            (self.targets.groups..self.targets.columns()).flat_map(|_| field(Some(4))).collect();
+        let put = |bytes: &[u8]| self.context.store.put(Tier::Page, bytes, 1);
+        let blocks = self.layout.blocks.iter().map(|block| put(&field(block.width.map(|_| block.row_bytes))));
+        let blocks = blocks.collect::<Result<_, _>>()?;
         let target_layout = TargetLayout { groups: self.targets.groups.min(1), ..self.targets };
         let mut last = None;
-        let begins = rows.clone().map(|record| f32::from(last.replace(key(record)) != Some(key(record))));
+        let begins = rows.iter().map(|record| f32::from(last.replace(key(record)) != Some(key(record))));
         targets.extend(begins.filter(|_| target_layout.groups > 0).flat_map(f32::to_ne_bytes));
         let first_row = previous.map_or(0, |page| page.first_row + page.rows as u64);
         Ok(Page { rows: rows.len(), first_row, blocks, targets: put(&targets)?, target_layout })
     }
+}
+
+fn length(bytes: &[u8]) -> usize {
+    bytemuck::pod_read_unaligned::<u32>(&bytes[..4]) as usize
+}
+
+/// The first of some records.
+fn first(records: &[u8]) -> &[u8] {
+    &records[..length(&records[KEY..])]
 }
 
 fn key(record: &[u8]) -> u128 {

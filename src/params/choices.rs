@@ -5,10 +5,12 @@ use super::Named;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TreeMethod {
     Hist,
+    Approx,
 }
 
 impl Named for TreeMethod {
-    const NAMES: &'static [(&'static str, Self)] = &[("hist", Self::Hist), ("auto", Self::Hist)];
+    const NAMES: &'static [(&'static str, Self)] =
+        &[("hist", Self::Hist), ("approx", Self::Approx), ("auto", Self::Hist)];
 
     fn refusal(name: &str) -> Option<&'static str> {
         match name {

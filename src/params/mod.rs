@@ -7,8 +7,8 @@ mod value;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use choices::{Booster, MultiStrategy, TreeMethod};
-pub(crate) use choices::{DropSampling, DropWeighting, GrowPolicy, SamplingMethod};
+use choices::{Booster, MultiStrategy};
+pub(crate) use choices::{DropSampling, DropWeighting, GrowPolicy, SamplingMethod, TreeMethod};
 pub(crate) use features::FeatureRef;
 use features::{EachFeature, FeatureGroups, PerFeature};
 pub(crate) use value::Named;
@@ -173,7 +173,7 @@ parameters! {
         max_cat_threshold: usize = "64" in Whole(1, UNBOUNDED);
         /// Seeds every random choice, such as the rows of `--holdout`.
         seed | random_state: i64 = "0" in Whole(i64::MIN, i64::MAX);
-        /// How splits are found.
+        /// `hist` cuts each feature once. `approx` cuts it again in each round, weighing rows by their hessians.
         tree_method: TreeMethod = "hist" in one_of::<TreeMethod>();
         /// The kind of model. `dart` is the same as `gbtree`: dropping follows from `rate_drop` and `one_drop`.
         booster: Booster = "gbtree" in one_of::<Booster>();
@@ -194,6 +194,8 @@ parameters! {
         max_device_pages: usize = "1" in Whole(0, UNBOUNDED);
         /// The share of training pages that are left on the host. By default, those that do not fit.
         cache_host_ratio: Option<f32> = "auto" in Optional(SHARE);
+        /// A feature that a smaller share of the rows have is stored sparsely.
+        sparse_threshold: f32 = "0.2" in SHARE;
         /// The same as `--threads`; 0 or -1 for every processor.
         nthread | n_jobs: i64 = "0" in Whole(-1, UNBOUNDED as i64);
         /// How many groups of spilled pages are read ahead of the one in use; on a CUDA device, also how
@@ -336,6 +338,11 @@ impl Params {
         reaching
             .filter_map(|known| Some((known.name.into(), self.written.get(known.name)?.clone())))
             .collect()
+    }
+
+    /// The default of a parameter, as it would be written.
+    pub(crate) fn default_of(name: &str) -> Option<&'static str> {
+        DECLARATIONS.iter().find(|known| known.name == name).map(|known| known.default)
     }
 
     /// Whether two ways to write a setting, or to leave it out, mean the same.

@@ -7,10 +7,10 @@ use arrowwood_spill::Tier;
 use super::forest::{Query, Want};
 use super::scoring::{ScoredPiece, Scoring};
 use crate::context::{Allowance, Context, Resources, lock, unlocked};
-use crate::ingest::{Check, ColumnSpec, Dictionary, Input, floats};
+use crate::ingest::{Check, ColumnSpec, Dictionary, Input, floats, libsvm};
 use crate::metric::{Measure, Metric, Tally};
-use crate::objective::{Ranker, cox_loss};
-use crate::pages::{Page, Sorter, TargetLayout, in_order};
+use crate::objective::{Objective, Ranker, cox_loss};
+use crate::pages::{Layout, Page, Sorter, TargetLayout, in_order};
 use crate::{Model, Result, Rows, Source};
 
 /// Computes metrics of a model on a source of any size, exactly as training does.
@@ -73,10 +73,14 @@ impl<'a> Evaluator<'a> {
     /// Each metric's name and value.
     pub fn run(&self, source: impl Into<Source>) -> Result<Vec<(String, f64)>> {
         let (model, task) = (self.model, &self.model.task);
-        let metrics = self.metrics()?;
-        task.check_list_metrics(&metrics)?;
         let context = &Context::new(self.resources.clone())?;
-        let input = Input::open(context, source.into(), false)?;
+        let about =
+            model.about.iter().flat_map(|about| about.labels.iter().chain(&about.weight).chain(&about.group));
+        let named: Vec<String> =
+            about.chain(&self.labels).chain(&self.weight).chain(&self.group).cloned().collect();
+        let input = model.open(context, source.into(), &named)?;
+        let metrics = self.metrics(&input)?;
+        task.check_list_metrics(&metrics)?;
         let (extra, name) = (self.targets(context, &input, &metrics)?, input.name.clone());
         let groups = extra.iter().filter(|spec| spec.id_part.is_some()).count();
         let layout = TargetLayout {
@@ -151,11 +155,13 @@ impl<'a> Evaluator<'a> {
         Ok(report.collect())
     }
 
-    fn group_column(&self) -> Option<&String> {
-        self.group.as_ref().or(self.model.about.as_ref()?.group.as_ref())
+    fn group_column(&self, input: &Input) -> Option<&str> {
+        let recorded = self.model.about.as_ref().and_then(|about| about.group.as_deref());
+        let own = input.role(libsvm::GROUP).filter(|_| self.model.task.objective != Objective::Cox);
+        self.group.as_deref().or(own).or(recorded)
     }
 
-    fn metrics(&self) -> Result<Vec<Metric>> {
+    fn metrics(&self, input: &Input) -> Result<Vec<Metric>> {
         let task = &self.model.task;
         // A custom metric is recorded by its name alone.
         let usable = |name: &&String| self.metrics.is_empty() && name.parse::<Metric>().is_ok();
@@ -169,7 +175,7 @@ impl<'a> Evaluator<'a> {
             &asked.collect::<Result<Vec<_>>>()?,
             task.objective,
             &task.options,
-            self.group_column().is_some(),
+            self.group_column(input).is_some(),
         )
     }
 
@@ -177,6 +183,9 @@ impl<'a> Evaluator<'a> {
     fn targets(&self, context: &Context, input: &Input, metrics: &[Metric]) -> Result<Vec<ColumnSpec>> {
         let (about, task, classes) = (self.model.about.as_ref(), &self.model.task, self.model.classes());
         let labels = about.filter(|_| self.labels.is_empty()).map_or(&self.labels, |about| &about.labels);
+        let own = Vec::from_iter(input.role(libsvm::LABEL).map(String::from));
+        let unknown = |name: &String| self.labels.is_empty() && input.find("label", name).is_err();
+        let labels = if !own.is_empty() && labels.iter().all(unknown) { &own } else { labels };
         if labels.len() != task.labels() {
             bail!(
                 Usage,
@@ -200,22 +209,25 @@ impl<'a> Evaluator<'a> {
             })
         };
         let mut specs = labels.iter().enumerate().map(spec).collect::<Result<Vec<_>>>()?;
-        let recorded = about.and_then(|about| about.weight.as_ref()).filter(|_| self.weight.is_none());
+        let recorded = about.and_then(|about| about.weight.as_deref());
+        let recorded = input.role(libsvm::WEIGHT).or(recorded).filter(|_| self.weight.is_none());
         if let Some(name) = recorded.filter(|name| input.find("weight", name).is_err()) {
             context.warn(&format!(
                 "training's weight column {} is not here, so rows count equally",
                 crate::error::quoted(name)
             ));
-        } else if let Some(name) = self.weight.as_ref().or(recorded) {
+        } else if let Some(name) = self.weight.as_deref().or(recorded) {
             input.column("weight", name)?;
             specs.push(ColumnSpec {
                 id_part: None,
-                name: name.clone(),
+                name: name.into(),
                 dictionary: None,
                 check: Some(Check::weight()),
             });
         }
-        if let Some(name) = self.group_column().filter(|_| metrics.iter().any(|metric| metric.is_by_page())) {
+        if let Some(name) =
+            self.group_column(input).filter(|_| metrics.iter().any(|metric| metric.is_by_page()))
+        {
             input.column("group", name)?;
             specs.extend(ColumnSpec::of_groups(name));
         } else if self.group.is_some() {
@@ -230,7 +242,7 @@ fn finish(context: &Context, metrics: &[Metric], mut tally: Tally, pages: Vec<Pa
     if pages.is_empty() {
         return Ok(tally.finish());
     }
-    let (pages, groups) = Sorter::sort(context, pages, 8192)?;
+    let (pages, groups) = Sorter::sort(context, &Layout::default(), pages, 8192)?;
     let _memory = context.store.reserve("the largest group", groups.largest.max(8192) * Ranker::ROW_BYTES)?;
     let with_rows = |page: &Page, work: &mut dyn FnMut(Rows<'_>) -> Result<()>| {
         let targets = page.targets.read()?;

@@ -62,6 +62,16 @@ impl Model {
         self.compiled.get_or_init(|| Arc::new(Forest::new(self)))
     }
 
+    /// Opens rows to score. In LibSVM, a column that no row has is missing throughout.
+    fn open(&self, context: &Context, source: Source, others: &[String]) -> Result<Input> {
+        let mut input = Input::open(context, source, false)?;
+        input.admit(
+            context,
+            self.feature_names().chain(self.base_margin().iter().chain(others).map(String::as_str)),
+        )?;
+        Ok(input)
+    }
+
     /// The trees of some rounds: by default all, or those up to the best.
     fn trees_of(&self, rounds: Option<&Range<usize>>) -> Result<Range<usize>> {
         let Range { start, end } = rounds.cloned().unwrap_or(0..self.best_rounds().unwrap_or(self.rounds()));
@@ -243,7 +253,7 @@ impl<'a> Predictor<'a> {
         let scoring = Scoring {
             context,
             query: columns.query.clone(),
-            input: Input::open(context, source, false)?,
+            input: self.model.open(context, source, &self.keep)?,
             extra: Vec::new(),
             raw: &self.keep,
             row_bytes: 36 * count + 4 * class_name,

@@ -1,6 +1,6 @@
 //! From a column's buckets to the cuts between its bins.
 
-use arrowwood_kernels::math::from_ordered_bits;
+use arrowwood_kernels::math::{from_ordered_bits, power_of_two};
 
 use super::Bucket;
 
@@ -10,8 +10,8 @@ pub(crate) struct Bins {
     pub kind: BinKind,
     /// Bins for values that are present.
     pub count: usize,
-    /// Whether any training row lacks a value.
-    pub has_missing: bool,
+    /// The share of training rows that have a value.
+    pub density: f64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,16 +24,25 @@ pub(crate) enum BinKind {
 }
 
 impl Bins {
+    /// Whether any training row lacks a value.
+    pub fn has_missing(&self) -> bool {
+        self.density < 1.0
+    }
+
+    /// The bins, and that of missing values if there are any.
+    pub fn codes(&self) -> usize {
+        self.count + usize::from(self.has_missing())
+    }
+
+    /// The most codes that it can have once [joined](Self::joined).
+    pub fn most_codes(&self, max_bin: usize) -> usize {
+        if let BinKind::Numeric { .. } = self.kind { self.codes().min(max_bin + 2) } else { self.codes() }
+    }
+
     /// At most `max_bin` bins of about equal weight, or one for each value if there are that few.
-    ///
-    /// A monotone constraint may allow missing values only to the left of all others. So that this
-    /// split has a finite threshold, such a `constrained` feature gets a first cut at the least number.
-    pub fn numeric(buckets: &[Bucket<u64>], has_missing: bool, constrained: bool, max_bin: usize) -> Self {
-        let floor = (constrained && has_missing).then_some(f32::MIN);
-        // Missing takes one of a byte's 256 codes.
-        let most = if has_missing && max_bin == 256 { 255 - usize::from(floor.is_some()) } else { max_bin };
-        let firsts: Vec<usize> =
-            if buckets.len() <= most { (1..buckets.len()).collect() } else { quantiles(buckets, most) };
+    pub fn numeric(buckets: &[Bucket<u64>], density: f64, constrained: bool, max_bin: usize) -> Self {
+        let (floor, most) = floor_and_most(density, constrained, max_bin);
+        let firsts = quantiles(buckets, most);
         let mut cuts: Vec<f32> = floor
             .into_iter()
             .chain(firsts.iter().map(|&at| from_ordered_bits(buckets[at].min).min(f32::MAX)))
@@ -44,12 +53,46 @@ impl Bins {
             let top = if max == f32::NEG_INFINITY { 0.0 } else { (max + (max.abs() + 1e-5)).min(f32::MAX) };
             cuts.extend((top > max).then_some(top));
         }
-        Self { kind: BinKind::Numeric { cuts }, count, has_missing }
+        Self { kind: BinKind::Numeric { cuts }, count, density }
     }
+
+    /// Joins neighbouring bins, which have these `weights`, into at most `max_bin` of about equal weight.
+    pub fn joined(&self, weights: &[f64], constrained: bool, max_bin: usize) -> Self {
+        let (floor, most) = floor_and_most(self.density, constrained, max_bin);
+        let fine = match &self.kind {
+            BinKind::Numeric { cuts } if self.count > most + usize::from(floor.is_some()) => cuts,
+            _ => return self.clone(),
+        };
+        let total: f64 = weights.iter().map(|weight| weight.max(0.0)).sum();
+        let bucket = |(bin, &weight): (u32, &f64)| {
+            let share = (weight / total * power_of_two(52)) as u64;
+            (weight > 0.0).then_some(Bucket { min: bin, max: bin, weight: share.max(1) })
+        };
+        let buckets: Vec<_> = (0..).zip(weights).filter_map(bucket).collect();
+        let firsts = quantiles(&buckets, most).into_iter().map(|at| fine[buckets[at].min as usize - 1]);
+        let mut cuts: Vec<f32> = floor.into_iter().chain(firsts).collect();
+        cuts.dedup();
+        let count = cuts.len() + 1;
+        cuts.extend(fine.get(self.count - 1));
+        Self { kind: BinKind::Numeric { cuts }, count, ..*self }
+    }
+}
+
+/// A first cut that the feature must have, and how many bins its values may then fill.
+///
+/// A monotone constraint may allow missing values only to the left of all others. So that this
+/// split has a finite threshold, such a `constrained` feature gets a first cut at the least number.
+fn floor_and_most(density: f64, constrained: bool, max_bin: usize) -> (Option<f32>, usize) {
+    let floor = (constrained && density < 1.0).then_some(f32::MIN);
+    // Missing takes one of a byte's 256 codes.
+    (floor, if density < 1.0 && max_bin == 256 { 255 - usize::from(floor.is_some()) } else { max_bin })
 }
 
 /// The first bucket of each bin but the first.
 fn quantiles(buckets: &[Bucket<u64>], bins: usize) -> Vec<usize> {
+    if buckets.len() <= bins {
+        return (1..buckets.len()).collect();
+    }
     let total: u128 = buckets.iter().map(|bucket| u128::from(bucket.weight)).sum();
     let (mut firsts, mut at, mut before) = (Vec::new(), 0, 0);
     for bin in 1..bins {
@@ -86,7 +129,12 @@ mod tests {
 
     fn cuts(values: &[f32], has_missing: bool) -> (Vec<f32>, usize) {
         let bucket = |&value| Bucket { min: ordered_bits(value), max: ordered_bits(value), weight: 1 };
-        let bins = Bins::numeric(&values.iter().map(bucket).collect::<Vec<_>>(), has_missing, false, 256);
+        let bins = Bins::numeric(
+            &values.iter().map(bucket).collect::<Vec<_>>(),
+            if has_missing { 0.5 } else { 1.0 },
+            false,
+            256,
+        );
         let BinKind::Numeric { cuts } = bins.kind else { unreachable!() };
         (cuts, bins.count)
     }
@@ -97,6 +145,17 @@ mod tests {
         assert_eq!(cuts(&[f32::NEG_INFINITY, 0.0, f32::INFINITY], false), (vec![0.0, f32::MAX], 3));
         assert_eq!(cuts(&[f32::NEG_INFINITY], true), (vec![0.0], 1));
         assert_eq!(cuts(&[], true), (vec![], 1));
+    }
+
+    #[test]
+    fn joined_bins_are_finest_where_the_weight_is_and_keep_both_outer_cuts() {
+        let cuts = [f32::MIN].into_iter().chain((1..=12).map(|cut| cut as f32)).collect();
+        let fine = Bins { kind: BinKind::Numeric { cuts }, count: 13, density: 0.5 };
+        let weights = [0.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 6.0, 6.0, 6.0];
+        let joined = fine.joined(&weights, true, 4);
+        assert_eq!(joined.kind, BinKind::Numeric { cuts: vec![f32::MIN, 5.0, 10.0, 11.0, 12.0] });
+        assert_eq!(joined.count, 5);
+        assert_eq!(fine.joined(&weights, true, 12), fine);
     }
 
     #[test]

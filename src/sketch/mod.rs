@@ -3,6 +3,7 @@
 //! Weights are integers and summaries merge exactly, so neither the order of rows nor their
 //! grouping can change a cut. The budget decides only how many columns are sketched at a time.
 
+mod binning;
 mod buckets;
 mod cuts;
 
@@ -10,6 +11,7 @@ use std::sync::Mutex;
 
 use arrowwood_kernels::math::{ordered_bits, power_of_two};
 
+pub(crate) use self::binning::Binning;
 pub(crate) use self::buckets::{Bucket, Buckets};
 pub(crate) use self::cuts::{BinKind, Bins};
 use crate::Result;
@@ -23,7 +25,7 @@ use crate::pipeline::{Footprint, Pipeline};
 pub(crate) struct Sketcher<'a> {
     /// Each feature's monotone constraint.
     pub directions: &'a [i8],
-    pub max_bin: usize,
+    pub binning: Binning,
     pub rows: u64,
     pub max_weight: f32,
 }
@@ -34,7 +36,8 @@ struct Summary {
     numbers: Buckets<u64>,
     /// For a column of names, whether each id occurred.
     ids: Vec<bool>,
-    has_missing: bool,
+    /// The rows that have a value.
+    present: u64,
 }
 
 /// A column that needs a pass.
@@ -49,45 +52,51 @@ struct Pending {
 }
 
 impl Sketcher<'_> {
-    fn capacity(max_bin: usize) -> usize {
-        (32 * max_bin).next_power_of_two().max(8192)
+    fn capacity(binning: Binning) -> usize {
+        (32 * binning.max_bin).max(8 * binning.stored().max_bin).next_power_of_two().max(8192)
     }
 
     /// The memory for one column: its table, its buckets from earlier passes, and a sorted copy.
-    fn column_bytes(max_bin: usize) -> usize {
-        Buckets::<u64>::size(Self::capacity(max_bin)) * 3 / 2
+    fn column_bytes(binning: Binning) -> usize {
+        Buckets::<u64>::size(Self::capacity(binning)) * 3 / 2
     }
 
-    /// The memory for sketching `columns` columns at a time.
-    pub fn footprint(max_bin: usize, scan_bytes: usize, columns: usize) -> Footprint {
-        let each = Self::column_bytes(max_bin);
-        Footprint { fixed: (columns + 1) * each, per_item: scan_bytes + 2 * each }
+    /// The same, or less if the column is known to have few values.
+    fn bytes_of(&self, view: View<'_>, column: usize) -> usize {
+        let few = view.table.most_values(column).saturating_mul(160).saturating_add(768);
+        (Self::column_bytes(self.binning) as u64).min(few) as usize
+    }
+
+    /// The memory for sketching at one time columns that take `bytes`, or any one column.
+    pub fn footprint(binning: Binning, scan_bytes: usize, bytes: usize) -> Footprint {
+        let each = Self::column_bytes(binning);
+        Footprint { fixed: bytes.max(each) + each, per_item: scan_bytes + 2 * each }
     }
 
     /// Finds the bins of the view's first `features` columns, and describes them for the model.
     pub fn run(&self, context: &Context, view: View<'_>, features: usize) -> Result<Vec<(Feature, Bins)>> {
-        let at_once = ((context.allowance.room / 6).min(48 * MIB) / Self::column_bytes(self.max_bin))
-            .clamp(1, features);
+        let room = (context.allowance.room / 6).min(48 * MIB);
         let mut done: Vec<Option<(Feature, Bins)>> = vec![None; features];
         let pending =
             |column, settled, coarse| Pending { column, settled, coarse, summary: Mutex::new(None) };
-        let (mut fresh, mut batch) = (0..features, Vec::new());
+        let (mut fresh, mut batch) = ((0..features).peekable(), Vec::<Pending>::new());
         loop {
-            batch.extend(
-                fresh
-                    .by_ref()
-                    .take(at_once - batch.len())
-                    .map(|column| pending(column, Vec::new(), Vec::new())),
-            );
+            let mut bytes: usize = batch.iter().map(|pending| self.bytes_of(view, pending.column)).sum();
+            while let Some(column) =
+                fresh.next_if(|&next| bytes == 0 || bytes + self.bytes_of(view, next) <= room)
+            {
+                bytes += self.bytes_of(view, column);
+                batch.push(pending(column, Vec::new(), Vec::new()));
+            }
             if batch.is_empty() {
                 return Ok(done.into_iter().flatten().collect());
             }
-            self.pass(context, view, &batch)?;
+            self.pass(context, view, &batch, bytes)?;
             for Pending { column, settled, summary, .. } in std::mem::take(&mut batch) {
                 let summary = unlocked(summary).unwrap_or_else(|| self.empty());
                 let mut buckets = [settled, summary.numbers.sorted()].concat();
                 buckets.sort_by_key(|bucket| bucket.min);
-                let coarse = cuts::too_coarse(&buckets, self.max_bin);
+                let coarse = cuts::too_coarse(&buckets, self.binning.stored().max_bin);
                 if coarse.is_empty() {
                     done[column] = Some(self.describe(view, column, &buckets, &summary));
                 } else {
@@ -101,17 +110,17 @@ impl Sketcher<'_> {
     }
 
     fn empty(&self) -> Summary {
-        Summary { numbers: Buckets::new(Self::capacity(self.max_bin)), ids: Vec::new(), has_missing: false }
+        Summary { numbers: Buckets::new(Self::capacity(self.binning)), ids: Vec::new(), present: 0 }
     }
 
-    fn pass(&self, context: &Context, view: View<'_>, batch: &[Pending]) -> Result<()> {
+    fn pass(&self, context: &Context, view: View<'_>, batch: &[Pending], bytes: usize) -> Result<()> {
         // Neighbouring tasks take different columns, so that they seldom want the same summary.
         let groups: Vec<&[Pending]> = batch.chunks(batch.len().div_ceil(2 * context.threads())).collect();
         let tasks = (0..view.segments() * groups.len())
             .map(|task| Ok((task / groups.len(), groups[task % groups.len()])));
         let sketch = |(segment, group): (usize, &[Pending])| {
             let columns: Vec<usize> = group.iter().map(|pending| pending.column).collect();
-            view.scan(context, segment, &columns, |run| {
+            view.scan_present(context, segment, &columns, |run| {
                 let pending = &group[run.column];
                 let mut summary = lock(&pending.summary).take().unwrap_or_else(|| self.empty());
                 self.add(
@@ -131,12 +140,12 @@ impl Sketcher<'_> {
                 }
             })
         };
-        let footprint = Self::footprint(self.max_bin, view.table.sizes.scan_bytes, batch.len());
+        let footprint = Self::footprint(self.binning, view.table.sizes.scan_bytes, bytes);
         Pipeline::new(context, "sketching", footprint)?.run(tasks, sketch, Ok)
     }
 
     fn add(&self, summary: &mut Summary, run: &Run<'_>, names: bool, coarse: &[Bucket<u64>]) {
-        summary.has_missing |= run.values.iter().fold(false, |any, value| any | value.is_nan());
+        summary.present += u64::from(run.values.iter().map(|value| u32::from(!value.is_nan())).sum::<u32>());
         let present = run.values.iter().enumerate().filter(|(_, value)| !value.is_nan());
         if names {
             let ids = present.map(|(_, &id)| id as usize);
@@ -150,8 +159,8 @@ impl Sketcher<'_> {
         // The heaviest row gets as many bits as the sum of all rows leaves.
         let bits = (62 - self.rows.max(1).ilog2() as i32 - 1).min(40);
         let factor = power_of_two(bits - 1 - (f64::from(self.max_weight).to_bits() >> 52) as i32 + 1023);
-        let weight = |row: usize| {
-            run.weights.map_or(1, |weights| ((f64::from(weights[row]) * factor) as i64).max(1) as u64)
+        let weight = |at: usize| {
+            run.weights.map_or(1, |weights| ((f64::from(weights[run.row(at)]) * factor) as i64).max(1) as u64)
         };
         let inside = |key| {
             coarse
@@ -172,10 +181,11 @@ impl Sketcher<'_> {
     ) -> (Feature, Bins) {
         let spec = &view.table.encoder.specs[column];
         let feature = |kind| Feature { name: spec.name.clone(), kind };
+        let density = summary.present as f64 / self.rows as f64;
         let Some(dictionary) = &spec.dictionary else {
             return (
                 feature(FeatureKind::Numeric),
-                Bins::numeric(buckets, summary.has_missing, self.directions[column] != 0, self.max_bin),
+                Bins::numeric(buckets, density, self.directions[column] != 0, self.binning.stored().max_bin),
             );
         };
         let (mut names, mut ranks) = (Vec::new(), vec![None; summary.ids.len().max(dictionary.seeded())]);
@@ -185,11 +195,7 @@ impl Sketcher<'_> {
                 names.push(name);
             }
         }
-        let bins = Bins {
-            kind: BinKind::Categorical { ranks },
-            count: names.len(),
-            has_missing: summary.has_missing,
-        };
+        let bins = Bins { kind: BinKind::Categorical { ranks }, count: names.len(), density };
         // A column with nothing in it has no type in a text file, so it has none in any format.
         (feature(if names.is_empty() { FeatureKind::Numeric } else { FeatureKind::Categorical(names) }), bins)
     }
@@ -200,6 +206,6 @@ impl Summary {
         self.numbers.merge(&other.numbers);
         self.ids.resize(self.ids.len().max(other.ids.len()), false);
         self.ids.iter_mut().zip(&other.ids).for_each(|(seen, other)| *seen |= other);
-        self.has_missing |= other.has_missing;
+        self.present += other.present;
     }
 }

@@ -10,6 +10,7 @@ use arrowwood_spill::Reservation;
 
 use super::checkpoint::Checkpoint;
 use super::dart::Dropout;
+use super::resketch::Resketch;
 use super::{Round, RoundCallback, Settings, scale};
 use crate::Result;
 use crate::context::Context;
@@ -125,6 +126,7 @@ pub(super) struct Booster<'a> {
     pub ranker: Option<&'a Ranker>,
     /// Those of the first round, before any sampling.
     pub first_magnitudes: Vec<[f64; 2]>,
+    pub resketch: Option<Resketch<'a>>,
     pub checkpoint: Option<&'a mut Checkpoint>,
     pub on_round: Option<RoundCallback<'a>>,
 }
@@ -174,6 +176,9 @@ impl Booster<'_> {
             let biases = self.ranker.map_or(Vec::new(), Ranker::update_biases);
             let (trees, measures, last);
             (trees, measures, last, turn) = pool.install(|| {
+                if let Some(resketch) = self.resketch {
+                    resketch.run(context, backend, &plan, std::mem::take(&mut roots))?;
+                }
                 let Grown { mut trees, mut drafts, memory: _memory } =
                     Grower::new(context, backend, &settings.params, limits, &plan).grow(roots)?;
                 if !dropped.is_empty() {

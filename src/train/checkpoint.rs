@@ -101,8 +101,8 @@ impl Checkpoint {
         if let Some(stored) = &checkpoint.identity
             && let Some(name) = first_difference(&stored.settings, settings)
         {
-            let value =
-                |map: &BTreeMap<String, String>| map.get(name).cloned().unwrap_or("the default".into());
+            let default = crate::Params::default_of(name).unwrap_or("the default");
+            let value = |map: &BTreeMap<String, String>| map.get(name).cloned().unwrap_or(default.into());
             return Err(checkpoint.refusal(&format!(
                 "was made with `{name}` at {}, not {}",
                 value(&stored.settings),

@@ -147,7 +147,7 @@ impl Earlier {
             cuts.dedup();
             match bins.kind {
                 BinKind::Numeric { .. } => {
-                    Bins { count: cuts.len() + 1, kind: BinKind::Numeric { cuts }, has_missing: true }
+                    Bins { count: cuts.len() + 1, kind: BinKind::Numeric { cuts }, ..*bins }
                 }
                 BinKind::Categorical { .. } => bins.clone(),
             }
@@ -172,12 +172,12 @@ impl Earlier {
         let own = PageBuilder { features: &self.bins, ..builder }.build(
             view,
             rows,
-            Layout::new(&self.bins, Purpose::Evaluation),
+            Layout::new(&self.bins, Purpose::Evaluation, builder.sparse_threshold),
             false,
         )?;
         let PageSet { layout: own_layout, pages: mut scored, .. } = own;
-        let page_bytes = builder.page_rows
-            * (own_layout.row_bytes() + 8 * (builder.targets.columns.len() + self.intercepts.len()) + 4);
+        let page_bytes = scored.iter().map(Page::code_bytes).fold(0, usize::max)
+            + builder.page_rows * (8 * (builder.targets.columns.len() + self.intercepts.len()) + 4);
         let threads = (context.store.reservable() / 4 / page_bytes).clamp(1, context.threads());
         let memory = context.store.reserve("scoring the model to continue", threads * page_bytes)?;
         let mut add = |trees: &[&Tree]| {
@@ -196,8 +196,8 @@ impl Earlier {
     }
 
     fn add(&self, context: &Context, layout: &Layout, trees: &[Routes], page: &mut Page) -> Result<()> {
-        let (codes, stored) = (page.load(layout)?, page.targets.read()?);
-        let (blocks, old) = (pages::blocks(&codes, layout), page.split_targets(&stored));
+        let (codes, stored) = (page.load()?, page.targets.read()?);
+        let (blocks, old) = (codes.blocks(layout), page.split_targets(&stored));
         let (mut margins, mut leaves) = (vec![0.0; self.intercepts.len() * page.rows], vec![0u32; page.rows]);
         old.start(&self.intercepts, &mut margins);
         for routes in trees {

@@ -12,11 +12,13 @@ use super::boost::{Booster, Progress};
 use super::checkpoint::{Checkpoint, Identity};
 use super::intercept::Start;
 use super::prepare::{Prepared, prepare};
+use super::resketch::Resketch;
 use super::{RoundCallback, Settings, Stats};
 use crate::collective::Alone;
 use crate::context::Context;
 use crate::device::Learner;
 use crate::evaluate::Evaluator;
+use crate::ingest::{Input, libsvm};
 use crate::model::{self, About, Feature, RoundShape};
 use crate::objective::Ranker;
 use crate::pages::PageSet;
@@ -26,19 +28,22 @@ use crate::{Error, Model, Result, Source};
 
 pub(super) fn run(
     context: &Context,
-    settings: &Settings,
+    mut settings: Settings,
     source: Source,
     evals: Vec<Source>,
     on_round: Option<RoundCallback<'_>>,
 ) -> Result<(Model, Stats)> {
-    let (started, params, mut stats) = (Instant::now(), &settings.params, Stats::default());
+    let (started, mut stats) = (Instant::now(), Stats::default());
+    let input = Input::open(context, source, true)?;
+    settings.roles.complete(&input, &settings.params)?;
+    let (settings, params) = (&settings, &settings.params);
     let recorded_settings = settings.recorded();
     let mut checkpoint = settings
         .checkpoint
         .as_ref()
         .map(|folder| Checkpoint::open(folder, &recorded_settings))
         .transpose()?;
-    let prepared = prepare(context, settings, source, evals, &mut stats)?;
+    let prepared = prepare(context, settings, input, evals, &mut stats)?;
     let identity =
         Identity { settings: recorded_settings, data: fingerprints(&prepared, settings.init.as_ref()) };
     let Prepared {
@@ -124,6 +129,7 @@ pub(super) fn run(
         first_round,
         ranker: ranker.as_ref(),
         first_magnitudes,
+        resketch: Resketch::new(shape.binning, evaluator),
         checkpoint: checkpoint.as_mut(),
         on_round,
     };
@@ -157,8 +163,9 @@ pub(super) fn run(
         metrics: progress.curves,
     };
     let model = Model {
+        // XGBoost asks rows for the names in a model, and its sparse matrices have none.
+        has_names: features.iter().enumerate().any(|(at, feature)| feature.name != libsvm::feature_name(at)),
         features,
-        has_names: true,
         shape: round,
         task: labels.task,
         base_score,

@@ -10,6 +10,7 @@ mod job;
 mod labels;
 mod plan;
 mod prepare;
+mod resketch;
 mod roles;
 mod scale;
 
@@ -108,9 +109,6 @@ impl Settings {
     }
 
     fn check(&self, evals: usize) -> Result<()> {
-        if self.roles.labels.is_empty() {
-            bail!(Usage, "no label was given; name the column to predict with `--label`");
-        }
         if self.roles.bounded && self.roles.labels.len() != 2 {
             bail!(Usage, "`--label` and the bounds of a time both name the label; keep one");
         }
@@ -168,7 +166,7 @@ impl<'a> Trainer<'a> {
     }
 
     /// Names the column to predict. Text or booleans select classification. Each further call
-    /// adds a label, with trees of its own.
+    /// adds a label, with trees of its own. LibSVM files need none.
     pub fn label(mut self, column: impl Into<String>) -> Self {
         self.settings.roles.labels.push(column.into());
         self
@@ -306,6 +304,6 @@ impl<'a> Trainer<'a> {
         self.settings.check(self.evals.len())?;
         self.settings.init.iter().try_for_each(|model| init::adopt(model, &mut self.settings.params))?;
         self.settings.params.apply_to(&mut self.resources)?;
-        job::run(&Context::new(self.resources)?, &self.settings, source.into(), self.evals, self.on_round)
+        job::run(&Context::new(self.resources)?, self.settings, source.into(), self.evals, self.on_round)
     }
 }

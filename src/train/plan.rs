@@ -9,13 +9,13 @@ use crate::Params;
 use crate::context::{Allowance, MIB};
 use crate::device::CpuPlan;
 use crate::histogram::Pool;
-use crate::ingest::{ReadCost, TableSizes};
+use crate::ingest::{Input, ReadCost, TableSizes};
 use crate::metric::Metric;
 use crate::model::{Node, RoundShape};
 use crate::objective::{Objective, Ranker};
 use crate::pages::{self, Layout, PageBuilder, Waves};
 use crate::sampling::RowSampler;
-use crate::sketch::Sketcher;
+use crate::sketch::{Binning, Bins, Sketcher};
 
 /// Each thread's part of a wave. Fewer rows would fetch the histograms too often, and more would
 /// leave the last-level cache between partitioning and summing.
@@ -36,29 +36,46 @@ pub(super) struct Shape<'a> {
     /// The columns of a page besides its codes.
     pub targets: usize,
     pub outputs: usize,
-    pub histogram_bins: usize,
-    pub blocks: usize,
-    pub code_bytes: usize,
+    pub binning: Binning,
+    /// The bins of a histogram of the stored pages, and the most in one of a round's own copy.
+    histogram_bins: usize,
+    copy_bins: usize,
+    blocks: usize,
+    /// Those of a mean row, and whether some of them are sparse.
+    code_bytes: usize,
+    sparse: bool,
+    /// The most bytes of codes in a page, once there are pages.
+    pub largest_page: usize,
+    /// What the training rows take before they are binned.
+    spooled_bytes: usize,
     /// If whole pages are scored, the most rows that a group has been found to have.
     pub largest_group: Option<usize>,
     on_card: bool,
 }
 
 impl<'a> Shape<'a> {
-    /// Takes every feature to be numeric, with all its bins.
+    /// Takes every feature to be numeric, with a bin for each value up to the most.
     pub fn estimate(
         settings: &'a Settings,
-        sources: Vec<(ReadCost, u64)>,
-        columns: usize,
+        binning: Binning,
+        (input, evals): (&Input, &[Input]),
+        names: &[&str],
         on_card: bool,
     ) -> Self {
         let Settings { params, rounds, early_stopping, .. } = settings;
-        let bins = match sources[0].1 {
-            0 => params.max_bin,
-            rows => params.max_bin.min(rows as usize),
-        };
-        let code_bytes = columns * if bins > 256 { 2 } else { 1 };
-        let blocks = code_bytes.div_ceil(MAX_STRIDE);
+        let sources = [input].into_iter().chain(evals).map(|input| (input.cost(names), input.rows)).collect();
+        let (rows, columns) = (if input.rows == 0 { u64::MAX } else { input.rows }, names.len());
+        let (mut dense_bytes, mut entries, mut codes) = (0, 0.0, [0; 2]);
+        for values in names.iter().map(|name| input.values_in(name).unwrap_or(rows)) {
+            let bins = [binning.stored(), binning].map(|binning| values.min(binning.max_bin as u64) as usize);
+            codes = [0, 1].map(|at| codes[at] + bins[at] + 2);
+            match values as f64 / rows as f64 {
+                density if density < binning.sparse_threshold => entries += density,
+                _ => dense_bytes += if bins[0] > 256 { 2usize } else { 1 },
+            }
+        }
+        let sparse_blocks = (entries / 3.0).ceil() as usize;
+        let blocks = dense_bytes.div_ceil(MAX_STRIDE) + sparse_blocks;
         Self {
             params,
             metrics: params.eval_metric.clone(),
@@ -74,9 +91,14 @@ impl<'a> Shape<'a> {
             targets: settings.roles.targets().count()
                 + 1
                 + settings.init.as_ref().map_or(0, |model| model.task.outputs),
-            histogram_bins: columns * (bins + 1) + blocks * 256,
+            binning,
+            histogram_bins: codes[0] + blocks * 256,
+            copy_bins: Layout::most_bins(codes[1], blocks),
             blocks,
-            code_bytes,
+            code_bytes: dense_bytes + 4 * (sparse_blocks + entries.ceil() as usize),
+            sparse: sparse_blocks > 0,
+            largest_page: 0,
+            spooled_bytes: input.spooled_bytes(names) as usize,
             largest_group: (settings.roles.group.is_some()
                 || params.objective == Some(Objective::Cox)
                 || settings.custom.objective.is_some()
@@ -86,9 +108,11 @@ impl<'a> Shape<'a> {
         }
     }
 
-    pub fn set_layout(&mut self, layout: &Layout) {
-        (self.histogram_bins, self.blocks, self.code_bytes) =
-            (layout.bins(), layout.blocks.len(), layout.row_bytes());
+    pub fn set_layout(&mut self, layout: &Layout, features: &[Bins]) {
+        (self.histogram_bins, self.blocks, self.code_bytes, self.sparse) =
+            (layout.bins(), layout.blocks.len(), layout.row_bytes(), !layout.by_kind().1.is_empty());
+        let codes = features.iter().map(|bins| bins.most_codes(self.binning.max_bin)).sum();
+        self.copy_bins = Layout::most_bins(codes, self.blocks);
     }
 
     fn rows(&self) -> usize {
@@ -128,8 +152,15 @@ impl<'a> Shape<'a> {
     }
 
     /// Spilled pages cost system calls and waits by the page and by the wave, so they get larger ones.
+    /// So do sparse pages, whose histograms are far larger than a wave's codes.
     fn wave_rows(&self, allowance: Allowance) -> usize {
-        if self.stored_bytes() > allowance.room as u64 { 2 * WAVE_ROWS } else { WAVE_ROWS }
+        if self.sparse {
+            8 * WAVE_ROWS
+        } else if self.stored_bytes() > allowance.room as u64 {
+            2 * WAVE_ROWS
+        } else {
+            WAVE_ROWS
+        }
     }
 
     pub fn page_rows(&self, allowance: Allowance) -> usize {
@@ -151,7 +182,9 @@ impl<'a> Shape<'a> {
 
     /// Held from binning on: the cuts, and a handle for each blob.
     pub fn cuts_bytes(&self) -> usize {
-        4 * self.histogram_bins + 256 * self.columns
+        // A copy has a table from the stored codes to its own, and may have cuts of its own.
+        let copy = if self.binning.needs_new_codes() || self.params.colsample_bytree < 1.0 { 3 } else { 1 };
+        copy * (4 * self.histogram_bins + 256 * self.columns)
     }
 
     fn handle_bytes(&self, allowance: Allowance) -> usize {
@@ -177,8 +210,38 @@ impl<'a> Shape<'a> {
         self.tree_bytes(allowance, self.sure_rounds, self.leaves().min(self.rows().div_ceil(16)).min(1024))
     }
 
+    /// The most bins in a histogram that trees are grown from.
+    fn tree_bins(&self) -> usize {
+        match self.params.colsample_bytree < 1.0 || self.binning.needs_new_codes() {
+            true => self.copy_bins,
+            false => self.histogram_bins,
+        }
+    }
+
     fn histogram_cost(&self) -> usize {
-        Pool::cost(self.histogram_bins, self.blocks, self.round().width)
+        Pool::cost(self.tree_bins(), self.blocks + 2, self.round().width)
+    }
+
+    /// That of a root's histogram in the stored bins, if a round's cuts are drawn from those.
+    fn sketch_cost(&self) -> usize {
+        usize::from(self.binning.needs_new_codes())
+            * Pool::cost(self.histogram_bins, self.blocks, self.round().width)
+    }
+
+    /// The fewest histograms that will do, and the weights of a round's sketch.
+    fn least_histogram_bytes(&self) -> usize {
+        2 * self.histogram_cost() + self.sketch_cost() + self.sketch_cost() / self.round().width / 2
+    }
+
+    /// The share of a sweep's bytes that a round's trees use: their rows, and their features.
+    fn share_used(&self) -> f64 {
+        let features = 1.0 - (1.0 - f64::from(self.params.colsample_bytree)).powi(self.trees() as i32);
+        let (codes, state) = (self.code_bytes as f64, self.copied_state_bytes() as f64);
+        RowSampler::new(self.params).share_used() * (features * codes + state) / (codes + state)
+    }
+
+    fn copied_state_bytes(&self) -> usize {
+        8 * self.round().lanes() + 4 * self.trees()
     }
 
     /// The threads' buffers, and one page as the window holds it.
@@ -187,12 +250,21 @@ impl<'a> Shape<'a> {
         let biases = Ranker::positions(self.params.rank_options()).min(page_rows) * 3 * size_of::<ExactSum>();
         let by_page =
             self.largest_group.map_or(0, |largest| largest * Ranker::ROW_BYTES + 24 * page_rows + biases);
+        let codes = (page_rows * self.code_bytes).max(self.largest_page);
+        let copying = match self.share_used() < 1.0 || self.binning.needs_new_codes() {
+            true => {
+                (24 + 8 * self.round().lanes()) * page_rows
+                    + if self.sparse { 2 * codes } else { MAX_STRIDE * page_rows }
+            }
+            false => 0,
+        };
         let workers = allowance.threads
-            * CpuPlan::worker_bytes(&self.metrics, self.outputs, RowSampler::new(self.params), page_rows);
+            * (CpuPlan::worker_bytes(&self.metrics, self.outputs, RowSampler::new(self.params), page_rows)
+                + copying);
         // An evaluation page may have codes twice as wide.
         (
             workers + allowance.threads * by_page,
-            page_rows * (self.row_bytes() + self.code_bytes) + 4 * self.leaves().min(1 << 16),
+            page_rows * (self.row_bytes() - self.code_bytes) + 2 * codes + 4 * self.leaves().min(1 << 16),
         )
     }
 
@@ -200,20 +272,22 @@ impl<'a> Shape<'a> {
     pub fn least(&self, allowance: Allowance) -> usize {
         let ingest = |&(cost, rows): &(ReadCost, u64)| {
             let sizes = TableSizes::new(allowance, cost, self.columns, rows);
-            let sketch = Sketcher::footprint(self.params.max_bin, sizes.scan_bytes, 1);
-            let spooled = if cost.sequential.is_some() {
-                rows as usize / sizes.spool_rows * 2 * Store::BYTES_PER_BLOB
-            } else {
-                0
-            };
-            let passes =
-                [sizes.spooling, sketch, PageBuilder::footprint(sizes, 2 * self.code_bytes, self.targets)];
+            let sketch = Sketcher::footprint(self.binning, sizes.scan_bytes, 0);
+            let bytes = if cost.sparse { 2 * self.spooled_bytes } else { rows as usize * 4 * self.columns };
+            let spooled = usize::from(cost.sequential.is_some()) * bytes / sizes.spool_bytes
+                * 2
+                * Store::BYTES_PER_BLOB;
+            let passes = [
+                sizes.spooling,
+                sketch,
+                PageBuilder::footprint(sizes, 2 * self.code_bytes, self.sparse, self.targets),
+            ];
             passes.map(|pass| pass.least()).into_iter().max().unwrap_or(0) + spooled
         };
         let (workers, page) = self.boosting_bytes(allowance);
         // For a card, each thread may copy a page, there are two to stage, and the splits come back.
         let pages = if self.on_card { allowance.threads + 3 } else { 1 };
-        let boosting = (workers + pages * page + 2 * self.histogram_cost())
+        let boosting = (workers + pages * page + self.least_histogram_bytes())
             .saturating_add(self.likely_tree_bytes(allowance));
         let sorting = self
             .largest_group
@@ -244,6 +318,7 @@ impl<'a> Shape<'a> {
             cache: crate::device::CacheSettings::new(self.params),
             histograms: self.most_histograms(),
             nodes: (2 * self.trees()).saturating_mul(self.draft_leaves()),
+            rebins: self.binning.needs_new_codes(),
             working_bytes,
             spare_bytes: self.spare(allowance, free.saturating_sub(working_bytes + 2 * page)) + 2 * page,
         }
@@ -253,31 +328,50 @@ impl<'a> Shape<'a> {
     pub fn on_cpu(&self, allowance: Allowance, free: usize) -> CpuPlan {
         let (workers, page) = self.boosting_bytes(allowance);
         let page_rows = self.page_rows(allowance);
-        let spare = self.spare(allowance, free.saturating_sub(workers + page + 2 * self.histogram_cost()));
+        let spare = self.spare(allowance, free.saturating_sub(workers + page + self.least_histogram_bytes()));
         let wave_rows = allowance.threads * self.wave_rows(allowance);
         let wanted = wave_rows.min(self.rows()).div_ceil(page_rows) * page_rows * self.row_bytes();
         let window = page + wanted.min(spare / 4);
         let histograms = self.most_histograms().min(2 + spare / 2 / self.histogram_cost()).max(2);
-        // A copy of the sample pays if it is small, or if it saves reading spilled pages.
-        let share = RowSampler::new(self.params).share_used();
-        let bytes = (self.rows() as f64 * share * 1.1) as usize
-            * (self.code_bytes + 8 * self.round().lanes() + 4 * self.trees())
-            + allowance.limit / 32;
-        let left = spare.saturating_sub(window - page + histograms * self.histogram_cost());
-        let pays = share <= 0.5 || (share < 1.0 && self.stored_bytes() > left as u64);
-        let sample_bytes = (pays && bytes <= left).then_some(bytes);
+        let sketches = match self.sketch_cost() {
+            0 => 0,
+            cost => self.trees().min(1 + spare / 8 / cost),
+        };
+        let left = spare.saturating_sub(
+            window - page + histograms * self.histogram_cost() + sketches * self.sketch_cost(),
+        );
+        let copy_bytes = self.copy_bytes(allowance, left);
         let (depth, ahead) = (self.params.prefetch_batches, self.params.prefetch_batches * window);
-        let hold = self.stored_bytes() > left as u64 && sample_bytes.is_none() && ahead <= left / 4;
+        let hold = self.stored_bytes() > left as u64 && copy_bytes.is_none() && ahead <= left / 4;
         let waves = Waves { rows: wave_rows, window, prefetch: Lookahead { depth, hold } };
         let pack = self.stored_bytes() > left as u64
+            && copy_bytes.is_none()
             && self.params.subsample == 1.0
             && self.params.num_parallel_tree == 1;
         CpuPlan {
             waves,
             histograms,
+            bins: self.tree_bins(),
+            sketches,
             working_bytes: workers + window + usize::from(hold) * ahead,
-            sample_bytes,
+            copy_bytes,
             pack,
         }
+    }
+
+    /// The part of `left` for a copy of what each round's trees use, if they should be grown on one.
+    fn copy_bytes(&self, allowance: Allowance, left: usize) -> Option<usize> {
+        let (share, spilled) = (self.share_used(), self.stored_bytes() > left as u64);
+        let bytes = (self.rows() as f64 * share * 1.1) as usize
+            * (self.code_bytes + self.copied_state_bytes())
+            + allowance.limit / 32;
+        let levels = if self.params.max_depth == 0 { 8.0 } else { self.params.max_depth as f64 };
+        // One that is spilled itself is written once and read for each further level.
+        let pays = if bytes <= left {
+            share <= 0.5 || (share < 1.0 && spilled)
+        } else {
+            spilled && 1.0 + share * (levels + 1.0) < levels
+        };
+        (pays || self.binning.needs_new_codes()).then_some(bytes.min(left))
     }
 }

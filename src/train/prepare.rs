@@ -16,10 +16,10 @@ use crate::ingest::{Check, Encoder, Holdout, Input, Table, View};
 use crate::metric::Metric;
 use crate::model::Feature;
 use crate::objective::{Objective, Options, Task};
-use crate::pages::{Groups, Layout, PageBuilder, PageSet, Purpose, Sorter, TargetColumns};
+use crate::pages::{Groups, Layout, Page, PageBuilder, PageSet, Purpose, Sorter, TargetColumns};
 use crate::params::Named;
 use crate::random::{self, Stream};
-use crate::sketch::{Bins, Sketcher};
+use crate::sketch::{Binning, Bins, Sketcher};
 use crate::{Result, Source};
 
 /// The data, ready for boosting.
@@ -44,7 +44,7 @@ pub(super) struct Prepared<'a> {
 pub(super) fn prepare<'a>(
     context: &Context,
     settings: &'a Settings,
-    source: Source,
+    mut input: Input,
     evals: Vec<Source>,
     stats: &mut Stats,
 ) -> Result<Prepared<'a>> {
@@ -58,22 +58,27 @@ pub(super) fn prepare<'a>(
             roles.group.is_some() || objective.ranks(),
         )?;
     }
-    let mut input = Input::open(context, source, true)?;
+    input.find_features(context)?;
+    input.admit(context, settings.init.iter().flat_map(crate::Model::feature_names))?;
     let columns = roles.columns(context, &input)?;
     let names: Vec<&str> = columns.iter().map(String::as_str).collect();
     let label = columns.len() - roles.targets().count();
     let limits = Limits::new(params, &names[..label])?;
     let open = |source| {
-        Input::open(context, source, true).and_then(|input| roles.require(&input, &names).map(|()| input))
+        let mut input = Input::open(context, source, true)?;
+        input.admit(context, names.iter().copied())?;
+        roles.require(&input, &names).map(|()| input)
     };
     let eval_inputs = evals.into_iter().map(open).collect::<Result<Vec<_>>>()?;
 
-    let estimate = |input: &Input| {
+    let estimate = |input: &Input, objective: Option<Objective>| {
         let inputs = || [input].into_iter().chain(&eval_inputs);
+        let objective = objective.filter(|_| settings.custom.objective.is_none());
         let shape = Shape::estimate(
             settings,
-            inputs().map(|input| (input.cost(&names), input.rows)).collect(),
-            names.len(),
+            Binning::wanted(params, objective),
+            (input, &eval_inputs),
+            &names,
             matches!(context.resources.device, Some(crate::Device::Cuda(_))),
         );
         let held = |allowance| {
@@ -83,13 +88,13 @@ pub(super) fn prepare<'a>(
             .require("this job", |allowance| shape.least(allowance).saturating_add(held(allowance)))
             .map(|()| shape)
     };
-    estimate(&input)?;
+    estimate(&input, params.objective.or(Some(Objective::SquaredError)))?;
     // The driver is known to fit the budget now, and nothing slow has been done.
     let hardware = Hardware::open(context)?;
     input.take_census(context)?;
-    let mut shape = estimate(&input)?;
-
     let objective = roles.objective(&input, params)?;
+    let mut shape = estimate(&input, objective)?;
+
     let encoder = roles.encoder(context, &input, &columns, objective, params)?;
     check_constraints(&encoder, &limits)?;
     settings.init.iter().try_for_each(|model| init::seed_names(model, &encoder, label))?;
@@ -133,7 +138,7 @@ pub(super) fn prepare<'a>(
     let started = Instant::now();
     let sketcher = Sketcher {
         directions: &limits.directions,
-        max_bin: params.max_bin,
+        binning: shape.binning,
         rows: survey.total_rows(),
         max_weight: survey.max_weight,
     };
@@ -146,8 +151,9 @@ pub(super) fn prepare<'a>(
     stats.seconds.insert("sketch", started.elapsed().as_secs_f64());
 
     let started = Instant::now();
-    let layout = Layout::new(&bins, Purpose::Training);
-    shape.set_layout(&layout);
+    let sparse_threshold = shape.binning.sparse_threshold;
+    let layout = Layout::new(&bins, Purpose::Training, sparse_threshold);
+    shape.set_layout(&layout, &bins);
     fits(&shape)?;
     let memory = context
         .store
@@ -168,12 +174,13 @@ pub(super) fn prepare<'a>(
         features: &bins,
         targets: &targets,
         page_rows: shape.page_rows(context.allowance),
+        sparse_threshold,
     };
     let build = |view: View<'_>, rows: &[usize], layout, release| match &earlier {
         Some(earlier) => earlier.build(builder, view, rows, layout, release),
         None => builder.build(view, rows, layout, release),
     };
-    let eval_layout = Layout::new(&bins, Purpose::Evaluation);
+    let eval_layout = Layout::new(&bins, Purpose::Evaluation, sparse_threshold);
     let mut evaluation = Vec::new();
     if let (Some(view), Some(survey)) = (held_out, &held_out_survey) {
         evaluation.push(("holdout".into(), build(view, &survey.rows, eval_layout.clone(), false)?));
@@ -200,13 +207,16 @@ pub(super) fn prepare<'a>(
     let mut groups = Groups::default();
     if roles.group.is_some() || labels.task.objective == Objective::Cox {
         for set in evaluation.iter_mut().map(|(_, set)| set).chain([&mut training]) {
-            (set.pages, groups) = Sorter::sort(context, std::mem::take(&mut set.pages), builder.page_rows)?;
+            (set.pages, groups) =
+                Sorter::sort(context, &set.layout, std::mem::take(&mut set.pages), builder.page_rows)?;
             // The order within a group, or within a time, reaches the model.
             set.digest = set.ordered_digest;
             shape.largest_group = shape.largest_group.max(Some(groups.largest));
         }
-        fits(&shape)?;
     }
+    let pages = evaluation.iter().map(|(_, set)| set).chain([&training]).flat_map(|set| &set.pages);
+    shape.largest_page = pages.map(Page::code_bytes).fold(0, usize::max);
+    fits(&shape)?;
     if roles.group.is_some() {
         context.note(&format!("{} groups, the largest of {} rows", groups.count, groups.largest));
         stats.largest_group = Some(groups.largest);
@@ -270,7 +280,7 @@ fn describe(context: &Context, task: &Task, features: &[Feature], bins: &[Bins],
             "column {name} is read as {count} different names in {rows} rows; if it is an id, a date or a formatted number, convert it or use `--drop`"
         ));
     }
-    if bins.iter().all(|bins| bins.count + usize::from(bins.has_missing) < 2) {
+    if bins.iter().all(|bins| bins.codes() < 2) {
         context.warn("no feature has two different values, so the model is a constant");
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use crate::context::Context;
 use crate::error::quoted;
-use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, ID_PARTS, Input, Kind};
+use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, ID_PARTS, Input, Kind, libsvm};
 use crate::objective::Objective;
 use crate::pages::TargetLayout;
 use crate::params::Named;
@@ -29,6 +29,29 @@ pub(super) struct Roles {
 }
 
 impl Roles {
+    /// Gives LibSVM's own columns their roles, unless the user has given them or the roles otherwise.
+    pub fn complete(&mut self, input: &Input, params: &Params) -> Result<()> {
+        for name in
+            [libsvm::LABEL, libsvm::WEIGHT, libsvm::GROUP].into_iter().filter_map(|name| input.role(name))
+        {
+            if self.targets().chain(&self.drop).chain(&self.features).any(|other| other == name) {
+                continue;
+            }
+            match name {
+                libsvm::LABEL if self.labels.is_empty() => self.labels.push(name.into()),
+                libsvm::WEIGHT if self.weight.is_none() => self.weight = Some(name.into()),
+                libsvm::GROUP if self.group.is_none() && params.objective != Some(Objective::Cox) => {
+                    self.group = Some(name.into())
+                }
+                _ => self.drop.push(name.into()),
+            }
+        }
+        if self.labels.is_empty() {
+            bail!(Usage, "no label was given; name the column to predict with `--label`");
+        }
+        Ok(())
+    }
+
     /// The columns that are not features.
     pub fn targets(&self) -> impl Iterator<Item = &String> {
         self.labels

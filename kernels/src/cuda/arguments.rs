@@ -29,6 +29,8 @@ shared! {
         }
         Distribution { Normal, Logistic, Extreme }
         Method { Thresholds, SingleCategories, SortedCategories }
+        /// What a feature has in the bin after its last. `Rest` is for `search` to fill, from the node's total.
+        Missing { Nothing, Summed, Rest }
     }
 
     tables {
@@ -68,7 +70,7 @@ shared! {
             first_bin: u32,
             /// Its bins, apart from that of missing values.
             count: u32,
-            has_missing: u32,
+            missing: Missing,
             /// The most bins that a scan takes.
             reach: u32,
             direction: i32,
@@ -103,7 +105,10 @@ shared! {
             rows: u32,
             pitch: u32,
         }
-        Trees { routes: Ptr<Route>, rules: Ptr<Rule>, sets: Ptr<u32>, count: u32 }
+        /// The sparse features of a page, after `before` bytes of each row's codes: eight bytes that
+        /// say where a row's entries are, and then room for `room` entries.
+        Sparse { before: u32, room: u32 }
+        Trees { routes: Ptr<Route>, rules: Ptr<Rule>, sets: Ptr<u32>, sparse: Sparse, count: u32 }
         Task {
             levels: Ptr<f32>,
             objective: Objective,
@@ -134,6 +139,8 @@ shared! {
             nodes: Ptr<Open>,
             outputs: Ptr<Output>,
             features: Ptr<Feature>,
+            /// For each bin, whether a threshold may follow it; null for all.
+            allowed: Ptr<u8>,
             /// For each node and feature.
             found: Ptr<Found>,
             lambda: f64,
@@ -206,6 +213,19 @@ shared! {
             /// The shared memory for bins.
             words: u32,
         }
+        accumulate_sparse(AccumulateSparse) {
+            page: Page,
+            trees: Trees,
+            targets: Ptr<Target>,
+            scales: Ptr<Scale>,
+            /// The targets if they are roots, and else the trees.
+            layers: u32,
+            /// Whether to sum the total of each root too.
+            with_total: u32,
+            width: u32,
+            bins: u32,
+            parallel: u32,
+        }
         subtract(Subtract) { pairs: Ptr<Difference>, count: u32, bins: u32 }
         search(Search) {
             all: Splitting,
@@ -257,14 +277,31 @@ impl Rule {
         width: usize,
         sets: &mut Vec<u32>,
     ) -> Self {
-        let (mut test, mut end) = (rule.range.start, rule.range.end);
-        if !rule.set.is_empty() {
-            (test, end) = (1 << 31 | sets.len() as u32, if rule.range.is_empty() { 0 } else { end });
-            sets.push(2 * rule.set.len() as u32);
-            sets.extend(rule.set.iter().flat_map(|&bits| [bits as u32, (bits >> 32) as u32]));
-        }
+        let end = if !rule.set.is_empty() && rule.range.is_empty() { 0 } else { rule.range.end };
         let place = before << 10 | (stride - 1) << 5 | (rule.column as usize * width);
-        Self { left: rule.left, place: place as u32, test, end: end << 3 | width as u32 }
+        Self {
+            left: rule.left,
+            place: place as u32,
+            test: Self::test(rule, sets),
+            end: end << 3 | width as u32,
+        }
+    }
+
+    /// The same for a sparse feature, whose bins start at `first_bin`. In place of a width it has 3
+    /// if missing values go right, and else 0.
+    pub fn sparse_split(rule: &partition::Rule, first_bin: usize, sets: &mut Vec<u32>) -> Self {
+        let end = rule.missing << 3 | if rule.range.contains(&rule.missing) { 3 } else { 0 };
+        Self { left: rule.left, place: first_bin as u32, test: Self::test(rule, sets), end }
+    }
+
+    fn test(rule: &partition::Rule, sets: &mut Vec<u32>) -> u32 {
+        if rule.set.is_empty() {
+            return rule.range.start;
+        }
+        let place = sets.len() as u32;
+        sets.push(2 * rule.set.len() as u32);
+        sets.extend(rule.set.iter().flat_map(|&bits| [bits as u32, (bits >> 32) as u32]));
+        1 << 31 | place
     }
 }
 

@@ -3,15 +3,16 @@
 use std::sync::{Arc, Mutex};
 
 use arrowwood_kernels::cuda::arguments::{
-    Accumulate, ClearHistograms, Column, CountRows, ListRows, Lists, MOST_TARGETS, Page, STAGED_BYTES, Strip,
-    Target, Trees,
+    Accumulate, AccumulateSparse, ClearHistograms, Column, CountRows, ListRows, Lists, MOST_TARGETS, Page,
+    STAGED_BYTES, Strip, Target, Trees,
 };
 use arrowwood_kernels::cuda::{Grid, Properties, Ptr};
 use arrowwood_kernels::histogram::{Bin, Scale};
 
 use super::Queue;
+use super::layout::DeviceLayout;
 use super::tables::Tables;
-use super::trees::{add_features, add_trees, block_starts};
+use super::trees::{add_features, add_trees};
 use crate::Result;
 use crate::context::lock;
 use crate::device::{NodeId, RoundPlan};
@@ -19,7 +20,6 @@ use crate::error::internal;
 use crate::gpu::Memory;
 use crate::ingest::even_runs;
 use crate::model::RoundShape;
-use crate::pages::Layout;
 use crate::partition::Routes;
 use crate::sketch::Bins;
 
@@ -47,13 +47,13 @@ pub(super) struct Strips {
 }
 
 impl Strips {
-    pub fn new(card: &Properties, layout: &Layout, features: &[Bins]) -> Self {
+    pub fn new(card: &Properties, layout: &DeviceLayout, features: &[Bins]) -> Self {
         let threads = card.block_threads.min(1024);
         let staged = threads / WARP * STAGED_BYTES;
         let (mut strips, mut columns) = (Vec::new(), Vec::new());
-        for (block, before) in layout.blocks.iter().zip(block_starts(layout)) {
-            let codes =
-                |&feature: &usize| features[feature].count + usize::from(features[feature].has_missing);
+        for (block, &before) in layout.host.blocks.iter().zip(&layout.starts) {
+            let width = block.row_bytes / block.features.len();
+            let codes = |&feature: &usize| features[feature].codes();
             let most_codes = |features: &[usize]| features.iter().map(codes).fold(1, usize::max);
             let fitting = |features| {
                 ((card.shared_bytes - staged) / (most_codes(features) * size_of::<Bin>())).min(WARP)
@@ -63,9 +63,9 @@ impl Strips {
                 let run = run.start as usize..run.end as usize;
                 strips.push(Strip {
                     before: before as u32,
-                    byte: (run.start * block.width.bytes()) as u32,
-                    stride: block.stride() as u32,
-                    width: block.width.bytes() as u32,
+                    byte: (run.start * width) as u32,
+                    stride: block.row_bytes as u32,
+                    width: width as u32,
                     first_column: columns.len() as u32,
                     columns: run.len() as u32,
                     codes: most_codes(&block.features[run.clone()]) as u32,
@@ -121,6 +121,7 @@ pub(super) struct Sums {
     trees: Trees,
     /// Whether rows are sorted by node first.
     listed: bool,
+    roots: bool,
 }
 
 impl Builder {
@@ -160,7 +161,7 @@ impl Builder {
     pub fn prepare(
         &self,
         tables: &mut Tables,
-        layout: &Layout,
+        layout: &DeviceLayout,
         trees: &[Routes],
         plan: &RoundPlan,
         nodes: &[NodeId],
@@ -181,13 +182,14 @@ impl Builder {
         let targets = tables.add(&nodes.iter().zip(&histograms).map(target).collect::<Vec<_>>())?;
         // Unlisted, a row walks down its tree once for each node, strip and output.
         let walks = nodes.len() * self.plan.strips.len() * self.shape.width;
-        let listed = nodes.iter().any(|id| id.node > 0) && walks > trees.len();
+        let roots = nodes.iter().all(|id| id.node == 0);
         Ok(Sums {
             histograms,
             targets,
             scales: tables.add(&plan.scales)?,
             trees: add_trees(tables, layout, trees, nodes)?,
-            listed,
+            listed: !roots && walks > trees.len(),
+            roots,
         })
     }
 
@@ -204,7 +206,16 @@ impl Builder {
     /// Adds the rows of a page.
     pub fn add(&self, sums: &Sums, page: Page) -> Result<()> {
         let (device, stream, trees) = (&self.queue.gpu.device, self.queue.stream, sums.trees);
-        for first in (0..sums.histograms.len()).step_by(MOST_TARGETS) {
+        let (width, bins, parallel) = (self.shape.width as u32, self.bins as u32, self.shape.parallel as u32);
+        let (targets, scales, dense) = (sums.targets, sums.scales, !self.plan.strips.is_empty());
+        if trees.sparse.room > 0 {
+            let (layers, with_total) =
+                (if sums.roots { sums.histograms.len() as u32 } else { trees.count }, (!dense).into());
+            let arguments =
+                AccumulateSparse { page, trees, targets, scales, layers, with_total, width, bins, parallel };
+            self.queue.launch(page.pitch as usize, layers as usize, arguments)?;
+        }
+        for first in (0..sums.histograms.len()).step_by(MOST_TARGETS).filter(|_| dense) {
             let (first, count) = (first as u32, MOST_TARGETS.min(sums.histograms.len() - first) as u32);
             let mut lists = Lists { first, count, ..self.lists };
             if sums.listed {
@@ -222,16 +233,16 @@ impl Builder {
                 trees,
                 strips: self.strips,
                 columns: self.columns,
-                targets: sums.targets,
-                scales: sums.scales,
+                targets,
+                scales,
                 rows: lists.rows,
                 starts: lists.starts,
                 first,
                 count,
                 strip_count: self.plan.strips.len() as u32,
-                width: self.shape.width as u32,
-                bins: self.bins as u32,
-                parallel: self.shape.parallel as u32,
+                width,
+                bins,
+                parallel,
                 words: self.plan.words as u32,
             };
             device.launch(stream, self.plan.grid, &arguments)?;

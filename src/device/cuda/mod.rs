@@ -6,6 +6,7 @@
 mod cache;
 mod histograms;
 mod host;
+mod layout;
 mod rows;
 mod splits;
 mod tables;
@@ -14,7 +15,6 @@ mod trees;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrowwood_kernels::cuda::arguments::Rule;
 use arrowwood_kernels::cuda::{Arguments, Event, Place, Ptr, Stream};
 use arrowwood_kernels::histogram::Bin;
 use arrowwood_spill::Reservation;
@@ -23,6 +23,7 @@ pub(crate) use self::cache::Settings as CacheSettings;
 use self::cache::{Access, Cache, Format, Placement, Room, Sections};
 use self::histograms::{Builder, Histogram, Strips};
 use self::host::Helpers;
+use self::layout::DeviceLayout;
 use self::rows::{Rows, Steps};
 use self::splits::{Features, Splitter};
 use self::tables::Tables;
@@ -33,8 +34,9 @@ use crate::evaluate::Candidate;
 use crate::gpu::{Gpu, Memory};
 use crate::metric::Measure;
 use crate::model::Tree;
-use crate::pages::{BlockLayout, Layout, PageSet};
+use crate::pages::PageSet;
 use crate::sampling::Sizes;
+use crate::sketch::Bins;
 use crate::{DeviceStats, Result};
 
 /// What the backend needs to know to divide both budgets.
@@ -44,6 +46,8 @@ pub(crate) struct CudaPlan {
     /// The most histograms that a level can use, and the most nodes in a round's trees.
     pub histograms: usize,
     pub nodes: usize,
+    /// Whether each round has bins of its own.
+    pub rebins: bool,
     /// Host memory for the threads' buffers.
     pub working_bytes: usize,
     /// Host memory for the staging buffers, the splits and pinned pages.
@@ -72,7 +76,7 @@ pub(crate) struct Cuda<'a> {
     learner: Learner<'a>,
     queue: Queue,
     /// The training set's, and then each evaluation set's.
-    layouts: Vec<Layout>,
+    layouts: Vec<DeviceLayout>,
     cache: Cache<'a>,
     tables: Tables,
     rows: Rows<'a>,
@@ -94,11 +98,12 @@ struct Shares {
 
 impl<'a> Cuda<'a> {
     /// Divides the device's budget, moves the pages to their places, and starts their margins.
-    pub fn new(learner: Learner<'a>, gpu: &Arc<Gpu>, plan: CudaPlan, sets: Vec<PageSet>) -> Result<Self> {
-        let (Learner { context, task, evaluator, shape, .. }, layout) = (learner, &sets[0].layout);
-        if sets.iter().any(|set| set.layout.row_bytes() >= Rule::ROW_BYTES)
-            || layout.bins() * shape.width >= 1 << 31
-        {
+    pub fn new(learner: Learner<'a>, gpu: &Arc<Gpu>, plan: CudaPlan, mut sets: Vec<PageSet>) -> Result<Self> {
+        let Learner { context, task, evaluator, shape, .. } = learner;
+        let layouts =
+            sets.iter_mut().map(|set| DeviceLayout::new(context, set)).collect::<Result<Vec<_>>>()?;
+        let layout = &layouts[0].host;
+        if layout.bins() * shape.width >= 1 << 31 {
             bail!(
                 Usage,
                 "there are too many features or bins for a CUDA device; drop some, or use `--device cpu`"
@@ -106,15 +111,15 @@ impl<'a> Cuda<'a> {
         }
         let format = |(number, set): (usize, &PageSet)| {
             let lanes = if number == 0 { shape.lanes() } else { 0 };
-            let strides = set.layout.blocks.iter().map(BlockLayout::stride);
+            let strides = layouts[number].strides();
             (
                 Format::new(lanes, strides, set.pages[0].target_layout, task.outputs),
                 set.pages.iter().map(|page| page.rows).collect(),
             )
         };
         let formats: Vec<(Format, Vec<usize>)> = sets.iter().enumerate().map(format).collect();
-        let strips = Strips::new(gpu.device.properties(), layout, evaluator.features);
-        let features = Features::new(gpu, evaluator, layout, shape.width);
+        let strips = Strips::new(gpu.device.properties(), &layouts[0], evaluator.features);
+        let features = Features::new(gpu, evaluator, layout, shape.width, plan.rebins);
         let staging_bytes = Cache::staging_bytes(&formats, (plan.spare_bytes / 32).min(32 * MIB));
 
         let histogram_bytes = shape.width * layout.bins() * size_of::<Bin>();
@@ -159,8 +164,7 @@ impl<'a> Cuda<'a> {
         let builder = Builder::new(&queue, &mut memory, strips, shape, layout.bins(), histograms)?;
         let splitter = Splitter::new(&queue, &mut memory, evaluator, features, histograms)?;
         let rows = Rows::new(&queue, &mut memory, learner, Helpers::new(&queue, learner, &sets))?;
-        let (layouts, pages): (Vec<_>, Vec<_>) = sets.into_iter().map(|set| (set.layout, set.pages)).unzip();
-        let pages = formats.into_iter().map(|(format, _)| format).zip(pages).collect();
+        let pages = formats.into_iter().zip(sets).map(|((format, _), set)| (format, set.pages)).collect();
         let cache = Cache::new(context, (gpu, queue.stream), placement, staging_bytes, pages)?;
         let mut backend = Self {
             learner,
@@ -221,7 +225,7 @@ impl<'a> Cuda<'a> {
     fn end_sweep(&mut self, histograms: Vec<Histogram>) -> Result<Vec<Histogram>> {
         let Learner { collective, shape, .. } = self.learner;
         for histogram in histograms.iter().filter(|_| collective.workers() > 1) {
-            let mut bins = vec![Bin::default(); shape.width * self.layouts[0].bins()];
+            let mut bins = vec![Bin::default(); shape.width * self.layouts[0].host.bins()];
             self.queue.gpu.read(self.queue.stream, histogram.bins, &mut bins)?;
             collective.allreduce(bytemuck::cast_slice_mut(&mut bins))?;
             self.queue.write(histogram.bins.cast(), &bins)?;
@@ -239,7 +243,7 @@ impl<'a> Cuda<'a> {
     }
 
     fn add_trees(&mut self, set: usize, trees: &[&Tree], measure: bool) -> Result<()> {
-        let routes = self.learner.routes(trees.iter().copied(), &self.layouts[set]);
+        let routes = self.learner.routes(trees.iter().copied(), &self.layouts[set].host);
         self.between(set, &Between { finish: Some(&routes), ..Between::default() }, measure, None).map(drop)
     }
 }
@@ -285,7 +289,7 @@ impl Backend for Cuda<'_> {
     }
 
     fn turn(&mut self, finished: &[Tree], next: Option<&RoundPlan>) -> Result<Turn<Histogram>> {
-        let (learner, routes) = (self.learner, self.learner.routes(finished, &self.layouts[0]));
+        let (learner, routes) = (self.learner, self.learner.routes(finished, &self.layouts[0].host));
         self.rows.clear_sums()?;
         let steps = last_steps(self, learner, &routes, next)?;
         let roots = self.between(0, &steps, true, next)?;
@@ -306,7 +310,7 @@ impl Backend for Cuda<'_> {
         nodes: &[NodeId],
     ) -> Result<Vec<Histogram>> {
         self.start_sweep(0);
-        let routes = self.learner.routes(trees, &self.layouts[0]);
+        let routes = self.learner.routes(trees, &self.layouts[0].host);
         let sums = self.builder.prepare(&mut self.tables, &self.layouts[0], &routes, plan, nodes)?;
         self.tables.send()?;
         self.builder.clear(&sums)?;
@@ -318,9 +322,31 @@ impl Backend for Cuda<'_> {
     fn root_sums(&mut self, histogram: &Histogram) -> Result<Vec<Bin>> {
         let mut sums = vec![Bin::default(); self.learner.shape.width];
         for (at, sum) in sums.chunks_mut(1).enumerate() {
-            self.queue.gpu.read(self.queue.stream, histogram.bins.after(at * self.layouts[0].bins()), sum)?;
+            self.queue.gpu.read(
+                self.queue.stream,
+                histogram.bins.after(at * self.layouts[0].host.bins()),
+                sum,
+            )?;
         }
         Ok(sums)
+    }
+
+    fn read_root(&mut self, histogram: &Histogram, each: &mut dyn FnMut(usize, usize, &[Bin])) -> Result<()> {
+        let layout = &self.layouts[0].host;
+        let _memory =
+            self.learner.context.store.reserve("the round's sketch", layout.bins() * size_of::<Bin>())?;
+        let mut bins = vec![Bin::default(); layout.bins()];
+        for output in 0..self.learner.shape.width {
+            self.queue.gpu.read(self.queue.stream, histogram.bins.after(output * bins.len()), &mut bins)?;
+            (0..layout.slots.len())
+                .for_each(|feature| each(output, feature, &bins[layout.first_bin(feature)..]));
+        }
+        Ok(())
+    }
+
+    /// The pages keep their codes: a split at one of the round's cuts has the same sums in either.
+    fn rebin(&mut self, _plan: &RoundPlan, bins: Vec<Bins>) -> Result<()> {
+        self.splitter.allow(&bins)
     }
 
     fn evaluate(&mut self, families: &mut [Family<Histogram>]) -> Result<Vec<[Option<Candidate>; 2]>> {

@@ -10,6 +10,7 @@ use arrowwood_kernels::sum::{Digits, ExactSum};
 use super::Queue;
 use super::cache::{Access, Sections};
 use super::host::Helpers;
+use super::layout::DeviceLayout;
 use super::tables::Tables;
 use super::trees::add_trees;
 use crate::Result;
@@ -18,7 +19,6 @@ use crate::device::turn::{Between, Figures};
 use crate::gpu::Memory;
 use crate::metric::{Measure, Metric};
 use crate::objective::{Distribution, Link, Objective};
-use crate::pages::Layout;
 
 pub(super) struct Rows<'a> {
     queue: Queue,
@@ -47,7 +47,7 @@ pub(super) struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub fn new(
         tables: &mut Tables,
-        (set, layout): (usize, &Layout),
+        (set, layout): (usize, &DeviceLayout),
         steps: &'a Between<'_>,
         measure: bool,
     ) -> Result<Self> {

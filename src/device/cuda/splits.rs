@@ -1,7 +1,7 @@
 //! Subtraction and split evaluation on the device.
 
 use arrowwood_kernels::cuda::arguments::{
-    self as shared, Choose, Chosen, Difference, Feature, Found, Search, Splitting, Subtract,
+    self as shared, Choose, Chosen, Difference, Feature, Found, Missing, Search, Splitting, Subtract,
 };
 use arrowwood_kernels::cuda::{Grid, Ptr};
 use arrowwood_kernels::histogram::Bin;
@@ -16,12 +16,15 @@ use crate::evaluate::{Candidate, Evaluator, Method};
 use crate::gpu::{Gpu, Memory};
 use crate::model::Test;
 use crate::pages::Layout;
+use crate::sketch::{BinKind, Bins};
 
 /// The features as the kernels see them, and the sizes that follow.
 pub(super) struct Features {
     features: Vec<Feature>,
     width: usize,
     bins: usize,
+    /// Whether each round may split at only some of the cuts.
+    masks: bool,
     /// For the set of a categorical split.
     set_words: usize,
     /// Categories to sort: the most that fit shared memory, and the most that do not.
@@ -32,9 +35,13 @@ pub(super) struct Features {
 }
 
 impl Features {
-    pub fn new(gpu: &Gpu, evaluator: Evaluator<'_>, layout: &Layout, width: usize) -> Self {
-        let feature = |(at, slot): (usize, &crate::pages::Slot)| {
-            let (block, bins) = (&layout.blocks[slot.block], &evaluator.features[at]);
+    pub fn new(gpu: &Gpu, evaluator: Evaluator<'_>, layout: &Layout, width: usize, masks: bool) -> Self {
+        let feature = |(at, bins): (usize, &Bins)| {
+            let missing = match layout.blocks[layout.slots[at].block].width {
+                None => Missing::Rest,
+                Some(_) if bins.has_missing() => Missing::Summed,
+                Some(_) => Missing::Nothing,
+            };
             let (method, reach) = match evaluator.method(at) {
                 Method::Thresholds(cuts) => (shared::Method::Thresholds, cuts.len()),
                 Method::SingleCategories => (shared::Method::SingleCategories, 0),
@@ -42,14 +49,14 @@ impl Features {
             };
             Feature {
                 method,
-                first_bin: block.bins.start as u32 + block.starts[slot.column],
+                first_bin: layout.first_bin(at) as u32,
                 count: bins.count as u32,
-                has_missing: bins.has_missing.into(),
+                missing,
                 reach: reach as u32,
                 direction: evaluator.directions[at].into(),
             }
         };
-        let features: Vec<_> = layout.slots.iter().enumerate().map(feature).collect();
+        let features: Vec<_> = evaluator.features.iter().enumerate().map(feature).collect();
         let categories = || {
             features
                 .iter()
@@ -67,6 +74,7 @@ impl Features {
             features,
             width,
             bins: layout.bins(),
+            masks,
             set_words: most.div_ceil(32),
             shared_keys,
             most_keys,
@@ -80,11 +88,18 @@ impl Features {
     }
 
     /// The sizes of what [`Splitter::new`] takes from its memory, for so many nodes at once.
-    pub fn buffers(&self, nodes: usize) -> [usize; 5] {
+    pub fn buffers(&self, nodes: usize) -> [usize; 6] {
         let tasks = nodes * self.features.len();
         let (features, blocks) = (size_of_val(&self.features[..]), self.grid.blocks.min(tasks));
         let (carries, keys) = (blocks * self.width * size_of::<Bin>(), blocks * self.most_keys * 8);
-        [features, tasks * size_of::<Found>(), carries, keys, nodes * self.result_bytes()]
+        [
+            features,
+            tasks * size_of::<Found>(),
+            carries,
+            keys,
+            nodes * self.result_bytes(),
+            usize::from(self.masks) * self.bins,
+        ]
     }
 }
 
@@ -97,6 +112,7 @@ pub(super) struct Splitter<'a> {
     carries: Ptr<Bin>,
     keys: Ptr<u64>,
     results: Ptr<Chosen>,
+    allowed: Ptr<u8>,
 }
 
 /// The nodes of some families that could be split, with their histograms.
@@ -115,12 +131,29 @@ impl<'a> Splitter<'a> {
         plan: Features,
         nodes: usize,
     ) -> Result<Self> {
-        let [features, found, carries, keys, results] =
+        let [features, found, carries, keys, results, allowed] =
             plan.buffers(nodes).map(|bytes| memory.take::<u8>(bytes));
         queue.write(features, &plan.features)?;
         let (features, found, carries, keys, results) =
             (features.cast(), found.cast(), carries.cast(), keys.cast(), results.cast());
-        Ok(Self { queue: queue.clone(), evaluator, plan, features, found, carries, keys, results })
+        let allowed = if plan.masks { allowed } else { Ptr::NULL };
+        Ok(Self { queue: queue.clone(), evaluator, plan, features, found, carries, keys, results, allowed })
+    }
+
+    /// Allows only the thresholds that `bins` have too.
+    pub fn allow(&self, bins: &[Bins]) -> Result<()> {
+        let mut allowed = vec![0u8; self.plan.bins];
+        for ((feature, stored), own) in self.plan.features.iter().zip(self.evaluator.features).zip(bins) {
+            let (BinKind::Numeric { cuts: all }, BinKind::Numeric { cuts }) = (&stored.kind, &own.kind)
+            else {
+                continue;
+            };
+            let mut cuts = cuts.iter().peekable();
+            for (allowed, cut) in allowed[feature.first_bin as usize..].iter_mut().zip(all) {
+                *allowed = cuts.next_if_eq(&cut).is_some().into();
+            }
+        }
+        self.queue.write(self.allowed, &allowed)
     }
 
     /// Queues the search. At least one node must be wanted.
@@ -146,6 +179,7 @@ impl<'a> Splitter<'a> {
             nodes: tables.add(&nodes)?,
             outputs: tables.add(&outputs)?,
             features: self.features,
+            allowed: self.allowed,
             found: self.found,
             lambda: penalties.lambda,
             alpha: penalties.alpha,

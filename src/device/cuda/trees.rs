@@ -3,36 +3,35 @@
 use arrowwood_kernels::cuda::Ptr;
 use arrowwood_kernels::cuda::arguments::{Route, Rule, Trees};
 
+use super::layout::DeviceLayout;
 use super::tables::Tables;
 use crate::Result;
 use crate::device::NodeId;
-
 use crate::grow::FeatureSet;
-use crate::pages::Layout;
 use crate::partition::Routes;
-
-/// For each block, the bytes of a row in the blocks before it.
-pub(super) fn block_starts(layout: &Layout) -> Vec<usize> {
-    layout.blocks.iter().scan(0, |end, block| Some(std::mem::replace(end, *end + block.stride()))).collect()
-}
 
 /// Adds `trees` to the tables. Rows that arrive at one of `targets` learn its number.
 pub(super) fn add_trees(
     tables: &mut Tables,
-    layout: &Layout,
+    layout: &DeviceLayout,
     trees: &[Routes],
     targets: &[NodeId],
 ) -> Result<Trees> {
-    let (starts, mut routes, mut rules, mut sets) =
-        (block_starts(layout), Vec::new(), Vec::new(), Vec::new());
+    let (mut routes, mut rules, mut sets) = (Vec::new(), Vec::new(), Vec::new());
     for tree in trees {
         routes.push(Route { first_rule: rules.len() as u32, output: tree.output as u32 });
         rules.extend((0..).zip(&tree.rules).map(|(node, rule)| {
-            let (block, before) = (&layout.blocks[rule.block as usize], starts[rule.block as usize]);
-            if rule.left == node {
-                Rule::leaf(None)
-            } else {
-                Rule::split(rule, before, block.stride(), block.width.bytes(), &mut sets)
+            let block = &layout.host.blocks[rule.block as usize];
+            match block.width {
+                _ if rule.left == node => Rule::leaf(None),
+                Some(width) => Rule::split(
+                    rule,
+                    layout.starts[rule.block as usize],
+                    block.row_bytes,
+                    width.bytes(),
+                    &mut sets,
+                ),
+                None => Rule::sparse_split(rule, block.bins.start + rule.column as usize, &mut sets),
             }
         }));
     }
@@ -43,6 +42,7 @@ pub(super) fn add_trees(
         routes: tables.add(&routes)?,
         rules: tables.add(&rules)?,
         sets: tables.add(&sets)?,
+        sparse: layout.sparse,
         count: trees.len() as u32,
     })
 }

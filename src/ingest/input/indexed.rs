@@ -1,0 +1,93 @@
+//! The columns of LibSVM files. No header lists the features, and any index is a column of every file.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field};
+
+use super::{COLUMN_BYTES, Column, Input, Kind, Part, or_error};
+use crate::Result;
+use crate::context::Context;
+use crate::ingest::chunks::Chunks;
+use crate::ingest::files::DataFile;
+use crate::ingest::libsvm::{SparseRows, feature_name, index_of};
+use crate::pipeline::Pipeline;
+
+impl Input {
+    /// Whether the files are LibSVM.
+    pub fn is_sparse(&self) -> bool {
+        matches!(self.parts.first(), Some(Part::LibSvm(..)))
+    }
+
+    /// `name`, if the files are LibSVM and have that column, whose role the format gives.
+    pub fn role(&self, name: &'static str) -> Option<&'static str> {
+        (self.is_sparse() && self.positions.contains_key(name)).then_some(name)
+    }
+
+    pub(super) fn add_libsvm(
+        &mut self,
+        context: &Context,
+        file: Arc<DataFile>,
+        place: &Arc<str>,
+    ) -> Result<Part> {
+        for chunk in Chunks::open(file.clone())?.of_at_most(16) {
+            let Some(extras) = SparseRows::parse(&chunk?, None)?.extras else { continue };
+            if extras.weight && self.parts.is_empty() {
+                context.note(&format!("{place}: the first field of each line is read as `label:weight`"));
+            }
+            self.add_columns(context, &extras.schema(), place, true, &[])?;
+            return Ok(Part::LibSvm(file, extras));
+        }
+        bail!(Data, "{place} has no rows; write it again or leave it out")
+    }
+
+    /// Reads LibSVM files, to learn their largest index and how many values each has.
+    pub fn find_features(&mut self, context: &Context) -> Result<()> {
+        if !self.is_sparse() {
+            return Ok(());
+        }
+        let file = |part: &Part| match part {
+            Part::LibSvm(file, extras) => Some((file.clone(), *extras)),
+            _ => None,
+        };
+        let files: Vec<_> = self.parts.iter().filter_map(file).collect();
+        let chunks = files
+            .into_iter()
+            .flat_map(|(file, extras)| or_error(Chunks::open(file)).map(move |chunk| Ok((chunk?, extras))));
+        Pipeline::new(context, "scanning", self.text_footprint())?.run(
+            chunks,
+            |(chunk, extras)| SparseRows::parse(&chunk, Some(extras)),
+            |rows| {
+                self.rows += rows.lines.len() as u64;
+                self.widen(context, rows.features)?;
+                rows.entries.iter().for_each(|entry| self.counts[entry.column as usize] += 1);
+                Ok(())
+            },
+        )
+    }
+
+    /// Gives LibSVM files the features among `names`, whether or not any row has them.
+    pub fn admit<'n>(&mut self, context: &Context, names: impl Iterator<Item = &'n str>) -> Result<()> {
+        let largest = names.filter_map(index_of).max().filter(|_| self.is_sparse());
+        largest.map_or(Ok(()), |index| self.widen(context, index + 1))
+    }
+
+    fn widen(&mut self, context: &Context, features: usize) -> Result<()> {
+        let new = self.counts.len()..features;
+        if new.is_empty() {
+            return Ok(());
+        }
+        self.describe(context, "the list of columns", new.len() * COLUMN_BYTES)?;
+        self.counts.resize(features, 0);
+        for name in new.map(feature_name) {
+            self.positions.insert(name.clone(), self.columns.len());
+            let column = Column::new(Field::new(name, DataType::Float32, true), &self.name);
+            self.columns.push(Column { kind: Kind::Number, ..column });
+        }
+        Ok(())
+    }
+
+    /// How many rows have a value in a column, if that is known.
+    pub fn values_in(&self, name: &str) -> Option<u64> {
+        self.counts.get(index_of(name)?).copied()
+    }
+}

@@ -7,6 +7,7 @@ enum class Link : u32 { Identity, Logistic, Exponential, Step, Softmax, Sorted, 
 enum class Metric : u32 { Weight, OnHost, Squared, SquaredLog, Absolute, Relative, PseudoHuber, Poisson, Gamma, GammaDeviance, Tweedie, Quantile, Expectile, LogLoss, Error, MultiLogLoss, MultiError, Aft, IntervalAccuracy };
 enum class Distribution : u32 { Normal, Logistic, Extreme };
 enum class Method : u32 { Thresholds, SingleCategories, SortedCategories };
+enum class Missing : u32 { Nothing, Summed, Rest };
 
 struct __align__(16) Rule {
     u32 left;
@@ -64,7 +65,7 @@ struct __align__(4) Feature {
     Method method;
     u32 first_bin;
     u32 count;
-    u32 has_missing;
+    Missing missing;
     u32 reach;
     i32 direction;
 };
@@ -113,13 +114,20 @@ struct __align__(8) Page {
 };
 static_assert(sizeof(Page) == 64, "");
 
+struct __align__(4) Sparse {
+    u32 before;
+    u32 room;
+};
+static_assert(sizeof(Sparse) == 8, "");
+
 struct __align__(8) Trees {
     Ptr<Route> routes;
     Ptr<Rule> rules;
     Ptr<u32> sets;
+    Sparse sparse;
     u32 count;
 };
-static_assert(sizeof(Trees) == 32, "");
+static_assert(sizeof(Trees) == 40, "");
 
 struct __align__(8) Task {
     Ptr<f32> levels;
@@ -150,6 +158,7 @@ struct __align__(8) Splitting {
     Ptr<Open> nodes;
     Ptr<Output> outputs;
     Ptr<Feature> features;
+    Ptr<u8> allowed;
     Ptr<Found> found;
     f64 lambda;
     f64 alpha;
@@ -160,7 +169,7 @@ struct __align__(8) Splitting {
     u32 width;
     u32 bins;
 };
-static_assert(sizeof(Splitting) == 80, "");
+static_assert(sizeof(Splitting) == 88, "");
 
 struct __align__(8) Scoring {
     Ptr<TreeView> trees;
@@ -188,7 +197,7 @@ struct __align__(8) AddLeaves {
     Ptr<f32> values;
     u32 width;
 };
-static_assert(sizeof(AddLeaves) == 112, "");
+static_assert(sizeof(AddLeaves) == 120, "");
 
 struct __align__(8) Transform {
     Ptr<f32> margins;
@@ -256,7 +265,7 @@ struct __align__(8) CountRows {
     Trees trees;
     Lists lists;
 };
-static_assert(sizeof(CountRows) == 144, "");
+static_assert(sizeof(CountRows) == 152, "");
 
 struct __align__(8) ListRows {
     Page page;
@@ -282,7 +291,20 @@ struct __align__(8) Accumulate {
     u32 parallel;
     u32 words;
 };
-static_assert(sizeof(Accumulate) == 176, "");
+static_assert(sizeof(Accumulate) == 184, "");
+
+struct __align__(8) AccumulateSparse {
+    Page page;
+    Trees trees;
+    Ptr<Target> targets;
+    Ptr<Scale> scales;
+    u32 layers;
+    u32 with_total;
+    u32 width;
+    u32 bins;
+    u32 parallel;
+};
+static_assert(sizeof(AccumulateSparse) == 144, "");
 
 struct __align__(8) Subtract {
     Ptr<Difference> pairs;
@@ -298,7 +320,7 @@ struct __align__(8) Search {
     u32 most_keys;
     u32 shared_keys;
 };
-static_assert(sizeof(Search) == 104, "");
+static_assert(sizeof(Search) == 112, "");
 
 struct __align__(8) Choose {
     Splitting all;
@@ -307,7 +329,7 @@ struct __align__(8) Choose {
     Ptr<u32> sets;
     u32 set_words;
 };
-static_assert(sizeof(Choose) == 112, "");
+static_assert(sizeof(Choose) == 120, "");
 
 struct __align__(8) Walk {
     Scoring all;
@@ -345,6 +367,7 @@ static_assert(sizeof(Explain) == 112, "");
     X(count_rows, CountRows) \
     X(list_rows, ListRows) \
     X(accumulate, Accumulate) \
+    X(accumulate_sparse, AccumulateSparse) \
     X(subtract, Subtract) \
     X(search, Search) \
     X(choose, Choose) \

@@ -8,6 +8,7 @@ mod continuing;
 mod cuda;
 mod grouped;
 mod learning;
+mod libsvm;
 mod model_file;
 mod reading;
 mod same_bytes;

@@ -30,6 +30,10 @@ pub fn jobs<'a>() -> Vec<Trainer<'a>> {
             "late",
             r#"interaction_constraints=[[0,1,2],["town","count"]] colsample_bytree=0.9 colsample_bylevel=0.9 colsample_bynode=0.7 feature_weights=flag:5 num_parallel_tree=2"#,
         ),
+        trainer("late", "max_depth=4 tree_method=approx max_bin=40 monotone_constraints=count:1").weight("w").eval(table(700)),
+        trainer("grade", "max_depth=3 tree_method=approx max_bin=20 sparse_threshold=1 colsample_bytree=0.7").eval(table(700)),
+        trainer("grade", "max_depth=4 sparse_threshold=1 multi_strategy=multi_output_tree").eval(table(700)),
+        trainer("y", "max_depth=4 colsample_bytree=0.4 sparse_threshold=1"),
     ]
 }
 
@@ -120,7 +124,7 @@ fn repeated_table(rows: usize) -> RecordBatch {
 }
 
 #[test]
-fn packed_gradients_leave_the_model_unchanged() {
+fn packed_gradients_and_spilled_codes_leave_the_model_unchanged() {
     const ROWS: usize = 600_000;
     let (folder, rows) = (Folder::new(), repeated_table(ROWS));
     // Only the last pages have labels between 0 and 1, which cannot be packed.
@@ -142,6 +146,8 @@ fn packed_gradients_leave_the_model_unchanged() {
         ("y", ""),
         ("soft", "objective=reg:logistic scale_pos_weight=3"),
         ("grade", "multi_strategy=multi_output_tree"),
+        ("late", "tree_method=approx max_bin=64"),
+        ("y", "sparse_threshold=1 colsample_bytree=0.4"),
     ] {
         let job = || trainer(label, &format!("max_depth=2 {text}")).rounds(2).threads(2);
         let least = enough(job().memory(1).train(&path).unwrap_err());
@@ -220,6 +226,23 @@ fn sampled_rows_depend_on_their_numbers_alone() {
     let job = || trainer("y", "subsample=0.5").checkpoint(folder.path("kept"));
     job().train(table(500)).unwrap();
     assert_mentions(job().train(shuffled(&table(500))).unwrap_err(), &["their order"]);
+}
+
+#[test]
+fn sparse_pages_leave_the_model_unchanged() {
+    let rows = table(20_000);
+    for (label, text) in [
+        ("y", "max_depth=7 max_bin=500"),
+        ("grade", "max_depth=4 subsample=0.3 rate_drop=0.5"),
+        ("late", "max_depth=4 tree_method=approx colsample_bytree=0.5"),
+        ("time", "max_depth=4 objective=survival:cox"),
+    ] {
+        let train = |threshold| {
+            let job = trainer(label, &format!("{text} sparse_threshold={threshold}"));
+            job.holdout(0.2).train(rows.clone()).unwrap()
+        };
+        assert!(bytes(&train(0)) == bytes(&train(1)), "{text}");
+    }
 }
 
 #[test]

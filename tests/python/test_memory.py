@@ -66,6 +66,16 @@ def queries(folder):
     )
 
 
+def libsvm(folder):
+    rng = np.random.default_rng(0)
+    pairs = np.array([f"{n // 50}:{n % 50}" for n in range(3000 * 50)])
+    drawn = (np.arange(30) * 100 + (100 * rng.random((20_000, 30)) ** 3).astype(int)) * 50 + rng.integers(
+        0, 50, (20_000, 30)
+    )
+    lines = "".join(f"{row[0] % 7} {' '.join(pairs[row])}\n" for row in drawn)
+    (folder / "rows.svm").write_text(lines * 12)
+
+
 ONE_PAGE = {"data_page_size": 1 << 30, "max_rows_per_page": 1 << 30, "use_dictionary": False}
 SHAPES = {
     "slim rows": (parquet(6_000_000, 3), ""),
@@ -81,6 +91,10 @@ SHAPES = {
     "large evaluation sets": (parquet(1_200_000, 12), "--eval data --eval data --holdout 0.5 -p eval_metric=aucpr"),
     "many threads": (parquet(2_000_000, 12), "-p eval_metric=auc"),
     "sampled": (parquet(2_000_000, 12), "-p subsample=0.05 -p sampling_method=gradient_based -p num_parallel_tree=2"),
+    "sampled columns": (parquet(1_500_000, 20), "-p colsample_bytree=0.3"),
+    "approx": (parquet(1_500_000, 12), "-p objective=binary:logistic -p tree_method=approx"),
+    "continued": (parquet(2_000_000, 6), "--init first.ubj"),
+    "libsvm": (libsvm, ""),
     "many files": (many_files, ""),
     "many long names": (long_names, ""),
     "csv": (lambda folder: pyarrow.csv.write_csv(table(1_000_000, 12), folder / "rows.csv"), ""),
@@ -95,7 +109,11 @@ def test_peak_memory_stays_within_the_budget(aw, shape):
     write(aw.folder / "data")
     (aw.folder / "params.json").write_text('{"max_depth": 4}')
     threads = ["--threads", 64 if shape == "many threads" else 2]
-    train = ["train", "data", "--label", "y", "--rounds", 2, "--params", "params.json", *flags.split(), *threads]
+    label = "label" if shape == "libsvm" else "y"
+    train = ["train", "data", "--label", label, "--rounds", 2, "--params", "params.json", *threads]
+    if shape == "continued":
+        aw.run(*train, "--model", "first.ubj")
+    train += flags.split()
     least = within(aw, 1, *train, "--model", "least.ubj", "--stats", "stats.json")
     within(aw, 2 * least, *train, "--model", "roomy.ubj")
     assert least <= 128
@@ -103,7 +121,7 @@ def test_peak_memory_stays_within_the_budget(aw, shape):
     assert aw.stats()["spilled_bytes"] > 0 or aw.stats()["sweeps"] > 9 or shape == "many long names"
 
     scored = ["data", "--model", "least.ubj", *threads]
-    kept = ["--keep", "name,y" if shape == "many long names" else "y"]
+    kept = ["--keep", "name,y" if shape == "many long names" else label]
     for mib in (1, least):
         within(aw, mib, "predict", *scored, *kept, "--output", "out.parquet" if mib == 1 else "out.csv")
         within(aw, mib, "eval", *scored)

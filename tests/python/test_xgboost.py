@@ -58,6 +58,9 @@ CASES = {
     "raw logits": (2, {"objective": "binary:logitraw", "eval_metric": "auc"}),
     "softprob": (4, {"objective": "multi:softprob", "num_class": 4, "eval_metric": ["merror", "auc", "aucpr"]}),
     "softmax": (3, {"objective": "multi:softmax", "num_class": 3}),
+    "approx": (2, BINARY | {"tree_method": "approx"}),
+    "approx, classes": (3, {"objective": "multi:softprob", "num_class": 3, "tree_method": "approx"}),
+    "sparse pages": (2, BINARY | {"sparse_threshold": 1}),
     "dart": (0, {"rate_drop": 1}),
     "dart, classes": (3, {"objective": "multi:softprob", "num_class": 3, "rate_drop": 1, "normalize_type": "forest"}),
     "vector leaves": (4, VECTOR_CLASSES),
@@ -207,6 +210,55 @@ def test_several_labels_get_a_tree_each(aw, classes, params):
     for curve in aw.stats()["metrics"]:
         assert curve["values"] == pytest.approx(history["train"][curve["metric"]], abs=2e-5)
         assert float(measured[curve["metric"]]) == curve["values"][-1]
+
+
+@pytest.mark.parametrize("max_bin", [8, 64])
+def test_approx_reaches_the_same_loss(aw, max_bin):
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal((40_000, 6))
+        y = 6 * x[:, 0] + np.sin(3 * x[:, 1]) + x[:, 2] * x[:, 3] + rng.logistic(size=len(x)) > 7
+        return pd.DataFrame(x, columns=list("abcdef")).assign(y=y.astype(int))
+
+    def losses(method):
+        params = BINARY | {"tree_method": method, "max_bin": max_bin, "max_depth": 4, "eta": 0.2}
+        *_, history = judged(aw, rows(1), rows(2), params, 60)
+        return aw.stats()["metrics"][1]["values"][-1], history["eval"]["logloss"][-1]
+
+    ours, theirs = losses("approx")
+    print(f"approx, {max_bin} bins: held-out logloss {ours:.5f}, XGBoost {theirs:.5f}")
+    assert ours == pytest.approx(theirs, rel=0.02)
+    # So few bins are enough only if they follow the hessian.
+    assert max_bin > 8 or ours < 0.9 * losses("hist")[0]
+
+
+def test_libsvm(aw):
+    rng = np.random.default_rng(0)
+    present = rng.random((12_000, 80)) < 1 / np.arange(1, 81)
+    x = np.where(present, rng.integers(0, 30, present.shape) / 4, np.nan)
+    y = np.nansum(x[:, :20] * np.cos(np.arange(20)), axis=1) + rng.logistic(size=len(x)) > 3
+    pairs = (" ".join(f"{at}:{row[at]}" for at in np.flatnonzero(has)) for row, has in zip(x, present, strict=True))
+    (aw.folder / "rows.svm").write_text(
+        "".join(f"{label:d} {text}\n" for label, text in zip(y.tolist(), pairs, strict=True))
+    )
+    theirs = xgb.train(BINARY | {"max_depth": 4}, xgb.DMatrix(x, y), 8)
+    theirs.save_model(aw.folder / "theirs.ubj")
+    aw.run(
+        "train",
+        "rows.svm",
+        "--model",
+        "ours.ubj",
+        "--rounds",
+        8,
+        "-p",
+        "objective=binary:logistic",
+        "-p",
+        "max_depth=4",
+    )
+    assert_close(xgb.Booster(model_file=aw.folder / "ours.ubj").inplace_predict(x), theirs.inplace_predict(x), 1e-4)
+    for model in ("ours.ubj", "theirs.ubj"):
+        ours = np.array(aw.run("predict", "rows.svm", "--model", model).stdout.split()[1:], float)
+        assert_close(ours, theirs.inplace_predict(x), 1e-4)
 
 
 def test_significance(aw):

@@ -131,6 +131,20 @@ pub fn many_columns_and_nodes_give_the_same_bytes(device: Device, times: usize) 
     assert_same(device, &broad(1000 * times, 2, 1), || job(text).rounds(1), "nodes");
 }
 
+pub fn sparse_pages_give_the_same_bytes(device: Device, times: usize) {
+    let folder = Folder::new();
+    let path = folder.text("rows.svm", crate::libsvm::text(12_000 * times.min(10), 60, |_| String::new()));
+    for (text, cache) in [
+        ("", ""),
+        ("sparse_threshold=1 tree_method=approx max_bin=8", "cache_host_ratio=1 min_cache_page_bytes=0"),
+        ("objective=reg:quantileerror quantile_alpha=0.2,0.8 colsample_bytree=0.5", "cache_host_ratio=1"),
+    ] {
+        let job = |cache| Trainer::new(params(&format!("max_depth=4 {text} {cache}"))).rounds(2).holdout(0.2);
+        let model = job(cache).device(device).train(&path).unwrap();
+        assert!(bytes(&model) == bytes(&job("").train(&path).unwrap()), "{text}");
+    }
+}
+
 /// The least device memory that a refusal names.
 fn enough_on_device(error: arrowwood::Error) -> u64 {
     assert_eq!(error.kind(), ErrorKind::Memory);

@@ -109,18 +109,26 @@ macro_rules! bail {
     };
 }
 
-/// A user's text for a message: in backticks, shortened, and with no control characters.
-pub(crate) fn quoted(text: &str) -> String {
-    const LONGEST: usize = 80;
-    let mut shown = String::from("`");
-    for character in text.chars().take(LONGEST) {
+/// A user's text with its control characters spelt out, so that a terminal does not act on them.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for character in text.chars() {
         if character.is_control() {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
         }
     }
-    shown + if text.chars().nth(LONGEST).is_some() { "…`" } else { "`" }
+    shown
+}
+
+/// A user's text for a message: in backticks, shortened, and with no control characters.
+pub(crate) fn quoted(text: &str) -> String {
+    const LONGEST: usize = 80;
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("`{}…`", printable(&text[..end])),
+        None => format!("`{}`", printable(text)),
+    }
 }
 
 /// The first few of `names`, quoted.

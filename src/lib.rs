@@ -39,6 +39,7 @@ mod grow;
 mod hardware;
 mod histogram;
 mod ingest;
+mod inspect;
 mod metric;
 mod model;
 mod objective;
@@ -57,9 +58,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::{Cancel, Event};
 pub use hardware::{Device, DeviceStats};
 pub use ingest::Source;
+pub use inspect::Importance;
 pub use model::{Curve, Model, ModelFormat};
 pub use params::Params;
-pub use predict::{Evaluator, PredictionKind, Predictor};
+pub use predict::{Evaluator, PredictionKind, Predictor, RowScorer, Value};
 pub use train::{Round, Stats, Trainer};
 
 /// Settings that make a property test repeatable.

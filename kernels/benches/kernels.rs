@@ -151,13 +151,15 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
     });
 
     let mut tree = FlatForest::with_capacity(255, 255);
-    tree.push_tree(0, 1, &uniform(255));
+    tree.push_tree(0, 1, 7, &uniform(255));
     (0..127).for_each(|node| tree.push_split(node % COLUMNS as u32, Test::AtLeast(0.5), true, 2 * node + 1));
     (127..255).for_each(|_| tree.push_leaf());
-    let (rows, mut leaves) = (uniform(STAGED * COLUMNS), vec![0; STAGED]);
-    compare(criterion, "walk", STAGED, |simd| match simd {
-        Some(simd) => forest::walk(simd, &tree, 0, &rows, COLUMNS, &mut leaves),
-        None => forest::walk_scalar(&tree, 0, &rows, COLUMNS, &mut leaves),
+    let (rows, mut leaves) = (uniform(forest::ROWS * COLUMNS), [0; forest::ROWS]);
+    let mut block = forest::Rows::new(COLUMNS);
+    block.fill(&rows.chunks(forest::ROWS).collect::<Vec<_>>(), 0..forest::ROWS);
+    compare(criterion, "walk", forest::ROWS, |simd| match simd {
+        Some(simd) => forest::walk(simd, &tree, 0, &block, &mut leaves),
+        None => rows.chunks(COLUMNS).for_each(|row| _ = black_box(forest::walk_scalar(&tree, 0, row))),
     });
 
     let paths = Paths::new(&tree, |_, node| 1.0 / (node + 1).next_power_of_two() as f32);

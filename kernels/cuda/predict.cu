@@ -1,9 +1,20 @@
 // Scoring raw values, a thread for each row: the twin of src/forest.rs and src/shap.rs.
 
+// A set's length has its high bit set if it is a list of ascending codes.
+INLINE bool holds(const u32* set, u32 code) {
+    if (set[0] >> 31 == 0) return in_set(set, code);
+    u32 low = 1;
+    for (u32 high = (set[0] << 1 >> 1) + 1; high - low > 1;) {
+        u32 middle = (low + high) / 2;
+        (set[middle] <= code ? low : high) = middle;
+    }
+    return set[low] == code;
+}
+
 INLINE bool goes_right(const Scoring& all, const Node& node, u32 row) {
     const f32 value = all.columns[(u64)(node.test >> 1) * all.rows + row];
     if (value != value) return node.test & 1;
-    return value >= node.threshold || (node.set && value >= 0.0f && in_set(all.sets + node.set, __float2uint_rz(value)));
+    return value >= node.threshold || (node.set && value >= 0.0f && holds(all.sets + node.set, __float2uint_rz(value)));
 }
 
 // Notes each tree's leaf if there is a place for it, and else adds its values to the margins.

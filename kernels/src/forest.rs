@@ -2,7 +2,12 @@
 //!
 //! The arrays hold no pointers, so a device uses a plain copy of them.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
+
+/// Marks the length of a set that is a list of ascending codes. Any other set has a bit for each code.
+const LISTED: u32 = 1 << 31;
 
 /// One node. A row goes to `left + 1` if its value is at least `threshold` or is in the set.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -34,6 +39,9 @@ impl Node {
         let mut right = (value >= self.threshold) | (value.is_nan() & (self.test & 1 == 1));
         if SETS {
             let (code, words) = (value as u32, sets[self.set as usize]);
+            if words >= LISTED {
+                return right | (value >= 0.0 && is_listed(&sets[self.set as usize..], code));
+            }
             let inside = (value >= 0.0) & (code / 32 < words);
             let at = std::hint::select_unpredictable(inside, self.set + 1 + code / 32, 0);
             right |= sets[at as usize] >> (code % 32) & 1 == 1;
@@ -42,12 +50,17 @@ impl Node {
     }
 }
 
+#[inline(never)]
+fn is_listed(set: &[u32], code: u32) -> bool {
+    set[1..][..(set[0] - LISTED) as usize].binary_search(&code).is_ok()
+}
+
 /// What a node asks of a row.
 #[derive(Clone, Copy, Debug)]
 pub enum Test<'a> {
     /// Values at or above this go right.
     AtLeast(f32),
-    /// These category codes go right.
+    /// These ascending category codes go right.
     In(&'a [u32]),
 }
 
@@ -65,6 +78,15 @@ pub struct TreeView {
     sets: u32,
 }
 
+/// How far a walk down a tree can go.
+#[derive(Clone, Copy, Debug)]
+struct Reach {
+    depth: usize,
+    /// One more than the highest child, and than the highest `test`.
+    nodes: u64,
+    tests: usize,
+}
+
 /// Trees laid out for prediction.
 #[derive(Clone, Debug)]
 pub struct FlatForest {
@@ -72,6 +94,7 @@ pub struct FlatForest {
     pub(crate) nodes: Vec<Node>,
     pub(crate) sets: Vec<u32>,
     pub(crate) values: Vec<f32>,
+    reaches: Vec<Reach>,
 }
 
 impl FlatForest {
@@ -82,11 +105,14 @@ impl FlatForest {
             nodes: Vec::with_capacity(nodes),
             sets: vec![0],
             values: Vec::with_capacity(values),
+            reaches: Vec::new(),
         }
     }
 
-    /// Starts a tree that has `width` of `values` for each node. Its nodes follow, the root first.
-    pub fn push_tree(&mut self, output: usize, width: usize, values: &[f32]) {
+    /// Starts a tree that has `width` of `values` for each node, and no leaf below `depth`. Its nodes
+    /// follow, the root first.
+    pub fn push_tree(&mut self, output: usize, width: usize, depth: usize, values: &[f32]) {
+        self.reaches.push(Reach { depth, nodes: 1, tests: 1 });
         let (first_node, first_value) = (self.nodes.len() as u64, self.values.len() as u64);
         self.trees.push(TreeView {
             first_node,
@@ -111,14 +137,25 @@ impl FlatForest {
             Test::AtLeast(threshold) => (threshold, 0),
             Test::In(codes) => {
                 let start = self.sets.len();
-                let words = codes.iter().max().map_or(0, |code| code / 32 + 1);
-                self.sets.push(words);
-                self.sets.resize(start + 1 + words as usize, 0);
-                codes.iter().for_each(|code| self.sets[start + 1 + *code as usize / 32] |= 1 << (code % 32));
+                let words = codes.last().map_or(0, |code| code / 32 + 1);
+                // A few high codes must not take much memory.
+                if words as usize > 2 * codes.len() + 16 {
+                    self.sets.push(LISTED + codes.len() as u32);
+                    self.sets.extend(codes);
+                } else {
+                    self.sets.push(words);
+                    self.sets.resize(start + 1 + words as usize, 0);
+                    let bits = &mut self.sets[start + 1..];
+                    codes.iter().for_each(|code| bits[*code as usize / 32] |= 1 << (code % 32));
+                }
                 (f32::NAN, start as u32)
             }
         };
-        self.push(Node { threshold, test: feature << 1 | u32::from(missing_right), left, set });
+        let test = feature << 1 | u32::from(missing_right);
+        self.push(Node { threshold, test, left, set });
+        let reach = self.reaches.last_mut().expect("a tree has been started");
+        (reach.nodes, reach.tests) =
+            (reach.nodes.max(u64::from(left) + 2), reach.tests.max(test as usize + 1));
     }
 
     fn push(&mut self, node: Node) {
@@ -137,6 +174,14 @@ impl FlatForest {
         &self.nodes[self.trees[tree].first_node as usize..][..self.trees[tree].nodes as usize]
     }
 
+    /// The first margin that a tree adds to, and what one of its leaves adds.
+    #[inline(always)]
+    pub fn leaf(&self, tree: usize, leaf: u32) -> (usize, &[f32]) {
+        let TreeView { first_value, output, width, .. } = self.trees[tree];
+        let first = first_value as usize + leaf as usize * width as usize;
+        (output as usize, &self.values[first..][..width as usize])
+    }
+
     /// Adds the values of `leaves` to the margins of as many rows. Each output's are `stride` after the last's.
     pub fn add_leaves(&self, tree: usize, leaves: &[u32], margins: &mut [f32], stride: usize) {
         let TreeView { first_value, output, width, .. } = self.trees[tree];
@@ -149,60 +194,129 @@ impl FlatForest {
     }
 }
 
-#[inline(always)]
-fn child<const SETS: bool>(nodes: &[Node], sets: &[u32], node: u32, row: &[f32]) -> u32 {
-    let node = &nodes[node as usize];
-    node.left + u32::from(node.goes_right::<SETS>(sets, row[node.feature()]))
+/// Rows go down a tree this many at a time.
+pub const ROWS: usize = 64;
+
+/// The values of up to [`ROWS`] rows. Each feature has two columns, and in the second a missing value
+/// is infinite. So a node's `test` picks a column in which one comparison settles any row.
+#[derive(Clone, Debug)]
+pub struct Rows(Vec<[f32; ROWS]>);
+
+impl Rows {
+    /// The memory for each feature.
+    pub const FEATURE_BYTES: usize = 8 * ROWS;
+
+    /// Room for so many features.
+    pub fn new(features: usize) -> Self {
+        Self(bytemuck::zeroed_vec(2 * features.max(1)))
+    }
+
+    /// Takes some rows of each feature's column.
+    pub fn fill(&mut self, columns: &[&[f32]], rows: Range<usize>) {
+        for ([plain, raised], column) in self.0.as_chunks_mut().0.iter_mut().zip(columns) {
+            for ((plain, raised), &value) in plain.iter_mut().zip(raised).zip(&column[rows.clone()]) {
+                (*plain, *raised) = (value, if value.is_nan() { f32::INFINITY } else { value });
+            }
+        }
+    }
 }
 
-/// Eight rows go down side by side, so that their loads overlap.
+multiversion! {
+    /// Finds the leaves of the first few rows. The tree must have no cycle.
+    pub fn walk(forest: &FlatForest, tree: usize, rows: &Rows, leaves: &mut [u32]) {
+        if forest.trees[tree].sets > 0 {
+            walk_levels::<true>(forest, tree, rows, leaves);
+        } else {
+            walk_levels::<false>(forest, tree, rows, leaves);
+        }
+    }
+}
+
+/// A level at a time, so that no row waits for its own last step, and nothing branches on a value.
 #[inline(always)]
-fn walk_eights<const SETS: bool>(
-    nodes: &[Node],
-    sets: &[u32],
-    rows: &[f32],
-    stride: usize,
-    leaves: &mut [[u32; 8]],
+fn walk_levels<const SETS: bool>(forest: &FlatForest, tree: usize, rows: &Rows, leaves: &mut [u32]) {
+    /// Below this depth so many rows have arrived that it pays to list the others.
+    const UNLISTED: usize = 8;
+    let (nodes, reach) = (forest.nodes_of(tree), forest.reaches[tree]);
+    assert!(reach.nodes <= nodes.len() as u64 && reach.tests <= rows.0.len() && leaves.len() <= ROWS);
+    let child = |node: &Node, row: usize| {
+        let column = (node.test & !u32::from(SETS)) as usize;
+        // SAFETY: the assertion covers every node's test, and `row` is a position in `leaves`.
+        let value = unsafe { *rows.0.get_unchecked(column).get_unchecked(row) };
+        node.left
+            + u32::from(if SETS {
+                node.goes_right::<true>(&forest.sets, value)
+            } else {
+                value >= node.threshold
+            })
+    };
+    // SAFETY: `at` is always a child, and the assertion covers those. A leaf's child is itself.
+    let next = |at: u32, row| child(unsafe { nodes.get_unchecked(at as usize) }, row);
+    let root = nodes[0];
+    leaves.iter_mut().enumerate().for_each(|(row, at)| *at = child(&root, row));
+    for _ in 1..reach.depth.min(UNLISTED) {
+        let (eights, rest) = leaves.as_chunks_mut::<8>();
+        for (first, eight) in (0..).step_by(8).zip(&mut *eights) {
+            // The barrier keeps the steps scalar, which is faster than gathering.
+            (0..8).for_each(|lane| eight[lane] = crate::simd::opaque(next(eight[lane], first + lane)));
+        }
+        (8 * eights.len()..).zip(rest).for_each(|(row, at)| *at = next(*at, row));
+    }
+    if reach.depth > UNLISTED {
+        let (mut moving, mut count): ([u8; ROWS], _) = (std::array::from_fn(|row| row as u8), leaves.len());
+        while count > 0 {
+            for at in 0..std::mem::take(&mut count) {
+                let row = usize::from(moving[at]);
+                let before = leaves[row];
+                (leaves[row], moving[count]) = (next(before, row), row as u8);
+                count += usize::from(leaves[row] != before);
+            }
+        }
+    }
+}
+
+/// The twin of [`walk`] and [`walk_row`]: one row's leaf in one tree.
+pub fn walk_scalar(forest: &FlatForest, tree: usize, row: &[f32]) -> u32 {
+    let (nodes, mut at) = (forest.nodes_of(tree), 0);
+    loop {
+        let node = &nodes[at as usize];
+        if node.left == at {
+            return at;
+        }
+        at = node.left + u32::from(node.goes_right::<true>(&forest.sets, row[node.feature()]));
+    }
+}
+
+/// Gives `each` every tree in turn, with the leaf of one row. Trees are walked side by side, so that
+/// their loads overlap.
+#[inline]
+pub fn walk_row(
+    forest: &FlatForest,
+    trees: Range<usize>,
+    value: impl Fn(usize) -> f32,
+    mut each: impl FnMut(usize, u32),
 ) {
-    for (rows, leaves) in rows.chunks_exact(8 * stride).zip(leaves) {
-        let rows: [&[f32]; 8] = std::array::from_fn(|lane| &rows[lane * stride..][..stride]);
-        let mut at = [0; 8];
-        loop {
+    const TOGETHER: usize = 32;
+    for first in trees.clone().step_by(TOGETHER) {
+        let some = first..trees.end.min(first + TOGETHER);
+        let (views, mut leaves) = (&forest.trees[some.clone()], [0u32; TOGETHER]);
+        let sets = views.iter().any(|view| view.sets > 0);
+        for _ in 0..forest.reaches[some.clone()].iter().map(|reach| reach.depth).fold(0, usize::max) {
             let mut moved = 0;
-            for lane in 0..8 {
-                let next = child::<SETS>(nodes, sets, at[lane], rows[lane]);
-                moved |= next ^ at[lane];
-                at[lane] = next;
+            for (view, at) in views.iter().zip(&mut leaves) {
+                let node = &forest.nodes[view.first_node as usize + *at as usize];
+                let value = value(node.feature());
+                let right = if sets {
+                    node.goes_right::<true>(&forest.sets, value)
+                } else {
+                    node.goes_right::<false>(&[], value)
+                };
+                moved |= std::mem::replace(at, node.left + u32::from(right)) ^ *at;
             }
             if moved == 0 {
                 break;
             }
         }
-        *leaves = at;
-    }
-}
-
-multiversion! {
-    /// Finds the leaf of each row of `stride` values. The tree must have no cycle.
-    pub fn walk(forest: &FlatForest, tree: usize, rows: &[f32], stride: usize, leaves: &mut [u32]) {
-        assert_eq!(rows.len(), stride * leaves.len());
-        let (eights, rest) = leaves.as_chunks_mut::<8>();
-        if forest.trees[tree].sets > 0 {
-            walk_eights::<true>(forest.nodes_of(tree), &forest.sets, rows, stride, eights);
-        } else {
-            walk_eights::<false>(forest.nodes_of(tree), &forest.sets, rows, stride, eights);
-        }
-        walk_scalar(forest, tree, &rows[eights.len() * 8 * stride..], stride, rest);
-    }
-}
-
-/// The twin of [`walk`].
-pub fn walk_scalar(forest: &FlatForest, tree: usize, rows: &[f32], stride: usize, leaves: &mut [u32]) {
-    let nodes = forest.nodes_of(tree);
-    for (row, leaf) in rows.chunks_exact(stride).zip(leaves) {
-        *leaf = 0;
-        while nodes[*leaf as usize].left != *leaf {
-            *leaf = child::<true>(nodes, &forest.sets, *leaf, row);
-        }
+        some.zip(leaves).for_each(|(tree, leaf)| each(tree, leaf));
     }
 }

@@ -207,9 +207,7 @@ impl Path {
     /// Its first output, and its leaf's values.
     #[inline(always)]
     fn values<'a>(&self, forest: &'a FlatForest) -> (usize, &'a [f32]) {
-        let tree = &forest.trees[self.tree as usize];
-        let first = tree.first_value as usize + self.leaf as usize * tree.width as usize;
-        (tree.output as usize, &forest.values[first..][..tree.width as usize])
+        forest.leaf(self.tree as usize, self.leaf)
     }
 }
 

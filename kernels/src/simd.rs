@@ -74,3 +74,15 @@ pub(crate) fn prefetch<T>(address: *const T) {
     }
     let _ = address;
 }
+
+/// `value`, of which the compiler then knows nothing. Unlike `black_box`, it stays in a register.
+#[inline(always)]
+pub(crate) fn opaque(mut value: u32) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the instruction is only a comment.
+    unsafe {
+        std::arch::asm!("/* {0:e} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+    }
+    let _ = &mut value;
+    value
+}

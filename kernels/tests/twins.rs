@@ -74,8 +74,14 @@ fn scorer() -> impl Strategy<Value = Scorer> {
 /// A feature, a threshold, a set that is used if it is long enough, and whether missing goes right.
 type Split = (u32, f32, Vec<u32>, bool);
 
+/// Some have a code so high that they are kept as lists.
+fn set() -> impl Strategy<Value = Vec<u32>> {
+    proptest::collection::btree_set(prop_oneof![9 => 0..12u32, 3 => 0..70u32, 1 => Just(9000)], 0..5)
+        .prop_map(Vec::from_iter)
+}
+
 fn splits(features: u32) -> impl Strategy<Value = Vec<Split>> {
-    vec((0..features, any_value(), vec(0..70u32, 0..5), any::<bool>()), 0..24)
+    vec((0..features, any_value(), set(), any::<bool>()), 0..24)
 }
 
 fn leaf_value(at: usize) -> f32 {
@@ -85,7 +91,7 @@ fn leaf_value(at: usize) -> f32 {
 /// A tree whose node `n` has children `2n + 1` and `2n + 2`.
 fn tree_of(splits: &[Split], width: usize) -> FlatForest {
     let mut tree = FlatForest::with_capacity(0, 0);
-    tree.push_tree(0, width, &(0..width * (2 * splits.len() + 1)).map(leaf_value).collect::<Vec<_>>());
+    tree.push_tree(0, width, 5, &(0..width * (2 * splits.len() + 1)).map(leaf_value).collect::<Vec<_>>());
     for (node, (feature, threshold, set, missing_right)) in splits.iter().enumerate() {
         let test = if set.len() > 2 { Test::In(set) } else { Test::AtLeast(*threshold) };
         tree.push_split(*feature, test, *missing_right, 2 * node as u32 + 1);
@@ -106,9 +112,8 @@ fn cover(splits: usize, node: usize) -> f32 {
 fn mean_given(splits: &[Split], row: &[f32], known: u32, node: usize) -> f64 {
     let Some(split) = splits.get(node) else { return leaf_value(node).into() };
     if known >> split.0 & 1 == 1 {
-        let mut side = [0];
-        forest::walk_scalar(&tree_of(std::slice::from_ref(split), 1), 0, row, row.len(), &mut side);
-        return mean_given(splits, row, known, 2 * node + side[0] as usize);
+        let side = forest::walk_scalar(&tree_of(std::slice::from_ref(split), 1), 0, row);
+        return mean_given(splits, row, known, 2 * node + side as usize);
     }
     let part = |child| f64::from(cover(splits.len(), child)) * mean_given(splits, row, known, child);
     (part(2 * node + 1) + part(2 * node + 2)) / f64::from(cover(splits.len(), node))
@@ -391,16 +396,34 @@ proptest! {
     }
 
     #[test]
-    fn walk(values in vec(any_value(), 0..200), splits in splits(3)) {
-        let (tree, rows) = (tree_of(&splits, 1), &values[..values.len() / 3 * 3]);
-        let mut expected = vec![0; rows.len() / 3];
-        forest::walk_scalar(&tree, 0, rows, 3, &mut expected);
-        prop_assert!(expected.iter().all(|&leaf| leaf as usize >= splits.len()));
+    fn walk(values in vec(any_value(), 0..3 * forest::ROWS), splits in splits(3)) {
+        // The second tree has the same splits in a chain.
+        let mut trees = tree_of(&splits, 1);
+        trees.push_tree(0, 1, splits.len(), &[0.0; 50]);
+        for (left, (feature, threshold, _, missing_right)) in (1..).step_by(2).zip(&splits) {
+            trees.push_split(*feature, Test::AtLeast(threshold - 9.0), *missing_right, left);
+            trees.push_leaf();
+        }
+        trees.push_leaf();
+        let (rows, mut block) = (values.as_chunks::<3>().0, forest::Rows::new(3));
+        let columns = [0, 1, 2].map(|at| rows.iter().map(|row| row[at]).collect::<Vec<_>>());
+        block.fill(&columns.each_ref().map(Vec::as_slice), 0..rows.len());
+        let expected = [0, 1].map(|tree| rows.iter().map(|row| forest::walk_scalar(&trees, tree, row)).collect::<Vec<_>>());
         for simd in Simd::available() {
-            let mut leaves = vec![0; expected.len()];
-            forest::walk(simd, &tree, 0, rows, 3, &mut leaves);
+            let mut leaves = [vec![99; rows.len()], vec![99; rows.len()]];
+            (0..2).for_each(|tree| forest::walk(simd, &trees, tree, &block, &mut leaves[tree]));
             prop_assert_eq!(&leaves, &expected);
         }
+        let mut leaves = [Vec::new(), Vec::new()];
+        rows.iter().for_each(|row| forest::walk_row(&trees, 0..2, |at| row[at], |tree, leaf| leaves[tree].push(leaf)));
+        prop_assert_eq!(&leaves, &expected);
+    }
+
+    #[test]
+    fn a_set_holds_its_codes_alone(codes in set(), value in prop_oneof![any_value(), Just(9000.0)]) {
+        prop_assume!(codes.len() > 2);
+        let side = forest::walk_scalar(&tree_of(&[(0, 0.0, codes.clone(), false)], 1), 0, &[value]);
+        prop_assert_eq!(side == 2, value >= 0.0 && codes.contains(&(value as u32)));
     }
 
     #[test]

@@ -23,6 +23,8 @@ pub(super) enum Command {
     Predict(Predict),
     /// Measure a model on labelled rows
     Eval(Eval),
+    /// Show a model's summary, importances or trees
+    Inspect(Inspect),
 }
 
 /// What every command that reads rows takes.
@@ -131,6 +133,9 @@ pub(super) struct Predict {
     /// The model file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
+    /// Names for the model's features, in the order of training; for a model that has none
+    #[arg(long, value_name = "A,B", value_parser = columns)]
+    pub features: Vec<Columns>,
     /// A .csv, .tsv, .parquet, .arrow or .arrows file [default: CSV on standard output]
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -152,6 +157,9 @@ pub(super) struct Eval {
     /// The model file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
+    /// Names for the model's features, in the order of training; for a model that has none
+    #[arg(long, value_name = "A,B", value_parser = columns)]
+    pub features: Vec<Columns>,
     /// The label column [default: the one trained on]
     #[arg(long, value_name = "COL", value_parser = columns)]
     pub label: Vec<Columns>,
@@ -166,6 +174,38 @@ pub(super) struct Eval {
     pub metric: Vec<String>,
     #[command(flatten)]
     pub common: Common,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Inspect {
+    /// The model file
+    pub model: PathBuf,
+    /// Names for the model's features, in the order of training; for a model that has none
+    #[arg(long, value_name = "A,B", value_parser = columns)]
+    pub features: Vec<Columns>,
+    /// Print every feature's importances as CSV, the greatest by this measure first
+    #[arg(long, value_name = "MEASURE", value_enum, num_args = 0..=1, default_missing_value = "total_gain")]
+    pub importance: Option<Measure>,
+    /// Print this tree, counted from 0
+    #[arg(long, value_name = "N", conflicts_with = "importance")]
+    pub tree: Option<usize>,
+    /// Print the tree in Graphviz's DOT
+    #[arg(long, requires = "tree")]
+    pub dot: bool,
+    /// Also write a page with the learning curves, the importances and every tree
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+}
+
+/// A kind of importance, in the order of the printed columns.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub(super) enum Measure {
+    Weight,
+    Gain,
+    Cover,
+    TotalGain,
+    TotalCover,
 }
 
 /// Column names from one argument.

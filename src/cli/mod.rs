@@ -2,7 +2,9 @@
 
 mod args;
 mod console;
+mod inspect;
 mod score;
+mod stdout;
 mod train;
 
 use std::path::{Path, PathBuf};
@@ -31,6 +33,7 @@ pub fn main() -> ExitCode {
         Command::Train(args) => args::check_eval_patterns(&matches).and_then(|()| train::run(*args)),
         Command::Predict(args) => score::predict(args),
         Command::Eval(args) => score::eval(args),
+        Command::Inspect(args) => inspect::run(args),
     };
     let Err(error) = catch_panic(run, internal) else { return ExitCode::SUCCESS };
     let (prefix, code) = match error.kind() {

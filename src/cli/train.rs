@@ -26,7 +26,7 @@ pub(super) fn run(args: args::Train) -> Result<()> {
         AtomicFile::create(stats)?;
     }
 
-    let init = args.init.map(|path| super::score::load(&path, &resources)).transpose()?;
+    let init = args.init.map(|path| super::score::load(&path, Vec::new(), &resources)).transpose()?;
     resources.spill_dirs = args.spill_dir;
     let mut trainer = Trainer::new(params)
         .resources(resources)

@@ -82,6 +82,7 @@ impl<'a, B: Backend> Grower<'a, B> {
     ) -> Self {
         let (shape, width) = (plan.shape, plan.shape.width);
         let draft = |tree| Tree {
+            remnants: Vec::new(),
             nodes: Vec::new(),
             values: Vec::new(),
             output: shape.first_output(tree),

@@ -42,8 +42,12 @@ pub(super) fn first_splits(
 pub(super) fn settle(draft: &mut Tree, order: &[usize], mut leaf_values: Vec<f32>) -> Tree {
     let (width, size) = (draft.width, 2 * order.len() + 1);
     let span = |id: usize| id * width..(id + 1) * width;
-    let mut tree =
-        Tree { nodes: Vec::with_capacity(size), values: Vec::with_capacity(size * width), ..*draft };
+    let mut tree = Tree {
+        nodes: Vec::with_capacity(size),
+        values: Vec::with_capacity(size * width),
+        remnants: Vec::new(),
+        ..*draft
+    };
     let add_leaf = |tree: &mut Tree, id: usize| {
         tree.nodes.push(Node { split: None, cover: draft.nodes[id].cover });
         tree.values.extend_from_slice(&leaf_values[span(id)]);

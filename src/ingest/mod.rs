@@ -29,3 +29,4 @@ pub(crate) use piece::{Loaded, Piece, even_runs};
 pub use source::Source;
 pub(crate) use sparse::counting_sort;
 pub(crate) use table::{Holdout, Run, Table, TableSizes, View};
+pub(crate) use text::Cell;

@@ -2,7 +2,7 @@
 
 /// A cell, as far as numbers are concerned.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Cell {
+pub(crate) enum Cell {
     Empty,
     /// A word such as `NA`.
     Missing,

@@ -10,17 +10,26 @@ use crate::error::quoted;
 pub(super) const DEEPEST: usize = 32;
 
 /// A parsed value. Arrays of numbers are packed, since they are nearly all of a model.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Value {
     Null,
     Number(f64),
+    /// An integer that a float would round.
+    Wide(i64),
     Text(String),
     Numbers(Vec<f64>),
     Array(Vec<Value>),
     Object(Vec<(String, Value)>),
 }
 
+/// What stands in for NaN in an array of numbers, since JSON has no such word.
+pub(super) const NAN: &str = "?";
+
 impl Value {
+    pub(super) fn integer(integer: i64) -> Self {
+        if integer.unsigned_abs() > 1 << 53 { Self::Wide(integer) } else { Self::Number(integer as f64) }
+    }
+
     /// Adds an element to an array, unpacking it at the first that is not a number.
     pub(super) fn push(&mut self, element: Self) {
         match (&mut *self, element) {
@@ -47,10 +56,14 @@ impl<'a> Cursor<'a> {
         Self { value, path: String::new() }
     }
 
+    pub fn value(&self) -> &'a Value {
+        self.value
+    }
+
     pub fn invalid(&self, cause: impl std::fmt::Display) -> crate::Error {
         match self.path.trim_start_matches('.') {
             "" => error!(Model, "the file {cause}"),
-            path => error!(Model, "`{path}` {cause}"),
+            path => error!(Model, "`{}` {cause}", crate::error::printable(path)),
         }
     }
 
@@ -95,7 +108,9 @@ impl<'a> Cursor<'a> {
     pub fn numbers(&self) -> Result<Cow<'a, [f64]>> {
         let number = |value: &Value| match value {
             Value::Number(number) => Some(*number),
+            Value::Wide(integer) => Some(*integer as f64),
             Value::Null => Some(f64::NAN),
+            Value::Text(text) if text == NAN => Some(f64::NAN),
             _ => None,
         };
         match self.value {
@@ -104,6 +119,16 @@ impl<'a> Cursor<'a> {
             _ => None,
         }
         .ok_or_else(|| self.invalid("should be an array of numbers"))
+    }
+
+    /// An array of integers, exactly.
+    pub fn integers(&self) -> Result<Vec<i64>> {
+        let exact = |(at, &number): (usize, &f64)| match self.value {
+            Value::Array(values) if let Value::Wide(integer) = values[at] => Ok(integer),
+            _ if number.fract() == 0.0 => Ok(number as i64),
+            _ => Err(self.invalid(format_args!("holds {number}, which is not an integer"))),
+        };
+        self.numbers()?.iter().enumerate().map(exact).collect()
     }
 
     /// An array of whole numbers below `limit`.
@@ -122,6 +147,8 @@ impl<'a> Cursor<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Storage {
     U8,
+    I8,
+    I16,
     I32,
     I64,
     /// Each element with its own marker.
@@ -173,6 +200,21 @@ impl dyn Encoder + '_ {
         self.object(|out| {
             members.into_iter().try_for_each(|(key, value)| out.member(key)?.text(value.as_ref()))
         })
+    }
+
+    /// Writes what was parsed, with its numbers as floats.
+    pub fn parsed(&mut self, value: &Value) -> io::Result<()> {
+        match value {
+            Value::Null => self.float(f32::NAN),
+            Value::Number(number) => self.float(*number as f32),
+            Value::Wide(integer) => self.integer(*integer),
+            Value::Text(text) => self.text(text),
+            Value::Numbers(all) => self.floats(&all.iter().map(|&number| number as f32).collect::<Vec<_>>()),
+            Value::Array(values) => self.array(values.iter(), Self::parsed),
+            Value::Object(members) => {
+                self.object(|out| members.iter().try_for_each(|(key, value)| out.member(key)?.parsed(value)))
+            }
+        }
     }
 
     pub fn counts(&mut self, storage: Storage, counts: impl IntoIterator<Item = usize>) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::document::{Encoder, Storage, Value};
+use super::document::{Encoder, NAN, Storage, Value};
 use crate::Result;
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Value> {
@@ -23,9 +23,8 @@ fn standard(bytes: &[u8]) -> Cow<'_, [u8]> {
             b'I' if !in_string && bytes[at..].starts_with(b"Infinity") => {
                 text.to_mut()[at..at + 8].copy_from_slice(b"1.00e100")
             }
-            // A NaN is only ever a threshold that is not used.
             b'N' if !in_string && bytes[at..].starts_with(b"NaN") => {
-                text.to_mut()[at..at + 3].copy_from_slice(b"0.0")
+                text.to_mut()[at..at + 3].copy_from_slice(&[b'"', NAN.as_bytes()[0], b'"'])
             }
             _ => {}
         }
@@ -58,11 +57,11 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
-        Ok(Value::Number(number as f64))
+        Ok(Value::integer(number))
     }
 
     fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
-        Ok(Value::Number(number as f64))
+        Ok(Value::integer(number.cast_signed()))
     }
 
     fn visit_f64<E>(self, number: f64) -> Result<Value, E> {

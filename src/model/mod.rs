@@ -1,14 +1,16 @@
 //! The model, and its file in XGBoost's JSON and UBJSON.
 
+mod categories;
 pub(crate) mod document;
 mod json;
-pub(crate) mod read;
+mod read;
 mod tree;
+pub(crate) mod tree_file;
 pub(crate) mod ubjson;
-pub(crate) mod write;
+mod write;
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +21,7 @@ pub(crate) use self::tree::{Node, RoundShape, Split, Test, Tree};
 use crate::atomic::{AtomicFile, extension};
 use crate::objective::Task;
 use crate::params::Named;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The attribute that holds [`About`], and the version of its contents.
 const ATTRIBUTE: &str = "arrowwood";
@@ -63,6 +65,19 @@ pub(crate) struct About {
     /// By class number; of two, the positive one is second. Empty for a numeric label.
     pub classes: Vec<String>,
     pub metrics: Vec<Curve>,
+}
+
+/// What a model's file had that scoring does without, and that saving puts back.
+#[derive(Clone, Debug)]
+pub(crate) struct AsRead {
+    objective: document::Value,
+    boost_from_average: String,
+    feature_types: Vec<String>,
+    /// By feature.
+    integer_types: BTreeMap<usize, categories::IntegerType>,
+    has_weights: bool,
+    /// The first tree of each round and then the end, if training went on with another kind of round.
+    uneven_rounds: Option<Vec<usize>>,
 }
 
 /// One metric on one set of rows, round by round.
@@ -115,6 +130,7 @@ pub struct Model {
     pub(crate) about: Option<About>,
     /// The attributes other than ours.
     pub(crate) attributes: BTreeMap<String, String>,
+    pub(crate) as_read: Option<Arc<AsRead>>,
     /// Whatever prediction builds from the trees on first use.
     pub(crate) compiled: OnceLock<Arc<crate::predict::Forest>>,
 }
@@ -122,21 +138,69 @@ pub struct Model {
 impl Model {
     /// Reads a model file in either encoding, whatever its name.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(|cause| Error::io("read the model", path, cause))?;
-        Self::from_bytes(&bytes).map_err(|error| error.at(path.display()))
+        Self::load_within(path.as_ref(), &|_| Ok(()))
+    }
+
+    /// `admit` is told the memory that loading will take, and may refuse.
+    pub(crate) fn load_within(path: &Path, admit: &dyn Fn(usize) -> Result<()>) -> Result<Self> {
+        /// The file, the trees, and eight bytes for each parsed number exist at once.
+        const BYTES_PER_BYTE: usize = 12;
+        let size = path.metadata().map_or(0, |facts| facts.len() as usize).saturating_mul(BYTES_PER_BYTE);
+        admit(size)?;
+        let failed = |cause| Error::io("read the model", path, cause);
+        // A large file of something else is refused by its start.
+        let (mut file, mut bytes) = (std::fs::File::open(path).map_err(failed)?, Vec::new());
+        (&mut file).take(4096).read_to_end(&mut bytes).map_err(failed)?;
+        if bytes.trim_ascii_start().starts_with(b"{") {
+            file.read_to_end(&mut bytes).map_err(failed)?;
+        }
+        Self::parse(&bytes, &|more| admit(size + more)).map_err(|error| error.at(path.display()))
     }
 
     /// Reads the contents of a model file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::parse(bytes, &|_| Ok(()))
+    }
+
+    fn parse(bytes: &[u8], admit: &dyn Fn(usize) -> Result<()>) -> Result<Self> {
         let document = match bytes.trim_ascii_start() {
             [b'{', b'L' | b'l' | b'I' | b'i' | b'U', ..] => ubjson::parse(bytes),
             [b'{', ..] => json::parse(bytes),
-            _ => Err(error!(Model, "it is neither JSON nor UBJSON")),
+            _ => bail!(
+                Model,
+                "cannot use the model: it is neither JSON nor UBJSON; if it is a pickle or in XGBoost's old binary format, load it there and call `save_model(\"model.ubj\")`"
+            ),
         };
-        document.and_then(|document| read::model(&Cursor::root(&document))).map_err(|error| {
-            error.at("cannot use the model").and("restore it from a copy, or save or train it again")
-        })
+        document.and_then(|document| read::model(&Cursor::root(&document), admit)).map_err(
+            |error| match error.kind() {
+                ErrorKind::Model => {
+                    error.at("cannot use the model").and("restore it from a copy, or save or train it again")
+                }
+                _ => error,
+            },
+        )
+    }
+
+    /// Names the features, in the order that the trees number them. Columns are matched by name, and a
+    /// model trained on a plain matrix has only `f0`, `f1` and so on.
+    pub fn with_feature_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        let names: Vec<String> = names.into_iter().map(Into::into).collect();
+        let (mut seen, wanted) = (foldhash::HashSet::default(), self.features.len());
+        if names.len() != wanted {
+            bail!(
+                Usage,
+                "the model has {wanted} features, but {} names were given; name each, in the order of training",
+                names.len()
+            );
+        } else if let Some(name) = names.iter().find(|&name| !seen.insert(name)) {
+            bail!(
+                Usage,
+                "two features would be named {}; give each its own name",
+                crate::error::quoted(name)
+            );
+        }
+        self.features.iter_mut().zip(names).for_each(|(feature, name)| feature.name = name);
+        Ok(Self { has_names: true, compiled: OnceLock::new(), ..self })
     }
 
     /// Writes the model as `.json` or `.ubj`. A file already there stays whole until the new one is.
@@ -196,7 +260,16 @@ impl Model {
 
     /// The number of rounds of boosting, including any after the best.
     pub fn rounds(&self) -> usize {
-        self.trees.len() / self.shape.trees()
+        self.uneven_rounds().map_or(self.trees.len() / self.shape.trees(), |starts| starts.len() - 1)
+    }
+
+    pub(crate) fn uneven_rounds(&self) -> Option<&[usize]> {
+        self.as_read.as_ref()?.uneven_rounds.as_deref()
+    }
+
+    /// The first tree of a round, or the end of the last.
+    pub(crate) fn first_tree(&self, round: usize) -> usize {
+        self.uneven_rounds().map_or(round * self.shape.trees(), |starts| starts[round])
     }
 
     /// How many rounds gave the best score, if early stopping was used. Prediction uses that many.

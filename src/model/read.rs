@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use super::document::Cursor;
-use super::{ATTRIBUTE, About, FORMAT, Feature, FeatureKind, Model, Node, RoundShape, Split, Test, Tree};
+use super::{
+    ATTRIBUTE, About, AsRead, FORMAT, Feature, FeatureKind, Model, RoundShape, Tree, categories, tree_file,
+};
 use crate::Result;
 use crate::error::quoted;
 use crate::objective::{MOST_CLASSES, Objective, Options, Task};
 use crate::params::Named;
 
-/// Bounds on sizes that a file can claim without spending bytes on them.
+/// A file can claim features without spending bytes on them.
 const MOST_FEATURES: usize = 1 << 22;
-const MOST_CODES: usize = 1 << 24;
 
-pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
+/// `admit` may refuse the memory that the features would take.
+pub(super) fn model(root: &Cursor<'_>, admit: &dyn Fn(usize) -> Result<()>) -> Result<Model> {
     let learner = root.get("learner")?;
     let outer = learner.get("gradient_booster")?;
     let name = outer.get("name")?;
@@ -25,23 +27,32 @@ pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
     let ensemble = booster.get("model")?;
     let shape = learner.get("learner_model_param")?;
     let task = task(&learner.get("objective")?, &shape)?;
-    let (features, has_names) = features(&learner, &shape, &ensemble)?;
+    let total = count(&shape.get("num_feature")?, 1, MOST_FEATURES)?;
+    admit(total * 2 * size_of::<Feature>())?;
+    let mut file = AsRead {
+        objective: learner.get("objective")?.value().clone(),
+        boost_from_average: shape.optional("boost_from_average").map_or(Ok("0"), |flag| flag.text())?.into(),
+        feature_types: Vec::new(),
+        integer_types: BTreeMap::new(),
+        has_weights: false,
+        uneven_rounds: None,
+    };
+    let (features, has_names) = features(&learner, &ensemble, total, &mut file)?;
 
     let (list, info) = (ensemble.get("trees")?, ensemble.get("tree_info")?);
     let outputs = info.indices(task.outputs)?;
     let parallel = ensemble.get("gbtree_model_param")?.get("num_parallel_tree")?;
     let mut trees: Vec<Tree> = (list.elements()?.zip(outputs.iter().chain(std::iter::repeat(&0))))
-        .map(|(each, &output)| tree(&each, output, &features))
+        .map(|(each, &output)| tree_file::read(&each, output, &features))
         .collect::<Result<_>>()?;
     let width = trees.first().map_or(1, |tree| tree.width);
     let round = RoundShape { outputs: task.outputs, parallel: count(&parallel, 1, 1 << 24)?, width };
-    let fits = |tree: &Tree| tree.width == width && (width == 1 || (tree.output, width) == (0, task.outputs));
-    if !trees.iter().all(fits) {
-        return Err(list.invalid("should all have one value in a leaf, or all one for each output"));
-    }
-    if trees.len() != outputs.len() || !trees.len().is_multiple_of(round.trees()) {
+    if !trees.iter().all(|tree| tree.width == 1 || (tree.output, tree.width) == (0, task.outputs)) {
+        return Err(list.invalid("should have in each leaf one value, or one for each output"));
+    } else if trees.len() != outputs.len() {
         return Err(info.invalid("does not match the trees and rounds"));
     }
+    file.uneven_rounds = uneven_rounds(&ensemble, &trees, round)?;
 
     if let Some(list) = outer.optional("weight_drop").or(ensemble.optional("weight_drop")) {
         let weights = list.numbers()?;
@@ -50,6 +61,7 @@ pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
         {
             return Err(list.invalid("should have a finite number for each tree"));
         }
+        file.has_weights = !weights.is_empty();
         trees.iter_mut().zip(weights.iter()).for_each(|(tree, &weight)| tree.weight = weight as f32);
     }
 
@@ -68,11 +80,12 @@ pub(super) fn model(root: &Cursor<'_>) -> Result<Model> {
         shape: round,
         about,
         attributes,
+        as_read: Some(file.into()),
         compiled: Default::default(),
     })
 }
 
-fn count(value: &Cursor<'_>, least: usize, most: usize) -> Result<usize> {
+pub(super) fn count(value: &Cursor<'_>, least: usize, most: usize) -> Result<usize> {
     let count = value.parse()?;
     (least..=most)
         .contains(&count)
@@ -159,9 +172,13 @@ fn about(text: &str, task: &Task) -> Result<About> {
 }
 
 /// The features, and whether the file names them.
-fn features(learner: &Cursor<'_>, shape: &Cursor<'_>, ensemble: &Cursor<'_>) -> Result<(Vec<Feature>, bool)> {
-    let total = count(&shape.get("num_feature")?, 1, MOST_FEATURES)?;
-    let each = |list: Option<Cursor<'_>>| match list {
+fn features(
+    learner: &Cursor<'_>,
+    ensemble: &Cursor<'_>,
+    total: usize,
+    file: &mut AsRead,
+) -> Result<(Vec<Feature>, bool)> {
+    let entries = |list: Option<Cursor<'_>>| match list {
         Some(list) if ![0, total].contains(&list.elements()?.len()) => {
             Err(list.invalid(format_args!("should have an entry for each of the {total} features")))
         }
@@ -172,133 +189,44 @@ fn features(learner: &Cursor<'_>, shape: &Cursor<'_>, ensemble: &Cursor<'_>) -> 
         learner.optional("feature_types"),
         ensemble.optional("cats").and_then(|cats| cats.optional("enc")),
     ];
-    lists.iter().cloned().try_for_each(each)?;
+    lists.iter().cloned().try_for_each(entries)?;
     let [mut names, mut types, mut encodings] =
         lists.each_ref().map(|list| list.iter().flat_map(|list| list.elements().into_iter().flatten()));
-    let (mut features, mut has_names) = (Vec::new(), false);
+    let (mut features, mut seen) = (Vec::with_capacity(total), foldhash::HashSet::default());
     for index in 0..total {
-        let name = names.next().map(|name| name.text().map(str::to_owned)).transpose()?;
-        let categorical = types.next().map(|kind| kind.text()).transpose()? == Some("c");
-        let categories =
-            encodings.next().map(|encoding| categories(&encoding)).transpose()?.unwrap_or_default();
-        let kind = match (categories.is_empty(), categorical) {
+        let name = match names.next() {
+            Some(name) if !seen.insert(name.text()?) => return Err(name.invalid("repeats an earlier name")),
+            Some(name) => name.text()?.to_owned(),
+            None => format!("f{index}"),
+        };
+        let declared = types.next().map(|kind| kind.text()).transpose()?;
+        file.feature_types.extend(declared.map(str::to_owned));
+        let (categories, integers) =
+            encodings.next().map(|encoding| categories::read(&encoding)).transpose()?.unwrap_or_default();
+        file.integer_types.extend(integers.map(|kind| (index, kind)));
+        let kind = match (categories.is_empty(), declared) {
             (false, _) => FeatureKind::Categorical(categories),
-            (true, true) => FeatureKind::Codes,
-            (true, false) => FeatureKind::Numeric,
+            (true, Some("c")) => FeatureKind::Codes,
+            (true, _) => FeatureKind::Numeric,
         };
-        has_names |= name.is_some();
-        features.push(Feature { name: name.unwrap_or_else(|| format!("f{index}")), kind });
+        features.push(Feature { name, kind });
     }
-    Ok((features, has_names))
+    Ok((features, !seen.is_empty()))
 }
 
-fn categories(encoding: &Cursor<'_>) -> Result<Vec<String>> {
-    let values = encoding.get("values")?.numbers()?;
-    let Some(offsets) = encoding.optional("offsets") else {
-        return Ok(values.iter().map(f64::to_string).collect());
+/// The first tree of each round and then the end, unless every round has `shape`.
+fn uneven_rounds(ensemble: &Cursor<'_>, trees: &[Tree], shape: RoundShape) -> Result<Option<Vec<usize>>> {
+    let (info, even) = (ensemble.get("tree_info")?, (0..=trees.len()).step_by(shape.trees()));
+    let starts = match ensemble.optional("iteration_indptr") {
+        Some(starts) => starts.indices(trees.len() + 1)?,
+        None => even.clone().collect(),
     };
-    let bytes: Vec<u8> = values.iter().map(|&byte| byte as i64 as u8).collect();
-    let name = |pair: &[usize]| String::from_utf8(bytes.get(pair[0]..pair[1])?.into()).ok();
-    let names: Option<_> = offsets.indices(bytes.len() + 1)?.windows(2).map(name).collect();
-    names.ok_or_else(|| encoding.invalid("does not hold UTF-8 names"))
-}
-
-pub(crate) fn tree(tree: &Cursor<'_>, output: usize, features: &[Feature]) -> Result<Tree> {
-    let shape = tree.get("tree_param")?;
-    let width =
-        shape.optional("size_leaf_vector").map_or(Ok(1), |size| count(&size, 0, MOST_CLASSES))?.max(1);
-    let len = count(&shape.get("num_nodes")?, 1, i32::MAX as usize)?;
-    let column = |key| {
-        let array = tree.get(key)?;
-        let numbers = array.numbers()?;
-        if numbers.len() == len {
-            Ok(numbers)
-        } else {
-            Err(array.invalid(format_args!("should have {len} entries")))
-        }
+    if starts.first() != Some(&0) || starts.last() != Some(&trees.len()) || !starts.is_sorted() {
+        return Err(info.invalid("does not match the trees and rounds"));
+    }
+    let in_place = |(at, tree): (usize, &Tree)| {
+        (tree.output, tree.width) == (shape.first_output(at % shape.trees()), shape.width)
     };
-    let (lefts, rights, indices) =
-        (column("left_children")?, column("right_children")?, column("split_indices")?);
-    let (conditions, defaults, types) =
-        (column("split_conditions")?, column("default_left")?, column("split_type")?);
-    let (gains, covers) = (column("loss_changes")?, column("sum_hessian")?);
-    let weights = tree.get("base_weights")?;
-    let mut values: Vec<f32> = weights.numbers()?.iter().map(|&weight| weight as f32).collect();
-    if values.len() != len * width {
-        return Err(weights.invalid(format_args!("should have {} entries", len * width)));
-    }
-    let leaf_weights = (width > 1).then(|| tree.get("leaf_weights")).transpose()?;
-    let leaf_weights = leaf_weights.as_ref().map(Cursor::numbers).transpose()?;
-    let mut sets = sets(tree, len)?;
-
-    // Only what the root reaches is read, and nothing twice: pruned nodes stay empty leaves.
-    let (mut nodes, mut reached, mut waiting) = (vec![Node::default(); len], vec![false; len], vec![0]);
-    while let Some(id) = waiting.pop() {
-        let invalid = |cause: &str| Err(tree.invalid(format_args!("has a node {id} that {cause}")));
-        if std::mem::replace(&mut reached[id], true) {
-            return invalid("is reached twice");
-        }
-        nodes[id].cover = covers[id] as f32;
-        if lefts[id] == -1.0 {
-            let stored = match &leaf_weights {
-                Some(all) => all.chunks_exact(width).nth(rights[id] as usize).filter(|_| rights[id] >= 0.0),
-                None => conditions.get(id..=id),
-            };
-            match stored.filter(|stored| stored.iter().all(|&value| (value as f32).is_finite())) {
-                Some(stored) => {
-                    values[id * width..].iter_mut().zip(stored).for_each(|(to, &from)| *to = from as f32)
-                }
-                None => return invalid("is a leaf with no finite value"),
-            }
-            continue;
-        }
-        let (left, feature) = (lefts[id] as u32, indices[id] as u32);
-        if lefts[id] != f64::from(left) || rights[id] != lefts[id] + 1.0 || rights[id] >= len as f64 {
-            return invalid("has children out of range or not side by side");
-        }
-        let Some(Feature { kind, .. }) =
-            features.get(feature as usize).filter(|_| indices[id] == f64::from(feature))
-        else {
-            return invalid("splits on a feature that the model does not have");
-        };
-        let test = match (types[id] == 1.0, sets.remove(&id), kind) {
-            (false, _, _) if !conditions[id].is_nan() => Test::Below(conditions[id] as f32),
-            (true, Some(codes), FeatureKind::Categorical(names))
-                if codes.iter().any(|&code| code as usize >= names.len()) =>
-            {
-                return invalid("uses a category that the feature does not have");
-            }
-            (true, Some(codes), _) => Test::Outside(codes),
-            _ => return invalid("has no threshold or categories"),
-        };
-        nodes[id].split =
-            Some(Split { feature, test, default_left: defaults[id] != 0.0, left, gain: gains[id] as f32 });
-        waiting.extend([left as usize, left as usize + 1]);
-    }
-    for (values, _) in values.chunks_exact_mut(width).zip(reached).filter(|(_, reached)| !reached) {
-        values.fill(0.0);
-    }
-    Ok(Tree { nodes, values, output, width, weight: 1.0 })
-}
-
-/// The codes of each categorical node.
-fn sets(tree: &Cursor<'_>, nodes: usize) -> Result<BTreeMap<usize, Box<[u32]>>> {
-    let codes = tree.get("categories")?.indices(MOST_CODES)?;
-    let [starts, sizes] =
-        ["categories_segments", "categories_sizes"].map(|key| tree.get(key)?.indices(codes.len() + 1));
-    let (owners, starts, sizes) = (tree.get("categories_nodes")?.indices(nodes)?, starts?, sizes?);
-    let mismatch = || tree.invalid("has category arrays that do not match");
-    if starts.len() != owners.len()
-        || sizes.len() != owners.len()
-        || sizes.iter().sum::<usize>() > codes.len()
-    {
-        return Err(mismatch());
-    }
-    let set = |(owner, (start, size))| {
-        let codes: &[usize] = codes.get(start..start + size).ok_or_else(mismatch)?;
-        let mut codes: Box<[u32]> = codes.iter().map(|&code| code as u32).collect();
-        codes.sort_unstable();
-        Ok((owner, codes))
-    };
-    owners.into_iter().zip(starts.into_iter().zip(sizes)).map(set).collect()
+    Ok(Some(starts)
+        .filter(|starts| !(even.eq(starts.iter().copied()) && trees.iter().enumerate().all(in_place))))
 }

@@ -37,6 +37,7 @@ pub(crate) struct Tree {
     pub width: usize,
     /// What its leaves are multiplied by: 1, except under DART.
     pub weight: f32,
+    pub remnants: Vec<super::tree_file::Remnant>,
 }
 
 /// How the trees of a round divide the outputs.
@@ -93,9 +94,28 @@ impl Tree {
         })
     }
 
+    /// The nodes that the root reaches, each before its children and with its depth.
+    pub fn descent(&self) -> impl Iterator<Item = (usize, usize)> {
+        let mut waiting = vec![(0, 0)];
+        std::iter::from_fn(move || {
+            let (id, depth) = waiting.pop()?;
+            let left = self.nodes[id].split.iter().map(|split: &Split| split.left as usize);
+            waiting.extend(left.flat_map(|left| [(left + 1, depth + 1), (left, depth + 1)]));
+            Some((id, depth))
+        })
+    }
+
+    pub fn depth(&self) -> usize {
+        self.descent().map(|(_, depth)| depth).fold(0, usize::max)
+    }
+
     /// The memory that it takes.
     pub fn size(&self) -> usize {
         let sets: usize = self.sets().map(|(_, codes)| size_of_val(codes) + 24).sum();
-        2 * size_of::<Self>() + self.nodes.capacity() * size_of::<Node>() + 4 * self.values.capacity() + sets
+        2 * size_of::<Self>()
+            + self.nodes.capacity() * size_of::<Node>()
+            + 4 * self.values.capacity()
+            + sets
+            + self.remnants.iter().map(super::tree_file::Remnant::size).sum::<usize>()
     }
 }

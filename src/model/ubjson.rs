@@ -79,6 +79,7 @@ impl Parser<'_> {
             b'S' => Value::Text(self.text()?),
             b'Z' => Value::Null,
             b'T' | b'F' => Value::Number((marker == b'T').into()),
+            b'L' => Value::integer(i64::from_be_bytes(self.bytes()?)),
             _ => Value::Number(self.number(marker)?),
         })
     }
@@ -86,15 +87,17 @@ impl Parser<'_> {
     fn array(&mut self, depth: usize) -> Result<Value> {
         let typed = self.skip(b'$').then(|| self.byte()).transpose()?;
         let count = self.skip(b'#').then(|| self.length()).transpose()?;
-        if let Some(marker) = typed {
-            let count = count.ok_or_else(|| self.broken("a typed array has no length"))?;
-            let mut numbers = Vec::with_capacity(count.min(1 << 20));
-            (0..count).try_for_each(|_| self.number(marker).map(|number| numbers.push(number)))?;
-            return Ok(Value::Numbers(numbers));
+        match (typed, count) {
+            (Some(_), None) => return Err(self.broken("a typed array has no length")),
+            (Some(marker), _) if !b"iUIlLdD".contains(&marker) => {
+                return Err(self.broken("an array has an unknown type"));
+            }
+            _ => {}
         }
-        let (mut array, mut len) = (Value::Numbers(Vec::new()), 0);
+        let (mut array, mut len) =
+            (Value::Numbers(Vec::with_capacity(typed.and(count).unwrap_or(0).min(1 << 20))), 0);
         while count.map_or_else(|| !self.skip(b']'), |count| len < count) {
-            let marker = self.byte()?;
+            let marker = typed.map_or_else(|| self.byte(), Ok)?;
             array.push(self.value(marker, depth)?);
             len += 1;
         }
@@ -146,6 +149,8 @@ impl<W: Write> Encoder for Writer<W> {
     fn integers(&mut self, storage: Storage, integers: &[i64]) -> io::Result<()> {
         let (marker, width) = match storage {
             Storage::U8 => (b'U', 1),
+            Storage::I8 => (b'i', 1),
+            Storage::I16 => (b'I', 2),
             Storage::I32 => (b'l', 4),
             Storage::I64 => (b'L', 8),
             Storage::Untyped => {

@@ -298,6 +298,7 @@ impl Task {
             Link::Step => values.iter_mut().for_each(|value| *value = f32::from(*value > 0.0)),
             Link::Cumulative => (rows..values.len())
                 .for_each(|at| values[at] = values[at - rows] + GAP + softplus(values[at])),
+            Link::Sorted if rows == 1 => values.sort_unstable_by(f32::total_cmp),
             Link::Sorted => {
                 let mut sorted = Vec::with_capacity(self.outputs);
                 for row in (0..rows).filter(|_| self.outputs > 1) {

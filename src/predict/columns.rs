@@ -32,6 +32,16 @@ impl<'a> Columns<'a> {
                     "there are no trees to find leaves in; choose some `--rounds`, or train for some"
                 )
             }
+            PredictionKind::Contribs | PredictionKind::Interactions
+                if model.trees[trees.clone()]
+                    .iter()
+                    .any(|tree| tree.nodes[0].split.is_some() && tree.nodes[0].cover == 0.0) =>
+            {
+                bail!(
+                    Model,
+                    "SHAP needs the covers of the nodes, and the model has none, as with vector leaves before XGBoost 3.2; train it again"
+                )
+            }
             PredictionKind::Value if task.objective != Objective::Softmax => Want::Values,
             PredictionKind::Value | PredictionKind::Margin | PredictionKind::Class => Want::Margins,
             PredictionKind::Leaf => Want::Leaves,
@@ -42,7 +52,7 @@ impl<'a> Columns<'a> {
     }
 
     /// Whether there is just a column of the likeliest class.
-    fn picks_class(&self) -> bool {
+    pub fn picks_class(&self) -> bool {
         self.query.want == Want::Margins && self.kind != PredictionKind::Margin
     }
 
@@ -172,7 +182,7 @@ impl<'a> Columns<'a> {
 }
 
 /// What tells the outputs' columns apart: a class, label or level.
-fn suffixes(model: &Model) -> Vec<String> {
+pub(crate) fn suffixes(model: &Model) -> Vec<String> {
     let task = &model.task;
     let names: Vec<String> = match &model.about {
         _ if task.outputs == 1 => return vec![String::new()],

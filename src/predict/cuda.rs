@@ -8,7 +8,7 @@ use arrowwood_kernels::cuda::{Grid, Place, Ptr, Stream};
 use arrowwood_kernels::shap::{self, Terms};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::forest::{BLOCK_VALUES, Query, Scores, Want};
+use super::forest::{JOINED_VALUES, Query, Scores, Want};
 use crate::Result;
 use crate::context::{MIB, lock};
 use crate::error::internal;
@@ -126,7 +126,7 @@ impl CudaScorer {
             (columns.after(features * self.rows), count as u32, task.outputs as u32);
         go_on()?;
         // Short columns are sent several at a time.
-        let (together, mut joined) = ((BLOCK_VALUES / count).max(1), Vec::new());
+        let (together, mut joined) = ((JOINED_VALUES / count).max(1), Vec::new());
         for start in (0..features).step_by(together) {
             let column = |column| &floats(encoded, column)[first..][..count];
             joined.clear();

@@ -1,19 +1,20 @@
 //! A model's trees, laid out for scoring, and scoring them on the CPU.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use arrow_array::RecordBatch;
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::forest::{self, FlatForest};
 use arrowwood_kernels::shap::{self, Paths, Terms};
 
+use crate::error::listed;
 use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, floats};
 use crate::model::{FeatureKind, Test, Tree};
 use crate::{Model, Result};
 
-/// Rows go through all the trees in blocks of about this many values, which stay in cache.
-pub(super) const BLOCK_VALUES: usize = 32_768;
+/// Short columns go to a device joined, this many values at a time.
+pub(super) const JOINED_VALUES: usize = 32_768;
 
 #[derive(Debug)]
 pub(crate) struct Forest {
@@ -22,9 +23,12 @@ pub(crate) struct Forest {
     pub flat: FlatForest,
     pub base_margins: Vec<f32>,
     paths: OnceLock<Paths>,
+    /// The memory that the paths take once they are extracted.
+    path_bytes: OnceLock<usize>,
     /// For [`Model::predict`], which would otherwise index the categories on each call.
     pub encoder: Encoder,
-    pub warned: std::sync::Once,
+    /// Of unseen names, and of codes.
+    pub warned: [Once; 2],
 }
 
 /// What to find out about each row.
@@ -66,9 +70,10 @@ impl Forest {
             .for_each(|(_, split)| is_used[split.feature as usize] = true);
         let used: Vec<usize> = (0..is_used.len()).filter(|&feature| is_used[feature]).collect();
         let nodes = model.trees.iter().map(|tree| tree.nodes.len()).sum();
-        let mut flat = FlatForest::with_capacity(nodes, nodes * model.shape.width);
+        let mut flat =
+            FlatForest::with_capacity(nodes, model.trees.iter().map(|tree| tree.values.len()).sum());
         for tree in &model.trees {
-            flat.push_tree(tree.output, tree.width, &tree.weighted_values());
+            flat.push_tree(tree.output, tree.width, tree.depth(), &tree.weighted_values());
             for node in &tree.nodes {
                 let Some(split) = &node.split else {
                     flat.push_leaf();
@@ -86,15 +91,27 @@ impl Forest {
             flat,
             base_margins: model.task.base_margins(&model.base_score),
             paths: OnceLock::new(),
+            path_bytes: OnceLock::new(),
             encoder: Encoder::new(specs(model, &used)),
-            warned: std::sync::Once::new(),
+            warned: [Once::new(), Once::new()],
             used,
         }
     }
 
     /// How to read the columns that a [`Query`] takes: the used features, and then any base margins.
+    /// They have dictionaries of their own, which note the names that they lack.
     pub fn specs(&self, model: &Model) -> Vec<ColumnSpec> {
         specs(model, &self.used)
+    }
+
+    /// The warning for categories that the model knows only by their codes.
+    pub fn codes_warning(&self, model: &Model) -> Option<String> {
+        let used = self.used.iter().map(|&feature| &model.features[feature]);
+        let names =
+            listed(used.filter(|feature| feature.kind == FeatureKind::Codes).map(|feature| &*feature.name));
+        (!names.is_empty()).then(|| {
+            format!("the model has no names for the categories of {names}, so the data must hold the codes (0, 1, …) that training used")
+        })
     }
 }
 
@@ -107,8 +124,15 @@ impl<'a> Query<'a> {
 
     /// The memory of the model, in all the forms that the query needs.
     pub fn model_bytes(&self) -> usize {
-        let explains = matches!(self.want, Want::Shap(_));
-        3 * self.model.size() + if explains { Paths::size(&self.model.forest().flat) } else { 0 }
+        3 * self.model.size() + self.path_bytes()
+    }
+
+    pub fn path_bytes(&self) -> usize {
+        let forest = self.model.forest();
+        match self.want {
+            Want::Shap(_) => *forest.path_bytes.get_or_init(|| Paths::size(&forest.flat)),
+            _ => 0,
+        }
     }
 
     /// The size of one row's [`Scores`].
@@ -123,10 +147,11 @@ impl<'a> Query<'a> {
     /// The memory that one call of [`Self::run`] takes besides that of its rows.
     pub fn scratch_bytes(&self) -> usize {
         let features = self.model.forest().used.len();
-        match self.want {
-            Want::Shap(_) => shap::ROWS * (self.row_bytes() + 24 * features) + 4 * BLOCK_VALUES,
-            _ => 4 * BLOCK_VALUES.max(8 * features),
-        }
+        4 * JOINED_VALUES
+            + match self.want {
+                Want::Shap(_) => shap::ROWS * (self.row_bytes() + 24 * features),
+                _ => features * forest::Rows::FEATURE_BYTES,
+            }
     }
 
     /// The fewest rows that are worth a thread of their own.
@@ -182,21 +207,15 @@ impl<'a> Query<'a> {
         scores: &mut Scores,
         go_on: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let (flat, stride) = (&self.model.forest().flat, columns.len().max(1));
-        let block = (BLOCK_VALUES / stride / 8 * 8).clamp(8, 256).min(rows.max(1));
-        let (mut values, mut leaves) = (vec![0.0; block * stride], vec![0; block]);
-        for start in (0..rows).step_by(block) {
+        let flat = &self.model.forest().flat;
+        let (mut block, mut leaves) = (forest::Rows::new(columns.len()), [0; forest::ROWS]);
+        for start in (0..rows).step_by(forest::ROWS) {
             go_on()?;
-            let count = block.min(rows - start);
-            let (values, leaves) = (&mut values[..count * stride], &mut leaves[..count]);
-            for (at, column) in columns.iter().enumerate() {
-                values
-                    .chunks_exact_mut(stride)
-                    .zip(&column[start..])
-                    .for_each(|(row, &value)| row[at] = value);
-            }
+            let count = forest::ROWS.min(rows - start);
+            block.fill(columns, start..start + count);
+            let leaves = &mut leaves[..count];
             for (at, tree) in self.trees.clone().enumerate() {
-                forest::walk(simd, flat, tree, values, stride, leaves);
+                forest::walk(simd, flat, tree, &block, leaves);
                 match self.want {
                     Want::Leaves => scores.leaves[at * rows + start..][..count].copy_from_slice(leaves),
                     _ => flat.add_leaves(tree, leaves, &mut scores.outputs[start..], rows),

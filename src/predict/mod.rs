@@ -7,6 +7,7 @@ mod engine;
 mod evaluator;
 mod forest;
 pub(crate) mod output;
+mod row;
 mod scoring;
 
 use std::io::Write;
@@ -18,13 +19,15 @@ use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use self::columns::Columns;
+pub(crate) use self::columns::suffixes;
 use self::engine::Engine;
 pub use self::evaluator::Evaluator;
 pub(crate) use self::forest::Forest;
 use self::output::{Format, Writer};
+pub use self::row::{RowScorer, Value};
 use self::scoring::{ScoredPiece, Scoring};
 use crate::atomic::AtomicFile;
-use crate::context::{Allowance, Context, Resources, lock};
+use crate::context::{Allowance, Context, MIB, Resources, lock};
 use crate::error::{internal, quoted};
 use crate::ingest::{Input, Loaded};
 use crate::{Error, Model, Result, Source};
@@ -59,6 +62,10 @@ impl Model {
     }
 
     pub(crate) fn forest(&self) -> &Forest {
+        self.shared_forest()
+    }
+
+    fn shared_forest(&self) -> &Arc<Forest> {
         self.compiled.get_or_init(|| Arc::new(Forest::new(self)))
     }
 
@@ -72,6 +79,14 @@ impl Model {
         Ok(input)
     }
 
+    /// Adds what to do about a missing feature if the model's file does not name them.
+    fn if_unnamed(&self, error: Error) -> Error {
+        match self.has_names {
+            true => error,
+            false => error.and("the model's features have no names but `f0`, `f1` and so on, so give the columns in the order of training with `--features A,B`"),
+        }
+    }
+
     /// The trees of some rounds: by default all, or those up to the best.
     fn trees_of(&self, rounds: Option<&Range<usize>>) -> Result<Range<usize>> {
         let Range { start, end } = rounds.cloned().unwrap_or(0..self.best_rounds().unwrap_or(self.rounds()));
@@ -82,7 +97,7 @@ impl Model {
                 self.rounds()
             );
         }
-        Ok(start * self.shape.trees()..end * self.shape.trees())
+        Ok(self.first_tree(start)..self.first_tree(end))
     }
 }
 
@@ -144,12 +159,23 @@ impl<'a> Predictor<'a> {
     pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let (forest, piece) = (self.model.forest(), Loaded::of(batch));
         let columns = self.columns()?;
-        piece.indices(self.model.feature_names())?;
+        piece.indices(self.model.feature_names()).map_err(|error| self.model.if_unnamed(error))?;
+        // A file can ask for far more than its size: paths grow with the square of depth, and
+        // interactions with that of the features.
+        let bytes = columns
+            .count()
+            .saturating_mul(12 * batch.num_rows() + 256)
+            .saturating_add(columns.query.path_bytes());
+        if bytes > 256 * MIB {
+            Context::new(self.resources.clone())?.require("scoring this batch", |_| bytes)?;
+        }
+        forest.warned[1]
+            .call_once(|| forest.codes_warning(self.model).iter().for_each(|text| self.resources.warn(text)));
         let kept = piece.indices(self.keep.iter().map(String::as_str))?;
         let schema = self.schema(&columns, kept.iter().map(|&column| batch.schema_ref().field(column)))?;
         let encoded = forest.encoder.encode(&piece)?;
         if let Some(warning) = forest.encoder.unseen_warning() {
-            forest.warned.call_once(|| self.resources.warn(&warning));
+            forest.warned[0].call_once(|| self.resources.warn(&warning));
         }
         let scores = self.engine(&columns)?.run(&columns.query, &encoded, || Ok(()))?;
         let raw = kept.iter().map(|&column| vec![batch.column(column).clone()]).collect();

@@ -85,7 +85,7 @@ fn as_text(batch: &RecordBatch, delimiter: u8, header: bool) -> Result<Vec<u8>, 
 }
 
 /// Text that a spreadsheet would run as a formula gets an apostrophe in front.
-fn inert(text: &str) -> std::borrow::Cow<'_, str> {
+pub(crate) fn inert(text: &str) -> std::borrow::Cow<'_, str> {
     let formula = text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']);
     if formula && !text.trim().parse::<f64>().is_ok_and(f64::is_finite) {
         format!("'{text}").into()

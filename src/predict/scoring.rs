@@ -85,12 +85,10 @@ impl Scoring<'_> {
 
     /// Refuses a source that lacks a feature, and a budget that is too small.
     pub fn check(&self) -> Result<()> {
-        self.query.model.feature_names().try_for_each(|name| self.input.column("feature", name).map(drop))?;
-        self.query
-            .model
-            .base_margin()
-            .iter()
-            .try_for_each(|name| self.input.column("base margin", name).map(drop))?;
+        let (model, input) = (self.query.model, &self.input);
+        let features = model.feature_names().try_for_each(|name| input.column("feature", name).map(drop));
+        features.map_err(|error| model.if_unnamed(error))?;
+        model.base_margin().iter().try_for_each(|name| input.column("base margin", name).map(drop))?;
         let least = |allowance| self.sizes(allowance).footprint.least() + self.input.held(allowance);
         self.context.require("scoring these rows", least)
     }
@@ -103,6 +101,7 @@ impl Scoring<'_> {
     ) -> Result<()> {
         let Sizes { parquet_rows, batch_rows, rows, footprint } = self.sizes(self.context.allowance);
         let Self { context, query, input, .. } = self;
+        query.model.forest().codes_warning(query.model).inspect(|warning| context.warn(warning));
         let encoder = Encoder::new([query.model.forest().specs(query.model), self.extra].concat());
         let names: Vec<&str> =
             encoder.names().into_iter().chain(self.raw.iter().map(String::as_str)).collect();

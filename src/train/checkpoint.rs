@@ -250,7 +250,7 @@ fn encode(progress: &Progress, round: usize, (features, trees): (usize, usize)) 
     let out: &mut dyn Encoder = &mut writer;
     out.object(|out| {
         let trees = progress.trees[round * trees..][..trees].iter();
-        out.member("trees")?.array(trees, |out, tree| model::write::tree(out, tree, 0, features))?;
+        out.member("trees")?.array(trees, |out, tree| model::tree_file::write(out, tree, 0, features))?;
         out.member("metrics")?
             .array(progress.curves.iter(), |out, curve| out.text(&format!("{:e}", curve.values[round])))?;
         for (key, pairs) in [("magnitudes", &progress.magnitudes[round]), ("biases", &progress.biases[round])]
@@ -271,7 +271,7 @@ fn decode(bytes: &[u8], features: &[Feature], shape: RoundShape, curves: usize) 
     let trees = trees
         .elements()?
         .enumerate()
-        .map(|(at, tree)| model::read::tree(&tree, shape.first_output(at), features));
+        .map(|(at, tree)| model::tree_file::read(&tree, shape.first_output(at), features));
     let round = Finished {
         trees: trees.collect::<Result<_>>()?,
         values: numbers("metrics")?,

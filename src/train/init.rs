@@ -30,6 +30,8 @@ pub(super) fn adopt(model: &Model, params: &mut Params) -> Result<()> {
             Usage,
             "the objective is `{objective}`, but that of the model to continue is `{own}`; {REMEDY}"
         );
+    } else if model.uneven_rounds().is_some() {
+        bail!(Model, "the rounds of the model to continue differ in their trees; leave out `--init`");
     } else if !params.base_score.is_empty() {
         bail!(Usage, "`base_score` comes from the model to continue; leave it out");
     }
@@ -118,6 +120,7 @@ impl Earlier {
         };
         let old_codes: Vec<_> = model.features.iter().zip(&positions).map(old_codes).collect();
         let (mut trees, mut cuts) = (model.trees.clone(), vec![Vec::new(); features.len()]);
+        trees.iter_mut().for_each(|tree| tree.remnants.retain(|remnant| !remnant.depends_on_codes()));
         for split in trees.iter_mut().flat_map(|tree| &mut tree.nodes).filter_map(|node| node.split.as_mut())
         {
             let (old, new) = (split.feature as usize, positions[split.feature as usize]);

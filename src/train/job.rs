@@ -163,6 +163,7 @@ pub(super) fn run(
         metrics: progress.curves,
     };
     let model = Model {
+        as_read: None,
         // XGBoost asks rows for the names in a model, and its sparse matrices have none.
         has_names: features.iter().enumerate().any(|(at, feature)| feature.name != libsvm::feature_name(at)),
         features,

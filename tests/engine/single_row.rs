@@ -1,0 +1,112 @@
+//! One row at a time.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::DataType;
+use arrowwood::{Model, PredictionKind, Predictor, Trainer, Value};
+
+use crate::fixtures::{fixtures, flat};
+use crate::support::*;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+/// The system's allocator, with a count for each thread.
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call is passed on unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: as above.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+fn cells(rows: &RecordBatch, row: usize) -> Vec<Value<'_>> {
+    let cells = rows.columns().iter().map(|column| match column.data_type() {
+        _ if column.is_null(row) => Value::Missing,
+        DataType::Utf8 => column.as_string::<i32>().value(row).into(),
+        DataType::Boolean => column.as_boolean().value(row).into(),
+        _ => arrow_cast::cast(column, &DataType::Float64)
+            .unwrap()
+            .as_primitive::<Float64Type>()
+            .value(row)
+            .into(),
+    });
+    cells.collect()
+}
+
+/// Three threads share each scorer.
+fn assert_rows_match_the_batch(model: &Model, batch: &RecordBatch) {
+    use PredictionKind::*;
+    let rows: Vec<_> = (0..batch.num_rows()).map(|row| cells(batch, row)).collect();
+    for kind in [Value, Margin, Leaf, Class] {
+        let predictor = Predictor::new(model).kind(kind).rounds(usize::from(kind == Margin)..model.rounds());
+        let Ok(expected) = predictor.predict(batch) else {
+            assert_eq!(kind, Class);
+            continue;
+        };
+        let number = |name: Option<&str>| {
+            model.classes().iter().position(|class| Some(&**class) == name).unwrap() as f32
+        };
+        let expected = expected
+            .column(0)
+            .as_string_opt::<i32>()
+            .map_or_else(|| flat(&expected), |names| names.iter().map(number).collect());
+        let scorer =
+            predictor.row_scorer(batch.schema_ref().fields().iter().map(|field| field.name())).unwrap();
+        let check = || {
+            let (mut scores, before) = (vec![0.0; expected.len()], ALLOCATIONS.get());
+            rows.iter()
+                .zip(scores.chunks_mut(scorer.outputs()))
+                .for_each(|(row, out)| scorer.predict(row, out).unwrap());
+            assert!(before > 0 && ALLOCATIONS.get() == before && scores == expected, "{kind:?} of {model}");
+        };
+        std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(check)));
+    }
+}
+
+#[test]
+fn a_row_gets_the_bits_of_a_batch_and_allocates_nothing() {
+    // Some of these rows have towns that training does not.
+    for job in crate::same_bytes::jobs() {
+        assert_rows_match_the_batch(&job.train(table(400)).unwrap(), &table(600).slice(350, 250));
+    }
+    fixtures().iter().for_each(|fixture| assert_rows_match_the_batch(&fixture.model("ubj"), &fixture.rows()));
+}
+
+#[test]
+fn so_does_a_row_of_more_features_and_classes_than_the_stack_holds() {
+    let column = |at: u64| (format!("x{at}"), numbers((0..900).map(|row| noise(row, at))));
+    let label = ("y".into(), numbers((0..900).map(|row| (row % 300) as f64)));
+    let rows = RecordBatch::try_from_iter((0..400).map(column).chain([label])).unwrap();
+    let job =
+        Trainer::new(params("objective=multi:softmax max_depth=2 max_bin=8 min_child_weight=0")).label("y");
+    let model = job.rounds(2).train(rows.clone()).unwrap();
+    assert!(model.importance().iter().filter(|feature| feature.weight > 0).count() > 256);
+    assert_rows_match_the_batch(&model, &rows.slice(240, 40));
+}
+
+#[test]
+fn a_bad_row_is_an_error() {
+    let model = trainer("y", "").train(table(500)).unwrap();
+    let refusal = |kind, names: &[&str]| Predictor::new(&model).kind(kind).row_scorer(names).err().unwrap();
+    assert_mentions(refusal(PredictionKind::Value, &FEATURES[1..]), &["no column `real`"]);
+    assert_mentions(refusal(PredictionKind::Value, &["real", "real"]), &["two columns"]);
+    assert_mentions(refusal(PredictionKind::Contribs, &FEATURES), &["SHAP"]);
+    let scorer = Predictor::new(&model).row_scorer(FEATURES).unwrap();
+    assert_mentions(scorer.predict(&[Value::Missing; 5], &mut [0.0]).unwrap_err(), &["5 values"]);
+    assert_mentions(scorer.predict(&["oops".into(); 6], &mut [0.0]).unwrap_err(), &["`real`", "oops"]);
+}

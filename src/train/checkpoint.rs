@@ -48,6 +48,13 @@ pub(super) struct Checkpoint {
     synced: Instant,
 }
 
+impl Drop for Checkpoint {
+    /// Closing is not enough while a child that another thread has forked still shares the file.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
+}
+
 impl Checkpoint {
     /// Opens or creates the log, and refuses one of other `settings` before any data is read.
     pub fn open(folder: &Path, settings: &BTreeMap<String, String>) -> Result<Self> {

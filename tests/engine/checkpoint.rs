@@ -69,7 +69,7 @@ fn a_checkpoint_of_another_job_is_refused_and_left_alone() {
     job("").train(xor.clone()).unwrap();
     let before = read(folder.path("kept/rounds.log"));
     for (outcome, words) in [
-        (job("eta=0.1").train(xor.clone()), &["`learning_rate` at the default, not 0.1"][..]),
+        (job("eta=0.1").train(xor.clone()), &["`learning_rate` at 0.3, not 0.1"][..]),
         // Every column has the same values, and every root histogram the same sums.
         (job("").train(rows([1.0, 0.0, 0.0, 1.0])), &["other data", "training rows"]),
         (job("").drop(["b"]).train(xor.clone()), &["other data", "columns"]),

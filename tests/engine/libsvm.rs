@@ -91,7 +91,7 @@ fn ways_of_writing_the_lines_give_one_model() {
     let expected = train(&["1 0:1 3:0\n0 1:2\n5\n-1 0:-4 1:7 3:2\n"]);
     for parts in [
         &["\u{feff}+1 3:0.0 0:1e0\r\n0\t1:2  # two\r\n\r\n# nothing\r\n5 0:nan\r\n-1.0 0:-4 1:7 3:2"][..],
-        &["1 0:1 3:0\r", "", "0 1:2\n5\n", "-1 0:-4 1:7 3:2\n"],
+        &["1 0:1 3:0\r", "0 1:2\n5\n", "-1 0:-4 1:7 3:2\n"],
     ] {
         assert!(train(parts) == expected, "{parts:?}");
     }

@@ -58,7 +58,7 @@ fn is_listed(set: &[u32], code: u32) -> bool {
 /// What a node asks of a row.
 #[derive(Clone, Copy, Debug)]
 pub enum Test<'a> {
-    /// Values at or above this go right.
+    /// Values at or above this, which is not NaN, go right.
     AtLeast(f32),
     /// These ascending category codes go right.
     In(&'a [u32]),

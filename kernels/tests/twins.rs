@@ -81,7 +81,10 @@ fn set() -> impl Strategy<Value = Vec<u32>> {
 }
 
 fn splits(features: u32) -> impl Strategy<Value = Vec<Split>> {
-    vec((0..features, any_value(), set(), any::<bool>()), 0..24)
+    vec(
+        (0..features, any_value().prop_filter("a threshold", |value| !value.is_nan()), set(), any::<bool>()),
+        0..24,
+    )
 }
 
 fn leaf_value(at: usize) -> f32 {

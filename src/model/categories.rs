@@ -15,17 +15,12 @@ impl IntegerType {
         8 << ((self.0 - 9) / 2)
     }
 
-    /// Wide unsigned integers are stored as signed ones of the same width.
+    /// UBJSON has wide unsigned integers as signed ones of the same width.
     fn name(self, stored: i64) -> String {
         match self.0 % 2 {
             0 => (stored.cast_unsigned() & u64::MAX >> (64 - self.bits())).to_string(),
             _ => stored.to_string(),
         }
-    }
-
-    fn stored(self, value: i128) -> i64 {
-        let unused = 64 - self.bits();
-        if self.0 == 10 { value as i64 } else { (value as i64) << unused >> unused }
     }
 
     fn storage(self) -> Storage {
@@ -81,7 +76,7 @@ pub(super) fn write(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
     out.member("enc")?.array(lists.iter(), |out, (names, kind)| {
         out.object(|out| {
             if let Some(kind) = kind {
-                let values: Vec<i64> = names.iter().map(|name| kind.stored(integer(name))).collect();
+                let values: Vec<i64> = names.iter().map(|name| integer(name) as i64).collect();
                 out.member("type")?.integer(kind.0.into())?;
                 return out.member("values")?.integers(kind.storage(), &values);
             }

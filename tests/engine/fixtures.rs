@@ -189,7 +189,7 @@ fn a_model_without_names_can_be_given_some() {
     assert_mentions(String::from_utf8(refusal).unwrap(), &["`f0`", "--features"]);
     let scores = |flags| folder.succeed(&format!("predict --model m.ubj {flags}")).0;
     assert_eq!(scores("named.csv --features a,b,c,d"), scores("numbered.csv"));
-    assert_ne!(scores("named.csv --features d,b,c,a"), scores("numbered.csv"));
+    assert_ne!(scores("named.csv --features b,a,c,d"), scores("numbered.csv"));
     let model = || Model::load(folder.path("m.ubj")).unwrap();
     assert_mentions(model().with_feature_names(["a"]).unwrap_err(), &["4 features"]);
     assert_mentions(model().with_feature_names(["a", "b", "c", "a"]).unwrap_err(), &["named `a`"]);

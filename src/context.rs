@@ -72,18 +72,7 @@ impl Resources {
 /// The builder methods of anything with a `resources` field.
 macro_rules! resource_setters {
     () => {
-        /// Bounds the memory that the job adds to the process, in bytes. The default is half of
-        /// what is available.
-        pub fn memory(mut self, bytes: u64) -> Self {
-            self.resources.memory = Some(bytes);
-            self
-        }
-
-        /// Sets the number of worker threads. The default is one for each processor available.
-        pub fn threads(mut self, threads: usize) -> Self {
-            self.resources.threads = Some(threads);
-            self
-        }
+        resource_setters!(host);
 
         /// Chooses the hardware. The default is the CPU.
         pub fn device(mut self, device: $crate::Device) -> Self {
@@ -95,6 +84,20 @@ macro_rules! resource_setters {
         /// nine tenths of what is free.
         pub fn device_memory(mut self, bytes: u64) -> Self {
             self.resources.device_memory = Some(bytes);
+            self
+        }
+    };
+    (host) => {
+        /// Bounds the memory that the job adds to the process, in bytes. The default is half of
+        /// what is available.
+        pub fn memory(mut self, bytes: u64) -> Self {
+            self.resources.memory = Some(bytes);
+            self
+        }
+
+        /// Sets the number of worker threads. The default is one for each processor available.
+        pub fn threads(mut self, threads: usize) -> Self {
+            self.resources.threads = Some(threads);
             self
         }
 

@@ -172,3 +172,16 @@ pub(crate) fn catch_panic<T>(
 pub(crate) fn internal(message: &str) -> Error {
     error!(Internal, "internal error: {message}; please report it")
 }
+
+/// Column names as one argument of a command, which a shell passes on as it is.
+pub(crate) fn as_argument<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let in_list = |name: &str| match name.is_empty() || name.contains([',', '"']) {
+        true => format!("\"{}\"", printable(name).replace('"', "\"\"")),
+        false => printable(name),
+    };
+    let list = names.map(in_list).collect::<Vec<_>>().join(",");
+    match list.chars().all(|character| character.is_alphanumeric() || "_.,".contains(character)) {
+        true => list,
+        false => format!("'{}'", list.replace('\'', r"'\''")),
+    }
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use arrowwood_spill::ByteSize;
 use clap::{Args, Parser, Subcommand};
 
-use crate::{Device, PredictionKind};
+use crate::{DateOrder, DecimalMark, Device, PredictionKind, Source, TextOptions};
 
 /// Gradient-boosted trees on data of any size, within a memory budget.
 #[derive(Debug, Parser)]
@@ -25,12 +25,14 @@ pub(super) enum Command {
     Eval(Eval),
     /// Show a model's summary, importances or trees
     Inspect(Inspect),
+    /// Show how each column is read
+    Describe(Describe),
 }
 
 /// What every command that reads rows takes.
 #[derive(Debug, Args)]
 pub(super) struct Common {
-    /// Parquet, Arrow IPC, CSV, TSV or LibSVM: files, folders or quoted patterns
+    /// Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM: files, folders or quoted patterns
     #[arg(required = true, value_name = "DATA")]
     pub data: Vec<PathBuf>,
     /// The most memory that the process may use, such as 512MiB [default: half of what is available]
@@ -39,15 +41,61 @@ pub(super) struct Common {
     /// Worker threads [default: one for each processor]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), help_heading = "Resources")]
     pub threads: Option<u16>,
+    /// Print only warnings and errors
+    #[arg(long, short)]
+    pub quiet: bool,
+
+    /// The character between cells, or `tab` [default: found from the file]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = "Text files")]
+    delimiter: Option<char>,
+    /// The mark before decimals [default: found from the cells]
+    #[arg(long, value_name = "MARK", value_enum, help_heading = "Text files")]
+    decimal: Option<DecimalMark>,
+    /// The order in dates such as 03/04/2024 [default: found from the cells]
+    #[arg(long, value_name = "ORDER", value_enum, help_heading = "Text files")]
+    dates: Option<DateOrder>,
+    /// Such as utf-16le or shift_jis [default: UTF-8, UTF-16 with a byte-order mark, or else Windows-1252]
+    #[arg(long, value_name = "NAME", help_heading = "Text files")]
+    encoding: Option<String>,
+    /// The lines above the header [default: found from the file]
+    #[arg(long, value_name = "N", help_heading = "Text files")]
+    skip_lines: Option<u64>,
+    /// Cells that mean missing; among names they replace NA, NULL and the like, and '' leaves none
+    #[arg(long, value_name = "A,B", value_parser = cells, allow_hyphen_values = true, help_heading = "Text files")]
+    missing: Option<Vec<Columns>>,
+}
+
+impl Common {
+    /// `paths`, to be read as the flags say.
+    pub fn source(&self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> crate::Result<Source> {
+        let mut options = self.delimiter.into_iter().try_fold(TextOptions::new(), TextOptions::delimiter)?;
+        options = self.encoding.as_deref().into_iter().try_fold(options, TextOptions::encoding)?;
+        options = self.decimal.into_iter().fold(options, TextOptions::decimal);
+        options = self.dates.into_iter().fold(options, TextOptions::dates);
+        options = self.skip_lines.into_iter().fold(options, TextOptions::skip_lines);
+        options = self.missing.clone().map(flatten).into_iter().fold(options, TextOptions::missing);
+        Ok(Source::files(paths).text_options(options))
+    }
+}
+
+/// What every command that walks trees takes.
+#[derive(Debug, Args)]
+pub(super) struct Hardware {
     /// Where to compute: cpu, cuda or cuda:N [default: cpu]
     #[arg(long, help_heading = "Resources")]
     pub device: Option<Device>,
     /// The most memory to allocate on a CUDA device [default: nine tenths of what is free]
     #[arg(long, value_name = "SIZE", help_heading = "Resources")]
     pub device_memory: Option<ByteSize>,
-    /// Print only warnings and errors
-    #[arg(long, short)]
-    pub quiet: bool,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Describe {
+    /// Print JSON in place of a table
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub common: Common,
 }
 
 #[derive(Debug, Args)]
@@ -126,6 +174,8 @@ pub(super) struct Train {
     pub spill_dir: Vec<PathBuf>,
     #[command(flatten, next_help_heading = None)]
     pub common: Common,
+    #[command(flatten)]
+    pub hardware: Hardware,
 }
 
 #[derive(Debug, Args)]
@@ -150,6 +200,8 @@ pub(super) struct Predict {
     pub kind: PredictionKind,
     #[command(flatten)]
     pub common: Common,
+    #[command(flatten)]
+    pub hardware: Hardware,
 }
 
 #[derive(Debug, Args)]
@@ -174,6 +226,8 @@ pub(super) struct Eval {
     pub metric: Vec<String>,
     #[command(flatten)]
     pub common: Common,
+    #[command(flatten)]
+    pub hardware: Hardware,
 }
 
 #[derive(Debug, Args)]
@@ -222,6 +276,17 @@ fn columns(text: &str) -> Result<Columns, String> {
     let record =
         reader.records().next().ok_or("name at least one column")?.map_err(|cause| cause.to_string())?;
     Ok(Columns(record.iter().map(str::to_owned).collect()))
+}
+
+fn cells(text: &str) -> Result<Columns, String> {
+    if text.is_empty() { Ok(Columns(Vec::new())) } else { columns(text) }
+}
+
+fn delimiter(text: &str) -> Result<char, &'static str> {
+    match text {
+        "tab" | "\\t" => Ok('\t'),
+        _ => text.parse().map_err(|_| "give one character, or `tab`"),
+    }
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

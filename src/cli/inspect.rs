@@ -71,7 +71,7 @@ fn as_table(all: &[Importance]) -> String {
     let table: String = rows.iter().map(line).collect();
     match used.len() {
         0 => String::new(),
-        ..=SHOWN => format!("\n{table}"),
+        1..=SHOWN => format!("\n{table}"),
         count => format!("\n{table}and {} more, which `--importance` lists\n", count - SHOWN),
     }
 }

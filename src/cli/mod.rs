@@ -2,6 +2,7 @@
 
 mod args;
 mod console;
+mod describe;
 mod inspect;
 mod score;
 mod stdout;
@@ -15,7 +16,7 @@ use std::sync::atomic::AtomicBool;
 use clap::{CommandFactory, FromArgMatches};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
-use self::args::{Cli, Command, Common};
+use self::args::{Cli, Command, Common, Hardware};
 use self::console::{Console, say};
 use crate::context::Resources;
 use crate::error::{catch_panic, internal};
@@ -34,6 +35,7 @@ pub fn main() -> ExitCode {
         Command::Predict(args) => score::predict(args),
         Command::Eval(args) => score::eval(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Describe(args) => describe::run(args),
     };
     let Err(error) = catch_panic(run, internal) else { return ExitCode::SUCCESS };
     let (prefix, code) = match error.kind() {
@@ -53,15 +55,15 @@ struct Session {
 
 impl Session {
     /// Only a command that `writes_files` has anything to tidy, so a signal simply ends the others.
-    fn new(args: &Common, quiet: bool, writes_files: bool) -> Result<Self> {
+    fn new(args: &Common, hardware: Option<&Hardware>, quiet: bool, writes_files: bool) -> Result<Self> {
         let console = Arc::new(Console::new(quiet || args.quiet));
         let observer = console.clone();
         let resources = Resources {
             memory: args.memory.map(|size| size.0),
             threads: args.threads.map(usize::from),
             spill_dirs: Vec::new(),
-            device: args.device,
-            device_memory: args.device_memory.map(|size| size.0),
+            device: hardware.and_then(|hardware| hardware.device),
+            device_memory: hardware.and_then(|hardware| hardware.device_memory).map(|size| size.0),
             cancel: writes_files
                 .then(watch_signals)
                 .transpose()

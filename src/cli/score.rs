@@ -8,17 +8,18 @@ use super::stdout::{STDOUT, print, to_stdout};
 use super::{Session, check_distinct};
 use crate::context::{Context, MIB, Resources};
 use crate::predict::output::Format;
-use crate::{Evaluator, Model, Predictor, Result, Source};
+use crate::{Evaluator, Model, Predictor, Result};
 
 pub(super) fn predict(args: args::Predict) -> Result<()> {
     let on_screen = args.output.is_none() && io::stdout().is_terminal();
-    let Session { console, resources } = Session::new(&args.common, on_screen, args.output.is_some())?;
+    let Session { console, resources } =
+        Session::new(&args.common, Some(&args.hardware), on_screen, args.output.is_some())?;
     let model = load(&args.model, args.features, &resources)?;
     let mut predictor = Predictor::new(&model).resources(resources).kind(args.kind).keep(flatten(args.keep));
     if let Some((start, end)) = args.rounds {
         predictor = predictor.rounds(start..end.unwrap_or(model.rounds()));
     }
-    let source = Source::files(&args.common.data);
+    let source = args.common.source(&args.common.data)?;
     let outcome = match &args.output {
         Some(path) => check_distinct(path, args.common.data.iter().chain([&args.model]))
             .and_then(|()| predictor.write(source, path)),
@@ -29,14 +30,14 @@ pub(super) fn predict(args: args::Predict) -> Result<()> {
 }
 
 pub(super) fn eval(args: args::Eval) -> Result<()> {
-    let Session { console, resources } = Session::new(&args.common, false, false)?;
+    let Session { console, resources } = Session::new(&args.common, Some(&args.hardware), false, false)?;
     let model = load(&args.model, args.features, &resources)?;
     let mut evaluator = Evaluator::new(&model).resources(resources);
     evaluator = flatten(args.label).fold(evaluator, Evaluator::label);
     evaluator = args.weight.into_iter().fold(evaluator, Evaluator::weight);
     evaluator = args.group.into_iter().fold(evaluator, Evaluator::group);
     evaluator = args.metric.into_iter().fold(evaluator, Evaluator::metric);
-    let values = evaluator.run(Source::files(args.common.data));
+    let values = evaluator.run(args.common.source(&args.common.data)?);
     console.clear();
     let lines: String = values?.iter().map(|(metric, value)| format!("{metric}\t{value}\n")).collect();
     print(&lines)

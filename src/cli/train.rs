@@ -11,11 +11,12 @@ use super::args::{self, flatten};
 use super::console::metrics;
 use super::{Session, check_distinct};
 use crate::atomic::AtomicFile;
-use crate::{Error, Model, ModelFormat, Params, Result, Source, Stats, Trainer};
+use crate::{Error, Model, ModelFormat, Params, Result, Stats, Trainer};
 
 pub(super) fn run(args: args::Train) -> Result<()> {
     let params = params(&args)?;
-    let Session { console, mut resources } = Session::new(&args.common, params.verbosity == 0, true)?;
+    let Session { console, mut resources } =
+        Session::new(&args.common, Some(&args.hardware), params.verbosity == 0, true)?;
     // A destination that cannot be written is better known now than after the last round.
     ModelFormat::of(&args.model)?;
     let inputs: Vec<_> = args.common.data.iter().chain(&args.eval).chain(&args.params).collect();
@@ -50,12 +51,15 @@ pub(super) fn run(args: args::Train) -> Result<()> {
     trainer = args.group.into_iter().fold(trainer, Trainer::group);
     trainer = args.weight.into_iter().fold(trainer, Trainer::weight);
     trainer = args.positive.into_iter().fold(trainer, Trainer::positive);
-    trainer = args.eval.into_iter().fold(trainer, Trainer::eval);
+    trainer = args
+        .eval
+        .iter()
+        .try_fold(trainer, |trainer, path| args.common.source([path]).map(|set| trainer.eval(set)))?;
     trainer = args.holdout.into_iter().fold(trainer, Trainer::holdout);
     trainer =
         args.early_stopping.into_iter().map(|rounds| rounds as usize).fold(trainer, Trainer::early_stopping);
     trainer = args.checkpoint.into_iter().fold(trainer, Trainer::checkpoint);
-    let trained = trainer.train_with_stats(Source::files(args.common.data));
+    let trained = trainer.train_with_stats(args.common.source(&args.common.data)?);
     console.clear();
     let (model, stats) = trained?;
 
@@ -109,7 +113,7 @@ fn params(args: &args::Train) -> Result<Params> {
             .map_err(|error| error.at(path.display()))?;
     }
     // Like `-p`, the flag overrides the file.
-    let device = args.common.device.map(|device| ("device".into(), device.to_string()));
+    let device = args.hardware.device.map(|device| ("device".into(), device.to_string()));
     params.set_all(args.pairs.iter().chain(&device).map(|(key, value)| (&**key, &**value)))?;
     Ok(params)
 }

@@ -1,26 +1,32 @@
 //! Text files: one thread cuts the text between records, so that many can parse it.
 
-use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 
-use arrowwood_spill::ByteSize;
+use arrowwood_spill::{ByteSize, Reservation, Store};
 
 use super::files::{DataFile, Format};
+use super::header;
+use super::records::{UNCLOSED, cut};
+use crate::context::MIB;
 use crate::{Error, Result};
 
 /// Text is read this much at a time.
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
+/// A cell takes at least two bytes as text, and then has an offset, its bytes and a float.
+pub(super) const BYTES_PER_BYTE: usize = 12;
 /// The longest record. It also bounds what an unclosed quote can swallow.
-pub(super) const LONGEST_RECORD: usize = 8 * CHUNK_BYTES;
+const LONGEST_RECORD: usize = 64 * MIB;
 
 /// A text file, past its header.
 #[derive(Debug)]
 pub(super) struct TextFile {
-    file: Arc<DataFile>,
-    /// None in LibSVM, which has neither a header nor quotes.
+    pub file: Arc<DataFile>,
+    /// None in JSON Lines and LibSVM, which have no header, and no line end inside a record.
     pub delimiter: Option<u8>,
     pub names: Vec<String>,
+    /// The header's line, if a title was found above it.
+    pub titled: Option<u64>,
 }
 
 /// Whole records.
@@ -28,39 +34,53 @@ pub(super) struct TextChunk {
     pub text: Arc<TextFile>,
     pub bytes: Vec<u8>,
     pub first_line: u64,
+    /// For a record that is longer than was planned for.
+    _memory: Reservation,
 }
 
 /// The chunks of one file.
 pub(super) struct Chunks {
     pub text: Arc<TextFile>,
-    handle: File,
+    reader: Box<dyn Read + Send>,
     pending: Vec<u8>,
     line: u64,
     finished: bool,
     most_lines: usize,
+    store: Store,
+    memory: Reservation,
 }
 
 impl Chunks {
-    /// Reads the header, if the format has one.
-    pub fn open(file: Arc<DataFile>) -> Result<Self> {
-        let delimiter = if let Format::Text(delimiter) = file.format { Some(delimiter) } else { None };
+    /// Reads the header, if the format has one and the file is not blank.
+    pub fn open(file: Arc<DataFile>, store: &Store) -> Result<Self> {
+        let blank = || TextFile { file: file.clone(), delimiter: None, names: Vec::new(), titled: None };
         let mut chunks = Self {
-            handle: file.open()?,
-            text: Arc::new(TextFile { file: file.clone(), delimiter, names: Vec::new() }),
+            reader: Box::new(file.text()?),
+            text: Arc::new(blank()),
             pending: Vec::new(),
             line: 1,
             finished: false,
             most_lines: usize::MAX,
+            store: store.clone(),
+            memory: store.budget().nothing(),
         };
-        if delimiter.is_some() {
-            let Some(first) = chunks.next().transpose()? else {
-                bail!(Data, "{} is empty; write it again or leave it out", file.path.display())
+        while chunks.line <= file.options.skip_lines.unwrap_or(0) && !chunks.is_over()? {
+            chunks.have_lines(1)?;
+            let line = lines(&chunks.pending).next().unwrap_or_default().len();
+            chunks.discard(line + if chunks.pending[line..].starts_with(b"\r\n") { 2 } else { 1 });
+        }
+        while file.format == Format::Delimited && !chunks.is_over()? {
+            let whole = chunks.have_lines(3)?;
+            let Some(start) = header::find(&chunks.pending[..whole], &file.options) else {
+                chunks.discard(whole);
+                continue;
             };
-            let (names, bytes) = first.header()?;
-            let (header, rest) = first.bytes.split_at(bytes);
-            chunks.line = 1 + line_ends(header, rest);
-            chunks.pending.splice(0..0, rest.iter().copied());
-            chunks.text = Arc::new(TextFile { file, delimiter, names });
+            chunks.discard(start.offset);
+            let mut text = TextFile { titled: start.has_title.then_some(chunks.line), ..blank() };
+            let bytes = text.read_header(&chunks.pending, start.delimiter, chunks.line)?;
+            chunks.discard(bytes);
+            chunks.text = text.into();
+            break;
         }
         Ok(chunks)
     }
@@ -68,6 +88,59 @@ impl Chunks {
     /// Keeps chunks to about this many records, however short those are.
     pub fn of_at_most(self, lines: usize) -> Self {
         Self { most_lines: lines.max(2), ..self }
+    }
+
+    /// Whether only white space is left.
+    pub fn is_over(&mut self) -> Result<bool> {
+        if self.pending.len() < CHUNK_BYTES / 2 {
+            self.read_more()?;
+        }
+        Ok(self.finished && self.pending.trim_ascii().is_empty())
+    }
+
+    /// Reads until so many whole lines are waiting, or all that there are. Returns where the last one ends.
+    fn have_lines(&mut self, count: usize) -> Result<usize> {
+        while !self.finished && line_ends(&self.pending, b"\n") < count as u64 {
+            self.read_more()?;
+        }
+        Ok(if self.finished { self.pending.len() } else { cut(&self.pending, None).0 })
+    }
+
+    fn discard(&mut self, bytes: usize) {
+        let (gone, rest) = self.pending.split_at(bytes.min(self.pending.len()));
+        self.line += line_ends(gone, rest);
+        self.pending.drain(..bytes.min(self.pending.len()));
+    }
+
+    /// Reads a chunk, or as much again as is waiting.
+    fn read_more(&mut self) -> Result<()> {
+        if self.finished {
+            return Ok(());
+        }
+        let (text, held) = (&self.text, self.pending.len());
+        let cause = if text.delimiter.is_some() { "an unclosed quote" } else { "missing line ends" };
+        let too_long = |length: usize| {
+            format!(
+                "{}: the record is over {} long, so look for {cause}",
+                text.place(self.line),
+                ByteSize::from(length)
+            )
+        };
+        if held > LONGEST_RECORD {
+            bail!(Data, "{}, or use Parquet", too_long(LONGEST_RECORD));
+        }
+        let wanted = CHUNK_BYTES.max(held / 2);
+        let needed = (BYTES_PER_BYTE * (held + wanted).saturating_sub(2 * CHUNK_BYTES))
+            .saturating_sub(self.memory.bytes());
+        let more = self
+            .store
+            .reserve("a long record", needed)
+            .map_err(|error| Error::from(error).at(too_long(held)))?;
+        self.memory.absorb(more);
+        self.pending.reserve_exact(wanted);
+        let read = (&mut self.reader).take(wanted as u64).read_to_end(&mut self.pending);
+        self.finished = read.map_err(|cause| text.file.failed(cause))? < wanted;
+        if self.finished { text.file.check_unchanged() } else { Ok(()) }
     }
 
     /// The end of the first few records, if more than those are waiting.
@@ -78,44 +151,18 @@ impl Chunks {
     }
 
     fn next_bytes(&mut self) -> Result<Vec<u8>> {
-        let TextFile { file, delimiter, .. } = &*self.text;
+        if self.pending.len() < CHUNK_BYTES / 2 && self.early_end().is_none() {
+            self.read_more()?;
+        }
         loop {
             if let Some(end) = self.early_end() {
                 return Ok(self.pending.drain(..end).collect());
             }
-            if !self.finished
-                && (self.pending.len() < CHUNK_BYTES / 2 || cut(&self.pending, *delimiter).0 == 0)
-            {
-                self.pending.reserve_exact(CHUNK_BYTES);
-                let read = (&self.handle).take(CHUNK_BYTES as u64).read_to_end(&mut self.pending);
-                self.finished = read.map_err(|cause| Error::io("read", &file.path, cause))? < CHUNK_BYTES;
-                if self.finished {
-                    file.check_unchanged()?;
-                }
-                if self.early_end().is_some() {
-                    continue;
-                }
-            }
-            let (end, open_quote) = cut(&self.pending, *delimiter);
-            let place = || format!("{}, line {}", file.path.display(), self.line);
-            match (end, self.finished) {
-                (_, true) if !open_quote => return Ok(std::mem::take(&mut self.pending)),
-                (0, true) => bail!(
-                    Data,
-                    "{}: a quote is never closed; close it, or write the file again if it is cut short",
-                    place()
-                ),
-                (0, false) if self.pending.len() > LONGEST_RECORD => {
-                    bail!(
-                        Data,
-                        "{}: the record is over {} long; look for {}, or use Parquet",
-                        place(),
-                        ByteSize::from(LONGEST_RECORD),
-                        if delimiter.is_some() { "an unclosed quote" } else { "missing line ends" }
-                    )
-                }
-                (0, false) => {}
-                _ => {
+            match (cut(&self.pending, self.text.delimiter), self.finished) {
+                ((_, false), true) => return Ok(std::mem::take(&mut self.pending)),
+                ((0, _), true) => bail!(Data, "{}: {UNCLOSED}", self.text.place(self.line)),
+                ((0, _), false) => self.read_more()?,
+                ((end, _), _) => {
                     let rest = self.pending.split_off(end);
                     return Ok(std::mem::replace(&mut self.pending, rest));
                 }
@@ -133,37 +180,11 @@ impl Iterator for Chunks {
             Ok(bytes) => bytes,
             Err(error) => return Some(Err(error)),
         };
-        let first_line = self.line;
+        let (first_line, memory) =
+            (self.line, std::mem::replace(&mut self.memory, self.store.budget().nothing()));
         self.line += line_ends(&bytes, &self.pending);
-        Some(Ok(TextChunk { text: self.text.clone(), bytes, first_line }))
+        Some(Ok(TextChunk { text: self.text.clone(), bytes, first_line, _memory: memory }))
     }
-}
-
-/// The end of the last whole record, and whether the text ends inside quotes.
-///
-/// As for the parser, a quote opens only at the start of a field, so `5" disk` is plain text.
-fn cut(text: &[u8], delimiter: Option<u8>) -> (usize, bool) {
-    let (mut end, mut plain_from, mut open, mut closed_at) = (0, 0, false, None);
-    let mut look_for_end = |from: usize, to: usize| {
-        end = memchr::memrchr2(b'\n', b'\r', &text[from..to]).map_or(end, |at| from + at + 1);
-    };
-    for (at, delimiter) in memchr::memchr_iter(b'"', text).map_while(|at| Some((at, delimiter?))) {
-        if open {
-            (open, closed_at, plain_from) = (false, Some(at), at + 1);
-        } else if at == 0
-            || text[..at] == *"\u{feff}".as_bytes()
-            || closed_at == Some(at - 1)
-            || [delimiter, b'\n', b'\r'].contains(&text[at - 1])
-        {
-            look_for_end(plain_from, at);
-            open = true;
-        }
-    }
-    if !open {
-        // A last CR may be half of a CR LF.
-        look_for_end(plain_from, text.len() - usize::from(text.ends_with(b"\r")));
-    }
-    (end, open)
 }
 
 /// The number of lines that end in `text`, which `rest` follows.
@@ -173,33 +194,33 @@ pub(super) fn line_ends(text: &[u8], rest: &[u8]) -> u64 {
         as u64
 }
 
+fn lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (line, end) = rest.split_at(memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()));
+        let is_line = !rest.is_empty();
+        rest = end.strip_prefix(b"\r\n").or(end.get(1..)).unwrap_or_default();
+        is_line.then_some(line)
+    })
+}
+
+impl TextFile {
+    pub fn place(&self, line: u64) -> String {
+        format!("{}, line {line}", self.file.path.display())
+    }
+}
+
 impl TextChunk {
     pub fn file(&self) -> &DataFile {
         &self.text.file
     }
 
     pub fn place(&self, line: u64) -> String {
-        format!("{}, line {line}", self.file().path.display())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    fn records(text: &[u8]) -> Vec<csv::ByteRecord> {
-        let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text);
-        reader.byte_records().map(Result::unwrap).collect()
+        self.text.place(line)
     }
 
-    proptest! {
-        #![proptest_config(crate::seeded_cases(2000))]
-
-        #[test]
-        fn a_cut_falls_where_the_parser_ends_a_record(text in "[a,\"\n\r]{0,24}", seen in 0..=24usize) {
-            let text = text.as_bytes();
-            let (end, _) = super::cut(&text[..seen.min(text.len())], Some(b','));
-            prop_assert_eq!([records(&text[..end]), records(&text[end..])].concat(), records(text));
-        }
+    /// Each line with its number. Files that were joined may each have begun with a byte-order mark.
+    pub fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        (self.first_line..)
+            .zip(lines(&self.bytes).map(|line| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 use arrowwood_spill::{Reservation, Store};
 use foldhash::HashMap;
 
-use super::Kind;
 use super::text::{Cell, whole_number};
+use super::{Kind, Notation, Quantity, rows, time};
 use crate::Result;
 use crate::error::quoted;
 
@@ -50,7 +50,15 @@ impl Dictionary {
 
     /// A closed dictionary in which each name's id is its position.
     pub fn of(names: &[String]) -> Self {
-        let ids = names.iter().map(|name| name.as_str().into()).zip(0..).collect();
+        let mut ids: HashMap<Box<str>, u32> =
+            names.iter().map(|name| name.as_str().into()).zip(0..).collect();
+        // A text file gives a name without its padding, and with its accents composed.
+        for (name, id) in names.iter().zip(0..) {
+            let tidy = rows::composed(name.trim_ascii().into());
+            if tidy != *name && !tidy.is_empty() {
+                ids.entry(tidy.into()).or_insert(id);
+            }
+        }
         let all = |test: fn(&String) -> bool| names.iter().all(test);
         let kind = if all(|name| name == "false" || name == "true") {
             Kind::Boolean
@@ -58,6 +66,10 @@ impl Dictionary {
             whole_number(name) == name && matches!(Cell::parse(name.as_bytes()), Cell::Number(_))
         }) {
             Kind::Number
+        } else if all(|name| {
+            Notation::PLAIN.value(name, Quantity::Time).is_ok_and(|seconds| time::name(seconds) == *name)
+        }) {
+            Kind::Time
         } else {
             Kind::Text
         };
@@ -75,6 +87,10 @@ impl Dictionary {
         names.iter().try_for_each(|name| state.insert(column, name).map(drop))?;
         self.seeded.get_or_init(|| state.ids.len());
         Ok(())
+    }
+
+    pub(super) fn is_of_times(&self) -> bool {
+        self.kind == Kind::Time
     }
 
     pub fn seeded(&self) -> usize {
@@ -104,14 +120,19 @@ impl Dictionary {
         &self,
         column: &str,
         name: impl Fn(usize) -> Option<&'a str>,
+        notation: Notation,
         out: &mut [f32],
     ) -> Result<()> {
         let name = |row| name(row).filter(|name| !name.is_empty()).and_then(|name| self.spelling(name));
         let mut new = Vec::new();
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
         for (row, out) in out.iter_mut().enumerate() {
-            let name = name(row);
-            let id = name.and_then(|name| state.ids.get(name));
+            // A word such as `NA` is a name if the model has it.
+            let name = name(row).filter(|&name| {
+                !notation.is_missing(name) || (state.store.is_none() && state.ids.contains_key(name))
+            });
+            let unpadded = |name: &str| state.ids.get(name.trim_ascii()).filter(|_| state.store.is_none());
+            let id = name.and_then(|name| state.ids.get(name).or_else(|| unpadded(name)));
             *out = id.map_or(f32::NAN, |&id| id as f32);
             match (name, id) {
                 (Some(name), None) if state.store.is_some() => new.push((row, name)),

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Float64Type, Int32Type, Int64Type};
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, Float32Array, RecordBatch, RecordBatchOptions};
+use arrow_array::types::Float32Type;
+use arrow_array::{Array, ArrayRef, Float32Array, RecordBatch, RecordBatchOptions};
+use arrow_cast::display::array_value_to_string;
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 use twox_hash::XxHash3_64;
 
-use super::text::{Cell, whole_number};
-use super::{Dictionary, Kind, Loaded};
+use super::{Dictionary, Kind, Loaded, Notation, nested, values};
 use crate::error::{internal, quoted};
 use crate::{Error, Result};
 
@@ -19,10 +19,49 @@ pub(crate) struct ColumnSpec {
     pub name: String,
     /// Present if the column holds names; absent if it holds numbers.
     pub dictionary: Option<Arc<Dictionary>>,
+    pub quantity: Quantity,
+    pub watcher: Option<Arc<dyn Watcher>>,
     /// Present if the column has a role in which not every value will do.
     pub check: Option<Check>,
     /// Present if the column holds ids, of any number: which 24 bits of each one's hash to give.
     pub id_part: Option<usize>,
+}
+
+/// What a column's numbers are. A plain number has no unit, so it cannot stand in for a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Quantity {
+    Number,
+    /// In seconds.
+    Time,
+    Any,
+}
+
+impl Quantity {
+    pub fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Time => Self::Time,
+            Kind::Null => Self::Any,
+            _ => Self::Number,
+        }
+    }
+
+    pub(super) fn allows(self, is_time: bool) -> bool {
+        self != if is_time { Self::Number } else { Self::Time }
+    }
+}
+
+/// Sees a column's numbers before they are rounded to 32 bits, from any thread and perhaps more than once.
+pub(crate) trait Watcher: std::fmt::Debug + Send + Sync {
+    fn wants_more(&self) -> bool {
+        true
+    }
+
+    /// `digits` gives a value as it is stored, which tells apart integers that even 64-bit floats do not.
+    fn add(&self, values: &[f64], digits: &dyn Fn(usize) -> Option<String>);
+
+    fn warning(&self, _spec: &ColumnSpec) -> Option<String> {
+        None
+    }
 }
 
 /// The parts that an id is read as. With 96 bits, no two of a billion ids are likely to share a hash.
@@ -81,16 +120,28 @@ impl From<ArrowError> for Fault {
 }
 
 impl ColumnSpec {
+    /// For any plain numbers.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            dictionary: None,
+            quantity: Quantity::Number,
+            watcher: None,
+            check: None,
+            id_part: None,
+        }
+    }
+
+    /// For plain numbers that pass `check`.
+    pub fn checked(name: &str, check: Check) -> Self {
+        Self { check: Some(check), ..Self::new(name) }
+    }
+
     /// How to read a column of group ids.
     pub fn of_groups(name: &str) -> impl Iterator<Item = Self> {
         let check =
             Check { role: "group", may_be_infinite: false, allows: Arc::new(|_| true), rule: String::new() };
-        (0..ID_PARTS).map(move |part| Self {
-            name: name.into(),
-            dictionary: None,
-            check: Some(check.clone()),
-            id_part: Some(part),
-        })
+        (0..ID_PARTS).map(move |part| Self { id_part: Some(part), ..Self::checked(name, check.clone()) })
     }
 
     /// Encodes `array`, whose first row is row `offset` of `piece`.
@@ -98,85 +149,100 @@ impl ColumnSpec {
         &self,
         piece: &Loaded<'_>,
         offset: usize,
-        array: &ArrayRef,
+        (array, notation): (&ArrayRef, Notation),
         out: &mut [f32],
     ) -> Result<()> {
-        let encoded = match &self.dictionary {
+        let encode = |array: &dyn Array, out: &mut [f32]| match (&self.dictionary, self.id_part) {
+            _ if array.logical_null_count() == array.len() => {
+                out.fill(f32::NAN);
+                Ok(())
+            }
             _ if Kind::of(array.data_type()) == Kind::Unsupported => {
-                let (name, kind) = (quoted(&self.name), array.data_type());
-                Err(error!(
-                    Data,
-                    "column {name} is of type {kind}, which cannot be read; cast it to a number or text"
-                )
-                .into())
+                Err(self.mismatch(array, "cannot be read"))
             }
-            Some(dictionary) => {
-                through_dictionary(array, out, &|array, out| self.names(dictionary, array, out))
-            }
-            None if self.id_part.is_some() => {
-                through_dictionary(array, out, &|array, out| self.ids(array, out))
-            }
-            None => through_dictionary(array, out, &|array, out| self.numbers(array, out)),
+            (Some(dictionary), _) => self.names(dictionary, array, notation, out),
+            (None, Some(part)) => ids(part, array, notation, out),
+            (None, None) => self.numbers(array, notation, out),
         };
-        encoded.and_then(|()| self.check(array, out)).map_err(|fault| match fault {
+        let encoded = nested::plain(array).map_err(Fault::from).and_then(|array| {
+            through_dictionary(&array, out, &encode)?;
+            self.check(&array, notation, out)
+        });
+        encoded.map_err(|fault| match fault {
             Fault::Row(row, cause) => error!(Data, "{}: {cause}", piece.place(offset + row)),
             Fault::Whole(error) => error.at(piece.origin()),
         })
     }
 
-    fn numbers(&self, array: &dyn Array, out: &mut [f32]) -> Result<(), Fault> {
-        // Everything goes by way of `f64`, as text does, so that every format rounds alike.
-        match array.data_type() {
-            DataType::Float32 => copy::<Float32Type>(array, out, |x| x),
-            DataType::Float64 => copy::<Float64Type>(array, out, |x| x as f32),
-            DataType::Int32 => copy::<Int32Type>(array, out, |x| x as f32),
-            DataType::Int64 => copy::<Int64Type>(array, out, |x| x as f64 as f32),
-            text if text.is_string() => {
+    fn mismatch(&self, array: &dyn Array, cause: &str) -> Fault {
+        let (name, kind) = (quoted(&self.name), crate::error::printable(&array.data_type().to_string()));
+        let wanted = if self.quantity == Quantity::Time {
+            "a date, timestamp or duration"
+        } else {
+            "a number or text"
+        };
+        error!(Data, "column {name} is of type {kind}, which {cause}; cast it to {wanted}").into()
+    }
+
+    fn numbers(&self, array: &dyn Array, notation: Notation, out: &mut [f32]) -> Result<(), Fault> {
+        let watcher = self.watcher.as_ref().filter(|watcher| watcher.wants_more());
+        let exact = match Kind::of(array.data_type()) {
+            Kind::Text => {
                 let text = arrow_cast::cast(array, &DataType::Utf8)?;
-                for (row, (cell, out)) in text.as_string::<i32>().iter().zip(out).enumerate() {
-                    let cell = cell.unwrap_or_default();
-                    *out = Cell::parse(cell.as_bytes()).number().ok_or_else(|| {
-                        let (name, cell) = (quoted(&self.name), quoted(cell));
-                        Fault::Row(
-                            row,
-                            format!(
-                                "column {name} holds numbers, but here has {cell}; correct or empty the cell"
-                            ),
-                        )
-                    })?;
-                }
+                let value = |(row, cell): (usize, Option<&str>)| {
+                    let fault = |cause| Fault::Row(row, format!("column {} {cause}", quoted(&self.name)));
+                    cell.map_or(Ok(f64::NAN), |cell| notation.value(cell, self.quantity).map_err(fault))
+                };
+                text.as_string::<i32>().iter().enumerate().map(value).collect::<Result<_, _>>()?
             }
-            _ => return self.numbers(&arrow_cast::cast(array, &DataType::Float64)?, out),
-        }
+            // A data frame makes floats of a column that has nothing in it.
+            kind if !self.quantity.allows(kind == Kind::Time)
+                && !values::widen(array)?.iter().all(|value| value.is_nan()) =>
+            {
+                let wanted = if kind == Kind::Time { Kind::Number } else { Kind::Time };
+                return Err(self.mismatch(
+                    array,
+                    &format!("cannot stand for the {} that are expected", wanted.in_words()),
+                ));
+            }
+            _ if watcher.is_none() && values::narrow(array, out) => return Ok(()),
+            _ => values::widen(array)?,
+        };
+        out.iter_mut().zip(&exact).for_each(|(out, &value)| *out = value as f32);
+        watcher.inspect(|watcher| watcher.add(&exact, &|row| array_value_to_string(array, row).ok()));
         Ok(())
     }
 
-    fn names(&self, dictionary: &Dictionary, array: &dyn Array, out: &mut [f32]) -> Result<(), Fault> {
-        let text = as_text(array)?;
+    fn names(
+        &self,
+        dictionary: &Dictionary,
+        array: &dyn Array,
+        notation: Notation,
+        out: &mut [f32],
+    ) -> Result<(), Fault> {
+        let text = values::as_text(array, dictionary.is_of_times().then_some(notation))?;
         let text = text.as_string::<i32>();
-        Ok(dictionary.encode(&self.name, |row| text.is_valid(row).then(|| text.value(row)), out)?)
+        Ok(dictionary.encode(&self.name, |row| text.is_valid(row).then(|| text.value(row)), notation, out)?)
     }
 
-    fn ids(&self, array: &dyn Array, out: &mut [f32]) -> Result<(), Fault> {
-        for (id, out) in as_text(array)?.as_string::<i32>().iter().zip(out) {
-            let hash =
-                |id: &str| XxHash3_64::oneshot_with_seed(self.id_part.unwrap_or(0) as u64, id.as_bytes());
-            *out = id.filter(|id| !id.is_empty()).map_or(f32::NAN, |id| (hash(id) >> 40) as f32);
-        }
-        Ok(())
-    }
-
-    fn check(&self, array: &ArrayRef, values: &[f32]) -> Result<(), Fault> {
+    fn check(&self, array: &ArrayRef, notation: Notation, values: &[f32]) -> Result<(), Fault> {
         let Some(Check { role, may_be_infinite, allows, rule }) = &self.check else { return Ok(()) };
         let fits = |value: f32| (value.is_finite() || (*may_be_infinite && !value.is_nan())) && allows(value);
         let Some(row) = values.iter().position(|&value| !fits(value)) else {
             return Ok(());
         };
-        let (name, shown) = (quoted(&self.name), arrow_cast::display::array_value_to_string(array, row)?);
+        let (name, shown) = (quoted(&self.name), array_value_to_string(array, row).unwrap_or_default());
         let absent =
             self.dictionary.as_ref().map_or(values[row].is_nan(), |names| names.spelling(&shown).is_none());
-        let cause = if shown.is_empty() || absent {
-            format!("the {role} {name} is missing (null or NaN); remove the row or fill it in")
+        let advice = match !shown.is_empty()
+            && notation.is_missing(&shown)
+            && (self.dictionary.is_some() || self.id_part.is_some())
+        {
+            true => format!(", or if {} is a name give `--missing ''`", quoted(&shown)),
+            false => String::new(),
+        };
+        let cause = if notation.is_missing(&shown) || absent {
+            format!("the {role} {name} is missing (null or NaN); remove the row or fill it in{advice}")
         } else {
             format!("the {role} {name} is {}, but {rule}", quoted(&shown))
         };
@@ -184,16 +250,12 @@ impl ColumnSpec {
     }
 }
 
-/// A whole number is written without a fraction, even if it is stored as a float.
-fn as_text(array: &dyn Array) -> Result<ArrayRef, ArrowError> {
-    if !array.data_type().is_floating() {
-        let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
-        return arrow_cast::cast_with_options(array, &DataType::Utf8, &strict);
+fn ids(part: usize, array: &dyn Array, notation: Notation, out: &mut [f32]) -> Result<(), Fault> {
+    for (id, out) in values::as_text(array, None)?.as_string::<i32>().iter().zip(out) {
+        let hash = |id: &str| XxHash3_64::oneshot_with_seed(part as u64, id.as_bytes());
+        *out = id.filter(|id| !notation.is_missing(id)).map_or(f32::NAN, |id| (hash(id) >> 40) as f32);
     }
-    let shortest = arrow_cast::cast(array, &DataType::Utf8)?;
-    let names =
-        shortest.as_string::<i32>().iter().map(|name| name.filter(|&name| name != "NaN").map(whole_number));
-    Ok(Arc::new(names.collect::<arrow_array::StringArray>()))
+    Ok(())
 }
 
 type Encode<'a> = &'a dyn Fn(&dyn Array, &mut [f32]) -> Result<(), Fault>;
@@ -223,13 +285,6 @@ fn through_dictionary(array: &ArrayRef, out: &mut [f32], encode: Encode<'_>) -> 
     Ok(())
 }
 
-fn copy<T: ArrowPrimitiveType>(array: &dyn Array, out: &mut [f32], convert: impl Fn(T::Native) -> f32) {
-    out.iter_mut().zip(array.as_primitive::<T>().values()).for_each(|(out, &value)| *out = convert(value));
-    if let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) {
-        (!nulls.inner()).set_indices().for_each(|row| out[row] = f32::NAN);
-    }
-}
-
 /// Turns whole pieces into record batches of floats.
 #[derive(Clone, Debug)]
 pub(crate) struct Encoder {
@@ -257,6 +312,16 @@ impl Encoder {
         let options = RecordBatchOptions::new().with_row_count(Some(piece.rows()));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
             .map_err(|cause| internal(&cause.to_string()))
+    }
+
+    /// What the columns' watchers have to say, of the first few and then in short.
+    pub fn watchers_warnings(&self) -> Vec<String> {
+        let mut all =
+            self.specs.iter().filter_map(|spec| Some((&*spec.name, spec.watcher.as_ref()?.warning(spec)?)));
+        let mut warnings: Vec<String> = all.by_ref().take(3).map(|(_, warning)| warning).collect();
+        let others = crate::error::listed(all.map(|(name, _)| name));
+        warnings.extend((!others.is_empty()).then(|| format!("the same goes for {others}")));
+        warnings
     }
 
     /// The warning for names that the dictionaries did not know, if there were any.

@@ -1,12 +1,17 @@
-//! From the paths that a user gives to the data files that they mean.
+//! One data file: its format, and its bytes as they were when the job began.
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::TextOptions;
+use super::handle::Handle;
+use super::listing::{Found, Partition};
 use crate::atomic::extension;
+use crate::context::MIB;
 use crate::error::catch_panic;
 use crate::{Error, Result};
 
@@ -15,60 +20,144 @@ pub(super) enum Format {
     Parquet,
     IpcFile,
     IpcStream,
-    /// With this delimiter.
-    Text(u8),
+    Delimited,
+    JsonLines,
     LibSvm,
 }
 
-/// A file as it was when the job began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Packing {
+    Plain,
+    Gzip,
+    /// With a window of up to two to this power.
+    Zstd(u32),
+}
+
 #[derive(Debug)]
 pub(super) struct DataFile {
     pub path: PathBuf,
     pub format: Format,
     pub len: u64,
+    pub partitions: Vec<Partition>,
+    pub options: Arc<TextOptions>,
+    packing: Packing,
     modified: Option<SystemTime>,
+    #[cfg(feature = "remote")]
+    object: Option<super::remote::Object>,
 }
 
 impl DataFile {
-    pub fn new(path: PathBuf) -> Result<Self> {
-        let failed = |cause| Error::io("read", &path, cause);
-        let facts = path.metadata().map_err(failed)?;
-        if !facts.is_file() {
-            bail!(Data, "{} is not an ordinary file; save the rows to one first", path.display());
+    /// None if it has no bytes.
+    pub fn new(found: Found, options: &Arc<TextOptions>) -> Result<Option<Self>> {
+        let mut file = Self {
+            partitions: found.partitions(),
+            path: found.path,
+            format: Format::Parquet,
+            len: 0,
+            options: options.clone(),
+            packing: Packing::Plain,
+            modified: None,
+            #[cfg(feature = "remote")]
+            object: found.object,
+        };
+        (file.len, file.modified) = file.version()?;
+        if file.len == 0 {
+            return Ok(None);
         }
-        if facts.len() == 0 {
-            bail!(Data, "{} is empty; write it again or leave it out", path.display());
-        }
-        let mut magic = Vec::new();
-        File::open(&path).and_then(|file| file.take(6).read_to_end(&mut magic)).map_err(failed)?;
-        let format = match (extension(&path).as_str(), &magic[..]) {
+        let (handle, mut magic) = (file.open()?, [0; 6]);
+        handle.read_at(&mut magic, 0).map_err(|cause| file.failed(cause))?;
+        let opens = |log: &u32| {
+            unpacked(handle.clone(), Packing::Zstd(*log)).and_then(|mut text| text.read(&mut [0])).is_ok()
+        };
+        file.packing = match magic {
+            [0x1f, 0x8b, ..] => Packing::Gzip,
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                Packing::Zstd((23..=31).find(opens).unwrap_or(23))
+            }
+            _ => Packing::Plain,
+        };
+        let is_packed = ["gz", "gzip", "zst", "zstd"].contains(&&*extension(&file.path));
+        let name = if is_packed { Path::new(file.path.file_stem().unwrap_or_default()) } else { &file.path };
+        let path = file.path.display();
+        file.format = match (extension(name).as_str(), &magic[..]) {
             (_, b"ARROW1") => Format::IpcFile,
             (_, [0xff, 0xff, 0xff, 0xff, ..]) => Format::IpcStream,
             (_, [b'P', b'A', b'R', b'1', 0x15, ..]) => Format::Parquet,
-            ("csv", _) => Format::Text(b','),
-            ("tsv" | "tab", _) => Format::Text(b'\t'),
+            (_, [b'P', b'K', 3, 4, ..]) => {
+                bail!(Data, "{path} is a ZIP file or a spreadsheet; unpack it, or save it as CSV")
+            }
+            ("csv" | "tsv" | "tab" | "txt", _) => Format::Delimited,
+            ("jsonl" | "ndjson" | "json", _) => Format::JsonLines,
             ("svm" | "libsvm", _) => Format::LibSvm,
+            _ if file.packing != Packing::Plain => {
+                bail!(Data, "{path} is compressed; name it as text, such as .csv.gz, or unpack it")
+            }
             ("parquet" | "pq", _) | (_, [b'P', b'A', b'R', b'1', ..]) => Format::Parquet,
             ("arrow" | "feather" | "ipc", _) => Format::IpcFile,
             ("arrows", _) => Format::IpcStream,
             _ => bail!(
                 Data,
-                "{} is not Parquet, Arrow IPC, CSV, TSV or LibSVM; if it is text, name it .csv, .tsv or .svm, \
-                 and if it is not data, pick the data files with a pattern such as '*.parquet'",
-                path.display()
+                "{path} is not Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM; if it is text, name it .csv, .tsv, .jsonl or .svm, \
+                 and if it is not data, pick the data files with a pattern such as '*.parquet'"
             ),
         };
-        Ok(Self { format, len: facts.len(), modified: facts.modified().ok(), path })
+        Ok(Some(file))
     }
 
-    pub fn open(&self) -> Result<File> {
+    pub fn is_remote(&self) -> bool {
+        #[cfg(feature = "remote")]
+        return self.object.is_some();
+        #[cfg(not(feature = "remote"))]
+        false
+    }
+
+    /// Its length and time now. An object's reads check its version themselves.
+    fn version(&self) -> Result<(u64, Option<SystemTime>)> {
+        #[cfg(feature = "remote")]
+        if let Some(object) = &self.object {
+            return if object.cancel.is_cancelled() {
+                Err(error!(Cancelled, "interrupted"))
+            } else {
+                Ok((object.len, None))
+            };
+        }
+        let facts = self.path.metadata().map_err(|cause| Error::io("read", &self.path, cause))?;
+        if !facts.is_file() {
+            bail!(Data, "{} is not an ordinary file; save the rows to one first", self.path.display());
+        }
+        Ok((facts.len(), facts.modified().ok()))
+    }
+
+    pub fn open(&self) -> Result<Handle> {
+        #[cfg(feature = "remote")]
+        if let Some(object) = &self.object {
+            return Ok(Handle::new(super::remote::Reader::new(object.clone()), self.len));
+        }
         let file = File::open(&self.path).map_err(|cause| Error::io("read", &self.path, cause))?;
-        self.check_unchanged().map(|()| file)
+        self.check_unchanged().map(|()| Handle::new(file, self.len))
+    }
+
+    /// For reading from start to end.
+    pub fn buffered(&self) -> Result<BufReader<Handle>> {
+        Ok(BufReader::with_capacity(if self.is_remote() { 2 * MIB } else { 32 << 10 }, self.open()?))
+    }
+
+    /// Its text, unpacked. UTF-16, or an encoding that the user named, is turned into UTF-8.
+    pub fn text(&self) -> Result<impl Read + Send + use<>> {
+        let bytes = self.decode(|| unpacked(self.buffered().map_err(io::Error::other)?, self.packing))?;
+        let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        let named = self.options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
+        Ok(builder.encoding(named).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes))
+    }
+
+    /// The memory that its buffers take while it is open.
+    pub fn reader_bytes(&self) -> usize {
+        let window = if let Packing::Zstd(log) = self.packing { (1 << log) + MIB } else { 0 };
+        window + if self.is_remote() { 6 * MIB } else { 0 }
     }
 
     pub fn check_unchanged(&self) -> Result<()> {
-        let facts = self.path.metadata().map_err(|cause| Error::io("read", &self.path, cause))?;
-        if (facts.len(), facts.modified().ok()) != (self.len, self.modified) {
+        if self.version()? != (self.len, self.modified) {
             bail!(
                 Data,
                 "{} changed while it was being read; run again once it is complete",
@@ -76,6 +165,14 @@ impl DataFile {
             );
         }
         Ok(())
+    }
+
+    /// The error for a failed read, which may be a decompressor's.
+    pub fn failed(&self, cause: io::Error) -> Error {
+        match cause.raw_os_error() {
+            Some(_) => Error::io("read", &self.path, cause),
+            None => self.unreadable(cause),
+        }
     }
 
     /// The error for a file that cannot be decoded.
@@ -95,77 +192,14 @@ impl DataFile {
     }
 }
 
-/// The files that each of `paths` stands for, in the order given; a folder's or pattern's by name.
-pub(super) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in paths {
-        let start = files.len();
-        match path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists()) {
-            Some(pattern) => {
-                let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
-                let matches = glob::glob_with(pattern, options)
-                    .map_err(|cause| error!(Usage, "{pattern} is not a valid pattern: {}", cause.msg))?;
-                for found in matches {
-                    let found = found.map_err(|cause| Error::io("list", cause.path(), cause.error()))?;
-                    // A folder such as `_temporary` counts only if the pattern spells it out.
-                    let spelt = |name| path.iter().any(|part| part == name);
-                    if found.iter().all(|name| !is_bookkeeping(name.as_ref()) || spelt(name)) {
-                        collect(found, 0, &mut files)?;
-                    }
-                }
-                // `**` matches a folder and also what is in it.
-                let mut matched = files.split_off(start);
-                matched.sort();
-                matched.dedup();
-                files.append(&mut matched);
-            }
-            None if path == Path::new("-") => {
-                bail!(Usage, "standard input cannot be read yet; save the rows to a file first")
-            }
-            None if !path.exists() => bail!(Data, "{} does not exist; check the path", path.display()),
-            None => collect(path.clone(), 0, &mut files)?,
+fn unpacked(bytes: impl Read + Send + 'static, packing: Packing) -> io::Result<Box<dyn Read + Send>> {
+    Ok(match packing {
+        Packing::Plain => Box::new(bytes),
+        Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
+        Packing::Zstd(log) => {
+            let mut decoder = zstd::Decoder::new(bytes)?;
+            decoder.window_log_max(log)?;
+            Box::new(decoder)
         }
-        if files.len() == start {
-            bail!(Data, "no data files were found at {}; check the path", path.display());
-        }
-        files[start..].sort();
-    }
-    if files.is_empty() {
-        bail!(Usage, "no data was given; name at least one file");
-    }
-    Ok(files)
-}
-
-/// Refuses a file that is reached twice, whose rows would count double.
-pub(super) fn check_distinct(paths: &[PathBuf]) -> Result<()> {
-    let mut seen = foldhash::HashSet::default();
-    match paths.iter().find(|path| path.canonicalize().is_ok_and(|real| !seen.insert(real))) {
-        Some(path) => {
-            bail!(Usage, "{} is given twice, so its rows would count double; give it once", path.display())
-        }
-        None => Ok(()),
-    }
-}
-
-/// Hidden files, and markers such as `_SUCCESS`.
-fn is_bookkeeping(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]))
-}
-
-fn collect(path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
-    if !path.is_dir() {
-        files.push(path);
-        return Ok(());
-    }
-    if depth > 32 {
-        bail!(Data, "{} is over 32 folders deep; look for a symbolic link that loops", path.display());
-    }
-    let failed = |cause| Error::io("list", &path, cause);
-    for entry in path.read_dir().map_err(failed)? {
-        let inner = entry.map_err(failed)?.path();
-        if !is_bookkeeping(&inner) {
-            collect(inner, depth + 1, files)?;
-        }
-    }
-    Ok(())
+    })
 }

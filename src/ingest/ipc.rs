@@ -1,16 +1,15 @@
 //! Arrow IPC files and streams. A batch is read whole, so the largest sets the memory needed.
 
-use std::fs::File;
-use std::io::{self, BufReader};
-use std::os::unix::fs::FileExt;
+use std::io;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::SchemaRef;
-use foldhash::HashSet;
 
 use super::files::{DataFile, Format};
+use super::handle::Handle;
+use super::nested::Wanted;
 use crate::Result;
 
 const CONTINUATION: [u8; 4] = [0xff; 4];
@@ -18,19 +17,17 @@ const CONTINUATION: [u8; 4] = [0xff; 4];
 /// The file's batches, with only the `wanted` columns.
 pub(super) fn batches(
     file: Arc<DataFile>,
-    wanted: &HashSet<String>,
+    wanted: &Wanted,
 ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
     let open = |projection| -> Result<Box<dyn RecordBatchReader + Send>> {
-        let handle = BufReader::new(file.open()?);
+        let handle = file.buffered()?;
         Ok(match file.format {
             Format::IpcFile => Box::new(file.decode(|| FileReader::try_new(handle, projection))?),
             _ => Box::new(file.decode(|| StreamReader::try_new(handle, projection))?),
         })
     };
     let schema = open(None)?.schema();
-    let mut reader = open(Some(
-        (0..schema.fields().len()).filter(|&at| wanted.contains(schema.field(at).name())).collect(),
-    ))?;
+    let mut reader = open(Some(wanted.roots(&schema)))?;
     Ok(std::iter::from_fn(move || {
         let batch = file.decode(|| reader.next().transpose());
         file.check_unchanged().and(batch).transpose()
@@ -69,7 +66,7 @@ pub(super) fn survey(file: &DataFile) -> Result<Survey> {
 }
 
 struct Walk {
-    handle: File,
+    handle: Handle,
     len: u64,
     schema: Option<SchemaRef>,
     rows: u64,
@@ -96,8 +93,7 @@ impl Walk {
         if len > 1 << 28 {
             return Err(invalid("a header is impossibly long"));
         }
-        let mut bytes = vec![0; len as usize];
-        self.handle.read_exact_at(&mut bytes, offset).map(|()| bytes)
+        self.handle.bytes_at(offset, len as usize)
     }
 
     fn array<const N: usize>(&self, offset: u64) -> io::Result<[u8; N]> {

@@ -188,16 +188,10 @@ impl SparseRows {
     /// `extras` are those of the file's first row, unless this chunk has it.
     pub fn parse(chunk: &TextChunk, extras: Option<Extras>) -> Result<Self> {
         let (mut parser, mut lines) = (Parser { extras, ..Parser::default() }, Vec::new());
-        let (mut rest, mut line) = (&chunk.bytes[..], chunk.first_line);
-        while !rest.is_empty() {
-            let end = memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
-            // Files that were joined may each have begun with a byte-order mark.
-            let text = rest[..end].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&rest[..end]);
+        for (line, text) in chunk.lines() {
             if parser.line(text).map_err(|cause| error!(Data, "{}: {cause}", chunk.place(line)))? {
                 lines.push(line);
             }
-            rest = rest[end..].strip_prefix(b"\r\n").or(rest.get(end + 1..)).unwrap_or_default();
-            line += 1;
         }
         let Parser { extras, labels, weights, mut groups, entries, features, .. } = parser;
         Ok(Self {

@@ -5,28 +5,44 @@
 //! NaN for missing, and an id for each name. Prediction uses those batches as they come. Training
 //! needs several passes, so it keeps a [`Table`].
 
+mod census;
 mod chunks;
 mod csv;
 mod dictionary;
 mod encode;
 mod files;
+mod handle;
+mod header;
 mod input;
 mod ipc;
+mod jsonl;
 pub(crate) mod libsvm;
+mod listing;
+pub(crate) mod nested;
+mod options;
 mod parquet;
 mod parquet_pages;
 mod piece;
+mod precision;
+mod records;
+#[cfg(feature = "remote")]
+mod remote;
+mod rows;
 mod source;
 mod sparse;
 mod spool;
 mod table;
 mod text;
+pub(crate) mod time;
+mod values;
 
 pub(crate) use dictionary::Dictionary;
-pub(crate) use encode::{Check, ColumnSpec, Encoder, ID_PARTS, floats};
-pub(crate) use input::{Input, Kind, ReadCost};
+pub(crate) use encode::{Check, ColumnSpec, Encoder, ID_PARTS, Quantity, Watcher, floats};
+pub(crate) use input::{Column, Input, Kind, ReadCost, Standing};
+pub use options::{DateOrder, DecimalMark, TextOptions};
 pub(crate) use piece::{Loaded, Piece, even_runs};
+pub(crate) use precision::Precision;
 pub use source::Source;
 pub(crate) use sparse::counting_sort;
 pub(crate) use table::{Holdout, Run, Table, TableSizes, View};
-pub(crate) use text::Cell;
+pub(crate) use text::Notation;

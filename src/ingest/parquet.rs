@@ -3,13 +3,11 @@
 //! A column's reader holds a dictionary and a page, about 2 MB as most writers make them, so a
 //! wide table cannot have all its columns open at once.
 
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
-use arrow_array::ArrayRef;
-use arrow_schema::SchemaRef;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
 use arrowwood_spill::{Reservation, Store};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -18,6 +16,8 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetStatisticsPolicy};
 
 use super::files::DataFile;
+use super::handle::Handle;
+use super::nested::Wanted;
 use super::parquet_pages::{GuardedFile, page_header};
 use super::piece::even_runs;
 use crate::Result;
@@ -28,6 +28,8 @@ pub(super) const GROUP_BYTES: usize = 2 * MIB;
 /// Rows decoded at a time: fewer for text, whose values may be long.
 const NUMBER_ROWS: usize = 16_384;
 const TEXT_ROWS: usize = 1024;
+/// The same, when all the columns are read together.
+pub(super) const BATCH_ROWS: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct ParquetFile {
@@ -74,7 +76,7 @@ impl ParquetFile {
     /// A bound on the memory that parsing the footer takes, from its size on disk.
     pub fn footer_estimate(file: &DataFile) -> Result<usize> {
         let (handle, mut tail) = (file.open()?, [0; 8]);
-        file.decode(|| handle.read_exact_at(&mut tail, file.len.saturating_sub(8)))?;
+        file.decode(|| handle.read_at(&mut tail, file.len.saturating_sub(8)))?;
         let len = u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]);
         if !tail.ends_with(b"PAR1") || u64::from(len) > file.len {
             return Err(file.unreadable("it does not end in a plain Parquet footer"));
@@ -93,15 +95,24 @@ impl ParquetFile {
             let rows = u64::try_from(group.num_rows()).ok().filter(|&rows| rows < 1 << 44);
             let rows = rows.ok_or_else(|| file.unreadable("a row group has an impossible number of rows"))?;
             bounds.push(bounds[bounds.len() - 1] + rows);
+            let mut sums = vec![ColumnCost::default(); costs.len()];
+            // Each look at a page of a remote file is a request, so there only the first group's are taken.
+            let pages = Some(&handle).filter(|_| !file.is_remote() || bounds.len() == 2);
             for (leaf, chunk) in group.columns().iter().enumerate() {
-                let root = footer.parquet_schema().get_column_root_idx(leaf);
-                let Some(cost) = costs.get_mut(root) else { continue };
-                let (text, names) = file.decode(|| text_bytes(&handle, chunk, rows))?;
+                let Some(sum) = sums.get_mut(footer.parquet_schema().get_column_root_idx(leaf)) else {
+                    continue;
+                };
+                let (text, names) = file.decode(|| text_bytes(pages, chunk, rows))?;
                 // A list has several values in a row.
                 let text = text + 16 * (size(chunk.num_values()) / rows.max(1) as usize).saturating_sub(1);
-                let reader = file.decode(|| reader_bytes(&handle, chunk))? + 2 * TEXT_ROWS * text;
-                *cost = cost.max(ColumnCost { reader, row: 16 + text, names });
+                let reader = file.decode(|| reader_bytes(pages, chunk))? + 2 * TEXT_ROWS * text;
+                *sum = ColumnCost {
+                    reader: sum.reader + reader,
+                    row: sum.row + 16 + text,
+                    names: sum.names + names,
+                };
             }
+            costs.iter_mut().zip(sums).for_each(|(cost, sum)| *cost = cost.max(sum));
         }
         // The Arrow schema and the reader's own tree of fields come on top of the metadata.
         let size = metadata.memory_size() + 512 * costs.len();
@@ -149,12 +160,21 @@ impl ParquetFile {
         };
         Ok(ParquetReader { parquet: self, handle, footer, rows })
     }
+
+    /// All its rows, with the `wanted` columns together.
+    pub fn batches(
+        &self,
+        wanted: &Wanted,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let reader = self.reader(0..self.rows())?;
+        reader.batches(&wanted.roots(reader.schema()), BATCH_ROWS)
+    }
 }
 
 /// Some rows of an open file.
 pub(super) struct ParquetReader<'a> {
     parquet: &'a ParquetFile,
-    handle: File,
+    handle: Handle,
     footer: ArrowReaderMetadata,
     rows: Range<u64>,
 }
@@ -181,84 +201,118 @@ impl ParquetReader<'_> {
         columns: &[usize],
         mut each: impl FnMut(usize, usize, &ArrayRef) -> Result<()>,
     ) -> Result<()> {
-        let ParquetFile { file, bounds, .. } = self.parquet;
-        let first = bounds.partition_point(|&bound| bound <= self.rows.start) - 1;
-        let end = bounds.partition_point(|&bound| bound < self.rows.end);
         let mut stored = columns.to_vec();
         stored.sort_unstable();
         stored.dedup();
         let fixed_width =
             columns.iter().all(|&column| self.schema().field(column).data_type().is_primitive());
-        let (store, readers) =
-            (self.parquet.store.clone(), columns.iter().map(|&column| self.parquet.reader_bytes[column]));
+        let mut offset = 0;
+        for batch in self.batches(&stored, if fixed_width { NUMBER_ROWS } else { TEXT_ROWS })? {
+            let batch = batch?;
+            for (at, column) in columns.iter().enumerate() {
+                each(at, offset, batch.column(stored.partition_point(|other| other < column)))?;
+            }
+            offset += batch.num_rows();
+        }
+        Ok(())
+    }
+
+    /// Exactly its rows of `columns`, which are in order, or an error.
+    fn batches(
+        &self,
+        columns: &[usize],
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let ParquetFile { file, bounds, store, reader_bytes, .. } = self.parquet;
+        let first = bounds.partition_point(|&bound| bound <= self.rows.start) - 1;
+        let end = bounds.partition_point(|&bound| bound < self.rows.end).max(first);
         let extra = Arc::new(Mutex::new(Ok(store.budget().nothing())));
-        let planned = readers.max().unwrap_or(0).max(GROUP_BYTES) / 2;
-        let handle = GuardedFile {
-            file: file.decode(|| self.handle.try_clone())?,
-            store,
-            planned,
-            extra: extra.clone(),
-        };
-        let refusal =
-            |error| match std::mem::replace(&mut *lock(&extra), Ok(self.parquet.store.budget().nothing())) {
-                Err(refusal) => refusal.at(file.path.display()),
-                Ok(_) => error,
-            };
+        let planned = columns.iter().map(|&column| reader_bytes[column]).fold(GROUP_BYTES, usize::max) / 2;
+        let handle =
+            GuardedFile { file: self.handle.clone(), store: store.clone(), planned, extra: extra.clone() };
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(handle, self.footer.clone())
-            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), stored.iter().copied()))
+            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), columns.iter().copied()))
             .with_row_groups((first..end).collect())
-            .with_batch_size(if fixed_width { NUMBER_ROWS } else { TEXT_ROWS });
+            .with_batch_size(batch_rows);
         if self.rows != (bounds[first]..bounds[end]) {
             let skipped = RowSelector::skip((self.rows.start - bounds[first]) as usize);
             builder = builder
                 .with_row_selection(RowSelection::from(vec![skipped, RowSelector::select(self.rows())]));
         }
-        let mut batches = file.decode(|| builder.build())?;
-        let mut offset = 0;
-        while let Some(batch) = file.decode(|| batches.next().transpose()).map_err(refusal)? {
-            let start = offset;
-            offset += batch.num_rows();
-            if offset > self.rows() {
-                break;
+        let (mut batches, mut left) = (file.decode(|| builder.build())?, self.rows());
+        let (file, budget) = (file.clone(), store.budget().clone());
+        let mut next = move || {
+            let refusal = |error| match std::mem::replace(&mut *lock(&extra), Ok(budget.nothing())) {
+                Err(refusal) => refusal.at(file.path.display()),
+                Ok(_) => error,
+            };
+            match file.decode(|| batches.next().transpose()).map_err(refusal)? {
+                Some(batch) if batch.num_rows() <= left => {
+                    left -= batch.num_rows();
+                    Ok(Some(batch))
+                }
+                None if left == 0 => file.check_unchanged().map(|()| None),
+                _ => Err(file.unreadable("its pages and its footer disagree on the number of rows")),
             }
-            for (at, column) in columns.iter().enumerate() {
-                each(at, start, batch.column(stored.partition_point(|other| other < column)))?;
-            }
-        }
-        if offset != self.rows() {
-            return Err(file.unreadable("its pages and its footer disagree on the number of rows"));
-        }
-        file.check_unchanged()
+        };
+        Ok(std::iter::from_fn(move || next().transpose()))
     }
 }
 
-fn load_footer(file: &DataFile, handle: &File) -> Result<ArrowReaderMetadata> {
+fn load_footer(file: &DataFile, handle: &Handle) -> Result<ArrowReaderMetadata> {
     let options = ArrowReaderOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    file.decode(|| ArrowReaderMetadata::load(handle, options))
+    let footer = file.decode(|| ArrowReaderMetadata::load(handle, options.clone()))?;
+    // Spark's 96-bit timestamps reach past 2262, where nanoseconds wrap around.
+    let (stored, mut fields) =
+        (footer.parquet_schema().root_schema().get_fields(), footer.schema().fields().to_vec());
+    for (field, stored) in fields.iter_mut().zip(stored).filter(|(_, stored)| stored.is_primitive()) {
+        if let (DataType::Timestamp(_, zone), parquet::basic::Type::INT96) =
+            (field.data_type(), stored.get_physical_type())
+        {
+            *field = (**field)
+                .clone()
+                .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+                .into();
+        }
+    }
+    if fields[..] == footer.schema().fields()[..] {
+        return Ok(footer);
+    }
+    let schema = Schema::new_with_metadata(fields, footer.schema().metadata().clone());
+    file.decode(|| {
+        ArrowReaderMetadata::try_new(footer.metadata().clone(), options.with_schema(schema.into()))
+    })
+}
+
+/// The header of the page at `offset`; zeros if there is none, or it is not to be looked at.
+fn header_at(pages: Option<&Handle>, offset: Option<i64>) -> std::io::Result<[usize; 4]> {
+    pages.zip(offset).map_or(Ok([0; 4]), |(handle, offset)| page_header(handle, offset))
 }
 
 /// The memory for a chunk's dictionary and current page, each both as stored and as decoded.
-fn reader_bytes(handle: &File, chunk: &ColumnChunkMetaData) -> std::io::Result<usize> {
+fn reader_bytes(pages: Option<&Handle>, chunk: &ColumnChunkMetaData) -> std::io::Result<usize> {
     let whole = size(chunk.uncompressed_size());
     if whole <= 2 * MIB {
         return Ok(whole + whole / 2 + size(chunk.compressed_size()).min(MIB));
     }
     // Some writers put a whole column in one page, which only the page's header reveals.
-    let dictionary =
-        chunk.dictionary_page_offset().map_or(Ok(0), |at| page_header(handle, at).map(|page| page[1]))?;
-    let page = page_header(handle, chunk.data_page_offset())?[1].max(MIB);
+    let dictionary = header_at(pages, chunk.dictionary_page_offset())?[1];
+    let page = header_at(pages, Some(chunk.data_page_offset()))?[1].max(MIB);
     Ok(2 * dictionary.min(whole) + 3 * page.min(whole))
 }
 
 /// For text, the mean length of a value, and the memory for the names in the chunk's dictionary.
-fn text_bytes(handle: &File, chunk: &ColumnChunkMetaData, rows: u64) -> std::io::Result<(usize, usize)> {
+fn text_bytes(
+    pages: Option<&Handle>,
+    chunk: &ColumnChunkMetaData,
+    rows: u64,
+) -> std::io::Result<(usize, usize)> {
     if chunk.column_type() != parquet::basic::Type::BYTE_ARRAY {
         return Ok((0, 0));
     }
-    let [_, bytes, _, names] =
-        chunk.dictionary_page_offset().map_or(Ok([0; 4]), |at| page_header(handle, at))?;
+    let [_, bytes, _, names] = header_at(pages, chunk.dictionary_page_offset())?;
     let (bytes, rows) = (bytes.min(size(chunk.uncompressed_size())), rows.max(1) as usize);
     let mean = match chunk.unencoded_byte_array_data_bytes() {
         Some(total) => size(total) / rows,

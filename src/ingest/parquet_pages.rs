@@ -1,14 +1,13 @@
 //! Looking at a Parquet page's size before it is read.
 
-use std::fs::File;
 use std::io::BufReader;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 use arrowwood_spill::{Reservation, Store};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::handle::Handle;
 use crate::context::lock;
 
 /// A page is held as stored and as decompressed, and its values in a buffer that doubles.
@@ -17,7 +16,7 @@ const BYTES_PER_BYTE: usize = 4;
 /// A file that asks the budget before it lets a page be read that is larger than was planned for.
 /// The footer gives only a column's total size, which says little when its values are uneven.
 pub(super) struct GuardedFile {
-    pub file: File,
+    pub file: Handle,
     pub store: Store,
     /// The largest page that the reader's own reservation covers.
     pub planned: usize,
@@ -32,7 +31,7 @@ impl Length for GuardedFile {
 }
 
 impl ChunkReader for GuardedFile {
-    type T = BufReader<File>;
+    type T = BufReader<Handle>;
 
     /// The parquet crate calls this at each page's header.
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
@@ -62,7 +61,7 @@ impl ChunkReader for GuardedFile {
 ///
 /// The parquet crate does not expose headers without reading the page. In Thrift's compact
 /// encoding the byte 0x15 means "the next field, an integer", and a low nibble of 0xc opens a struct.
-pub(super) fn page_header(handle: &File, offset: i64) -> std::io::Result<[usize; 4]> {
+pub(super) fn page_header(handle: &Handle, offset: i64) -> std::io::Result<[usize; 4]> {
     let mut head = [0; 40];
     handle.read_at(&mut head, offset.max(0) as u64)?;
     let (mut bytes, mut fields) = (head.into_iter(), Vec::new());

@@ -4,19 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, StringArray};
 use arrow_schema::Schema;
 use foldhash::HashMap;
 
-use super::ColumnSpec;
 use super::chunks::TextChunk;
 use super::files::DataFile;
 use super::libsvm::{Extras, SparseRows};
 use super::parquet::{ParquetFile, ParquetReader};
+use super::{ColumnSpec, Notation, nested};
 use crate::Result;
 use crate::error::{quoted, suggestion};
 
-pub(crate) struct Piece(pub(super) Rows);
+pub(crate) struct Piece(pub(super) Rows, pub(super) Notation);
 
 pub(super) enum Rows {
     /// Can be read again at any time.
@@ -32,6 +32,15 @@ pub(crate) struct Loaded<'a> {
     columns: Columns<'a>,
     file: Option<&'a DataFile>,
     numbering: Numbering,
+    notation: Notation,
+}
+
+/// Where a column's values are.
+#[derive(Clone, Copy)]
+enum Slot<'a> {
+    Stored(usize),
+    /// In a folder's name, or in other files alone.
+    Constant(Option<&'a str>),
 }
 
 enum Columns<'a> {
@@ -55,29 +64,41 @@ impl Piece {
             ),
             Rows::Text(chunk) => {
                 let (batch, lines) = chunk.parse(names)?;
-                return Ok(Loaded::of_text(batch, chunk, lines));
+                return Ok(Loaded { notation: self.1, ..Loaded::of_text(batch, chunk, lines) });
             }
             Rows::LibSvm(chunk, extras) => {
                 let rows = SparseRows::parse(chunk, Some(*extras))?;
                 return Ok(Loaded::of_text(rows.columns(names)?, chunk, rows.lines));
             }
-            Rows::Batch(batch, file, before) => {
-                (Columns::Batch(batch.clone()), file.as_deref(), Numbering::RowsAfter(*before))
-            }
+            Rows::Batch(batch, file, before) => (
+                Columns::Batch(nested::flatten(batch, names.iter().copied())?),
+                file.as_deref(),
+                Numbering::RowsAfter(*before),
+            ),
         };
-        Ok(Loaded { columns, file, numbering })
+        Ok(Loaded { columns, file, numbering, notation: self.1 })
     }
 }
 
 impl<'a> Loaded<'a> {
     /// The rows on these `lines` of a chunk.
     pub(super) fn of_text(batch: RecordBatch, chunk: &'a TextChunk, lines: Vec<u64>) -> Self {
-        Self { columns: Columns::Batch(batch), file: Some(chunk.file()), numbering: Numbering::Lines(lines) }
+        Self {
+            columns: Columns::Batch(batch),
+            file: Some(chunk.file()),
+            numbering: Numbering::Lines(lines),
+            notation: Notation::PLAIN,
+        }
     }
 
     /// A batch that a caller holds.
     pub fn of(batch: &RecordBatch) -> Self {
-        Self { columns: Columns::Batch(batch.clone()), file: None, numbering: Numbering::RowsAfter(0) }
+        Self {
+            columns: Columns::Batch(batch.clone()),
+            file: None,
+            numbering: Numbering::RowsAfter(0),
+            notation: Notation::PLAIN,
+        }
     }
 
     pub fn rows(&self) -> usize {
@@ -100,25 +121,48 @@ impl<'a> Loaded<'a> {
     }
 
     /// Encodes each column in turn and gives it to `each`, holding only a few at a time.
-    pub(super) fn encode(
+    pub fn encode(
         &self,
         specs: &[&ColumnSpec],
         mut each: impl FnMut(usize, Vec<f32>) -> Result<()>,
     ) -> Result<()> {
-        let indices = self.indices(specs.iter().map(|spec| spec.name.as_str()))?;
+        let slots = self.slots(specs.iter().map(|spec| spec.name.as_str()))?;
         let at_once = match &self.columns {
-            Columns::Parquet(reader) => reader.columns_at_once(&indices),
+            Columns::Parquet(reader) => reader.columns_at_once(&stored(&slots).1),
             Columns::Batch(_) => 1,
         };
-        for (group, indices) in indices.chunks(at_once).enumerate() {
+        for (group, slots) in slots.chunks(at_once).enumerate() {
             let first = group * at_once;
-            let mut columns: Vec<_> = indices.iter().map(|_| vec![0.0; self.rows()]).collect();
-            self.visit(indices, |at, offset, array| {
-                specs[first + at].encode(self, offset, array, &mut columns[at][offset..][..array.len()])
+            let mut columns: Vec<_> = slots.iter().map(|_| vec![0.0; self.rows()]).collect();
+            self.visit(slots, |at, offset, array| {
+                let notation = if let Slot::Stored(_) = slots[at] {
+                    self.notation
+                } else {
+                    Notation {
+                        has_missing_names: false,
+                        answers: [Some(false), Some(false), self.notation.answers[2]],
+                    }
+                };
+                specs[first + at].encode(
+                    self,
+                    offset,
+                    (array, notation),
+                    &mut columns[at][offset..][..array.len()],
+                )
             })?;
             (first..).zip(columns).try_for_each(|(at, values)| each(at, values))?;
         }
         Ok(())
+    }
+
+    /// The rows in which a column of any type is null.
+    pub fn nulls(&self, name: &str) -> Result<u64> {
+        let mut count = 0;
+        self.visit(&self.slots([name].into_iter())?, |_, _, array| {
+            count += array.logical_null_count() as u64;
+            Ok(())
+        })?;
+        Ok(count)
     }
 
     /// A column as it is stored, in runs of rows. `admit` hears of each run's size, with any
@@ -128,7 +172,7 @@ impl<'a> Loaded<'a> {
             array.to_data().get_slice_memory_size().unwrap_or(array.get_buffer_memory_size())
         };
         let mut arrays = Vec::new();
-        self.visit(&self.indices([name].into_iter())?, |_, _, array| {
+        self.visit(&self.slots([name].into_iter())?, |_, _, array| {
             let bytes =
                 match array.as_any_dictionary_opt().filter(|dictionary| !dictionary.values().is_empty()) {
                     Some(dictionary) => {
@@ -148,22 +192,44 @@ impl<'a> Loaded<'a> {
         Ok(arrays)
     }
 
-    /// Calls `each` with a position in `indices`, a row offset, and that column's rows from there.
+    /// Calls `each` with a position in `slots`, a row offset, and that column's rows from there.
     fn visit(
         &self,
-        indices: &[usize],
+        slots: &[Slot<'_>],
         mut each: impl FnMut(usize, usize, &ArrayRef) -> Result<()>,
     ) -> Result<()> {
+        const RUN: usize = 1024;
+        for (at, slot) in slots.iter().enumerate() {
+            let run: ArrayRef = match slot {
+                Slot::Stored(_) => continue,
+                Slot::Constant(None) => Arc::new(NullArray::new(self.rows())),
+                Slot::Constant(Some(value)) => {
+                    Arc::new(StringArray::from_iter_values(std::iter::repeat_n(value, RUN)))
+                }
+            };
+            for offset in (0..self.rows().max(1)).step_by(run.len().max(1)) {
+                each(at, offset, &run.slice(0, run.len().min(self.rows() - offset)))?;
+            }
+        }
+        let (places, indices) = stored(slots);
         match &self.columns {
-            Columns::Parquet(reader) => reader.visit(indices, each),
+            _ if indices.is_empty() => Ok(()),
+            Columns::Parquet(reader) => {
+                reader.visit(&indices, |at, offset, array| each(places[at], offset, array))
+            }
             Columns::Batch(batch) => {
-                indices.iter().enumerate().try_for_each(|(at, &index)| each(at, 0, batch.column(index)))
+                places.iter().zip(indices).try_for_each(|(&at, index)| each(at, 0, batch.column(index)))
             }
         }
     }
 
-    /// The positions of the columns with these names.
+    /// The positions of the columns with these names, in a batch that a caller holds.
     pub fn indices<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<Vec<usize>> {
+        Ok(stored(&self.slots(names)?).1)
+    }
+
+    /// The input has seen to it that a file lacks only columns that it may.
+    fn slots<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<Vec<Slot<'a>>> {
         let schema: &Schema = match &self.columns {
             Columns::Parquet(reader) => reader.schema(),
             Columns::Batch(batch) => batch.schema_ref(),
@@ -173,12 +239,18 @@ impl<'a> Loaded<'a> {
         for (index, name) in known.clone().enumerate() {
             positions.entry(name).and_modify(|twice| *twice = None).or_insert(Some(index));
         }
-        let find = |name| match positions.get(name) {
-            Some(Some(index)) => Ok(*index),
-            Some(None) => {
+        let find = |name| match (positions.get(name), self.file) {
+            (Some(Some(index)), _) => Ok(Slot::Stored(*index)),
+            (None, Some(file)) => Ok(Slot::Constant(
+                file.partitions
+                    .iter()
+                    .find(|folder| folder.key == name)
+                    .and_then(|folder| folder.value.as_deref()),
+            )),
+            (Some(None), _) => {
                 bail!(Data, "{}: two columns are named {}; rename one", self.origin(), quoted(name))
             }
-            None => bail!(
+            (None, None) => bail!(
                 Data,
                 "{}: there is no column {}; {}",
                 self.origin(),
@@ -188,6 +260,15 @@ impl<'a> Loaded<'a> {
         };
         names.map(find).collect()
     }
+}
+
+/// The positions of the stored ones among `slots`, and among the stored columns.
+fn stored(slots: &[Slot<'_>]) -> (Vec<usize>, Vec<usize>) {
+    slots
+        .iter()
+        .enumerate()
+        .filter_map(|(at, slot)| if let Slot::Stored(index) = slot { Some((at, *index)) } else { None })
+        .unzip()
 }
 
 /// Cuts `0..total` into the fewest runs of at most `most`, as even as can be.

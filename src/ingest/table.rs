@@ -100,12 +100,18 @@ pub(crate) struct Table {
 
 impl Table {
     /// Reads whatever cannot be read again. `weight` is a position among the encoder's columns.
-    pub fn read(context: &Context, input: Input, encoder: Encoder, weight: Option<usize>) -> Result<Self> {
+    pub fn read(
+        context: &Context,
+        mut input: Input,
+        encoder: Encoder,
+        weight: Option<usize>,
+    ) -> Result<Self> {
         enum Read {
             Later(Piece, usize),
             Now(RecordBatch),
             Sparse(Vec<Entry>, usize),
         }
+        input.settle(context, &encoder.specs)?;
         let names = encoder.names();
         let sizes = TableSizes::new(context.allowance, input.cost(&names), names.len(), input.rows);
         let spooled = input.spooled_bytes(&names);
@@ -118,7 +124,7 @@ impl Table {
         let batch_rows = sparse
             .as_ref()
             .map_or(sizes.batch_rows, |sparse| (MIB / (20 * sparse.dense_columns())).clamp(16, 4096));
-        let (pieces, mut memory) = input.pieces(&names, sizes.segment_rows, batch_rows);
+        let (pieces, mut memory) = input.pieces(&context.store, &names, sizes.segment_rows, batch_rows);
         let (mut parts, mut spool) = (Vec::new(), Spool::new(context, names.len(), sizes.spool_rows));
         let mut rows_before = 0;
         let mut add = |stored, rows| {

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::Model;
-use crate::model::{Test, Tree};
+use crate::model::{Feature, FeatureKind, Test, Tree};
 use crate::predict::suffixes;
 
 impl Model {
     /// A page with the summary, the learning curves, the importances and every tree. It fetches nothing.
     pub fn to_html(&self) -> String {
-        let feature = |feature: &crate::model::Feature| json!({"name": feature.name, "categories": feature.categories()});
+        let feature = |feature: &Feature| json!({"name": feature.name, "categories": feature.categories()});
         let used: Vec<_> = self
             .importance()
             .into_iter()
@@ -27,7 +27,7 @@ impl Model {
             "starts": Vec::from_iter((0..=self.rounds()).map(|round| self.first_tree(round))),
         });
         // A tree is parsed only when it is shown.
-        let trees = self.trees.iter().map(|tree| data("tree", &nodes(tree)));
+        let trees = self.trees.iter().map(|tree| data("tree", &nodes(tree, &self.features)));
         let mut page = format!(
             include_str!("page.html"),
             style = include_str!("page.css"),
@@ -45,13 +45,16 @@ fn data(class: &str, json: &str) -> String {
 }
 
 /// A leaf is its cover and values. A split is its cover, feature, test, left child, side for missing and gain.
-fn nodes(tree: &Tree) -> String {
+fn nodes(tree: &Tree, features: &[Feature]) -> String {
     // By way of text, or a 32-bit float would show 17 digits.
     let exact = |number: f32| Value::from(number.to_string().parse::<f64>().ok());
     let node = |(id, node): (usize, &crate::model::Node)| match &node.split {
         None => json!([exact(node.cover), Vec::from_iter(tree.values_of(id).iter().copied().map(exact))]),
         Some(split) => {
             let test = match &split.test {
+                Test::Below(seconds) if features[split.feature as usize].kind == FeatureKind::Temporal => {
+                    json!(crate::ingest::time::name(f64::from(*seconds)))
+                }
                 Test::Below(threshold) if threshold.is_finite() => exact(*threshold),
                 Test::Below(threshold) => json!(if *threshold < 0.0 { "−∞" } else { "∞" }),
                 Test::Outside(codes) => json!(codes),

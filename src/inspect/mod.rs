@@ -7,7 +7,7 @@ use std::fmt::{self, Display};
 
 use crate::Model;
 use crate::error::{listed, printable};
-use crate::model::{FeatureKind, Tree};
+use crate::model::Tree;
 
 /// How much the trees rely on one feature, in each of XGBoost's five measures.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
@@ -62,7 +62,7 @@ impl Model {
             (trees.iter().any(|tree| tree.weight != 1.0), ", weighted by DART"),
         ];
         let kinds: String = kinds.iter().filter(|kind| kind.0).map(|kind| kind.1).collect();
-        let categorical = self.features.iter().filter(|feature| feature.kind != FeatureKind::Numeric).count();
+        let categorical = self.features.iter().filter(|feature| feature.is_categorical()).count();
         let used = self.importance().iter().filter(|feature| feature.weight > 0).count();
         let unnamed = if self.has_names { "" } else { ", without names" };
         let best = self

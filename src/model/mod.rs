@@ -36,6 +36,8 @@ pub(crate) struct Feature {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum FeatureKind {
     Numeric,
+    /// Numbers that are seconds.
+    Temporal,
     /// Each name's code is its position.
     Categorical(Vec<String>),
     /// Categories without names: the column holds their codes.
@@ -43,6 +45,10 @@ pub(crate) enum FeatureKind {
 }
 
 impl Feature {
+    pub fn is_categorical(&self) -> bool {
+        matches!(self.kind, FeatureKind::Categorical(_) | FeatureKind::Codes)
+    }
+
     pub fn categories(&self) -> &[String] {
         match &self.kind {
             FeatureKind::Categorical(names) => names,
@@ -62,6 +68,9 @@ pub(crate) struct About {
     /// The columns that take the place of the intercepts, if any do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub base_margin: Vec<String>,
+    /// The positions of the features that are dates or times.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub temporal: Vec<usize>,
     /// By class number; of two, the positive one is second. Empty for a numeric label.
     pub classes: Vec<String>,
     pub metrics: Vec<Curve>,

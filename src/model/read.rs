@@ -37,7 +37,7 @@ pub(super) fn model(root: &Cursor<'_>, admit: &dyn Fn(usize) -> Result<()>) -> R
         has_weights: false,
         uneven_rounds: None,
     };
-    let (features, has_names) = features(&learner, &ensemble, total, &mut file)?;
+    let (mut features, has_names) = features(&learner, &ensemble, total, &mut file)?;
 
     let (list, info) = (ensemble.get("trees")?, ensemble.get("tree_info")?);
     let outputs = info.indices(task.outputs)?;
@@ -70,6 +70,15 @@ pub(super) fn model(root: &Cursor<'_>, admit: &dyn Fn(usize) -> Result<()>) -> R
         attributes.insert(key.to_owned(), value.text()?.to_owned());
     }
     let about = attributes.remove(ATTRIBUTE).map(|text| about(&text, &task)).transpose()?;
+    for &at in about.iter().flat_map(|about| &about.temporal) {
+        match features.get_mut(at).filter(|feature| !feature.is_categorical()) {
+            Some(feature) => feature.kind = FeatureKind::Temporal,
+            None => bail!(
+                Model,
+                "its attribute `{ATTRIBUTE}` says that feature {at} is temporal, and it has no such numeric feature"
+            ),
+        }
+    }
     let base_score = per_output(&shape.get("base_score")?, task.outputs)?;
     Ok(Model {
         features,

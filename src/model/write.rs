@@ -3,7 +3,7 @@
 use std::io;
 
 use super::document::{Encoder, Storage};
-use super::{ATTRIBUTE, Feature, FeatureKind, Model, categories, tree_file};
+use super::{ATTRIBUTE, Feature, Model, categories, tree_file};
 use crate::objective::Objective;
 use crate::params::Named;
 
@@ -21,7 +21,7 @@ fn learner(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
 
     let named = &model.features[..if model.has_names { model.features.len() } else { 0 }];
     out.member("feature_names")?.array(named.iter(), |out, feature| out.text(&feature.name))?;
-    let own_type = |feature: &Feature| if feature.kind == FeatureKind::Numeric { "float" } else { "c" };
+    let own_type = |feature: &Feature| if feature.is_categorical() { "c" } else { "float" };
     let types: Vec<&str> = match &model.as_read {
         Some(file) => file.feature_types.iter().map(String::as_str).collect(),
         None => model.features.iter().map(own_type).collect(),

@@ -7,7 +7,7 @@ use arrowwood_spill::Tier;
 use super::forest::{Query, Want};
 use super::scoring::{ScoredPiece, Scoring};
 use crate::context::{Allowance, Context, Resources, lock, unlocked};
-use crate::ingest::{Check, ColumnSpec, Dictionary, Input, floats, libsvm};
+use crate::ingest::{Check, ColumnSpec, Dictionary, Input, Quantity, floats, libsvm};
 use crate::metric::{Measure, Metric, Tally};
 use crate::objective::{Objective, Ranker, cox_loss};
 use crate::pages::{Layout, Page, Sorter, TargetLayout, in_order};
@@ -202,10 +202,9 @@ impl<'a> Evaluator<'a> {
             };
             let dictionary = (!classes.is_empty()).then(|| Arc::new(Dictionary::of(classes)));
             input.column("label", name).map(|_| ColumnSpec {
-                id_part: None,
-                name: name.clone(),
                 dictionary,
-                check: Some(check),
+                quantity: Quantity::Any,
+                ..ColumnSpec::checked(name, check)
             })
         };
         let mut specs = labels.iter().enumerate().map(spec).collect::<Result<Vec<_>>>()?;
@@ -218,12 +217,7 @@ impl<'a> Evaluator<'a> {
             ));
         } else if let Some(name) = self.weight.as_deref().or(recorded) {
             input.column("weight", name)?;
-            specs.push(ColumnSpec {
-                id_part: None,
-                name: name.into(),
-                dictionary: None,
-                check: Some(Check::weight()),
-            });
+            specs.push(ColumnSpec::checked(name, Check::weight()));
         }
         if let Some(name) =
             self.group_column(input).filter(|_| metrics.iter().any(|metric| metric.is_by_page()))

@@ -9,7 +9,7 @@ use arrowwood_kernels::forest::{self, FlatForest};
 use arrowwood_kernels::shap::{self, Paths, Terms};
 
 use crate::error::listed;
-use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, floats};
+use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, Quantity, floats};
 use crate::model::{FeatureKind, Test, Tree};
 use crate::{Model, Result};
 
@@ -256,13 +256,9 @@ fn specs(model: &Model, used: &[usize]) -> Vec<ColumnSpec> {
             FeatureKind::Categorical(names) => Some(Arc::new(Dictionary::of(names))),
             _ => None,
         };
-        ColumnSpec { id_part: None, name: feature.name.clone(), dictionary, check: None }
+        let quantity = if feature.kind == FeatureKind::Temporal { Quantity::Time } else { Quantity::Number };
+        ColumnSpec { dictionary, quantity, ..ColumnSpec::new(&feature.name) }
     };
-    let start = |name: &String| ColumnSpec {
-        id_part: None,
-        name: name.clone(),
-        dictionary: None,
-        check: Some(Check::base_margin()),
-    };
+    let start = |name: &String| ColumnSpec::checked(name, Check::base_margin());
     used.iter().map(spec).chain(model.base_margin().iter().map(start)).collect()
 }

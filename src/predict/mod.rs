@@ -29,7 +29,7 @@ use self::scoring::{ScoredPiece, Scoring};
 use crate::atomic::AtomicFile;
 use crate::context::{Allowance, Context, MIB, Resources, lock};
 use crate::error::{internal, quoted};
-use crate::ingest::{Input, Loaded};
+use crate::ingest::{Input, Loaded, nested};
 use crate::{Error, Model, Result, Source};
 
 /// What to predict.
@@ -157,6 +157,8 @@ impl<'a> Predictor<'a> {
 
     /// Predicts one batch on this thread. A CUDA device keeps the model until the predictor is dropped.
     pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let others = self.model.base_margin().iter().chain(&self.keep).map(String::as_str);
+        let batch = &nested::flatten(batch, self.model.feature_names().chain(others))?;
         let (forest, piece) = (self.model.forest(), Loaded::of(batch));
         let columns = self.columns()?;
         piece.indices(self.model.feature_names()).map_err(|error| self.model.if_unnamed(error))?;
@@ -304,6 +306,7 @@ impl<'a> Predictor<'a> {
         // Dictionaries may differ from batch to batch, which not every writer allows.
         let plain = |field: &Field| match field.data_type() {
             DataType::Dictionary(_, values) => Field::new(field.name(), (**values).clone(), true),
+            DataType::RunEndEncoded(_, values) => Field::new(field.name(), values.data_type().clone(), true),
             _ => field.clone().with_nullable(true),
         };
         let fields: Vec<Field> = kept.map(plain).chain(columns.fields()).collect();

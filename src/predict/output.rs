@@ -72,6 +72,9 @@ fn as_text(batch: &RecordBatch, delimiter: u8, header: bool) -> Result<Vec<u8>, 
         let column: ArrayRef = if column.data_type().is_string() {
             let text = arrow_cast::cast(column, &DataType::Utf8)?;
             Arc::new(text.as_string::<i32>().iter().map(|cell| cell.map(inert)).collect::<StringArray>())
+        } else if let DataType::Timestamp(unit, Some(_)) = column.data_type() {
+            // A named zone would need a table of the world's zones.
+            arrow_cast::cast(column, &DataType::Timestamp(*unit, Some("+00:00".into())))?
         } else {
             column.clone()
         };

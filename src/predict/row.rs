@@ -11,7 +11,7 @@ use super::Predictor;
 use super::forest::{Forest, Want};
 use crate::Result;
 use crate::error::{quoted, suggestion};
-use crate::ingest::{Cell, ColumnSpec, Dictionary};
+use crate::ingest::{ColumnSpec, Dictionary, Notation, Quantity};
 use crate::objective::Task;
 
 /// The stack holds the values of this many features, and the margins of this many classes.
@@ -23,9 +23,9 @@ const ON_STACK: usize = 256;
 pub enum Value<'a> {
     /// No value.
     Missing,
-    /// A number, or a category that is named by one. NaN is missing.
+    /// A number, a time in seconds, or a category that is named by a number. NaN is missing.
     Number(f64),
-    /// A category's name, or a number as text.
+    /// A category's name, or a number or time as text.
     Text(&'a str),
 }
 
@@ -89,6 +89,7 @@ pub struct RowScorer {
 struct Input {
     name: String,
     cell: usize,
+    quantity: Quantity,
     /// The dictionary knows the spellings; its own ids are behind a lock.
     categories: Option<(Arc<Dictionary>, HashMap<String, u32>)>,
 }
@@ -121,10 +122,10 @@ impl Predictor<'_> {
             cells.get(name).copied().ok_or_else(|| model.if_unnamed(absent()))
         };
         model.feature_names().try_for_each(|name| find(name).map(drop))?;
-        let input = |ColumnSpec { name, dictionary, .. }: &ColumnSpec| {
+        let input = |ColumnSpec { name, dictionary, quantity, .. }: &ColumnSpec| {
             let categories =
                 dictionary.clone().map(|names| (names.clone(), names.sorted().into_iter().collect()));
-            Ok(Input { name: name.clone(), cell: find(name)?, categories })
+            Ok(Input { name: name.clone(), cell: find(name)?, quantity: *quantity, categories })
         };
         let (forest, resources, once) =
             (model.shared_forest().clone(), self.resources.clone(), std::sync::Once::new());
@@ -170,7 +171,12 @@ impl RowScorer {
                 Some(value) if at < features || value.is_finite() => values[at % ON_STACK] = value,
                 _ => {
                     let (name, found) = (quoted(&input.name), row[input.cell]);
-                    bail!(Data, "column {name} needs a number, but has {found:?}; correct the row")
+                    let wanted = if input.quantity == Quantity::Time {
+                        "a date or time such as 2024-01-31"
+                    } else {
+                        "a number"
+                    };
+                    bail!(Data, "column {name} needs {wanted}, but has {found:?}; correct the row")
                 }
             }
         }
@@ -189,7 +195,9 @@ impl RowScorer {
         match (row[input.cell], &input.categories) {
             (Value::Missing, _) => Some(f32::NAN),
             (Value::Number(number), None) => Some(number as f32),
-            (Value::Text(text), None) => Cell::parse(text.as_bytes()).number(),
+            (Value::Text(text), None) => {
+                Notation::PLAIN.value(text, input.quantity).ok().map(|value| value as f32)
+            }
             (Value::Text(name), Some(categories)) => Some(self.code(categories, name)),
             (Value::Number(number), Some(_)) if number.is_nan() => Some(f32::NAN),
             (Value::Number(number), Some(categories)) => {
@@ -207,7 +215,7 @@ impl RowScorer {
             (self.warn_of_unseen)();
             f32::NAN
         };
-        codes.get(name).map_or_else(unseen, |&code| code as f32)
+        codes.get(name).or_else(|| codes.get(name.trim_ascii())).map_or_else(unseen, |&code| code as f32)
     }
 
     fn score(&self, value: impl Fn(usize) -> f32 + Copy, out: &mut [f32]) {

@@ -100,15 +100,16 @@ impl Scoring<'_> {
         mut sink: impl FnMut(U) -> Result<()>,
     ) -> Result<()> {
         let Sizes { parquet_rows, batch_rows, rows, footprint } = self.sizes(self.context.allowance);
-        let Self { context, query, input, .. } = self;
+        let Self { context, query, mut input, .. } = self;
         query.model.forest().codes_warning(query.model).inspect(|warning| context.warn(warning));
         let encoder = Encoder::new([query.model.forest().specs(query.model), self.extra].concat());
+        input.settle(context, &encoder.specs)?;
         let names: Vec<&str> =
             encoder.names().into_iter().chain(self.raw.iter().map(String::as_str)).collect();
         let planned = input.raw_row_bytes(self.raw) * rows;
         let engine = Engine::new(&context.resources, &query, context.threads())?;
         let pipeline = Pipeline::new(context, "scoring", footprint)?;
-        let (pieces, _memory) = input.pieces(&names, parquet_rows, batch_rows);
+        let (pieces, _memory) = input.pieces(&context.store, &names, parquet_rows, batch_rows);
         let score = |piece: crate::ingest::Piece| {
             let piece = &piece.load(&names)?;
             let encoded = encoder.encode(piece)?;

@@ -41,7 +41,8 @@ impl Bins {
 
     /// At most `max_bin` bins of about equal weight, or one for each value if there are that few.
     pub fn numeric(buckets: &[Bucket<u64>], density: f64, constrained: bool, max_bin: usize) -> Self {
-        let (floor, most) = floor_and_most(density, constrained, max_bin);
+        let has_no_top = buckets.last().is_some_and(|bucket| from_ordered_bits(bucket.max) >= f32::MAX);
+        let (floor, most) = floor_and_most(density, constrained || has_no_top, max_bin);
         let firsts = quantiles(buckets, most);
         let mut cuts: Vec<f32> = floor
             .into_iter()
@@ -58,7 +59,8 @@ impl Bins {
 
     /// Joins neighbouring bins, which have these `weights`, into at most `max_bin` of about equal weight.
     pub fn joined(&self, weights: &[f64], constrained: bool, max_bin: usize) -> Self {
-        let (floor, most) = floor_and_most(self.density, constrained, max_bin);
+        let has_no_top = matches!(&self.kind, BinKind::Numeric { cuts } if cuts.len() < self.count);
+        let (floor, most) = floor_and_most(self.density, constrained || has_no_top, max_bin);
         let fine = match &self.kind {
             BinKind::Numeric { cuts } if self.count > most + usize::from(floor.is_some()) => cuts,
             _ => return self.clone(),
@@ -80,8 +82,9 @@ impl Bins {
 
 /// A first cut that the feature must have, and how many bins its values may then fill.
 ///
-/// A monotone constraint may allow missing values only to the left of all others. So that this
-/// split has a finite threshold, such a `constrained` feature gets a first cut at the least number.
+/// A monotone constraint may allow missing values only to the left of all others, and so does a value
+/// that no finite cut lies above. So that this split has a finite threshold, a feature that is so
+/// `constrained` gets a first cut at the least number.
 fn floor_and_most(density: f64, constrained: bool, max_bin: usize) -> (Option<f32>, usize) {
     let floor = (constrained && density < 1.0).then_some(f32::MIN);
     // Missing takes one of a byte's 256 codes.

@@ -16,7 +16,7 @@ pub(crate) use self::buckets::{Bucket, Buckets};
 pub(crate) use self::cuts::{BinKind, Bins};
 use crate::Result;
 use crate::context::{Context, MIB, lock, unlocked};
-use crate::ingest::{Run, View};
+use crate::ingest::{Quantity, Run, View};
 use crate::model::{Feature, FeatureKind};
 use crate::pipeline::{Footprint, Pipeline};
 
@@ -184,7 +184,11 @@ impl Sketcher<'_> {
         let density = summary.present as f64 / self.rows as f64;
         let Some(dictionary) = &spec.dictionary else {
             return (
-                feature(FeatureKind::Numeric),
+                feature(if spec.quantity == Quantity::Time && summary.present > 0 {
+                    FeatureKind::Temporal
+                } else {
+                    FeatureKind::Numeric
+                }),
                 Bins::numeric(buckets, density, self.directions[column] != 0, self.binning.stored().max_bin),
             );
         };

@@ -10,7 +10,7 @@ use super::Settings;
 use super::boost::in_batches;
 use crate::context::Context;
 use crate::error::quoted;
-use crate::ingest::{ColumnSpec, Encoder, View};
+use crate::ingest::{ColumnSpec, Encoder, Quantity, View};
 use crate::model::{Curve, Feature, FeatureKind, Test, Tree};
 use crate::objective::Task;
 use crate::pages::{self, Layout, Page, PageBuilder, PageSet, Purpose, TargetLayout};
@@ -56,7 +56,16 @@ pub(super) fn seed_names(model: &Model, encoder: &Encoder, features: usize) -> R
     for Feature { name, kind } in &model.features {
         let spec = encoder.specs[..features].iter().find(|spec| spec.name == *name);
         match (kind, spec.map(|spec| &spec.dictionary)) {
-            (FeatureKind::Numeric, Some(None)) => {}
+            (FeatureKind::Numeric | FeatureKind::Temporal, Some(None)) => {
+                let other = if *kind == FeatureKind::Temporal { Quantity::Number } else { Quantity::Time };
+                if spec.is_some_and(|spec| spec.quantity == other) {
+                    bail!(
+                        Data,
+                        "{} holds dates or times in only one of the data and the model to continue; cast it",
+                        quoted(name)
+                    );
+                }
+            }
             (FeatureKind::Categorical(names), Some(Some(dictionary))) => dictionary.seed(name, names)?,
             (FeatureKind::Codes, _) => {
                 bail!(

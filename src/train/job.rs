@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::device::Learner;
 use crate::evaluate::Evaluator;
 use crate::ingest::{Input, libsvm};
-use crate::model::{self, About, Feature, RoundShape};
+use crate::model::{self, About, Feature, FeatureKind, RoundShape};
 use crate::objective::Ranker;
 use crate::pages::PageSet;
 use crate::sampling::RowSampler;
@@ -159,6 +159,7 @@ pub(super) fn run(
         weight: settings.roles.weight.clone(),
         group: settings.roles.group.clone(),
         base_margin: settings.roles.base_margin.clone(),
+        temporal: (0..features.len()).filter(|&at| features[at].kind == FeatureKind::Temporal).collect(),
         classes: labels.classes,
         metrics: progress.curves,
     };

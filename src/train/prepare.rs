@@ -202,7 +202,11 @@ pub(super) fn prepare<'a>(
         let set = build(table.view(None), &survey.rows, eval_layout.clone(), true)?;
         evaluation.push((if number == 1 { "eval".into() } else { format!("eval{number}") }, set));
     }
-    encoder.unseen_warning().inspect(|warning| context.warn(warning));
+    encoder
+        .watchers_warnings()
+        .iter()
+        .chain(&encoder.unseen_warning())
+        .for_each(|warning| context.warn(warning));
     context.store.tidy(Tier::Raw);
     let mut groups = Groups::default();
     if roles.group.is_some() || labels.task.objective == Objective::Cox {
@@ -274,7 +278,9 @@ fn describe(context: &Context, task: &Task, features: &[Feature], bins: &[Bins],
     if named().next().is_some() {
         context.note(&format!("categorical: {}", listed(named().map(|feature| &*feature.name))));
     }
-    for feature in named().filter(|feature| feature.categories().len() as u64 > (rows / 2).max(100)) {
+    for feature in named().filter(|feature| {
+        feature.categories().len() as u64 > (rows / 2).max(100).min(rows - rows / 10).max(20)
+    }) {
         let (name, count) = (quoted(&feature.name), feature.categories().len());
         context.warn(&format!(
             "column {name} is read as {count} different names in {rows} rows; if it is an id, a date or a formatted number, convert it or use `--drop`"

@@ -6,7 +6,9 @@ use foldhash::HashSet;
 
 use crate::context::Context;
 use crate::error::quoted;
-use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, ID_PARTS, Input, Kind, libsvm};
+use crate::ingest::{
+    Check, ColumnSpec, Dictionary, Encoder, ID_PARTS, Input, Kind, Precision, Quantity, Standing, libsvm,
+};
 use crate::objective::Objective;
 use crate::pages::TargetLayout;
 use crate::params::Named;
@@ -48,6 +50,19 @@ impl Roles {
         }
         if self.labels.is_empty() {
             bail!(Usage, "no label was given; name the column to predict with `--label`");
+        }
+        // A struct or list stands for those of its parts that have no other role.
+        let targets: HashSet<String> = self.targets().cloned().collect();
+        for names in [&mut self.features, &mut self.drop, &mut self.categorical] {
+            let parts = |name: &String| {
+                let all = input.expand(name);
+                all.into_iter().filter(|part| part == name || !targets.contains(part)).collect::<Vec<_>>()
+            };
+            let expanded: Vec<String> = names.iter().flat_map(parts).collect();
+            // An empty list of features would mean all of them.
+            if !expanded.is_empty() {
+                *names = expanded;
+            }
         }
         Ok(())
     }
@@ -108,20 +123,24 @@ impl Roles {
             }
         }
         let mut columns = Vec::new();
-        for name in input.columns.iter().map(|column| column.name()) {
-            let is_row_index = name.is_empty() || name.starts_with("__index_level_");
-            match taken.get(name) {
-                None if self.features.is_empty() && is_row_index => {
-                    context.note(&format!(
-                        "the column named {} is taken for a row index, and left out",
-                        quoted(name)
-                    ));
-                }
-                None if self.features.is_empty() => columns.push(name),
-                Some(&"feature") => columns.push(name),
-                _ => {}
+        for column in input.leaves() {
+            let name = column.name();
+            let leave = |what| {
+                context.note(&format!(
+                    "{} is taken for {what}, and left out; `--features` can name it",
+                    quoted(name)
+                ))
+            };
+            match (taken.get(name), column.standing) {
+                (Some(&"feature"), _) => columns.push(name),
+                (Some(_), _) => {}
+                _ if !self.features.is_empty() => {}
+                (None, Standing::Index) => leave("a row index"),
+                (None, Standing::Outer) => leave("a part of the path"),
+                (None, _) => columns.push(name),
             }
         }
+        input.check_types(&columns)?;
         if columns.is_empty() {
             bail!(Data, "{}: no column is left to be a feature; check the data and `--drop`", input.name);
         }
@@ -236,19 +255,9 @@ impl Roles {
         let spec = |name: &String| {
             let column = input.column("feature", name)?;
             if Some(name) == self.weight.as_ref() {
-                return Ok(ColumnSpec {
-                    id_part: None,
-                    name: name.clone(),
-                    dictionary: None,
-                    check: Some(Check::weight()),
-                });
+                return Ok(ColumnSpec::checked(name, Check::weight()));
             } else if self.base_margin.contains(name) {
-                return Ok(ColumnSpec {
-                    id_part: None,
-                    name: name.clone(),
-                    dictionary: None,
-                    check: Some(Check::base_margin()),
-                });
+                return Ok(ColumnSpec::checked(name, Check::base_margin()));
             }
             let is_label = self.labels.contains(name);
             let forced = forced.contains(name) || (is_label && self.positive.is_some());
@@ -256,7 +265,7 @@ impl Roles {
             let classifies = self.labels.len() == 1
                 && objective.is_none_or(|objective| objective.is_binary() || objective.is_multiclass());
             let as_names = forced || kind == Kind::Text || (is_label && kind == Kind::Boolean && classifies);
-            column.doubt(as_names, forced).inspect(|doubt| context.warn(doubt));
+            input.doubt(column, as_names, forced).inspect(|doubt| context.warn(doubt));
             let check = is_label.then(|| match objective.filter(|_| !as_names) {
                 Some(objective) => objective.label_check(
                     usize::from(*name != self.labels[0]),
@@ -266,13 +275,17 @@ impl Roles {
                 ),
                 None => Check::class(),
             });
-            let dictionary = as_names.then(|| {
-                Arc::new(Dictionary::growing(
-                    &context.store,
-                    if column.has_words() { Kind::Text } else { kind },
-                ))
-            });
-            Ok(ColumnSpec { id_part: None, name: name.clone(), dictionary, check })
+            let dictionary =
+                as_names.then(|| Arc::new(Dictionary::growing(&context.store, column.kind_of_names())));
+            let is_watched = !as_names && !is_label && Precision::is_needed(column.field.data_type());
+            let watcher = is_watched.then(|| Arc::new(Precision::default()) as _);
+            Ok(ColumnSpec {
+                dictionary,
+                quantity: Quantity::of(kind),
+                watcher,
+                check,
+                ..ColumnSpec::new(name)
+            })
         };
         let others = columns.iter().filter(|&name| Some(name) != self.group.as_ref()).map(spec);
         others

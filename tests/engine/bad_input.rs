@@ -33,7 +33,9 @@ const CASES: &[(&str, &str, i32, &[&str])] = &[
     ("x,y\n1,2\n3", "", 1, &["line 3", "1 fields", "cut short"]),
     ("x,y\n1,2\n\"3,4\n5,6\n", "", 1, &["line 3", "never closed"]),
     ("x,x,y\n1,2,3\n", "", 1, &["`x` appears twice"]),
-    ("x;y\n1;2\n", "", 1, &["split by ';'"]),
+    (GOOD, "--delimiter ab", 2, &["one character"]),
+    (GOOD, "--encoding klingon", 2, &["`klingon` is unknown"]),
+    (GOOD, "ftp://127.0.0.1/rows.csv", 2, &["`ftp` addresses"]),
     (GOOD, "missing.csv", 1, &["missing.csv does not exist"]),
     (GOOD, "--eval none*.csv", 1, &["no data files", "none*.csv"]),
     (GOOD, "./rows.csv", 2, &["given twice"]),
@@ -120,7 +122,7 @@ fn columns_that_cannot_be_read_are_named() {
     assert_mentions(job().train(rows).unwrap_err(), &["`blob`", "Binary", "--drop"]);
     let first = folder.text("a.csv", "x,y\n1,a\n2,b\n");
     let other = |text| Source::files([first.clone(), folder.text("b.csv", text)]);
-    assert_mentions(job().train(other("z,y\n1,a\n")).unwrap_err(), &["`x` is absent from", "b.csv"]);
+    assert_mentions(job().train(other("x,z\n1,a\n")).unwrap_err(), &["`y` is absent from", "b.csv"]);
     let typed = folder.write("b.parquet", &batch([("x", names(["k"])), ("y", names(["a"]))]), 1);
     assert_mentions(
         job().train(Source::files([&first, &typed])).unwrap_err(),

@@ -1,4 +1,4 @@
-//! Damaged and hostile model files. `FUZZ_CASES` sets how many, and `FUZZ_SEED` which.
+//! Damaged and hostile model files and text. `FUZZ_CASES` sets how many, and `FUZZ_SEED` which.
 
 use std::panic::AssertUnwindSafe;
 
@@ -177,4 +177,59 @@ fn a_small_file_cannot_take_much_memory() {
     folder.text("m.json", text.replace("\"num_feature\":\"4\"", "\"num_feature\":\"4000000\""));
     let refusal = folder.run("predict rows.csv --model m.json --memory 64MiB").stderr;
     assert_mentions(String::from_utf8(refusal).unwrap(), &["loading this model"]);
+}
+
+#[test]
+fn damaged_text_is_read_or_explained() {
+    const SAMPLES: [(&str, &str); 4] = [
+        (
+            "a.csv",
+            "Title\r\nx,when,\"a \"\"b\"\"\",y\r\n1.5,2024-01-31 10:00,\"é\n,\",1\r\nNA,1/31/24,b,0\r\n",
+        ),
+        ("a.csv", "x;t;y\n1.234,5;-1 days +03:00:00;1\n;;\n-0,5;12:30 PM;0\n"),
+        (
+            "a.jsonl",
+            "{\"x\":1,\"g\":{\"e\":[1,2],\"s\":\"\\u00e9\"},\"y\":1}\n{\"x\":NaN,\"g\":null,\"y\":0}\n",
+        ),
+        ("a.svm", "1:2 qid:a 0:1.5 3:2 # note\n0:1 qid:b 2:-1e3\n"),
+    ];
+    let folder = Folder::new();
+    let mut dice = Dice(setting("FUZZ_SEED", 0) as u64, 0);
+    let mut accepted = 0;
+    let cases = setting("FUZZ_CASES", 1200);
+    for case in 0..cases {
+        let (name, sample) = SAMPLES[case % SAMPLES.len()];
+        let mut text = sample.as_bytes().to_vec();
+        for _ in 0..=dice.below(3) {
+            let (at, from) = (dice.below(text.len()), dice.below(sample.len()));
+            let borrowed = &sample.as_bytes()[from..sample.len().min(from + 1 + dice.below(6))];
+            match dice.below(4) {
+                0 => drop(text.drain(at..text.len().min(at + 1 + dice.below(4)))),
+                1 => text[at] = b"\0\xff\xfe\t\r\"\\[{9e"[dice.below(11)],
+                _ => drop(text.splice(at..at, borrowed.iter().copied())),
+            }
+        }
+        let (path, shown) = (folder.text(name, &text), String::from_utf8_lossy(&text));
+        let job = arrowwood::Trainer::new(params("")).label(if name == "a.svm" { "label" } else { "y" });
+        let trained = job.rounds(1).threads(1).memory(64 << 20).train_with_stats(&path);
+        // Whatever trains is described and scored too, with as many rows.
+        let described = arrowwood::Describer::new().threads(1).memory(64 << 20).run(&path);
+        for error in trained.as_ref().err().into_iter().chain(described.as_ref().err()) {
+            assert!(matches!(error.kind(), ErrorKind::Data | ErrorKind::Memory), "{shown:?}: {error}");
+        }
+        if let (Ok((model, stats)), false) = (trained, name == "a.svm") {
+            let mut scored = 0;
+            let count = |scores: RecordBatch| {
+                scored += scores.num_rows() as u64;
+                Ok::<_, arrowwood::Error>(())
+            };
+            Predictor::new(&model)
+                .threads(1)
+                .stream(&path, count)
+                .unwrap_or_else(|error| panic!("{shown:?}: {error}"));
+            assert_eq!([described.unwrap().rows, scored], [stats.rows; 2], "{shown:?}");
+            accepted += 1;
+        }
+    }
+    assert!(accepted > cases / 20, "{accepted}");
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod checkpoint;
+mod column_types;
 mod command;
 mod constraints;
 mod continuing;
@@ -17,3 +18,4 @@ mod reading;
 mod same_bytes;
 mod single_row;
 mod support;
+mod text_files;

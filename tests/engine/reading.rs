@@ -103,22 +103,3 @@ fn a_pattern_skips_bookkeeping_folders_unless_it_names_them() {
     let rows = |pattern| trainer("y", "").train_with_stats(folder.path(pattern)).unwrap().1.rows;
     assert_eq!(["out", "out/**/*.parquet", "out/_temporary/*/*"].map(rows), [10, 10, 7]);
 }
-
-#[test]
-fn columns_that_may_be_misread_draw_warnings() {
-    let folder = Folder::new();
-    let rows: String = (0..300)
-        .map(|row| format!("2013-{row},0{row},{},{row}\n", if row % 3 == 0 { "5" } else { "\"1,200\"" }))
-        .collect();
-    folder.text("rows.csv", format!("day,zip,price,y\n{rows}"));
-    let (_, stderr) = folder.succeed("train rows.csv --label y --model m.ubj --rounds 1");
-    assert_mentions(
-        stderr,
-        &[
-            "`day` is read as 300 different names",
-            "`zip` has `00`",
-            "`price` mixes numbers",
-            "categorical: `day`, `price`",
-        ],
-    );
-}

@@ -76,6 +76,18 @@ def libsvm(folder):
     (folder / "rows.svm").write_text(lines * 12)
 
 
+def embeddings(folder):
+    rows = table(100_000, 3)
+    values = np.random.default_rng(0).standard_normal(len(rows) * 200, np.float32)
+    pq.write_table(rows.append_column("emb", pa.FixedSizeListArray.from_arrays(values, 200)), folder / "rows.parquet")
+
+
+def json_lines(folder):
+    lines = table(50_000, 12).to_pandas().to_json(orient="records", lines=True).encode()
+    with pa.CompressedOutputStream(folder / "rows.jsonl.zst", "zstd") as out:
+        out.write(lines * 16)
+
+
 ONE_PAGE = {"data_page_size": 1 << 30, "max_rows_per_page": 1 << 30, "use_dictionary": False}
 SHAPES = {
     "slim rows": (parquet(6_000_000, 3), ""),
@@ -98,6 +110,8 @@ SHAPES = {
     "many files": (many_files, ""),
     "many long names": (long_names, ""),
     "csv": (lambda folder: pyarrow.csv.write_csv(table(1_000_000, 12), folder / "rows.csv"), ""),
+    "embeddings": (embeddings, ""),
+    "packed json lines": (json_lines, ""),
     "arrow": (lambda folder: pyarrow.feather.write_feather(table(1_500_000, 20), folder / "rows.arrow"), ""),
 }
 
@@ -125,6 +139,8 @@ def test_peak_memory_stays_within_the_budget(aw, shape):
     for mib in (1, least):
         within(aw, mib, "predict", *scored, *kept, "--output", "out.parquet" if mib == 1 else "out.csv")
         within(aw, mib, "eval", *scored)
+    if not flags:
+        within(aw, 1, "describe", "data", *threads)
 
 
 @pytest.mark.parametrize(("kind", "rows"), [("leaf", 300_000), ("contribs", 200_000), ("interactions", 10_000)])

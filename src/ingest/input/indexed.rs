@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
 
-use super::{COLUMN_BYTES, Column, Input, Kind, Part, or_error};
+use super::{COLUMN_BYTES, Column, Header, Input, Kind, Opened, Part, or_error};
 use crate::Result;
 use crate::context::Context;
 use crate::ingest::chunks::Chunks;
@@ -23,21 +23,27 @@ impl Input {
         (self.is_sparse() && self.positions.contains_key(name)).then_some(name)
     }
 
-    pub(super) fn add_libsvm(
-        &mut self,
+    /// None if it has no rows.
+    pub(super) fn open_libsvm(
+        &self,
         context: &Context,
         file: Arc<DataFile>,
         place: &Arc<str>,
-    ) -> Result<Part> {
-        for chunk in Chunks::open(file.clone())?.of_at_most(16) {
+    ) -> Result<Option<Opened>> {
+        for chunk in Chunks::open(file.clone(), &context.store)?.of_at_most(16) {
             let Some(extras) = SparseRows::parse(&chunk?, None)?.extras else { continue };
             if extras.weight && self.parts.is_empty() {
                 context.note(&format!("{place}: the first field of each line is read as `label:weight`"));
             }
-            self.add_columns(context, &extras.schema(), place, true, &[])?;
-            return Ok(Part::LibSvm(file, extras));
+            let header = Header::typed(place, extras.schema().into(), Vec::new());
+            return Ok(Some(Opened {
+                header,
+                part: Part::LibSvm(file, extras),
+                has_rows: true,
+                censuses: Vec::new(),
+            }));
         }
-        bail!(Data, "{place} has no rows; write it again or leave it out")
+        Ok(None)
     }
 
     /// Reads LibSVM files, to learn their largest index and how many values each has.
@@ -50,9 +56,9 @@ impl Input {
             _ => None,
         };
         let files: Vec<_> = self.parts.iter().filter_map(file).collect();
-        let chunks = files
-            .into_iter()
-            .flat_map(|(file, extras)| or_error(Chunks::open(file)).map(move |chunk| Ok((chunk?, extras))));
+        let chunks = files.into_iter().flat_map(|(file, extras)| {
+            or_error(Chunks::open(file, &context.store)).map(move |chunk| Ok((chunk?, extras)))
+        });
         Pipeline::new(context, "scanning", self.text_footprint())?.run(
             chunks,
             |(chunk, extras)| SparseRows::parse(&chunk, Some(extras)),
@@ -80,8 +86,9 @@ impl Input {
         self.counts.resize(features, 0);
         for name in new.map(feature_name) {
             self.positions.insert(name.clone(), self.columns.len());
-            let column = Column::new(Field::new(name, DataType::Float32, true), &self.name);
-            self.columns.push(Column { kind: Kind::Number, ..column });
+            let mut column = Column::new(Field::new(name, DataType::Float32, true), &self.name);
+            column.kind = Kind::Number;
+            self.columns.push(column);
         }
         Ok(())
     }

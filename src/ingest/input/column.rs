@@ -1,0 +1,170 @@
+//! What is known of one column, across all the files.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field};
+
+use crate::Result;
+use crate::error::quoted;
+use crate::ingest::census::Census;
+use crate::ingest::parquet::ColumnCost;
+
+/// What a column holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Nothing, or nothing that has been looked at.
+    Null,
+    Boolean,
+    Number,
+    /// Dates, instants, times of day or durations.
+    Time,
+    Text,
+    Unsupported,
+}
+
+impl Kind {
+    pub fn of(data_type: &DataType) -> Self {
+        match data_type {
+            DataType::Null => Self::Null,
+            DataType::Boolean => Self::Boolean,
+            DataType::RunEndEncoded(_, values) => Self::of(values.data_type()),
+            DataType::Dictionary(_, values) if Self::of(values) == Self::Unsupported => Self::Unsupported,
+            DataType::Dictionary(..) => Self::Text,
+            // A month has no one length.
+            DataType::Interval(_) => Self::Unsupported,
+            other if other.is_temporal() => Self::Time,
+            other if other.is_numeric() => Self::Number,
+            other if other.is_string() => Self::Text,
+            _ => Self::Unsupported,
+        }
+    }
+
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Time => "dates or times",
+            Self::Boolean => "booleans",
+            _ => "numbers",
+        }
+    }
+}
+
+/// Whether a column is a feature when nobody names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Plain,
+    /// A data frame's row index.
+    Index,
+    /// A `key=value` folder that the user's path spells out, and that all the files share.
+    Outer,
+    /// A struct or list, which stands for the columns inside it.
+    Whole,
+    /// Inside something that cannot be read.
+    Hidden,
+}
+
+#[derive(Debug)]
+pub(crate) struct Column {
+    /// As the first file with a type has it; text for a text file.
+    pub field: Field,
+    pub standing: Standing,
+    /// Whether it lies inside a struct or list.
+    pub(super) is_part: bool,
+    pub(super) kind: Kind,
+    /// Where the kind was learnt.
+    pub(super) kind_from: Arc<str>,
+    /// Why the files disagree on the kind, if they do.
+    conflict: Option<String>,
+    /// A file that has it twice, and one that lacks it.
+    pub(super) twice_in: Option<Arc<str>>,
+    pub(super) absent_from: Option<Arc<str>>,
+    pub(super) cost: ColumnCost,
+    /// Of its cells in text files and folder names, with the first such file.
+    pub(super) census: Option<Box<(Census, Arc<str>)>>,
+}
+
+impl Column {
+    pub(super) fn new(field: Field, place: &Arc<str>) -> Self {
+        Self {
+            field,
+            standing: Standing::Plain,
+            is_part: false,
+            kind: Kind::Null,
+            kind_from: place.clone(),
+            conflict: None,
+            twice_in: None,
+            absent_from: None,
+            cost: ColumnCost::default(),
+            census: None,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.field.name()
+    }
+
+    pub(super) fn census(&self) -> Option<&Census> {
+        self.census.as_ref().map(|counted| &counted.0)
+    }
+
+    /// Adds the cells of later rows, which are in `place`.
+    pub(super) fn count(&mut self, census: Census, place: &Arc<str>) {
+        self.is_part |= census.is_part;
+        self.census.get_or_insert_with(|| Box::new((Census::default(), place.clone()))).0.merge(census);
+    }
+
+    /// The rows in which it is a JSON object or array, which no reader gives as a cell.
+    pub fn containers(&self) -> u64 {
+        self.census().map_or(0, |census| census.containers)
+    }
+
+    /// What it is, if that cannot be read.
+    pub fn unsupported(&self) -> Option<String> {
+        (self.kind == Kind::Unsupported).then(|| match self.containers() {
+            _ if self.standing == Standing::Whole => "made of several columns".into(),
+            0 => format!("of type {}", crate::error::printable(&self.field.data_type().to_string())),
+            _ => "a list of varying length, or of varying type".into(),
+        })
+    }
+
+    /// The kind, if the files agree on one that can be read. `as_names` accepts any mixture.
+    pub fn kind(&self, as_names: bool) -> Result<Kind> {
+        let name = quoted(self.name());
+        if let Some(what) = self.unsupported() {
+            bail!(
+                Data,
+                "{}: column {name} is {what}, which cannot be read; use a column of numbers, times or text",
+                self.kind_from
+            );
+        } else if let Some(conflict) = self.conflict.as_ref().filter(|_| !as_names) {
+            bail!(Data, "column {name} {conflict}; correct that, or name it in `--categorical` or `--drop`");
+        } else if let Some(stray) = self.census().and_then(Census::stray).filter(|_| !as_names) {
+            bail!(
+                Data,
+                "column {name} is mostly {}, but has {stray}; correct that cell or name it in `--missing`, or name the column in `--categorical` or `--drop`",
+                self.kind.in_words()
+            );
+        }
+        Ok(self.kind)
+    }
+
+    /// What its names were before they were text.
+    pub fn kind_of_names(&self) -> Kind {
+        let is_mixed = self.conflict.is_some() || self.census().and_then(Census::stray).is_some();
+        if is_mixed { Kind::Text } else { self.kind }
+    }
+
+    pub(super) fn meet(&mut self, kind: Kind, place: &Arc<str>) {
+        match (self.kind, kind) {
+            (_, Kind::Null) | (Kind::Unsupported, _) | (Kind::Number, Kind::Boolean) => {}
+            (old, new) if old == new => {}
+            (Kind::Null, _) | (_, Kind::Unsupported) | (Kind::Boolean, Kind::Number) => {
+                (self.kind, self.kind_from) = (kind, place.clone());
+            }
+            (old, new) => {
+                let (old, new, first) = (old.in_words(), new.in_words(), &self.kind_from);
+                self.conflict.get_or_insert_with(|| format!("holds {old} in {first}, but {new} in {place}"));
+            }
+        }
+    }
+}

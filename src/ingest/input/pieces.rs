@@ -1,0 +1,157 @@
+//! Cutting an input's rows into pieces, and the memory that reading them takes.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrowwood_spill::{Reservation, Store};
+
+use super::{COLUMN_BYTES, Input, Part, footer_cache, or_error};
+use crate::Result;
+use crate::context::{Allowance, MIB};
+use crate::ingest::chunks::{BYTES_PER_BYTE, CHUNK_BYTES, Chunks};
+use crate::ingest::files::{DataFile, Format};
+use crate::ingest::nested::Wanted;
+use crate::ingest::piece::{Piece, Rows, even_runs};
+use crate::ingest::{Notation, ipc, parquet};
+use crate::pipeline::Footprint;
+
+/// The memory that reading takes, apart from the encoded values.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ReadCost {
+    /// For one reader of Parquet that can be read again; 0 if there is none.
+    pub parquet: usize,
+    /// For whatever is read once, from start to end; `None` if nothing is.
+    pub sequential: Option<Footprint>,
+    /// Whether only the values that are present are read.
+    pub sparse: bool,
+}
+
+impl Input {
+    pub(super) fn text_footprint(&self) -> Footprint {
+        let per_column = if self.is_sparse() { 32 } else { COLUMN_BYTES } * self.columns.len();
+        Footprint {
+            fixed: 16 * CHUNK_BYTES + self.reader_bytes,
+            per_item: BYTES_PER_BYTE * CHUNK_BYTES + per_column,
+        }
+    }
+
+    /// A list's parts are stored as one column, so Parquet is then read once, with all its columns open.
+    fn reads_parts(&self, names: &[&str]) -> bool {
+        self.named(names).any(|column| column.is_part)
+    }
+
+    /// What reading the columns in `names` takes.
+    pub fn cost(&self, names: &[&str]) -> ReadCost {
+        let has = |test: fn(&Part) -> bool| self.parts.iter().any(test);
+        let (has_parquet, at_once) = (has(|part| matches!(part, Part::Parquet(_))), self.reads_parts(names));
+        let mut sequential = Footprint { fixed: self.reader_bytes, per_item: 512 * self.columns.len() };
+        if has(|part| matches!(part, Part::Text(_) | Part::LibSvm(..))) {
+            sequential = self.text_footprint();
+        }
+        // A large batch is in flight as many pieces while the next is read; a small one as one.
+        sequential.fixed += 2 * self.batch_bytes;
+        sequential.per_item += self.batch_bytes.min(2 * MIB) + MIB / 2;
+        let footer = self.footer_bytes * 3 / 2 + MIB / 2;
+        if at_once {
+            let wanted = Wanted::new(names);
+            let open =
+                || self.columns.iter().filter(|column| wanted.needs(&column.field)).map(|column| column.cost);
+            sequential.fixed += footer + open().map(|cost| cost.reader).sum::<usize>();
+            // The parts are copied out of each batch.
+            sequential.per_item += 4 * MIB + parquet::BATCH_ROWS * open().map(|cost| cost.row).sum::<usize>();
+        }
+        let reader =
+            self.named(names).map(|column| column.cost.reader).fold(parquet::GROUP_BYTES, usize::max);
+        ReadCost {
+            parquet: if has_parquet && !at_once { reader + footer + self.reader_bytes } else { 0 },
+            sequential: (at_once || has(|part| !matches!(part, Part::Parquet(_)))).then_some(sequential),
+            sparse: self.is_sparse(),
+        }
+    }
+
+    /// What keeping the columns in `names` takes, as far as the rows are known.
+    pub fn spooled_bytes(&self, names: &[&str]) -> u64 {
+        let rows = self.rows - if self.reads_parts(names) { 0 } else { self.parquet_rows };
+        match self.is_sparse() {
+            true => names.iter().map(|name| 12 * self.values_in(name).unwrap_or(rows)).sum(),
+            false => rows * 4 * names.len() as u64,
+        }
+    }
+
+    /// The memory that the lists of files and columns take in a budget, with the footers kept.
+    pub fn held(&self, allowance: Allowance) -> usize {
+        self.described_bytes + self.all_footer_bytes.min(footer_cache(allowance))
+    }
+
+    /// The memory for the names in these columns, as far as it can be told without reading them.
+    pub fn dictionary_bytes(&self, names: &[&str]) -> usize {
+        self.named(names).map(|column| column.cost.names).sum()
+    }
+
+    /// The memory that a row of the columns in `names` takes as it is stored.
+    pub fn raw_row_bytes(&self, names: &[String]) -> usize {
+        self.named(names).map(|column| column.cost.row.max(16)).sum()
+    }
+
+    /// The rows in order, as pieces of at most `parquet_rows` from Parquet and `batch_rows` from
+    /// anything else, and the memory that describes them.
+    pub fn pieces(
+        self,
+        store: &Store,
+        names: &[&str],
+        parquet_rows: usize,
+        batch_rows: usize,
+    ) -> (impl Iterator<Item = Result<Piece>> + Send + use<>, Reservation) {
+        let (wanted, at_once, store) = (Wanted::new(names), self.reads_parts(names), store.clone());
+        let (answers, has_usual_missing) = (self.answers, self.options.missing.is_none());
+        let pieces = self.parts.into_iter().flat_map(move |part| {
+            let has_missing_names =
+                has_usual_missing && part.file().is_some_and(|file| file.format == Format::Delimited);
+            let chunks =
+                |file| or_error(Chunks::open(file, &store).map(|chunks| chunks.of_at_most(batch_rows)));
+            let rows: Box<dyn Iterator<Item = Result<Rows>> + Send> = match part {
+                Part::Parquet(parquet) if at_once => Box::new(sliced(
+                    or_error(parquet.batches(&wanted)),
+                    Some(parquet.file.clone()),
+                    batch_rows,
+                )),
+                Part::Parquet(file) => Box::new(
+                    file.clone()
+                        .ranges(parquet_rows as u64)
+                        .map(move |rows| Ok(Rows::Parquet(file.clone(), rows))),
+                ),
+                Part::Text(file) => Box::new(chunks(file).map(|chunk| chunk.map(Rows::Text))),
+                Part::LibSvm(file, extras) => {
+                    Box::new(chunks(file).map(move |chunk| Ok(Rows::LibSvm(chunk?, extras))))
+                }
+                Part::Ipc(file) => {
+                    Box::new(sliced(or_error(ipc::batches(file.clone(), &wanted)), Some(file), batch_rows))
+                }
+                Part::Stream(reader) => {
+                    let failed = |cause| error!(Data, "the stream of record batches failed: {cause}");
+                    Box::new(sliced(reader.map(move |batch| batch.map_err(failed)), None, batch_rows))
+                }
+            };
+            rows.map(move |rows| Ok(Piece(rows?, Notation { answers, has_missing_names })))
+        });
+        (pieces, self.memory)
+    }
+}
+
+fn sliced(
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send,
+    file: Option<Arc<DataFile>>,
+    most: usize,
+) -> impl Iterator<Item = Result<Rows>> + Send {
+    let mut rows = 0;
+    batches.flat_map(move |batch| {
+        let (file, before) = (file.clone(), rows);
+        rows += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+        or_error(batch.map(move |batch| {
+            even_runs(batch.num_rows() as u64, most as u64).map(move |run| {
+                let slice = batch.slice(run.start as usize, (run.end - run.start) as usize);
+                Ok(Rows::Batch(slice, file.clone(), before + run.start))
+            })
+        }))
+    })
+}

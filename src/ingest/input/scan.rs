@@ -1,0 +1,177 @@
+//! Reading text once beforehand, so that a column's kind and a cell's meaning follow from all the rows.
+
+use std::sync::Arc;
+
+use super::{Column, Input, Kind, Part, or_error};
+use crate::Result;
+use crate::context::Context;
+use crate::error::{listed, quoted};
+use crate::ingest::census::{Count, Habits};
+use crate::ingest::chunks::Chunks;
+use crate::ingest::files::{DataFile, Format};
+use crate::ingest::{ColumnSpec, DateOrder, DecimalMark, Quantity};
+use crate::pipeline::Pipeline;
+
+impl Input {
+    /// Gives `each` the census of every chunk, in order.
+    pub(super) fn count(
+        &mut self,
+        context: &Context,
+        files: Vec<Arc<DataFile>>,
+        mut each: impl FnMut(&mut Self, Count) -> Result<()>,
+    ) -> Result<()> {
+        let (store, mut footprint) = (&context.store, self.text_footprint());
+        footprint.per_item += 512 * Count::COLUMN_BYTES;
+        let chunks = files.into_iter().flat_map(|file| or_error(Chunks::open(file, store)));
+        // Only a file's last row is taken for its totals.
+        let mut last: Option<(Arc<DataFile>, Option<String>)> = None;
+        Pipeline::new(context, "scanning", footprint)?.run(
+            chunks,
+            |chunk| Count::of(&chunk, store),
+            |mut count| {
+                let (own, file) = (std::mem::take(&mut count.oddities), count.text.file.clone());
+                self.rows += count.rows;
+                self.oddities.empty_rows.merge(own.empty_rows);
+                self.oddities.not_utf8.merge(own.not_utf8);
+                if count.rows > 0 {
+                    let ended = last
+                        .replace((file.clone(), own.totals))
+                        .filter(|(before, _)| !Arc::ptr_eq(before, &file));
+                    self.oddities.totals =
+                        self.oddities.totals.take().or(ended.and_then(|(_, totals)| totals));
+                }
+                each(self, count)
+            },
+        )?;
+        self.oddities.totals = self.oddities.totals.take().or(last.and_then(|(_, totals)| totals));
+        Ok(())
+    }
+
+    /// Reads the delimited files, unless it has already. Until then, only typed columns have a kind.
+    pub fn take_census(&mut self, context: &Context) -> Result<()> {
+        if std::mem::replace(&mut self.is_counted, true) {
+            return Ok(());
+        }
+        let delimited = |part: &Part| part.file().filter(|file| file.format == Format::Delimited).cloned();
+        let files: Vec<_> = self.parts.iter().filter_map(delimited).collect();
+        if !files.is_empty() {
+            self.count(context, files, |input, count| {
+                let place = count.text.file.path.display().to_string().into();
+                for (name, census) in count.columns {
+                    input.positions.get(&name).inspect(|&&at| input.columns[at].count(census, &place));
+                }
+                Ok(())
+            })?;
+        }
+        for column in &mut self.columns {
+            if let Some((kind, place)) =
+                column.census.as_ref().map(|counted| (counted.0.kind(), counted.1.clone()))
+            {
+                column.meet(kind, &place);
+            }
+        }
+        Ok(())
+    }
+
+    /// A warning, if reading a column's text `as_names` or as numbers may not be what was meant.
+    pub fn doubt(&self, column: &Column, as_names: bool, forced: bool) -> Option<String> {
+        let is_delimited = |part: &Part| part.file().is_some_and(|file| file.format == Format::Delimited);
+        let census = column.census()?;
+        let doubt = census.doubt(as_names, forced, || {
+            self.options.missing.is_none() && self.parts.iter().any(is_delimited)
+        })?;
+        Some(format!("column {} {doubt}", quoted(column.name())))
+    }
+
+    /// Decides how the text of `specs` is written, and warns of whatever may surprise. Call it before [`Self::pieces`].
+    pub fn settle(&mut self, context: &Context, specs: &[ColumnSpec]) -> Result<()> {
+        self.take_census(context)?;
+        let is_numeric = |spec: &&ColumnSpec| spec.dictionary.is_none() && spec.id_part.is_none();
+        let (numeric, named): (Vec<_>, Vec<_>) = specs.iter().partition(is_numeric);
+        let numeric: Vec<_> = numeric.into_iter().map(|spec| &spec.name).collect();
+        let named: foldhash::HashSet<&str> = named
+            .into_iter()
+            .filter(|spec| spec.quantity != Quantity::Time)
+            .map(|spec| &*spec.name)
+            .collect();
+        let habits =
+            |all: Habits, column: &Column| column.census().map_or(all, |census| all.join(census.habits));
+        let others = self.columns.iter().filter(|column| {
+            matches!(column.kind, Kind::Number | Kind::Time) && !named.contains(column.name())
+        });
+        // The columns that are not read count only where those that are leave it open.
+        let (own, others) =
+            (self.named(&numeric).fold(Habits::default(), habits), others.fold(Habits::default(), habits));
+        let answer = |given: Option<bool>, shown: [[bool; 2]; 2], what: &str, flag: &str| {
+            if given.is_none() && shown[0] == [true; 2] {
+                context.warn(&format!("{}: cells differ in {what}, and each is read as it is written; to have such cells found, give `{flag}`", self.name));
+            }
+            given.or(shown
+                .into_iter()
+                .find(|shown| shown.contains(&true))
+                .and_then(|[no, yes]| (no != yes).then_some(yes)))
+        };
+        let (decimal, dates) = (
+            self.options.decimal.map(|mark| mark == DecimalMark::Comma),
+            self.options.dates.map(|order| order == DateOrder::DayFirst),
+        );
+        let comma =
+            answer(decimal, [own.decimal_comma, others.decimal_comma], "their decimal mark", "--decimal");
+        let day_first =
+            answer(dates, [own.day_first, others.day_first], "the order of day and month", "--dates");
+        // Where nothing speaks of decimal commas, not even a semicolon, `1.234` is what it seems.
+        let points_group = comma.or((!self.has_semicolons && !own.decimal_comma[1]).then_some(false));
+        self.answers = [points_group, comma, day_first];
+        self.warn(context, specs);
+        Ok(())
+    }
+
+    fn warn(&self, context: &Context, specs: &[ColumnSpec]) {
+        let mut names: Vec<_> = specs.iter().map(|spec| &spec.name).collect();
+        names.dedup();
+        let mut absent =
+            self.named(&names).filter_map(|column| Some((column.name(), column.absent_from.as_ref()?)));
+        if let Some((name, place)) = absent.next() {
+            let others = Some(listed(absent.map(|(name, _)| name))).filter(|list| !list.is_empty());
+            let others = others.map_or(String::new(), |list| format!("; some files also lack {list}"));
+            context.warn(&format!(
+                "column {} is absent from {place}, and is read as missing there{others}",
+                quoted(name)
+            ));
+        }
+        if let Some(place) = &self.titled {
+            context.warn(&format!("{place} is taken for the header, and what is above it for a title; confirm or change that with `--skip-lines`"));
+        }
+        if let Some(place) = &self.oddities.empty_rows.first {
+            context.warn(&format!(
+                "{} row(s) with no value at all are skipped, the first at {place}",
+                self.oddities.empty_rows.count
+            ));
+        }
+        if let Some(place) = &self.oddities.not_utf8.first {
+            context.warn(&format!(
+                "{place} is not UTF-8, and is read as Windows-1252; confirm or change that with `--encoding`"
+            ));
+        }
+        if let Some(place) = &self.oddities.totals {
+            context.warn(&format!(
+                "{place} looks like a row of totals, and is read like any other; if it is one, delete it"
+            ));
+        }
+        let has = |formats: &[Format]| {
+            self.parts.iter().filter_map(Part::file).any(|file| formats.contains(&file.format))
+        };
+        let (options, text) = (&self.options, [Format::Delimited, Format::JsonLines, Format::LibSvm]);
+        for (flag, is_given, formats) in [
+            ("--delimiter", options.delimiter.is_some(), &text[..1]),
+            ("--missing", options.missing.is_some(), &text[..2]),
+            ("--encoding", options.encoding.is_some(), &text[..]),
+            ("--skip-lines", options.skip_lines.is_some(), &text[..]),
+        ] {
+            if is_given && !has(formats) {
+                context
+                    .warn(&format!("`{flag}` is for text such as CSV, and has no effect on {}", self.name));
+            }
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Joining the files' columns into one list, and finding columns in it.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Schema};
+use foldhash::HashSet;
+
+use super::{COLUMN_BYTES, Column, Input, Kind, Standing};
+use crate::Result;
+use crate::context::Context;
+use crate::error::{as_argument, listed, quoted, suggestion};
+use crate::ingest::census::Census;
+use crate::ingest::listing::Partition;
+use crate::ingest::parquet::ColumnCost;
+use crate::ingest::rows::MOST_COLUMNS;
+use crate::ingest::{Precision, nested};
+
+/// The columns of one file or stream.
+pub(super) struct Header {
+    pub place: Arc<str>,
+    pub schema: Arc<Schema>,
+    /// Whether the schema's types are the columns' own, and not just text.
+    pub is_typed: bool,
+    /// For each field, if they are known.
+    pub costs: Vec<ColumnCost>,
+}
+
+impl Header {
+    pub fn typed(place: &Arc<str>, schema: Arc<Schema>, costs: Vec<ColumnCost>) -> Self {
+        Self { place: place.clone(), schema, is_typed: true, costs }
+    }
+
+    pub fn of_text<'n>(place: &Arc<str>, names: impl Iterator<Item = &'n String>) -> Self {
+        let fields: Vec<_> = names.map(|name| Field::new(name, DataType::Utf8, true)).collect();
+        Self { place: place.clone(), schema: Schema::new(fields).into(), is_typed: false, costs: Vec::new() }
+    }
+
+    /// The columns that pandas says are its index.
+    fn index(&self) -> Vec<String> {
+        #[derive(serde::Deserialize)]
+        struct Pandas {
+            index_columns: Vec<serde_json::Value>,
+        }
+        let pandas =
+            self.schema.metadata().get("pandas").and_then(|text| serde_json::from_str::<Pandas>(text).ok());
+        pandas
+            .iter()
+            .flat_map(|pandas| &pandas.index_columns)
+            .filter_map(|name| Some(name.as_str()?.into()))
+            .collect()
+    }
+}
+
+/// Such an index has no name, or gains one when it is saved or read back.
+fn is_nameless(name: &str) -> bool {
+    name.is_empty()
+        || name.starts_with("__index_level_")
+        || name == "Unnamed: 0"
+        || name == "__null_dask_index__"
+}
+
+impl Input {
+    /// Adds a file's columns, and then those of its folders. A file's own column comes before a folder's.
+    pub(super) fn add_columns(
+        &mut self,
+        context: &Context,
+        header: &Header,
+        folders: &[Partition],
+    ) -> Result<()> {
+        let (place, index, mut present) = (&header.place, header.index(), HashSet::default());
+        for (at, outer) in header.schema.fields().iter().enumerate() {
+            for (depth, field) in nested::fields(outer).into_iter().enumerate() {
+                let (kind, is_whole) = (Kind::of(field.data_type()), nested::has_parts(field.data_type()));
+                let position = self.position(context, &field, place)?;
+                let column = &mut self.columns[position];
+                if !present.insert(position) {
+                    column.twice_in = Some(place.clone());
+                }
+                if is_nameless(outer.name()) || index.contains(outer.name()) {
+                    column.standing = Standing::Index;
+                } else if is_whole && column.kind == Kind::Null {
+                    column.standing = Standing::Whole;
+                } else if !is_whole && kind != Kind::Null {
+                    // So a column that has parts in only some files is refused.
+                    column.standing = Standing::Plain;
+                }
+                if column.field.data_type().is_null() || (kind == Kind::Unsupported && column.kind != kind) {
+                    column.field = field;
+                }
+                column.is_part |= depth > 0;
+                column.meet(if header.is_typed { kind } else { Kind::Null }, place);
+                column.cost =
+                    column.cost.max(header.costs.get(at).filter(|_| depth == 0).copied().unwrap_or_default());
+            }
+        }
+        for Partition { key, value, is_given } in folders {
+            let is_new = !self.positions.contains_key(key);
+            let position = self.position(context, &Field::new(key, DataType::Utf8, true), place)?;
+            if present.insert(position) {
+                let mut census = Census::default();
+                census.add(value.as_deref().unwrap_or_default().as_bytes(), false, || place.to_string());
+                let first = self.outer_values.entry(position).or_insert_with(|| value.clone());
+                let column = &mut self.columns[position];
+                let is_outer = *is_given && first == value && (is_new || column.standing == Standing::Outer);
+                column.standing = if is_outer { Standing::Outer } else { Standing::Plain };
+                // A folder's name says nothing of how the files write numbers.
+                census.habits = Default::default();
+                column.count(census, place);
+            }
+        }
+        for (_, column) in self.columns.iter_mut().enumerate().filter(|(at, _)| !present.contains(at)) {
+            column.absent_from.get_or_insert_with(|| place.clone());
+        }
+        Ok(())
+    }
+
+    /// Where a column is, once it has been added if it is new.
+    fn position(&mut self, context: &Context, field: &Field, place: &Arc<str>) -> Result<usize> {
+        if let Some(&position) = self.positions.get(field.name()) {
+            return Ok(position);
+        } else if self.columns.len() == MOST_COLUMNS {
+            bail!(
+                Data,
+                "{place}: {} makes over {MOST_COLUMNS} columns; use fewer, or LibSVM",
+                quoted(field.name())
+            );
+        }
+        let watch = if Precision::is_needed(field.data_type()) { Precision::BYTES } else { 0 };
+        self.describe(context, "the list of columns", COLUMN_BYTES + watch + 4 * field.name().len())?;
+        self.positions.insert(field.name().clone(), self.columns.len());
+        let mut column = Column::new(field.clone(), place);
+        column.absent_from = (!self.parts.is_empty()).then(|| self.name.clone());
+        self.columns.push(column);
+        Ok(self.columns.len() - 1)
+    }
+
+    /// Once every file is in, settles which JSON objects and arrays flatten.
+    pub(super) fn settle_nesting(&mut self) {
+        let mut refused = Vec::new();
+        for column in self.columns.iter_mut().filter(|column| column.containers() > 0) {
+            let Some((census, place)) = column.census.as_deref().cloned() else { continue };
+            let is_even = census.values() == 0 && census.lengths.is_some_and(|(least, most)| least == most);
+            if is_even && (column.kind == Kind::Null || column.standing == Standing::Whole) {
+                column.standing = Standing::Whole;
+            } else {
+                column.standing = Standing::Plain;
+                refused.push(column.name().to_owned());
+            }
+            column.meet(Kind::Unsupported, &place);
+        }
+        let refused: HashSet<&str> = refused.iter().map(String::as_str).collect();
+        for column in self.columns.iter_mut().filter(|column| column.is_part) {
+            if nested::outer_names(column.name()).any(|outer| refused.contains(outer)) {
+                column.standing = Standing::Hidden;
+            }
+        }
+    }
+
+    pub(super) fn named<'s>(&'s self, names: &'s [impl AsRef<str>]) -> impl Iterator<Item = &'s Column> {
+        names.iter().filter_map(|name| self.positions.get(name.as_ref())).map(|&at| &self.columns[at])
+    }
+
+    /// The columns that hold values, or would if they could be read.
+    pub fn leaves(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| !matches!(column.standing, Standing::Whole | Standing::Hidden))
+    }
+
+    /// `name`, or the columns inside it.
+    pub fn expand(&self, name: &str) -> Vec<String> {
+        if self.named(&[name]).all(|column| column.standing != Standing::Whole) {
+            return vec![name.into()];
+        }
+        let inside = self.leaves().filter(|column| column.is_part && nested::is_inside(column.name(), name));
+        inside.map(|column| column.name().to_owned()).collect()
+    }
+
+    /// The column of this name, which has `role` in the job. It need not be readable.
+    pub fn find(&self, role: &str, name: &str) -> Result<&Column> {
+        let found = self.positions.get(name).map(|&position| &self.columns[position]);
+        let Some(column) = found.filter(|column| column.standing != Standing::Hidden) else {
+            let advice = match self.is_sparse() {
+                true => "LibSVM has only `label`, `weight`, `qid`, and `f0`, `f1` and so on; use one of those, or another format".into(),
+                false => suggestion(name, self.leaves().map(Column::name).collect::<Vec<_>>()),
+            };
+            bail!(Data, "{}: the {role} column {} is not there; {advice}", self.name, quoted(name));
+        };
+        Ok(column)
+    }
+
+    /// The column of this name, which no file may have twice. Only a feature or a kept column may be absent from some.
+    pub fn column(&self, role: &str, name: &str) -> Result<&Column> {
+        let (column, name) = (self.find(role, name)?, quoted(name));
+        if let Some(place) = &column.twice_in {
+            bail!(Data, "the {role} column {name} appears twice in {place}; rename one");
+        } else if let Some(place) =
+            column.absent_from.as_ref().filter(|_| !["feature", "kept"].contains(&role))
+        {
+            bail!(Data, "the {role} column {name} is absent from {place}; add it, or leave that file out");
+        }
+        Ok(column)
+    }
+
+    /// Refuses at once all of `features` whose type cannot be read.
+    pub fn check_types(&self, features: &[&str]) -> Result<()> {
+        let refused: Vec<_> =
+            self.named(features).filter_map(|column| Some((column, column.unsupported()?))).collect();
+        let [(first, what), others @ ..] = &refused[..] else { return Ok(()) };
+        let others = match others {
+            [] => String::new(),
+            _ => format!(", and nor can {}", listed(others.iter().map(|(column, _)| column.name()))),
+        };
+        bail!(
+            Data,
+            "{}: column {} is {what}, which cannot be read{others}; give `--drop {}`, or cast to numbers, text or a fixed-size list",
+            first.kind_from,
+            quoted(first.name()),
+            as_argument(refused.iter().take(100).map(|(column, _)| column.name()))
+        )
+    }
+}

@@ -1,0 +1,167 @@
+//! From the paths that a user gives to the data files that they mean.
+
+use std::path::{Path, PathBuf};
+
+use percent_encoding::percent_decode_str;
+
+use crate::context::Context;
+use crate::{Error, Result};
+
+/// A file that has not been looked at.
+#[derive(Debug)]
+pub(super) struct Found {
+    pub path: PathBuf,
+    /// How many of the path's parts the user spelt out.
+    pub given: usize,
+    #[cfg(feature = "remote")]
+    pub object: Option<super::remote::Object>,
+}
+
+/// A `key=value` folder above a file.
+#[derive(Debug)]
+pub(super) struct Partition {
+    pub key: String,
+    pub value: Option<String>,
+    /// Whether it is in the path that the user gave, where it may be no more than a name.
+    pub is_given: bool,
+}
+
+impl Found {
+    /// Of two folders with one key, the inner counts.
+    pub fn partitions(&self) -> Vec<Partition> {
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let mut all: Vec<Partition> = Vec::new();
+        for (at, folder) in self.path.parent().into_iter().flatten().enumerate() {
+            if let Some((key, value)) =
+                folder.to_str().and_then(|name| name.split_once('=')).filter(|pair| !pair.0.is_empty())
+            {
+                let (key, value) = (
+                    decoded(key),
+                    Some(decoded(value)).filter(|value| value != "__HIVE_DEFAULT_PARTITION__"),
+                );
+                all.retain(|outer| outer.key != key);
+                all.push(Partition { key, value, is_given: at < self.given });
+            }
+        }
+        all
+    }
+}
+
+pub(super) fn is_pattern(text: &str) -> bool {
+    text.contains(['*', '?', '['])
+}
+
+/// The files that each of `paths` stands for, in the order given; a folder's or pattern's by name.
+pub(super) fn expand(context: &Context, paths: &[PathBuf]) -> Result<Vec<Found>> {
+    let mut files = Vec::new();
+    for path in paths {
+        let mut found = match path.to_str().and_then(|text| Some((text, text.split_once("://")?.0))) {
+            #[cfg(feature = "remote")]
+            Some((address, "s3" | "https" | "http")) => {
+                super::remote::find(address, &context.resources.cancel)?
+            }
+            #[cfg(not(feature = "remote"))]
+            Some((_, scheme @ ("s3" | "https" | "http"))) => {
+                bail!(
+                    Usage,
+                    "this build cannot read `{scheme}://` addresses; build it with `--features remote`, or fetch the files"
+                )
+            }
+            Some((_, scheme)) if !path.exists() => {
+                bail!(
+                    Usage,
+                    "{} addresses cannot be read; use `s3://` or `https://`, or fetch the files",
+                    crate::error::quoted(scheme)
+                )
+            }
+            _ => on_disk(context, path)?,
+        };
+        if found.is_empty() {
+            bail!(Data, "no data files were found at {}; check the path", path.display());
+        }
+        found.sort_by(|a, b| a.path.cmp(&b.path));
+        // `**` matches a folder and also what is in it.
+        found.dedup_by(|a, b| a.path == b.path);
+        files.append(&mut found);
+    }
+    if files.is_empty() {
+        bail!(Usage, "no data was given; name at least one file");
+    }
+    Ok(files)
+}
+
+fn on_disk(context: &Context, path: &Path) -> Result<Vec<Found>> {
+    let (mut files, mut given) = (Vec::new(), path.iter().count());
+    match path.to_str().filter(|text| is_pattern(text) && !path.exists()) {
+        Some(pattern) => {
+            let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+            let matches = glob::glob_with(pattern, options)
+                .map_err(|cause| error!(Usage, "{pattern} is not a valid pattern: {}", cause.msg))?;
+            // The matches lack a leading `./`.
+            given = path
+                .iter()
+                .filter(|&part| part != ".")
+                .take_while(|part| !is_pattern(&part.to_string_lossy()))
+                .count();
+            for found in matches {
+                let found = found.map_err(|cause| Error::io("list", cause.path(), cause.error()))?;
+                // A folder such as `_temporary` counts only if the pattern spells it out.
+                let spelt = |name| path.iter().any(|part| part == name);
+                if found.iter().all(|name| !is_bookkeeping(name.as_ref()) || spelt(name)) {
+                    collect(context, found, 0, &mut files)?;
+                }
+            }
+        }
+        None if path == Path::new("-") => {
+            bail!(Usage, "standard input cannot be read yet; save the rows to a file first")
+        }
+        None if !path.exists() => bail!(Data, "{} does not exist; check the path", path.display()),
+        None => collect(context, path.into(), 0, &mut files)?,
+    }
+    let found = |path| Found {
+        path,
+        given,
+        #[cfg(feature = "remote")]
+        object: None,
+    };
+    Ok(files.into_iter().map(found).collect())
+}
+
+/// Refuses a file that is reached twice, whose rows would count double.
+pub(super) fn check_distinct(files: &[Found]) -> Result<()> {
+    let mut seen = foldhash::HashSet::default();
+    match files
+        .iter()
+        .find(|file| !seen.insert(file.path.canonicalize().unwrap_or_else(|_| file.path.clone())))
+    {
+        Some(Found { path, .. }) => {
+            bail!(Usage, "{} is given twice, so its rows would count double; give it once", path.display())
+        }
+        None => Ok(()),
+    }
+}
+
+/// Hidden files, and markers such as `_SUCCESS`. A partition's key may start with an underscore.
+pub(super) fn is_bookkeeping(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b".") || (name.starts_with(b"_") && !name.contains(&b'='))
+}
+
+fn collect(context: &Context, path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
+    if !path.is_dir() {
+        files.push(path);
+        return Ok(());
+    }
+    if depth > 32 {
+        bail!(Data, "{} is over 32 folders deep; look for a symbolic link that loops", path.display());
+    }
+    context.check_cancelled()?;
+    let failed = |cause| Error::io("list", &path, cause);
+    for entry in path.read_dir().map_err(failed)? {
+        let inner = entry.map_err(failed)?.path();
+        if !is_bookkeeping(&inner) {
+            collect(context, inner, depth + 1, files)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! What a user can say about text files that do not speak for themselves.
+
+use encoding_rs::Encoding;
+
+use crate::Result;
+use crate::error::quoted;
+
+/// The mark before a number's decimals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum DecimalMark {
+    /// 1,234.5
+    Point,
+    /// 1.234,5
+    Comma,
+}
+
+/// The order of day and month in a date that ends with its year.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum DateOrder {
+    /// 31/01/2024
+    DayFirst,
+    /// 01/31/2024
+    MonthFirst,
+}
+
+/// How to read text. Whatever is left unset is found from the files, or asked for in an error.
+///
+/// ```
+/// use arrowwood::{DateOrder, Source, TextOptions};
+///
+/// let options = TextOptions::new().dates(DateOrder::DayFirst).missing(["?"]);
+/// let source = Source::from("sales.csv").text_options(options);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TextOptions {
+    pub(super) delimiter: Option<u8>,
+    pub(super) decimal: Option<DecimalMark>,
+    pub(super) dates: Option<DateOrder>,
+    pub(super) encoding: Option<&'static Encoding>,
+    pub(super) skip_lines: Option<u64>,
+    pub(super) missing: Option<Vec<String>>,
+}
+
+impl TextOptions {
+    /// Nothing set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The ASCII character between the cells of a record.
+    pub fn delimiter(self, delimiter: char) -> Result<Self> {
+        if !delimiter.is_ascii()
+            || delimiter.is_ascii_alphanumeric()
+            || ['"', '\n', '\r'].contains(&delimiter)
+        {
+            bail!(
+                Usage,
+                "{} cannot be a delimiter; choose a mark such as `,` or `;`",
+                quoted(&delimiter.to_string())
+            );
+        }
+        Ok(Self { delimiter: Some(delimiter as u8), ..self })
+    }
+
+    /// The decimal mark. A number that has the other is an error.
+    pub fn decimal(self, mark: DecimalMark) -> Self {
+        Self { decimal: Some(mark), ..self }
+    }
+
+    /// The order of day and month. A date that has the other is an error.
+    pub fn dates(self, order: DateOrder) -> Self {
+        Self { dates: Some(order), ..self }
+    }
+
+    /// The encoding, by any label of the web's Encoding Standard, such as `shift_jis`.
+    pub fn encoding(self, label: &str) -> Result<Self> {
+        match Encoding::for_label_no_replacement(label.as_bytes()) {
+            None => bail!(
+                Usage,
+                "the encoding {} is unknown; give one such as `utf-8`, `utf-16le` or `windows-1251`",
+                quoted(label)
+            ),
+            encoding => Ok(Self { encoding, ..self }),
+        }
+    }
+
+    /// The number of lines above the header.
+    pub fn skip_lines(self, lines: u64) -> Self {
+        Self { skip_lines: Some(lines), ..self }
+    }
+
+    /// Cells that mean missing. Among numbers they join the usual words, and among names they replace them.
+    pub fn missing(self, cells: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { missing: Some(cells.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    #[inline]
+    pub(super) fn is_blank(&self, cell: &[u8]) -> bool {
+        cell.is_empty() || self.missing.iter().flatten().any(|word| word.as_bytes() == cell)
+    }
+}

@@ -1,0 +1,76 @@
+//! Noticing that a column's different values become equal in 32 bits.
+
+use std::sync::Mutex;
+
+use arrow_schema::DataType;
+
+use super::{ColumnSpec, Quantity, Watcher};
+use crate::context::lock;
+use crate::error::quoted;
+
+/// So many different values are kept. Two of them seldom meet unless under some thousands of floats serve them all.
+const KEPT: usize = 256;
+/// The watch ends after so many values.
+const LOOKS: usize = 1 << 16;
+
+/// Some values of one column: the bits of each as a float, and a hash of what it was.
+#[derive(Debug, Default)]
+pub(crate) struct Precision(Mutex<(Vec<(u32, u32)>, usize)>);
+
+impl Watcher for Precision {
+    fn wants_more(&self) -> bool {
+        let (kept, looks) = &*lock(&self.0);
+        kept.len() < KEPT && *looks < LOOKS
+    }
+
+    fn add(&self, values: &[f64], digits: &dyn Fn(usize) -> Option<String>) {
+        let (kept, looks) = &mut *lock(&self.0);
+        *looks += values.len();
+        for (at, &value) in values.iter().enumerate().filter(|(_, value)| value.is_finite()) {
+            if kept.len() == KEPT {
+                break;
+            }
+            let hash = match (value.abs() >= 9e15).then(|| digits(at)).flatten() {
+                Some(digits) => twox_hash::XxHash3_64::oneshot(digits.as_bytes()),
+                None if value.fract() == 0.0 && value.abs() > 1e7 => value as i64 as u64,
+                // The last few bits are the dust of arithmetic, as in 0.1 + 0.2.
+                None => ((value + 0.0).to_bits() + 128) >> 8,
+            };
+            let entry = ((value as f32 + 0.0).to_bits(), (hash ^ hash >> 32) as u32);
+            if let Err(place) = kept.binary_search(&entry) {
+                kept.insert(place, entry);
+            }
+        }
+    }
+
+    fn warning(&self, spec: &ColumnSpec) -> Option<String> {
+        let (name, float) = (quoted(&spec.name), self.collapsed()?);
+        Some(match spec.quantity {
+            Quantity::Time => format!(
+                "column {name} loses precision in 32 bits: times within {} seconds of {} become equal; if that matters, add a column such as the time of day",
+                float.next_up() - float,
+                super::time::name(float.into())
+            ),
+            _ => format!(
+                "column {name} loses precision in 32 bits: different values near {float:?} become equal; subtract an offset, or if it is an id use `--drop`"
+            ),
+        })
+    }
+}
+
+impl Precision {
+    pub(super) const BYTES: usize = 8 * KEPT;
+
+    /// Whether a column of this type can hold more than a 32-bit float does.
+    pub fn is_needed(data_type: &DataType) -> bool {
+        !matches!(data_type, DataType::Float32 | DataType::Boolean)
+            && data_type.primitive_width().is_none_or(|bytes| bytes > 2)
+    }
+
+    /// A float that stands for several values, if more do than chance explains.
+    fn collapsed(&self) -> Option<f32> {
+        let kept = &lock(&self.0).0;
+        let mut pairs = kept.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        pairs.nth(if kept.len() < KEPT / 2 { 0 } else { 2 }).map(|pair| f32::from_bits(pair[0].0))
+    }
+}

@@ -1,0 +1,85 @@
+//! An Arrow array of any supported type as numbers, or as names.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type, Int32Type, Int64Type};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, StringArray};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
+
+use super::text::whole_number;
+use super::{Kind, Notation, Quantity, time};
+
+/// Narrows the commonest types of number directly. Returns whether `array` is of one.
+pub(super) fn narrow(array: &dyn Array, out: &mut [f32]) -> bool {
+    // Everything goes by way of `f64`, as text does, so that every format rounds alike.
+    match array.data_type() {
+        DataType::Float32 => copy::<Float32Type, _>(array, out, |x| x),
+        DataType::Float64 => copy::<Float64Type, _>(array, out, |x| x as f32),
+        DataType::Int32 => copy::<Int32Type, _>(array, out, |x| x as f32),
+        DataType::Int64 => copy::<Int64Type, _>(array, out, |x| x as f64 as f32),
+        _ => return false,
+    }
+    true
+}
+
+/// Numbers, booleans, or times as seconds. Null is NaN.
+pub(super) fn widen(array: &dyn Array) -> Result<Vec<f64>, ArrowError> {
+    let mut out = vec![0.0; array.len()];
+    let unit = match *array.data_type() {
+        DataType::Date32 => None,
+        DataType::Date64 => Some(TimeUnit::Millisecond),
+        DataType::Timestamp(unit, _)
+        | DataType::Time32(unit)
+        | DataType::Time64(unit)
+        | DataType::Duration(unit) => Some(unit),
+        _ => {
+            copy::<Float64Type, _>(&arrow_cast::cast(array, &DataType::Float64)?, &mut out, |x| x);
+            return Ok(out);
+        }
+    };
+    if array.data_type().primitive_width() == Some(4) {
+        copy::<Int32Type, _>(&arrow_cast::cast(array, &DataType::Int32)?, &mut out, |x| {
+            time::seconds(x.into(), unit)
+        });
+    } else {
+        copy::<Int64Type, _>(&arrow_cast::cast(array, &DataType::Int64)?, &mut out, |x| {
+            time::seconds(x, unit)
+        });
+    }
+    Ok(out)
+}
+
+fn copy<T: ArrowPrimitiveType, F: From<f32>>(
+    array: &dyn Array,
+    out: &mut [F],
+    convert: impl Fn(T::Native) -> F,
+) {
+    out.iter_mut().zip(array.as_primitive::<T>().values()).for_each(|(out, &value)| *out = convert(value));
+    if let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) {
+        (!nulls.inner()).set_indices().for_each(|row| out[row] = f32::NAN.into());
+    }
+}
+
+/// Each value in one spelling: a whole number without a fraction, and a time in UTC. With `dates`, so is
+/// text that is a time in that notation.
+pub(super) fn as_text(array: &dyn Array, dates: Option<Notation>) -> Result<ArrayRef, ArrowError> {
+    let named = |seconds: f64| (!seconds.is_nan()).then(|| time::name(seconds));
+    if Kind::of(array.data_type()) == Kind::Time {
+        return Ok(Arc::new(widen(array)?.into_iter().map(named).collect::<StringArray>()));
+    }
+    let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
+    let text = arrow_cast::cast_with_options(array, &DataType::Utf8, &strict)?;
+    let names = text.as_string::<i32>().iter();
+    Ok(if array.data_type().is_floating() {
+        Arc::new(
+            names.map(|name| name.filter(|&name| name != "NaN").map(whole_number)).collect::<StringArray>(),
+        )
+    } else if let Some(notation) = dates {
+        let spelt =
+            |name: &str| notation.value(name, Quantity::Time).map_or_else(|_| Some(name.into()), named);
+        Arc::new(names.map(|name| name.and_then(spelt)).collect::<StringArray>())
+    } else {
+        text
+    })
+}

@@ -1,0 +1,259 @@
+//! Arrow's types and Hive's folders, each beside a plain twin.
+
+use std::sync::Arc;
+
+use arrow_array::types::{Float64Type, Int32Type};
+use arrow_array::{
+    Array, ArrayRef, FixedSizeListArray, Int64Array, ListArray, NullArray, RecordBatch, StructArray,
+    new_null_array,
+};
+use arrow_schema::TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
+use arrow_schema::{DataType, Field};
+use arrowwood::{ColumnKind, Describer, Model, ModelFormat, Predictor, Source, Trainer};
+
+use crate::support::*;
+
+const ROWS: usize = 60;
+
+fn with_label(x: ArrayRef) -> RecordBatch {
+    batch([("x", x), ("y", numbers((0..ROWS).map(|row| noise(row, 1))))])
+}
+
+fn job<'a>() -> Trainer<'a> {
+    Trainer::new(params("min_child_weight=0")).label("y").rounds(2)
+}
+
+/// Whole numbers with nulls, times `scale`, as a slice of a longer array of this type.
+fn counts(scale: i64, data_type: &DataType) -> ArrayRef {
+    let whole =
+        Int64Array::from_iter((0..ROWS as i64 + 3).map(|row| (row % 7 > 0).then_some(row / 2 * scale)));
+    let narrow = data_type.is_temporal() && data_type.primitive_width() == Some(4);
+    let whole = arrow_cast::cast(&whole, if narrow { &DataType::Int32 } else { &DataType::Int64 }).unwrap();
+    arrow_cast::cast(&whole, data_type).unwrap().slice(3, ROWS)
+}
+
+/// Each gives the first's model, and its predictions.
+fn assert_twins(job: impl Fn() -> Trainer<'static>, twins: impl IntoIterator<Item = RecordBatch>) -> Model {
+    let (mut twins, folder) = (twins.into_iter(), Folder::new());
+    let first = twins.next().unwrap();
+    let model = job().train(first.clone()).unwrap();
+    let loaded = Model::from_bytes(&bytes(&model)).unwrap();
+    for twin in twins {
+        for source in [twin.clone().into(), Source::from(folder.write("a.arrows", &twin, 25))] {
+            assert!(bytes(&job().train(source).unwrap()) == bytes(&model), "{}", twin.schema());
+        }
+        assert_eq!(loaded.predict(&twin).unwrap(), model.predict(&first).unwrap(), "{}", twin.schema());
+    }
+    model
+}
+
+#[test]
+fn every_type_of_number_gives_one_model() {
+    use DataType::*;
+    let runs =
+        RunEndEncoded(Field::new("run_ends", Int32, false).into(), Field::new("values", Int64, true).into());
+    let types = [Int64, Int8, Int16, Int32, UInt8, UInt16, UInt32, UInt64, Float16, Float32, Float64, runs];
+    let decimals = [Decimal32(7, 2), Decimal64(12, 3), Decimal128(30, 10), Decimal256(50, 20)];
+    assert_twins(job, types.iter().chain(&decimals).map(|data_type| with_label(counts(1, data_type))));
+    let nothing = [Null, Float64, Utf8, Date32];
+    assert_twins(job, nothing.iter().map(|data_type| with_label(new_null_array(data_type, ROWS))));
+}
+
+#[test]
+fn one_instant_is_one_value_in_any_unit_or_zone() {
+    use DataType::*;
+    const DAYS: i64 = 1000 * 86_400;
+    let instants = [
+        (1000, Date32),
+        (DAYS * 1000, Date64),
+        (DAYS, Timestamp(Second, None)),
+        (DAYS * 1000, Timestamp(Millisecond, Some("+05:30".into()))),
+        (DAYS * 1_000_000, Timestamp(Microsecond, Some("America/New_York".into()))),
+        (DAYS * 1_000_000_000, Timestamp(Nanosecond, Some("UTC".into()))),
+    ];
+    let spans = [
+        (60, Time32(Second)),
+        (60_000, Time32(Millisecond)),
+        (60_000_000_000, Time64(Nanosecond)),
+        (60_000_000, Duration(Microsecond)),
+    ];
+    for all in [&instants[..], &spans] {
+        let twins = || all.iter().map(|(scale, data_type)| with_label(counts(*scale, data_type)));
+        let (folder, first) = (Folder::new(), twins().next().unwrap());
+        for job in [job, || job().categorical(["x"])] {
+            let model = assert_twins(job, twins());
+            assert!(bytes(&job().train(folder.write("a.csv", &first, ROWS)).unwrap()) == bytes(&model));
+        }
+        // A bare number has no unit.
+        let (times, plain) = (job().train(first.clone()).unwrap(), with_label(counts(1, &Int64)));
+        assert_mentions(times.predict(&plain).unwrap_err(), &["`x` is of type Int64", "dates or times"]);
+        assert_mentions(
+            job().train(plain.clone()).unwrap().predict(&first).unwrap_err(),
+            &["`x`", "cast it to a number"],
+        );
+        assert_mentions(
+            job().init(times).train(plain).unwrap_err(),
+            &["`x` holds dates or times in only one"],
+        );
+    }
+    let (folder, zoned) = (Folder::new(), with_label(counts(instants[4].0, &instants[4].1)));
+    let model = job().train(zoned.clone()).unwrap();
+    Predictor::new(&model).keep(["x"]).write(zoned, folder.path("out.csv")).unwrap();
+    assert_mentions(String::from_utf8(read(folder.path("out.csv"))).unwrap(), &["1972-09-27T00:00:00Z"]);
+    assert_mentions(model.tree_text(0).unwrap(), &["`x` < 20"]);
+}
+
+#[test]
+fn structs_and_fixed_lists_flatten_in_every_format() {
+    let value = |row: usize, stream| (!row.is_multiple_of(5)).then(|| noise(row, stream));
+    let plain = |stream| {
+        Arc::new(arrow_array::Float64Array::from_iter((0..ROWS).map(|row| value(row, stream)))) as ArrayRef
+    };
+    let y = numbers((0..ROWS).map(|row| noise(row, 1)));
+    let flat =
+        batch([("geo.lat", plain(2)), ("geo.emb_0", plain(3)), ("geo.emb_1", plain(1)), ("y", y.clone())]);
+    // The values under a null are there, and must not count.
+    let pairs = (0..ROWS).map(|row| Some([3, 1].map(|stream| Some(noise(row, stream)))));
+    let emb: ArrayRef = Arc::new(FixedSizeListArray::from_iter_primitive::<Float64Type, _, _>(pairs, 2));
+    let inside =
+        StructArray::from(batch([("lat", numbers((0..ROWS).map(|row| noise(row, 2)))), ("emb", emb)]));
+    let geo = StructArray::new(inside.fields().clone(), inside.columns().into(), plain(0).nulls().cloned());
+    let nested = batch([("geo", Arc::new(geo)), ("y", y)]);
+    let (model, folder) = (assert_twins(job, [flat.clone(), nested.clone()]), Folder::new());
+    let line = |row| {
+        let geo =
+            value(row, 2).map(|lat| serde_json::json!({"lat": lat, "emb": [noise(row, 3), noise(row, 1)]}));
+        format!("{}\n", serde_json::json!({"geo": geo, "y": noise(row, 1)}))
+    };
+    let json = folder.text("a.jsonl", (0..ROWS).map(line).collect::<String>());
+    let parquet = folder.write("a.parquet", &nested, 25);
+    assert!(bytes(&job().train(&parquet).unwrap()) == bytes(&model));
+    for path in [&parquet, &json] {
+        let mut scores = Vec::new();
+        let collect = |part| {
+            scores.extend(column(&part, 0));
+            Ok::<_, arrowwood::Error>(())
+        };
+        Predictor::new(&model).stream(path, collect).unwrap();
+        assert_eq!(scores, column(&model.predict(&flat).unwrap(), 0));
+        let features =
+            |job: Trainer<'_>| Vec::from_iter(job.train(path).unwrap().feature_names().map(String::from));
+        assert_eq!(features(job().drop(["geo.emb"])), ["geo.lat"]);
+        assert_eq!(features(job().features(["geo.emb"])), ["geo.emb_0", "geo.emb_1"]);
+    }
+}
+
+#[test]
+fn all_the_columns_that_cannot_be_read_are_named_with_the_flag() {
+    let list =
+        || Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)]), None])) as ArrayRef;
+    let rows =
+        batch([("tags", list()), ("x", numbers([1.0, 2.0])), ("a, b", list()), ("y", numbers([1.0, 2.0]))]);
+    assert_mentions(
+        job().train(rows.clone()).unwrap_err(),
+        &["`tags` is of type List", r#"--drop 'tags,"a, b"'"#],
+    );
+    job().drop(["tags", "a, b"]).train(rows).unwrap();
+}
+
+#[test]
+fn a_folder_as_spark_writes_it_gives_the_flat_tables_model() {
+    let folder = Folder::new();
+    let (x, y) = (counts(1, &DataType::Int64), numbers((0..ROWS).map(|row| noise(row, 1))));
+    let towns = arrow_array::StringArray::from_iter(
+        (0..ROWS).map(|row| [Some("a/b c"), Some("x=y"), None][row / 20]),
+    );
+    let late =
+        arrow_select::nullif::nullif(&x, &Vec::from_iter((0..ROWS).map(|row| row < 40)).into()).unwrap();
+    let years = numbers((0..ROWS).map(|row| [999.0, 2024.0, 2024.0][row / 20]));
+    let flat =
+        batch([("x", x.clone()), ("year", years), ("town", Arc::new(towns)), ("late", late), ("y", y)]);
+    let narrow = batch([("y", flat["y"].clone()), ("x", arrow_cast::cast(&x, &DataType::Int8).unwrap())]);
+    folder.write(
+        "t/year=0999/town=a%2Fb%20c/part-0.parquet",
+        &flat.project(&[0, 4]).unwrap().slice(0, 20),
+        9,
+    );
+    folder.write("t/year=2024/town=x%3Dy/part-0.parquet", &narrow.slice(20, 20), 9);
+    folder.write(
+        "t/year=2024/town=__HIVE_DEFAULT_PARTITION__/part-0.csv",
+        &flat.project(&[0, 3, 4]).unwrap().slice(40, 20),
+        9,
+    );
+    folder.write(
+        "t/none.parquet",
+        &batch([("x", names([""; 0])), ("other", Arc::new(NullArray::new(0)))]),
+        1,
+    );
+    for name in ["t/_SUCCESS", "t/.part-0.crc", "t/year=2024/empty.csv"] {
+        folder.text(name, "");
+    }
+    let flags = "--label y --rounds 2 -p min_child_weight=0 --model m.ubj";
+    let (_, messages) = folder.succeed(&format!("train t {flags}"));
+    assert_mentions(messages, &["`late` is absent from t/year=0999"]);
+    assert!(read(folder.path("m.ubj")) == bytes(&job().train(flat).unwrap()));
+    // One partition can be scored by itself. A folder that every file shares is no feature.
+    let (scores, _) = folder.succeed("predict t/year=2024 --model m.ubj --keep town,year");
+    assert_mentions(scores, &["town,year,prediction\n,2024,", "\nx=y,2024,"]);
+    assert_mentions(
+        folder.succeed(&format!("train t/year=2024 {flags}")).1,
+        &["`year` is taken for a part of the path"],
+    );
+    assert_mentions(
+        Trainer::new(params("")).label("late").train(folder.path("t")).unwrap_err(),
+        &["label column `late` is absent"],
+    );
+}
+
+#[test]
+fn infinities_are_ordered_values_and_no_threshold_is_one() {
+    let x = [f64::NEG_INFINITY, -1.0, f64::NAN, 1.0, f64::INFINITY];
+    for rows in [&[0, 1, 2, 3, 4][..], &[0, 4], &[2, 4], &[0, 2]] {
+        let y: Vec<f32> = rows.iter().map(|&row| row as f32).collect();
+        let rows = batch([
+            ("x", numbers(rows.iter().map(|&row| x[row]))),
+            ("y", numbers(y.iter().map(|&y| y.into()))),
+        ]);
+        let model = Trainer::new(params("eta=1 lambda=0")).label("y").rounds(1).train(rows.clone()).unwrap();
+        assert_eq!(column(&model.predict(&rows).unwrap(), 0), y);
+        // Strict JSON has no way to write an infinity.
+        let file: serde_json::Value = serde_json::from_slice(&model.to_bytes(ModelFormat::Json)).unwrap();
+        let thresholds =
+            file["learner"]["gradient_booster"]["model"]["trees"][0]["split_conditions"].as_array().unwrap();
+        assert!(thresholds.iter().all(|threshold| (threshold.as_f64().unwrap() as f32).is_finite()));
+    }
+}
+
+#[test]
+fn describe_shows_how_each_column_is_read() {
+    let folder = Folder::new();
+    folder.text("a.csv", ",x,day,town,odd,none\n0,0.1,2024-01-31,a,1,\n1,NA,,NA,2,\n2,inf,1970-01-02,b,?,\n");
+    let found: serde_json::Value = serde_json::from_str(&folder.succeed("describe a.csv --json").0).unwrap();
+    let mut columns = found["columns"].as_array().unwrap().clone();
+    let notes: Vec<_> =
+        columns.iter_mut().map(|column| column.as_object_mut().unwrap().remove("note")).collect();
+    let expected = serde_json::json!([
+        {"name": "", "kind": "numeric", "missing": 0, "min": 0.0, "max": 2.0},
+        {"name": "x", "kind": "numeric", "missing": 1, "min": 0.1, "max": "inf"},
+        {"name": "day", "kind": "numeric", "temporal": true, "missing": 1, "min": 86400.0, "max": 1706659200.0},
+        {"name": "town", "kind": "categorical", "missing": 1, "categories": 2},
+        {"name": "odd", "kind": "unsupported", "missing": 0},
+        {"name": "none", "kind": "numeric", "missing": 3},
+    ]);
+    assert_eq!((&found["rows"], columns.into()), (&3.into(), expected));
+    assert_mentions(format!("{notes:?}"), &["row index", "`?` (a.csv, line 4)"]);
+    assert_mentions(
+        folder.succeed("describe a.csv").0,
+        &["3 rows, 6 columns", "temporal", "to 2024-01-31", "0.1 to inf"],
+    );
+}
+
+#[test]
+fn describe_estimates_more_names_than_the_budget_holds() {
+    let rows = batch([("id", names((0..400_000).map(|row| format!("k{}", row / 2))))]);
+    let column =
+        |budget| Describer::new().memory(budget).threads(2).run(rows.clone()).unwrap().columns.remove(0);
+    let (exact, rough) = (column(1 << 30), column(16 << 20));
+    assert_eq!((exact.kind, exact.categories, exact.note), (ColumnKind::Categorical, Some(200_000), None));
+    assert!(rough.categories.unwrap().abs_diff(200_000) < 4000 && rough.note.unwrap().contains("estimate"));
+}

@@ -1,0 +1,123 @@
+"""Files as pandas and pyarrow write them, and `describe` against pyarrow."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from conftest import coarse
+
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def leaves(name, column):
+    kind = column.type
+    if pa.types.is_struct(kind):
+        parts = zip((f"{name}.{field.name}" for field in kind), column.flatten(), strict=True)
+    elif pa.types.is_fixed_size_list(kind):
+        parts = ((f"{name}_{at}", pc.list_element(column, at)) for at in range(kind.list_size))
+    else:
+        return [(name, column)]
+    return [leaf for part in parts for leaf in leaves(*part)]
+
+
+def by_pyarrow(name, column):
+    kind, types = column.type, pa.types
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_dictionary(kind):
+        names = [value for value in column.to_pylist() if value not in (None, "")]
+        return {"name": name, "kind": "categorical", "missing": len(column) - len(names), "categories": len(set(names))}
+    if types.is_temporal(kind):
+        counts = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64()).to_pylist()
+        scale = 86400 if types.is_date32(kind) else 1 / PER_SECOND[kind.unit]
+        values = [count * scale for count in counts if count is not None]
+    elif any(
+        test(kind) for test in (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_null)
+    ):
+        values = [float(value) for value in column.to_pylist() if value is not None and value == value]
+    else:
+        return {"name": name, "kind": "unsupported", "missing": column.null_count}
+    bounds = (
+        {"min": pytest.approx(min(values), rel=1e-12), "max": pytest.approx(max(values), rel=1e-12)} if values else {}
+    )
+    return {"name": name, "kind": "numeric", "missing": len(column) - len(values)} | bounds
+
+
+def assert_described(aw, path):
+    table = pq.ParquetFile(path, coerce_int96_timestamp_unit="ms").read()
+    ours = json.loads(aw.run("describe", path, "--json").stdout)
+    found = [
+        {
+            key: float(value) if key in ("min", "max") else value
+            for key, value in column.items()
+            if key not in ("note", "temporal")
+        }
+        for column in ours["columns"]
+    ]
+    expected = [by_pyarrow(*leaf) for name in table.column_names for leaf in leaves(name, table[name])]
+    assert (ours["rows"], found) == (len(table), expected), path
+
+
+@pytest.mark.parametrize("spark", [False, True])
+def test_describe_agrees_with_pyarrow(aw, spark):
+    whole = pa.array([3, None, 100, 7, 7])
+    columns = {
+        str(kind): whole.cast(kind)
+        for kind in (
+            pa.uint8(),
+            pa.float16(),
+            pa.decimal128(25, 3),
+            pa.bool_(),
+            pa.string(),
+            pa.duration("ms"),
+            pa.time64("us"),
+        )
+    }
+    columns |= {
+        "far": pa.array([-(10**13), None, 253402214400000, 0, 1], pa.timestamp("ms", "Asia/Tokyo")),
+        "day": whole.cast(pa.int32()).cast(pa.date32()),
+        "edges": [-np.inf, np.nan, None, 1e300, 0.1],
+        "nothing": pa.nulls(5),
+        "words": pa.array(["a", "", None, "NA", "a"]).dictionary_encode(),
+        "blob": [b"a", None, b"", b"b", b"c"],
+        "tags": [[1], [], None, [1, 2], None],
+        "emb": pa.array([[1, 2], [3, None], [5, 6], [7, 8], [9, 0]], pa.list_(pa.float32(), 2)),
+        "geo": [{"lat": 1.5, "in": {"town": "x"}}, None, {"lat": None, "in": None}, {}, {"lat": -2.0}],
+    }
+    pq.write_table(pa.table(columns), aw.folder / "a.parquet", row_group_size=2, use_deprecated_int96_timestamps=spark)
+    assert_described(aw, aw.folder / "a.parquet")
+    # More files to compare, such as those of apache/parquet-testing.
+    for folder in filter(None, [os.environ.get("PARQUET_FILES")]):
+        for path in sorted(Path(folder).resolve().glob("*.parquet")):
+            assert_described(aw, path)
+
+
+def test_whatever_pandas_writes_gives_one_model(aw):
+    frame = coarse(3000).round(2)
+    frame.insert(
+        0, "when", pd.Timestamp("2024-01-01", tz="Europe/Paris") + pd.to_timedelta(frame["count"] * 7, unit="D")
+    )
+    frame.insert(1, "wait", pd.to_timedelta(frame.level * 9, unit="h"))
+    expected = aw.train(frame, {}).read_bytes()
+    indexed = frame.set_axis(pd.Index(np.arange(len(frame))[::-1] * 3))
+    ways = {
+        "index.parquet": indexed.to_parquet,
+        "named.parquet": indexed.rename_axis("id").to_parquet,
+        "parts": lambda path: indexed.to_parquet(path, partition_cols=["shop"]),
+        "index.feather": indexed.to_feather,
+        "index.csv": indexed.to_csv,
+        "german.csv.gz": lambda path: frame.to_csv(path, index=False, sep=";", decimal=",", encoding="cp1252"),
+        "excel.txt": lambda path: frame.to_csv(path, index=False, sep="\t", encoding="utf-16", na_rep="#N/A"),
+        "lines.jsonl": lambda path: frame.astype({"wait": "string"}).to_json(
+            path, orient="records", lines=True, date_format="iso"
+        ),
+    }
+    for name, write in ways.items():
+        write(aw.folder / name)
+        aw.run("train", name, "--label", "y", "--rounds", 10, "--model", "other.json")
+        assert (aw.folder / "other.json").read_bytes() == expected, name

@@ -69,7 +69,7 @@ pub(super) fn read(chunk: &TextChunk, delimiter: u8, sink: &mut impl Sink) -> Re
         }
         sink.row(line);
         for (cell, column) in cells.iter().zip(&columns) {
-            column.map_or(Ok(()), |column| sink.cell(column, cell, false))?;
+            column.map_or(Ok(()), |column| sink.cell(column, cell.trim_ascii(), false))?;
         }
     }
     Ok(())

@@ -286,6 +286,17 @@ fn describe(context: &Context, task: &Task, features: &[Feature], bins: &[Bins],
             "column {name} is read as {count} different names in {rows} rows; if it is an id, a date or a formatted number, convert it or use `--drop`"
         ));
     }
+    for feature in named() {
+        let (names, tidy) = (feature.categories(), |name: &str| Vec::from_iter(name.split_whitespace()).join(" "));
+        if let Some(odd) = names.iter().find(|name| tidy(name) != **name && names.binary_search(&tidy(name)).is_ok()) {
+            context.warn(&format!(
+                "column {} has both {} and {}, which differ only in spaces and are two categories; if they are one, tidy them",
+                quoted(&feature.name),
+                quoted(odd),
+                quoted(&tidy(odd))
+            ));
+        }
+    }
     if bins.iter().all(|bins| bins.codes() < 2) {
         context.warn("no feature has two different values, so the model is a constant");
     }

@@ -60,6 +60,9 @@ def assert_described(aw, path):
         for column in ours["columns"]
     ]
     expected = [by_pyarrow(*leaf) for name in table.column_names for leaf in leaves(name, table[name])]
+    if path.name == "int96_from_spark.parquet":
+        # pyarrow overflows in every unit on the last value, which the file's notes give as 290000-12-31T01:00+02:00.
+        expected[0]["max"] = np.datetime64("290000-12-30T23:00", "s").astype(float)
     assert (ours["rows"], found) == (len(table), expected), path
 
 

@@ -230,7 +230,9 @@ impl Input {
         let (mut names, mut censuses, mut positions) = (Vec::new(), Vec::<Census>::new(), HashMap::default());
         let mut memory = context.store.budget().nothing();
         self.count(context, vec![file.clone()], |input, count| {
-            for (name, census) in count.columns {
+            for (name, mut census) in count.columns {
+                // JSON has one decimal mark, which says nothing of other files.
+                census.habits.decimal_comma = [false; 2];
                 let at = *positions.entry(name.clone()).or_insert(names.len());
                 if at == names.len() {
                     let more = input.hold(context, "the list of keys", Count::COLUMN_BYTES + 3 * name.len());

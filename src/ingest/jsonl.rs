@@ -16,7 +16,7 @@ pub(super) fn read(chunk: &TextChunk, sink: &mut impl Sink) -> Result<()> {
     let mut walk = Walk {
         sink,
         path: String::new(),
-        number: String::new(),
+        number: Vec::new(),
         depth: 0,
         lines: Vec::new(),
         line: 0,
@@ -76,7 +76,7 @@ struct Walk<'a, S> {
     sink: &'a mut S,
     /// The name of the value at hand.
     path: String,
-    number: String,
+    number: Vec<u8>,
     depth: usize,
     /// For each of the sink's columns, the last line that had it.
     lines: Vec<u64>,
@@ -106,11 +106,14 @@ impl<S: Sink> Walk<'_, S> {
         E::custom("")
     }
 
-    fn scalar<E: de::Error>(&mut self, value: impl std::fmt::Debug) -> Result<(), E> {
+    fn scalar<E: de::Error>(&mut self, value: impl serde::Serialize) -> Result<(), E> {
         let mut text = std::mem::take(&mut self.number);
-        text.clear();
-        let _ = write!(text, "{value:?}");
-        self.at_hand(|sink, column| sink.cell(column, text.as_bytes(), false)).map(|()| self.number = text)
+        self.at_hand(|sink, column| {
+            text.clear();
+            let _ = serde_json::to_writer(&mut text, &value);
+            sink.cell(column, &text, false)
+        })
+        .map(|()| self.number = text)
     }
 
     /// Runs `inside` a level deeper. It gives the length of an array.
@@ -168,7 +171,11 @@ impl<'de, S: Sink> Visitor<'de> for &mut Walk<'_, S> {
     }
 
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<(), E> {
-        self.scalar(if number.abs() == 1e300 { number * f64::INFINITY } else { number })
+        match number {
+            1e300 => self.at_hand(|sink, column| sink.cell(column, b"inf", false)),
+            -1e300 => self.at_hand(|sink, column| sink.cell(column, b"-inf", false)),
+            _ => self.scalar(number),
+        }
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {

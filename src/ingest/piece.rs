@@ -138,10 +138,7 @@ impl<'a> Loaded<'a> {
                 let notation = if let Slot::Stored(_) = slots[at] {
                     self.notation
                 } else {
-                    Notation {
-                        has_missing_names: false,
-                        answers: [Some(false), Some(false), self.notation.answers[2]],
-                    }
+                    Notation { has_missing_names: false, ..self.notation.with_point() }
                 };
                 specs[first + at].encode(
                     self,

@@ -44,6 +44,7 @@ impl TextFile {
     #[inline]
     pub fn decoded<'a>(&self, bytes: &'a [u8], line: u64) -> Result<Cow<'a, str>> {
         match (str::from_utf8(bytes), self.file.options.encoding) {
+            (Ok(text), _) if text.is_ascii() => return Ok(text.into()),
             (Ok(text), None) => Ok(text.into()),
             // A decoder puts this character in place of what it cannot read.
             (Ok(text), Some(named)) if named == encoding_rs::UTF_8 || !text.contains('\u{fffd}') => {

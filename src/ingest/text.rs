@@ -139,6 +139,11 @@ impl Notation {
     /// That of text in a column that has a type.
     pub const PLAIN: Self = Self { answers: [Some(false), None, None], has_missing_names: false };
 
+    /// For text that a program wrote, whatever the user's other files have.
+    pub(super) fn with_point(self) -> Self {
+        Self { answers: [Some(false), self.answers[1].filter(|comma| !comma), self.answers[2]], ..self }
+    }
+
     /// Whether a cell among names means that there is none.
     pub(super) fn is_missing(self, name: &str) -> bool {
         name.is_empty() || (self.has_missing_names && is_missing_name(name))

@@ -287,8 +287,11 @@ fn describe(context: &Context, task: &Task, features: &[Feature], bins: &[Bins],
         ));
     }
     for feature in named() {
-        let (names, tidy) = (feature.categories(), |name: &str| Vec::from_iter(name.split_whitespace()).join(" "));
-        if let Some(odd) = names.iter().find(|name| tidy(name) != **name && names.binary_search(&tidy(name)).is_ok()) {
+        let (names, tidy) =
+            (feature.categories(), |name: &str| Vec::from_iter(name.split_whitespace()).join(" "));
+        if let Some(odd) =
+            names.iter().find(|name| tidy(name) != **name && names.binary_search(&tidy(name)).is_ok())
+        {
             context.warn(&format!(
                 "column {} has both {} and {}, which differ only in spaces and are two categories; if they are one, tidy them",
                 quoted(&feature.name),

@@ -191,3 +191,11 @@ fn a_long_record_is_read_and_an_endless_one_is_refused_within_the_budget() {
     assert_mentions(train("a.csv", &endless, "--memory 64MiB").1, &["line 3", "unclosed quote"]);
     assert_mentions(train("a.csv", &endless, "--memory 4GiB").1, &["line 3", "over 64MiB long"]);
 }
+
+#[test]
+fn json_keeps_its_decimal_point_beside_decimal_commas() {
+    let folder = Folder::new();
+    folder.text("a.csv", "x;z\n1,5;1\n1.000;1\n");
+    folder.text("b.jsonl", "{\"x\": 1.234, \"z\": -Infinity}\n{\"x\": 2.5, \"z\": Infinity}");
+    assert_mentions(folder.succeed("describe a.csv b.jsonl").0, &["1.234 to 1000", "-inf to inf"]);
+}

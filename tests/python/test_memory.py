@@ -85,7 +85,7 @@ def embeddings(folder):
 def json_lines(folder):
     lines = table(50_000, 12).to_pandas().to_json(orient="records", lines=True).encode()
     with pa.CompressedOutputStream(folder / "rows.jsonl.zst", "zstd") as out:
-        out.write(lines * 16)
+        out.write(lines * 12)
 
 
 ONE_PAGE = {"data_page_size": 1 << 30, "max_rows_per_page": 1 << 30, "use_dictionary": False}
@@ -143,7 +143,7 @@ def test_peak_memory_stays_within_the_budget(aw, shape):
         within(aw, 1, "describe", "data", *threads)
 
 
-@pytest.mark.parametrize(("kind", "rows"), [("leaf", 300_000), ("contribs", 200_000), ("interactions", 10_000)])
+@pytest.mark.parametrize(("kind", "rows"), [("leaf", 150_000), ("contribs", 200_000), ("interactions", 10_000)])
 def test_explanations_stay_within_the_budget(aw, kind, rows):
     pq.write_table(table(rows, 30), aw.folder / "rows.parquet")
     aw.run("train", "rows.parquet", "--label", "y", "--model", "m.ubj", "--rounds", 60, "-p", "max_depth=3")

@@ -105,8 +105,14 @@ impl Input {
         let (wanted, at_once, store) = (Wanted::new(names), self.reads_parts(names), store.clone());
         let (answers, has_usual_missing) = (self.answers, self.options.missing.is_none());
         let pieces = self.parts.into_iter().flat_map(move |part| {
-            let has_missing_names =
-                has_usual_missing && part.file().is_some_and(|file| file.format == Format::Delimited);
+            let format = part.file().map(|file| file.format);
+            let mut notation = Notation {
+                answers,
+                has_missing_names: has_usual_missing && format == Some(Format::Delimited),
+            };
+            if format == Some(Format::JsonLines) {
+                notation = notation.with_point();
+            }
             let chunks =
                 |file| or_error(Chunks::open(file, &store).map(|chunks| chunks.of_at_most(batch_rows)));
             let rows: Box<dyn Iterator<Item = Result<Rows>> + Send> = match part {
@@ -132,7 +138,7 @@ impl Input {
                     Box::new(sliced(reader.map(move |batch| batch.map_err(failed)), None, batch_rows))
                 }
             };
-            rows.map(move |rows| Ok(Piece(rows?, Notation { answers, has_missing_names })))
+            rows.map(move |rows| Ok(Piece(rows?, notation)))
         });
         (pieces, self.memory)
     }

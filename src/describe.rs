@@ -125,7 +125,7 @@ enum Probe {
     Names(Vec<ColumnSpec>, Mutex<Distinct>),
     /// Less so many rows that a reader gives as null, and are not.
     Nulls(u64),
-    /// Which of two columns with one name is meant, nobody can say.
+    /// LibSVM's features are already counted, and of two columns with one name neither can be read.
     Nothing,
 }
 
@@ -133,7 +133,10 @@ impl Probe {
     fn new(input: &Input, column: &Column) -> (Self, ColumnDescription) {
         let name = column.name();
         let read = input.column("feature", name).map(|_| column.kind(false));
+        let (counted, bounds) =
+            (input.values_in(name), input.bounds_of(name).map(|bounds| bounds.map(f64::from)));
         let (probe, kind) = match read {
+            _ if counted.is_some() => (Self::Nothing, ColumnKind::Numeric),
             Ok(Ok(Kind::Text)) => {
                 let specs = (0..2).map(|part| ColumnSpec { id_part: Some(part), ..ColumnSpec::new(name) });
                 (Self::Names(specs.collect(), Mutex::default()), ColumnKind::Categorical)
@@ -165,9 +168,9 @@ impl Probe {
                 name: name.into(),
                 kind,
                 temporal,
-                missing: 0,
-                min: None,
-                max: None,
+                missing: counted.map_or(0, |values| input.rows - values),
+                min: bounds.map(|bounds| bounds[0]),
+                max: bounds.map(|bounds| bounds[1]),
                 categories: None,
                 note,
             },
@@ -211,7 +214,8 @@ impl Describer {
         let least = |allowance| plan(&input, allowance, named).0.least() + input.held(allowance);
         context.require("describing these rows", least)?;
         let (footprint, [parquet_rows, batch_rows, room]) = plan(&input, context.allowance, named);
-        let names: Vec<&str> = columns.iter().map(|column| &*column.name).collect();
+        let read = columns.iter().zip(&probes).filter(|(_, probe)| !matches!(probe, Probe::Nothing));
+        let names: Vec<&str> = read.map(|(column, _)| &*column.name).collect();
         let (pieces, _memory) = input.pieces(&context.store, &names, parquet_rows, batch_rows);
         let look = |piece: Piece| -> Result<_> {
             let (piece, mut missing, mut high) = (piece.load(&names)?, vec![0; probes.len()], Vec::new());
@@ -230,7 +234,7 @@ impl Describer {
                 context.check_cancelled()
             })?;
             for (at, _) in probes.iter().enumerate().filter(|(_, probe)| matches!(probe, Probe::Nulls(_))) {
-                missing[at] = piece.nulls(names[at])?;
+                missing[at] = piece.nulls(&columns[at].name)?;
             }
             Ok((piece.rows() as u64, missing))
         };
@@ -242,7 +246,7 @@ impl Describer {
         })?;
 
         for ((column, probe), missing) in columns.iter_mut().zip(&probes).zip(missing) {
-            column.missing = missing;
+            column.missing += missing;
             match probe {
                 Probe::Numbers(_, bounds) => (column.min, column.max) = lock(&bounds.0).unzip(),
                 Probe::Names(_, distinct) => {
@@ -264,14 +268,15 @@ impl Describer {
 /// The memory for a job with so many `named` columns; the rows in a piece of Parquet and of anything else;
 /// and the names that are counted exactly in a column.
 fn plan(input: &Input, allowance: Allowance, named: usize) -> (Footprint, [usize; 3]) {
-    let names: Vec<&str> = input.leaves().map(Column::name).collect();
+    let names: Vec<&str> =
+        input.leaves().map(Column::name).filter(|name| input.values_in(name).is_none()).collect();
     let (cost, columns) = (input.cost(&names), names.len().max(1));
     let (parquet_rows, batch_rows) =
         ((allowance.limit / 512).clamp(8192, 1 << 18), (MIB / (4 * columns)).clamp(16, 32_768));
     let room = (allowance.room / (4 * Distinct::BYTES * named.max(1))).clamp(1024, 1 << 21);
     let sequential = cost.sequential.unwrap_or_default();
     let footprint = Footprint {
-        fixed: sequential.fixed + named * room * Distinct::BYTES + 1024 * columns,
+        fixed: sequential.fixed + named * room * Distinct::BYTES + 256 * input.leaves().count(),
         per_item: (sequential.per_item + 4 * columns * batch_rows).max(cost.parquet) + 16 * parquet_rows,
     };
     (footprint, [parquet_rows, batch_rows, room])

@@ -106,7 +106,9 @@ impl<'a> Evaluator<'a> {
     ) -> Option<Candidate> {
         let (mut best, mut lanes) = (None, Vec::with_capacity(node.outputs.len()));
         'features: for (&feature, &start) in block.features.iter().zip(&block.starts) {
-            if node.features.as_ref().is_some_and(|allowed| !allowed[feature]) {
+            if self.features[feature].density == 0.0
+                || node.features.as_ref().is_some_and(|allowed| !allowed[feature])
+            {
                 continue;
             }
             let (own, method) = (&self.features[feature], self.method(feature));

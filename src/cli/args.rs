@@ -192,7 +192,7 @@ pub(super) struct Predict {
     /// Copy these columns to the front of the output
     #[arg(long, value_name = "A,B", value_parser = columns)]
     pub keep: Vec<Columns>,
-    /// Use the rounds from A up to but not including B, counted from 0 [default: up to the best]
+    /// Use the rounds from A up to but not including B, counted from 0; a B of 0 or none is the end [default: up to the best]
     #[arg(long, value_name = "A:B", value_parser = rounds)]
     pub rounds: Option<(usize, Option<usize>)>,
     /// What to predict
@@ -244,7 +244,7 @@ pub(super) struct Inspect {
     #[arg(long, value_name = "N", conflicts_with = "importance")]
     pub tree: Option<usize>,
     /// Print the tree in Graphviz's DOT
-    #[arg(long, requires = "tree")]
+    #[arg(long, requires = "tree", conflicts_with = "importance")]
     pub dot: bool,
     /// Also write a page with the learning curves, the importances and every tree
     #[arg(long, value_name = "FILE")]

@@ -20,20 +20,21 @@ pub(super) fn run(args: args::Inspect) -> Result<()> {
     if !args.features.is_empty() {
         model = model.with_feature_names(flatten(args.features))?;
     }
-    if let Some(path) = &args.html {
-        check_distinct(path, [&args.model].into_iter())?;
-        let mut file = AtomicFile::create(path)?;
-        file.write_all(model.to_html().as_bytes()).map_err(|cause| Error::io("write", path, cause))?;
-        file.commit()?;
-    }
-    print(&match (args.tree, args.importance) {
+    let text = match (args.tree, args.importance) {
         (Some(number), _) if args.dot => model.tree_dot(number)?,
         (Some(number), _) => model.tree_text(number)?,
         (_, Some(measure)) => {
             as_csv(&sorted(&model, measure)).map_err(|cause| internal(&cause.to_string()))?
         }
         _ => format!("{model}{}", as_table(&sorted(&model, Measure::TotalGain))),
-    })
+    };
+    if let Some(path) = &args.html {
+        check_distinct(path, [&args.model].into_iter())?;
+        let mut file = AtomicFile::create(path)?;
+        file.write_all(model.to_html().as_bytes()).map_err(|cause| Error::io("write", path, cause))?;
+        file.commit()?;
+    }
+    print(&text)
 }
 
 fn measures(own: &Importance) -> [f64; 5] {

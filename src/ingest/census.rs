@@ -60,6 +60,10 @@ pub(super) struct Census {
     /// Numbers such as `007`, and those in a JSON string.
     padded: Sort,
     in_strings: Sort,
+    /// Numbers such as `1.234`, dates such as `31/01/24`, and the times that have no date.
+    pub three_decimals: Sort,
+    pub short_years: Sort,
+    spans: Sort,
     /// Words such as `$5` and `12 kg`.
     amounts: u64,
     /// The rows in which it is a JSON object or array, and the least and greatest length; an object's is the greatest number.
@@ -86,7 +90,18 @@ impl Census {
             }
             Written::Time(_, order) => {
                 order.iter().for_each(|&order| self.habits.day_first[usize::from(order)] = true);
+                match cell {
+                    [_, _, b'/', _, _, b'/', _, _] | [_, _, b'/', _, _, b'/', _, _, b' ', ..] => {
+                        self.short_years.add(shown)
+                    }
+                    _ if super::time::is_span(cell) => self.spans.add(shown),
+                    _ => {}
+                }
                 return self.times.add(shown);
+            }
+            Written::Unsure(Question::PointsGroup, _) => {
+                self.three_decimals.add(shown);
+                None
             }
             Written::Unsure(Question::DayFirst, _) => return self.times.add(shown),
             Written::Plain(Cell::Number(number)) => {
@@ -112,21 +127,35 @@ impl Census {
             (self.is_varied | later.is_varied, self.containers + later.containers);
         (self.habits, self.is_part) = (self.habits.join(later.habits), self.is_part | later.is_part);
         later.lengths.into_iter().for_each(|lengths| self.widen(lengths));
-        let own = [
-            &mut self.times,
-            &mut self.booleans,
-            &mut self.words,
-            &mut self.missing,
-            &mut self.padded,
-            &mut self.in_strings,
-        ];
-        let others =
-            [later.times, later.booleans, later.words, later.missing, later.padded, later.in_strings];
-        own.into_iter().zip(others).for_each(|(sort, later)| sort.merge(later));
+        for (sort, later) in [
+            (&mut self.times, later.times),
+            (&mut self.booleans, later.booleans),
+            (&mut self.words, later.words),
+            (&mut self.missing, later.missing),
+            (&mut self.padded, later.padded),
+            (&mut self.in_strings, later.in_strings),
+            (&mut self.three_decimals, later.three_decimals),
+            (&mut self.short_years, later.short_years),
+            (&mut self.spans, later.spans),
+        ] {
+            sort.merge(later);
+        }
     }
 
     fn widen(&mut self, (least, most): (usize, usize)) {
         self.lengths = Some(self.lengths.map_or((least, most), |own| (own.0.min(least), own.1.max(most))));
+    }
+
+    /// That of a folder's name, which says nothing of how the files write their cells.
+    pub fn of_folder(value: &str, place: &str) -> Self {
+        let mut census = Self::default();
+        census.add(value.as_bytes(), false, || place.into());
+        Self {
+            habits: Habits::default(),
+            missing: Sort::default(),
+            three_decimals: Sort::default(),
+            ..census
+        }
     }
 
     /// The cells that are neither missing nor containers.
@@ -150,6 +179,7 @@ impl Census {
     pub fn stray(&self) -> Option<&str> {
         let times = self.times.first.as_ref().filter(|_| self.kind() == Kind::Number);
         let first = self.words.first.as_ref().or(self.booleans.first.as_ref()).or(times);
+        let first = first.or(self.spans.first.as_ref().filter(|_| self.spans.count < self.times.count));
         first.map(String::as_str).filter(|_| matches!(self.kind(), Kind::Number | Kind::Time))
     }
 

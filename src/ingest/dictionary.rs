@@ -54,7 +54,7 @@ impl Dictionary {
             names.iter().map(|name| name.as_str().into()).zip(0..).collect();
         // A text file gives a name without its padding, and with its accents composed.
         for (name, id) in names.iter().zip(0..) {
-            let tidy = rows::composed(name.trim_ascii().into());
+            let tidy = rows::tidied(name);
             if tidy != *name && !tidy.is_empty() {
                 ids.entry(tidy.into()).or_insert(id);
             }
@@ -89,8 +89,17 @@ impl Dictionary {
         Ok(())
     }
 
-    pub(super) fn is_of_times(&self) -> bool {
-        self.kind == Kind::Time
+    pub(super) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// A name that delimited text cannot tell from missing, or from another name.
+    pub(super) fn lost_in_text(&self) -> Option<String> {
+        let ids = &self.state.read().unwrap_or_else(PoisonError::into_inner).ids;
+        let is_lost = |name: &str, id| {
+            name.trim_ascii().is_empty() || ids.get(&*rows::tidied(name)).is_some_and(|own| own != id)
+        };
+        ids.iter().filter(|(name, id)| is_lost(name, *id)).map(|(name, _)| name.to_string()).min()
     }
 
     pub fn seeded(&self) -> usize {
@@ -123,14 +132,14 @@ impl Dictionary {
         notation: Notation,
         out: &mut [f32],
     ) -> Result<()> {
-        let name = |row| name(row).filter(|name| !name.is_empty()).and_then(|name| self.spelling(name));
+        let name = |row| name(row).and_then(|name| self.spelling(name));
         let mut new = Vec::new();
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
         for (row, out) in out.iter_mut().enumerate() {
-            // A word such as `NA` is a name if the model has it.
-            let name = name(row).filter(|&name| {
-                !notation.is_missing(name) || (state.store.is_none() && state.ids.contains_key(name))
-            });
+            // A word such as `NA`, or no word at all, is a name if the model has it.
+            let is_known = |&id: &u32| state.store.is_none() || (id as usize) < self.seeded();
+            let name = name(row)
+                .filter(|&name| !notation.is_missing(name) || state.ids.get(name).is_some_and(is_known));
             let unpadded = |name: &str| state.ids.get(name.trim_ascii()).filter(|_| state.store.is_none());
             let id = name.and_then(|name| state.ids.get(name).or_else(|| unpadded(name)));
             *out = id.map_or(f32::NAN, |&id| id as f32);

@@ -23,6 +23,8 @@ pub(crate) struct ColumnSpec {
     pub watcher: Option<Arc<dyn Watcher>>,
     /// Present if the column has a role in which not every value will do.
     pub check: Option<Check>,
+    /// The rows' weight, if there is a check. A row of weight zero need not pass it.
+    pub weight: Option<Arc<Self>>,
     /// Present if the column holds ids, of any number: which 24 bits of each one's hash to give.
     pub id_part: Option<usize>,
 }
@@ -33,6 +35,8 @@ pub(crate) enum Quantity {
     Number,
     /// In seconds.
     Time,
+    /// Of categories whose names a model lacks.
+    Code,
     Any,
 }
 
@@ -46,16 +50,12 @@ impl Quantity {
     }
 
     pub(super) fn allows(self, is_time: bool) -> bool {
-        self != if is_time { Self::Number } else { Self::Time }
+        self == Self::Any || is_time == (self == Self::Time)
     }
 }
 
 /// Sees a column's numbers before they are rounded to 32 bits, from any thread and perhaps more than once.
 pub(crate) trait Watcher: std::fmt::Debug + Send + Sync {
-    fn wants_more(&self) -> bool {
-        true
-    }
-
     /// `digits` gives a value as it is stored, which tells apart integers that even 64-bit floats do not.
     fn add(&self, values: &[f64], digits: &dyn Fn(usize) -> Option<String>);
 
@@ -78,6 +78,8 @@ pub(crate) struct Check {
 }
 
 impl Check {
+    const WEIGHT: &str = "weight";
+
     /// For a label of names. One that its dictionary lacks is NaN, and so fails.
     pub fn class() -> Self {
         let rule = "training had no such class; correct or remove the row".into();
@@ -86,7 +88,7 @@ impl Check {
 
     pub fn weight() -> Self {
         let rule = "weights must be finite and not negative; correct the row".into();
-        Self { role: "weight", may_be_infinite: false, allows: Arc::new(|weight| weight >= 0.0), rule }
+        Self { role: Self::WEIGHT, may_be_infinite: false, allows: Arc::new(|weight| weight >= 0.0), rule }
     }
 
     pub fn base_margin() -> Self {
@@ -128,6 +130,7 @@ impl ColumnSpec {
             quantity: Quantity::Number,
             watcher: None,
             check: None,
+            weight: None,
             id_part: None,
         }
     }
@@ -166,7 +169,9 @@ impl ColumnSpec {
         };
         let encoded = nested::plain(array).map_err(Fault::from).and_then(|array| {
             through_dictionary(&array, out, &encode)?;
-            self.check(&array, notation, out)
+            self.check(&array, notation, out, |weight| {
+                piece.column(weight).map(|mut all| all.split_off(offset))
+            })
         });
         encoded.map_err(|fault| match fault {
             Fault::Row(row, cause) => error!(Data, "{}: {cause}", piece.place(offset + row)),
@@ -185,7 +190,7 @@ impl ColumnSpec {
     }
 
     fn numbers(&self, array: &dyn Array, notation: Notation, out: &mut [f32]) -> Result<(), Fault> {
-        let watcher = self.watcher.as_ref().filter(|watcher| watcher.wants_more());
+        let watcher = self.watcher.as_ref();
         let exact = match Kind::of(array.data_type()) {
             Kind::Text => {
                 let text = arrow_cast::cast(array, &DataType::Utf8)?;
@@ -220,15 +225,27 @@ impl ColumnSpec {
         notation: Notation,
         out: &mut [f32],
     ) -> Result<(), Fault> {
-        let text = values::as_text(array, dictionary.is_of_times().then_some(notation))?;
+        let text = values::as_text(array, (dictionary.kind(), notation))?;
         let text = text.as_string::<i32>();
         Ok(dictionary.encode(&self.name, |row| text.is_valid(row).then(|| text.value(row)), notation, out)?)
     }
 
-    fn check(&self, array: &ArrayRef, notation: Notation, values: &[f32]) -> Result<(), Fault> {
+    /// `weights` reads a column from this array's first row on.
+    fn check(
+        &self,
+        array: &ArrayRef,
+        notation: Notation,
+        values: &[f32],
+        weights: impl Fn(&Self) -> Result<Vec<f32>>,
+    ) -> Result<(), Fault> {
         let Some(Check { role, may_be_infinite, allows, rule }) = &self.check else { return Ok(()) };
         let fits = |value: f32| (value.is_finite() || (*may_be_infinite && !value.is_nan())) && allows(value);
-        let Some(row) = values.iter().position(|&value| !fits(value)) else {
+        if values.iter().all(|&value| fits(value)) {
+            return Ok(());
+        }
+        let weights = self.weight.as_deref().map(weights).transpose()?;
+        let counts = |row: usize| weights.as_ref().is_none_or(|weights| weights[row] > 0.0);
+        let Some(row) = (0..values.len()).find(|&row| counts(row) && !fits(values[row])) else {
             return Ok(());
         };
         let (name, shown) = (quoted(&self.name), array_value_to_string(array, row).unwrap_or_default());
@@ -251,7 +268,7 @@ impl ColumnSpec {
 }
 
 fn ids(part: usize, array: &dyn Array, notation: Notation, out: &mut [f32]) -> Result<(), Fault> {
-    for (id, out) in values::as_text(array, None)?.as_string::<i32>().iter().zip(out) {
+    for (id, out) in values::as_text(array, (Kind::Text, notation))?.as_string::<i32>().iter().zip(out) {
         let hash = |id: &str| XxHash3_64::oneshot_with_seed(part as u64, id.as_bytes());
         *out = id.filter(|id| !notation.is_missing(id)).map_or(f32::NAN, |id| (hash(id) >> 40) as f32);
     }
@@ -293,7 +310,13 @@ pub(crate) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(specs: Vec<ColumnSpec>) -> Self {
+    pub fn new(mut specs: Vec<ColumnSpec>) -> Self {
+        let is_weight = |spec: &ColumnSpec| spec.check.as_ref().map(|check| check.role == Check::WEIGHT);
+        let weight = specs.iter().find(|spec| is_weight(spec) == Some(true)).cloned().map(Arc::new);
+        specs
+            .iter_mut()
+            .filter(|spec| is_weight(spec) == Some(false))
+            .for_each(|spec| spec.weight = weight.clone());
         let fields: Vec<_> =
             specs.iter().map(|spec| Field::new(&spec.name, DataType::Float32, false)).collect();
         Self { specs, schema: Arc::new(Schema::new(fields)) }

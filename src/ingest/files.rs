@@ -60,6 +60,9 @@ impl DataFile {
             #[cfg(feature = "remote")]
             object: found.object,
         };
+        file.partitions
+            .iter_mut()
+            .for_each(|folder| _ = folder.value.take_if(|value| options.is_blank(value.as_bytes())));
         (file.len, file.modified) = file.version()?;
         if file.len == 0 {
             return Ok(None);

@@ -51,10 +51,10 @@ pub(super) fn find(text: &[u8], options: &TextOptions) -> Option<Start> {
             .iter()
             .filter(|row| row.cells.abs_diff(own.cells) <= usize::from(row.cells > row.filled))
             .count();
-        // A comma wins only where nothing splits the header.
+        // Commas are common in names and numbers, so one that splits the rows as well as another mark loses.
         let rating = match own.cells {
-            1 => (false, 0, 0, usize::from(delimiter == b',')),
-            cells => (true, 4 * (agreeing + 1) / (rows.len() + 1), SAMPLE - header, cells),
+            1 => (false, 0, 0, delimiter == b',', 1),
+            cells => (true, 4 * (agreeing + 1) / (rows.len() + 1), SAMPLE - header, delimiter != b',', cells),
         };
         Some((rating, Start { delimiter, offset: skipped + own.offset, has_title: header > 0 }))
     });

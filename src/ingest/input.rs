@@ -67,14 +67,15 @@ pub(crate) struct Input {
     /// As far as they are known: not those of a stream, nor of text before its census.
     pub rows: u64,
     parquet_rows: u64,
-    /// For each LibSVM index, the values that [`Self::find_features`] has counted.
-    counts: Vec<u64>,
+    /// For each LibSVM index, the values that [`Self::find_features`] has counted, and their bounds.
+    counts: Vec<(u64, [f32; 2])>,
 
     options: Arc<TextOptions>,
     /// Those of its [`Notation`].
     answers: [Option<bool>; 3],
     is_counted: bool,
-    has_semicolons: bool,
+    /// Those of its delimited files.
+    delimiters: std::collections::BTreeSet<u8>,
     /// The first header that has a title above it.
     titled: Option<String>,
     oddities: Oddities,
@@ -104,7 +105,7 @@ impl Input {
             options: options.into(),
             answers: Notation::PLAIN.answers,
             is_counted: false,
-            has_semicolons: false,
+            delimiters: Default::default(),
             titled: None,
             oddities: Oddities::default(),
             footer_bytes: 0,
@@ -212,7 +213,7 @@ impl Input {
             Format::Delimited => {
                 let mut chunks = Chunks::open(file.clone(), &context.store)?;
                 has_text = !chunks.is_over()?;
-                self.has_semicolons |= chunks.text.delimiter == Some(b';');
+                self.delimiters.extend(chunks.text.delimiter.filter(|_| has_text));
                 self.titled = self.titled.take().or(chunks.text.titled.map(|line| chunks.text.place(line)));
                 (Header::of_text(&place, chunks.text.names.iter()), Part::Text(file))
             }

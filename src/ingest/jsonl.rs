@@ -52,22 +52,35 @@ pub(super) fn read(chunk: &TextChunk, sink: &mut impl Sink) -> Result<()> {
     Ok(())
 }
 
-/// Python writes `NaN` and `Infinity`, which JSON lacks.
+/// Starts a string that stands for a number.
+const AS_NUMBER: &str = "\0number:";
+
+/// Python writes `NaN` and `Infinity`, which JSON lacks, and integers that 64 bits do not hold.
 fn standard(line: &str) -> Cow<'_, str> {
-    if !line.contains("NaN") && !line.contains("Infinity") {
+    const LONG: usize = 19;
+    let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+    let has_long = line
+        .as_bytes()
+        .split(|byte| !byte.is_ascii_digit() && *byte != b'.')
+        .any(|run| run.len() >= LONG && !run.contains(&b'.'));
+    if !has_long && !line.contains("NaN") && !line.contains("Infinity") {
         return line.into();
     }
     let (mut text, mut rest, mut in_string, mut escaped) = (String::new(), line, false, false);
     while let Some(next) = rest.chars().next() {
-        // `visit_f64` makes the second infinite again.
-        let words = [("NaN", "null"), ("Infinity", "1e300")];
-        if let Some((word, standard)) = words.iter().find(|(word, _)| !in_string && rest.starts_with(word)) {
-            (text, rest) = (text + standard, &rest[word.len()..]);
-            continue;
+        let bare =
+            |character: char| !in_string && (character.is_ascii_alphanumeric() || "+-.".contains(character));
+        let word;
+        (word, rest) =
+            rest.split_at(rest.find(|character| !bare(character)).unwrap_or(rest.len()).max(next.len_utf8()));
+        match word.strip_prefix('-').unwrap_or(word) {
+            "NaN" => text += "null",
+            size if size == "Infinity" || (size.len() >= LONG && digits(size) == size.len()) => {
+                _ = write!(text, "\"\\u0000number:{word}\"")
+            }
+            _ => text += word,
         }
         (in_string, escaped) = (in_string != (next == '"' && !escaped), next == '\\' && !escaped);
-        text.push(next);
-        rest = &rest[next.len_utf8()..];
     }
     text.into()
 }
@@ -171,15 +184,12 @@ impl<'de, S: Sink> Visitor<'de> for &mut Walk<'_, S> {
     }
 
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<(), E> {
-        match number {
-            1e300 => self.at_hand(|sink, column| sink.cell(column, b"inf", false)),
-            -1e300 => self.at_hand(|sink, column| sink.cell(column, b"-inf", false)),
-            _ => self.scalar(number),
-        }
+        self.scalar(number)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
-        self.at_hand(|sink, column| sink.cell(column, text.as_bytes(), true))
+        let number = text.strip_prefix(AS_NUMBER);
+        self.at_hand(|sink, column| sink.cell(column, number.unwrap_or(text).as_bytes(), number.is_none()))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {

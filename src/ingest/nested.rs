@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow_array::{Array, ArrayRef, DictionaryArray, RecordBatch, UInt64Array, downcast_run_array};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 use foldhash::HashSet;
 
@@ -49,10 +49,6 @@ pub(super) fn has_parts(data_type: &DataType) -> bool {
 pub(super) fn outer_names(name: &str) -> impl Iterator<Item = &str> {
     let starts_part = |&at: &usize| matches!(name.as_bytes()[at..], [b'.', ..] | [b'_', b'0'..=b'9', ..]);
     (0..name.len()).filter(starts_part).map(|at| &name[..at])
-}
-
-pub(super) fn is_inside(name: &str, outer: &str) -> bool {
-    outer_names(name).any(|own| own == outer)
 }
 
 /// The names of some columns, and of whatever they could lie inside.
@@ -141,10 +137,16 @@ fn add_parts(
     Ok(())
 }
 
-/// An array without run-end encoding.
+/// An array with its runs as a dictionary, so that a long value is not copied for each row.
 pub(super) fn plain(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    match array.data_type() {
-        DataType::RunEndEncoded(_, values) => arrow_cast::cast(array, values.data_type()),
+    let runs = &**array;
+    downcast_run_array! {
+        runs => {
+            let rows = runs.get_physical_indices(&Vec::from_iter(0..runs.len() as u64))?;
+            let (first, end) = rows.first().zip(rows.last()).map_or((0, 0), |(&first, &last)| (first, last + 1));
+            let keys = UInt64Array::from_iter_values(rows.iter().map(|&run| (run - first) as u64));
+            Ok(Arc::new(DictionaryArray::try_new(keys, runs.values().slice(first, end - first))?))
+        },
         _ => Ok(array.clone()),
     }
 }

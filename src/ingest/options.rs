@@ -100,6 +100,11 @@ impl TextOptions {
 
     #[inline]
     pub(super) fn is_blank(&self, cell: &[u8]) -> bool {
-        cell.is_empty() || self.missing.iter().flatten().any(|word| word.as_bytes() == cell)
+        let number = |text: &[u8]| {
+            fast_float2::parse::<f64, _>(text).ok().filter(|_| !matches!(text, [b'0', b'0'..=b'9', ..]))
+        };
+        let is_same =
+            |word: &[u8]| word == cell || number(word).is_some_and(|value| number(cell) == Some(value));
+        cell.is_empty() || self.missing.iter().flatten().any(|word| is_same(word.as_bytes()))
     }
 }

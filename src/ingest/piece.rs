@@ -152,6 +152,15 @@ impl<'a> Loaded<'a> {
         Ok(())
     }
 
+    pub(super) fn column(&self, spec: &ColumnSpec) -> Result<Vec<f32>> {
+        let mut all = Vec::new();
+        let keep = |_, values| {
+            all = values;
+            Ok(())
+        };
+        self.encode(&[spec], keep).map(|()| all)
+    }
+
     /// The rows in which a column of any type is null.
     pub fn nulls(&self, name: &str) -> Result<u64> {
         let mut count = 0;
@@ -170,6 +179,7 @@ impl<'a> Loaded<'a> {
         };
         let mut arrays = Vec::new();
         self.visit(&self.slots([name].into_iter())?, |_, _, array| {
+            let array = &nested::plain(array).map_err(|cause| error!(Data, "{}: {cause}", self.origin()))?;
             let bytes =
                 match array.as_any_dictionary_opt().filter(|dictionary| !dictionary.values().is_empty()) {
                     Some(dictionary) => {

@@ -8,27 +8,43 @@ use super::{ColumnSpec, Quantity, Watcher};
 use crate::context::lock;
 use crate::error::quoted;
 
-/// So many different values are kept. Two of them seldom meet unless under some thousands of floats serve them all.
+/// So many different values are compared at a time. Two of them seldom meet unless under some thousands of
+/// floats serve them all.
 const KEPT: usize = 256;
-/// The watch ends after so many values.
-const LOOKS: usize = 1 << 16;
+/// Of each array, a few runs of neighbouring rows are looked at.
+const RUNS: usize = 4;
+const RUN: usize = 16;
 
-/// Some values of one column: the bits of each as a float, and a hash of what it was.
 #[derive(Debug, Default)]
-pub(crate) struct Precision(Mutex<(Vec<(u32, u32)>, usize)>);
+pub(crate) struct Precision(Mutex<Sample>);
+
+#[derive(Debug, Default)]
+struct Sample {
+    /// The bits of each value as a float, and a hash of what it was.
+    kept: Vec<(u32, u32)>,
+    has_filled: bool,
+    found: Option<f32>,
+}
+
+impl Sample {
+    /// A float that stands for several values, if more do than chance explains.
+    fn collapsed(&self) -> Option<f32> {
+        let mut pairs = self.kept.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        let by_chance = if self.has_filled || self.kept.len() > KEPT / 2 { 3 } else { 0 };
+        self.found.or(pairs.nth(by_chance).map(|pair| f32::from_bits(pair[0].0)))
+    }
+}
 
 impl Watcher for Precision {
-    fn wants_more(&self) -> bool {
-        let (kept, looks) = &*lock(&self.0);
-        kept.len() < KEPT && *looks < LOOKS
-    }
-
     fn add(&self, values: &[f64], digits: &dyn Fn(usize) -> Option<String>) {
-        let (kept, looks) = &mut *lock(&self.0);
-        *looks += values.len();
-        for (at, &value) in values.iter().enumerate().filter(|(_, value)| value.is_finite()) {
-            if kept.len() == KEPT {
-                break;
+        let mut sample = lock(&self.0);
+        let runs = (0..values.len())
+            .step_by(values.len().div_ceil(RUNS).max(RUN))
+            .flat_map(|start| start..values.len().min(start + RUN));
+        for (at, value) in runs.map(|at| (at, values[at])).filter(|(_, value)| value.is_finite()) {
+            if sample.kept.len() == KEPT {
+                (sample.found, sample.has_filled) = (sample.collapsed(), true);
+                sample.kept.clear();
             }
             let hash = match (value.abs() >= 9e15).then(|| digits(at)).flatten() {
                 Some(digits) => twox_hash::XxHash3_64::oneshot(digits.as_bytes()),
@@ -37,14 +53,14 @@ impl Watcher for Precision {
                 None => ((value + 0.0).to_bits() + 128) >> 8,
             };
             let entry = ((value as f32 + 0.0).to_bits(), (hash ^ hash >> 32) as u32);
-            if let Err(place) = kept.binary_search(&entry) {
-                kept.insert(place, entry);
+            if let Err(place) = sample.kept.binary_search(&entry) {
+                sample.kept.insert(place, entry);
             }
         }
     }
 
     fn warning(&self, spec: &ColumnSpec) -> Option<String> {
-        let (name, float) = (quoted(&spec.name), self.collapsed()?);
+        let (name, float) = (quoted(&spec.name), lock(&self.0).collapsed()?);
         Some(match spec.quantity {
             Quantity::Time => format!(
                 "column {name} loses precision in 32 bits: times within {} seconds of {} become equal; if that matters, add a column such as the time of day",
@@ -65,12 +81,5 @@ impl Precision {
     pub fn is_needed(data_type: &DataType) -> bool {
         !matches!(data_type, DataType::Float32 | DataType::Boolean)
             && data_type.primitive_width().is_none_or(|bytes| bytes > 2)
-    }
-
-    /// A float that stands for several values, if more do than chance explains.
-    fn collapsed(&self) -> Option<f32> {
-        let kept = &lock(&self.0).0;
-        let mut pairs = kept.windows(2).filter(|pair| pair[0].0 == pair[1].0);
-        pairs.nth(if kept.len() < KEPT / 2 { 0 } else { 2 }).map(|pair| f32::from_bits(pair[0].0))
     }
 }

@@ -39,6 +39,11 @@ pub(super) fn composed(text: Cow<'_, str>) -> Cow<'_, str> {
     if text.is_ascii() || is_nfc(&text) { text } else { text.nfc().collect::<String>().into() }
 }
 
+/// A name as delimited text gives it.
+pub(super) fn tidied(name: &str) -> Cow<'_, str> {
+    composed(name.trim_ascii().into())
+}
+
 impl TextFile {
     /// What is not UTF-8 is Windows-1252, unless the user has named an encoding.
     #[inline]
@@ -69,7 +74,8 @@ impl TextChunk {
 
     /// Those of the columns in `names` that it has, as text, and each row's line.
     pub fn parse(&self, names: &[&str]) -> Result<(RecordBatch, Vec<u64>)> {
-        let wanted = names.iter().map(|&name| (name, None)).collect();
+        let tidy = names.iter().map(|&name| (tidied(name), (name, None)));
+        let wanted = tidy.chain(names.iter().map(|&name| (name.into(), (name, None)))).collect();
         let mut table = Table { text: &self.text, wanted, columns: Vec::new(), lines: Vec::new() };
         self.read(&mut table)?;
         let (Table { columns, lines, .. }, mut fields) = (table, Vec::new());
@@ -89,21 +95,20 @@ impl TextChunk {
 
 struct Table<'a> {
     text: &'a TextFile,
-    /// With its place among the columns, once it has one.
-    wanted: HashMap<&'a str, Option<usize>>,
+    /// By the file's spelling: the name that was asked for, and its place among the columns once it has one.
+    wanted: HashMap<Cow<'a, str>, (&'a str, Option<usize>)>,
     columns: Vec<(&'a str, StringBuilder)>,
     lines: Vec<u64>,
 }
 
 impl Sink for Table<'_> {
     fn column(&mut self, name: &str, is_new: bool) -> Result<Option<usize>> {
-        let Some((&name, &place)) = self.wanted.get_key_value(name) else { return Ok(None) };
-        if place.is_some() && !is_new {
-            return Ok(place);
+        let Some((name, place)) = self.wanted.get_mut(name) else { return Ok(None) };
+        if place.is_none() || is_new {
+            *place = Some(self.columns.len());
+            self.columns.push((name, StringBuilder::with_capacity(0, 0)));
         }
-        self.wanted.insert(name, Some(self.columns.len()));
-        self.columns.push((name, StringBuilder::with_capacity(0, 0)));
-        Ok(Some(self.columns.len() - 1))
+        Ok(*place)
     }
 
     fn row(&mut self, line: u64) {

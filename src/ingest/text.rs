@@ -167,7 +167,10 @@ impl Notation {
             Written::Plain(Cell::Boolean(truth)) => (Some(truth.into()), false),
             Written::Plain(Cell::Word) => (None, quantity == Quantity::Time),
             Written::Number(_, shown)
-                if against(shown, if shown == Some(true) { decimal_comma } else { points_group }) =>
+                if against(
+                    shown,
+                    if shown == Some(true) { decimal_comma.or(points_group) } else { points_group },
+                ) =>
             {
                 return fault(OTHER_MARK);
             }
@@ -196,6 +199,9 @@ impl Notation {
             (Some(value), _) => Ok(value),
             (None, Quantity::Time) => fault(
                 "holds dates or times, but here has {}; write it as 2024-01-31 or 2024-01-31 14:30:00, or name it in `--missing`",
+            ),
+            (None, Quantity::Code) => fault(
+                "has {}, but the model knows its categories only by code; put in the codes (0, 1, …) that training used",
             ),
             (None, _) => {
                 fault("holds numbers, but here has {}; correct or empty the cell, or name it in `--missing`")

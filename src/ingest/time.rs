@@ -129,7 +129,7 @@ impl Rest<'_> {
         let second = self.number(1..=2).filter(|_| mark != b' ')?;
         let year = self.one_of(&[mark]).and(self.year(mark == b'/'))?;
         match mark {
-            b'.' => sure(days(year, second, first)),
+            b'.' => Some(([None, days(year, second, first)], true)),
             _ => Some(([days(year, first, second), days(year, second, first)], true)),
         }
     }
@@ -205,4 +205,9 @@ impl Rest<'_> {
 /// None unless all of `text` is a date, a time or a duration.
 pub(super) fn parse(text: &[u8]) -> Option<Written> {
     Rest(text).instant().or_else(|| Rest(text).span())
+}
+
+/// Whether `text` is a time of day or a duration.
+pub(super) fn is_span(text: &[u8]) -> bool {
+    Rest(text).span().is_some()
 }

@@ -1,10 +1,12 @@
 //! An Arrow array of any supported type as numbers, or as names.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, Int32Type, Int64Type};
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, StringArray};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, Float64Array, StringArray};
+use arrow_cast::display::array_value_to_string;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
 use super::text::whole_number;
@@ -61,9 +63,9 @@ fn copy<T: ArrowPrimitiveType, F: From<f32>>(
     }
 }
 
-/// Each value in one spelling: a whole number without a fraction, and a time in UTC. With `dates`, so is
-/// text that is a time in that notation.
-pub(super) fn as_text(array: &dyn Array, dates: Option<Notation>) -> Result<ArrayRef, ArrowError> {
+/// Each value in one spelling: a whole number without a fraction, and a time in UTC. So is text
+/// in this notation, if the names are of that `kind`.
+pub(super) fn as_text(array: &dyn Array, (kind, notation): (Kind, Notation)) -> Result<ArrayRef, ArrowError> {
     let named = |seconds: f64| (!seconds.is_nan()).then(|| time::name(seconds));
     if Kind::of(array.data_type()) == Kind::Time {
         return Ok(Arc::new(widen(array)?.into_iter().map(named).collect::<StringArray>()));
@@ -75,7 +77,15 @@ pub(super) fn as_text(array: &dyn Array, dates: Option<Notation>) -> Result<Arra
         Arc::new(
             names.map(|name| name.filter(|&name| name != "NaN").map(whole_number)).collect::<StringArray>(),
         )
-    } else if let Some(notation) = dates {
+    } else if kind == Kind::Number {
+        // Only what cannot be a code: `1.10` and `1E5` stay as they are.
+        let number = |name: &str| {
+            notation.value(name, Quantity::Number).ok().filter(|_| name.contains(',') || name.contains("e-"))
+        };
+        let plain = |number| array_value_to_string(&Float64Array::from(vec![number]), 0).ok();
+        let spelt = |name| number(name).and_then(plain).map_or(Cow::Borrowed(name), Cow::Owned);
+        Arc::new(names.map(|name| name.map(spelt)).collect::<StringArray>())
+    } else if kind == Kind::Time {
         let spelt =
             |name: &str| notation.value(name, Quantity::Time).map_or_else(|_| Some(name.into()), named);
         Arc::new(names.map(|name| name.and_then(spelt)).collect::<StringArray>())

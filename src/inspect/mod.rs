@@ -58,6 +58,10 @@ impl Model {
         let depth = trees.iter().map(Tree::depth).fold(0, usize::max);
         let kinds = [
             (trees.iter().any(|tree| tree.width > 1), ", vector leaves"),
+            (
+                trees.iter().any(|tree| tree.nodes.len() > 1 && tree.nodes[0].cover == 0.0),
+                ", saved without gains or covers",
+            ),
             (self.shape.parallel > 1, ", in forests"),
             (trees.iter().any(|tree| tree.weight != 1.0), ", weighted by DART"),
         ];

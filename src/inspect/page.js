@@ -99,8 +99,10 @@ function branch(model, nodes, id, answer, levels) {
   }
   const { name, categories } = model.features[feature], isSet = Array.isArray(test);
   const names = isSet ? test.map((code) => categories[code] ?? code) : [];
-  const question = isSet ? ` in {${names.slice(0, 6).join(", ")}${names.length > 6 ? ` and ${names.length - 6} more` : ""}}` : ` < ${test}`;
-  const title = make("summary", { title: names.join(", ") }, ...head, make("bdi", {}, make("b", {}, name)), question, " ", make("small", {}, `gain ${short(gain)}${share}`));
+  const shown = names.slice(0, 6).flatMap((own, at) => [at ? ", " : "", make("bdi", { class: "name" }, String(own))]);
+  const question = isSet ? [" in {", ...shown, names.length > 6 ? ` and ${names.length - 6} more}` : "}"] : [` < ${test}`];
+  const all = names.map((own) => JSON.stringify(own)).join("\n");
+  const title = make("summary", { title: all }, ...head, make("bdi", {}, make("b", {}, name)), ...question, " ", make("small", {}, `gain ${short(gain)}${share}`));
   const node = make("details", {}, title);
   const fill = () => {
     if (node.children.length > 1) return;

@@ -160,7 +160,7 @@ impl Model {
         // A large file of something else is refused by its start.
         let (mut file, mut bytes) = (std::fs::File::open(path).map_err(failed)?, Vec::new());
         (&mut file).take(4096).read_to_end(&mut bytes).map_err(failed)?;
-        if bytes.trim_ascii_start().starts_with(b"{") {
+        if unmarked(&bytes).trim_ascii_start().starts_with(b"{") {
             file.read_to_end(&mut bytes).map_err(failed)?;
         }
         Self::parse(&bytes, &|more| admit(size + more)).map_err(|error| error.at(path.display()))
@@ -172,7 +172,10 @@ impl Model {
     }
 
     fn parse(bytes: &[u8], admit: &dyn Fn(usize) -> Result<()>) -> Result<Self> {
+        let bytes = unmarked(bytes);
         let document = match bytes.trim_ascii_start() {
+            [] => bail!(Model, "cannot use the model: it is empty; restore it from a copy, or save it again"),
+            [b'[', ..] => bail!(Model, "cannot use the model: it is a list, as from `dump_model`; {SAVE}"),
             [b'{', b'L' | b'l' | b'I' | b'i' | b'U', ..] => ubjson::parse(bytes),
             [b'{', ..] => json::parse(bytes),
             _ => bail!(
@@ -180,6 +183,21 @@ impl Model {
                 "cannot use the model: it is neither JSON nor UBJSON; if it is a pickle or in XGBoost's old binary format, load it there and call `save_model(\"model.ubj\")`"
             ),
         };
+        let has = |document: &document::Value, path: &[&str]| {
+            path.iter().try_fold(Cursor::root(document), |at, key| at.optional(key)).is_some()
+        };
+        match &document {
+            Ok(all) if has(all, &["learner", "generic_param"]) => {
+                bail!(Model, "cannot use the model: it holds only settings, as from `save_config`; {SAVE}")
+            }
+            Ok(all) if has(all, &["learner", "gradient_booster", "model", "weights"]) => {
+                bail!(
+                    Model,
+                    "cannot use the model: it is `gblinear`, and only trees are supported; score it with XGBoost"
+                )
+            }
+            _ => {}
+        }
         document.and_then(|document| read::model(&Cursor::root(&document), admit)).map_err(
             |error| match error.kind() {
                 ErrorKind::Model => {
@@ -206,6 +224,15 @@ impl Model {
                 Usage,
                 "two features would be named {}; give each its own name",
                 crate::error::quoted(name)
+            );
+        }
+        let mut pairs =
+            self.features.iter().map(|feature| &*feature.name).zip(&names).filter(|_| self.has_names);
+        if let Some((own, new)) = pairs.find(|(own, new)| own != new && seen.contains(&own.to_string())) {
+            let [own, new] = [own, new].map(crate::error::quoted);
+            bail!(
+                Usage,
+                "the model's {own} would become {new}, and another feature {own}; columns are matched by name, so leave out `--features`"
             );
         }
         self.features.iter_mut().zip(names).for_each(|(feature, name)| feature.name = name);
@@ -298,4 +325,11 @@ impl Model {
             self.features.iter().flat_map(|feature| feature.categories().iter().chain([&feature.name]));
         self.trees.iter().map(Tree::size).sum::<usize>() + names.map(|name| name.len() + 64).sum::<usize>()
     }
+}
+
+const SAVE: &str = "write the model with `save_model(\"model.ubj\")`";
+
+/// Without the byte-order mark that an editor may have added.
+fn unmarked(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }

@@ -24,7 +24,11 @@ impl<'a> Columns<'a> {
         let has_classes = task.objective.is_multiclass() || (task.objective.is_binary() && task.outputs == 1);
         let want = match kind {
             PredictionKind::Class if !has_classes => {
-                bail!(Usage, "this `{}` model has no classes; predict a value or a margin", model.objective())
+                bail!(
+                    Usage,
+                    "this `{}` model has no classes to choose one from; predict a value or a margin",
+                    model.objective()
+                )
             }
             PredictionKind::Leaf if trees.is_empty() => {
                 bail!(

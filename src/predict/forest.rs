@@ -256,7 +256,11 @@ fn specs(model: &Model, used: &[usize]) -> Vec<ColumnSpec> {
             FeatureKind::Categorical(names) => Some(Arc::new(Dictionary::of(names))),
             _ => None,
         };
-        let quantity = if feature.kind == FeatureKind::Temporal { Quantity::Time } else { Quantity::Number };
+        let quantity = match feature.kind {
+            FeatureKind::Temporal => Quantity::Time,
+            FeatureKind::Codes => Quantity::Code,
+            _ => Quantity::Number,
+        };
         ColumnSpec { dictionary, quantity, ..ColumnSpec::new(&feature.name) }
     };
     let start = |name: &String| ColumnSpec::checked(name, Check::base_margin());

@@ -210,7 +210,11 @@ impl RowScorer {
     }
 
     fn code(&self, (dictionary, codes): &(Arc<Dictionary>, HashMap<String, u32>), name: &str) -> f32 {
-        let Some(name) = dictionary.spelling(name).filter(|name| !name.is_empty()) else { return f32::NAN };
+        let Some(name) =
+            dictionary.spelling(name).filter(|&name| !name.is_empty() || codes.contains_key(name))
+        else {
+            return f32::NAN;
+        };
         let unseen = || {
             (self.warn_of_unseen)();
             f32::NAN

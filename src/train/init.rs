@@ -5,6 +5,7 @@
 
 use arrowwood_kernels::partition;
 use arrowwood_spill::Tier;
+use foldhash::HashMap;
 
 use super::Settings;
 use super::boost::in_batches;
@@ -38,6 +39,17 @@ pub(super) fn adopt(model: &Model, params: &mut Params) -> Result<()> {
     if model.task.objective.is_multiclass() && model.classes().is_empty() {
         params.num_class.get_or_insert(model.task.outputs);
     }
+    let strategy = if model.shape.width > 1 { "multi_output_tree" } else { "one_output_per_tree" };
+    let mut settled = vec![("num_parallel_tree", model.shape.parallel.to_string())];
+    settled.extend((model.task.outputs > 1).then(|| ("multi_strategy", strategy.into())));
+    for (name, own) in settled.into_iter().filter(|_| !model.trees.is_empty()) {
+        match params.changes().get(name) {
+            Some(given) if !Params::agree(name, [Some(given), Some(&own)]) => {
+                bail!(Usage, "`{name}` is {given}, but that of the model to continue is {own}; {REMEDY}")
+            }
+            _ => params.set(name, own)?,
+        }
+    }
     Ok(())
 }
 
@@ -53,8 +65,10 @@ pub(super) fn seed_names(model: &Model, encoder: &Encoder, features: usize) -> R
             quoted(&label.name)
         ),
     }
+    let specs: HashMap<&String, &ColumnSpec> =
+        encoder.specs[..features].iter().map(|spec| (&spec.name, spec)).collect();
     for Feature { name, kind } in &model.features {
-        let spec = encoder.specs[..features].iter().find(|spec| spec.name == *name);
+        let spec = specs.get(name);
         match (kind, spec.map(|spec| &spec.dictionary)) {
             (FeatureKind::Numeric | FeatureKind::Temporal, Some(None)) => {
                 let other = if *kind == FeatureKind::Temporal { Quantity::Number } else { Quantity::Time };
@@ -105,26 +119,27 @@ impl Earlier {
         features: &[Feature],
         bins: &[Bins],
     ) -> Result<Self> {
-        let shape = settings.params.round_shape(task.outputs);
-        if task.outputs != model.task.outputs
-            || (shape != model.shape && !model.trees.is_empty())
-            || task.options.levels != model.task.options.levels
-        {
+        if task.outputs != model.task.outputs || task.options.levels != model.task.options.levels {
+            let shown = |task: &Task| match &task.options.levels[..] {
+                [] => format!("{} output(s)", task.outputs),
+                levels => format!("the levels {levels:?}"),
+            };
             bail!(
                 Usage,
-                "the outputs, `num_parallel_tree` or `multi_strategy` are not those of the model to continue; {REMEDY}"
+                "this job has {}, but the model to continue has {}; {REMEDY}",
+                shown(task),
+                shown(&model.task)
             );
         } else if settings.roles.base_margin.is_empty() != model.base_margin().is_empty()
             && model.about.is_some()
         {
             bail!(Usage, "only one of this job and the model to continue has a base margin; {REMEDY}");
         }
-        let position =
-            |old: &Feature| features.iter().position(|new| new.name == old.name).unwrap_or_default();
-        let positions: Vec<usize> = model.features.iter().map(position).collect();
+        let by_name: HashMap<&String, usize> = features.iter().map(|new| &new.name).zip(0..).collect();
+        let positions: Vec<usize> = model.features.iter().map(|old| by_name[&old.name]).collect();
         // For each of a feature's categories, its old code if it had one.
         let old_codes = |(old, &new): (&Feature, &usize)| {
-            let codes: foldhash::HashMap<&String, u32> = old.categories().iter().zip(0..).collect();
+            let codes: HashMap<&String, u32> = old.categories().iter().zip(0..).collect();
             features[new].categories().iter().map(|name| codes.get(name).copied()).collect::<Vec<_>>()
         };
         let old_codes: Vec<_> = model.features.iter().zip(&positions).map(old_codes).collect();
@@ -238,4 +253,9 @@ pub(super) fn extend_curves(model: &Model, curves: &mut [Curve]) {
             .map_or(vec![f64::NAN; model.rounds()], |old| old.values.clone());
         curve.values.splice(..0, earlier);
     }
+}
+
+/// The model's own attributes. Its best round stays the best only while the trees are the same.
+pub(super) fn attributes(model: &Model, is_unchanged: bool) -> impl Iterator<Item = (String, String)> {
+    model.attributes.clone().into_iter().filter(move |(key, _)| is_unchanged || !key.starts_with("best_"))
 }

@@ -163,6 +163,9 @@ pub(super) fn run(
         classes: labels.classes,
         metrics: progress.curves,
     };
+    let kept =
+        settings.init.iter().flat_map(|model| super::init::attributes(model, progress.trees.is_empty()));
+    let attributes = kept.chain(best.into_iter().flatten().map(|(key, value)| (key.into(), value))).collect();
     let model = Model {
         as_read: None,
         // XGBoost asks rows for the names in a model, and its sparse matrices have none.
@@ -173,7 +176,7 @@ pub(super) fn run(
         base_score,
         trees: earlier_trees.into_iter().chain(progress.trees).collect(),
         about: Some(about),
-        attributes: best.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect(),
+        attributes,
         compiled: Default::default(),
     };
     Ok((model, stats))

@@ -67,6 +67,12 @@ pub(super) fn prepare<'a>(
     let open = |source| {
         let mut input = Input::open(context, source, true)?;
         input.admit(context, names.iter().copied())?;
+        if roles.weight.is_none() && input.role(crate::ingest::libsvm::WEIGHT).is_some() {
+            context.warn(&format!(
+                "{}: its weights are not used, since training has none; `arrowwood eval` would use them",
+                input.name
+            ));
+        }
         roles.require(&input, &names).map(|()| input)
     };
     let eval_inputs = evals.into_iter().map(open).collect::<Result<Vec<_>>>()?;

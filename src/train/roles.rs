@@ -49,7 +49,10 @@ impl Roles {
             }
         }
         if self.labels.is_empty() {
-            bail!(Usage, "no label was given; name the column to predict with `--label`");
+            bail!(
+                Usage,
+                "no label was given; name the column to predict with `--label`, or if the file is LibSVM name it .svm"
+            );
         }
         // A struct or list stands for those of its parts that have no other role.
         let targets: HashSet<String> = self.targets().cloned().collect();

@@ -257,3 +257,19 @@ fn describe_estimates_more_names_than_the_budget_holds() {
     assert_eq!((exact.kind, exact.categories, exact.note), (ColumnKind::Categorical, Some(200_000), None));
     assert!(rough.categories.unwrap().abs_diff(200_000) < 4000 && rough.note.unwrap().contains("estimate"));
 }
+
+#[test]
+fn a_list_stands_for_its_own_parts_alone_and_a_folder_can_be_missing() {
+    let list = || {
+        Arc::new(FixedSizeListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(1.0)])], 1))
+            as ArrayRef
+    };
+    let model =
+        job().drop(["e"]).train(batch([("e", list()), ("e_2", list()), ("y", numbers([1.0]))])).unwrap();
+    assert_eq!(Vec::from_iter(model.feature_names()), ["e_2_0"]);
+    let folder = Folder::new();
+    for value in ["1", "2", "unknown"] {
+        folder.write(&format!("t/r={value}/a.parquet"), &batch([("y", numbers([1.0]))]), 1);
+    }
+    assert_mentions(folder.succeed("describe t --missing unknown").0, &["1  1 to 2"]);
+}

@@ -215,3 +215,14 @@ fn integer_categories_keep_all_their_bits() {
     let trees: String = (0..3).map(|tree| model.tree_text(tree).unwrap()).collect();
     assert!(trees.contains("1152921504606846977") || trees.contains("18446744073709551615"), "{trees}");
 }
+
+#[test]
+fn rounds_of_uneven_size_are_kept_and_can_be_chosen() {
+    let fixture = fixtures().into_iter().find(|fixture| fixture.path.ends_with("3.4/continued")).unwrap();
+    let mut file: Value = serde_json::from_slice(&read(fixture.path.with_extension("json"))).unwrap();
+    file["learner"]["gradient_booster"]["model"]["iteration_indptr"] = serde_json::json!([0, 1, 4]);
+    let uneven = Model::from_bytes(&bytes(&Model::from_bytes(file.to_string().as_bytes()).unwrap())).unwrap();
+    let score =
+        |model: &Model, rounds| Predictor::new(model).rounds(rounds).predict(&fixture.rows()).unwrap();
+    assert_eq!((uneven.rounds(), score(&uneven, 1..2)), (2, score(&fixture.model("json"), 1..4)));
+}

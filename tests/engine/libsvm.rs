@@ -116,3 +116,14 @@ fn a_bad_line_is_named() {
         assert_mentions(job("").train(path).unwrap_err(), &["rows.svm, line 70002", words]);
     }
 }
+
+#[test]
+fn a_very_wide_file_is_continued_and_described() {
+    let folder = Folder::new();
+    folder.text("a.svm", "1 1:1 40000:-2\n0 1:3\n");
+    folder.text("w.svm", "1:5 1:1\n");
+    folder.succeed("train a.svm --rounds 1 --model m.ubj -p num_parallel_tree=2");
+    let (_, messages) = folder.succeed("train a.svm --rounds 1 --model n.ubj --init m.ubj --eval w.svm");
+    assert_mentions(messages, &["w.svm: its weights are not used"]);
+    assert_mentions(folder.succeed("describe a.svm").0, &["40002 columns", "0  1 to 3", "1  -2 to -2"]);
+}

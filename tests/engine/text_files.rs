@@ -69,7 +69,7 @@ fn every_dialect_gives_the_clean_files_model() {
         ),
         ("a.csv", with(&[("2023-04-03", "03/04/2023")]), "--dates day-first", ""),
         ("a.csv", with(&[(",,,", "#N/A,NaT,NULL,")]), "", "`NULL` (a.csv, line 3), which is read as missing"),
-        ("a.csv", with(&[(",,,", "-999,?,?,")]), "--missing -999,?", ""),
+        ("a.csv", with(&[(",,,", "-999.0,?,?,")]), "--missing -999,?", ""),
         ("a.csv", format!("Sales, by town\n\n{CLEAN}").into(), "", "line 3 is taken for the header"),
         ("a.csv", format!("Sales,,,\n,,,\n{CLEAN}").into(), "", "line 3 is taken for the header"),
         ("a.csv", format!("a,b,c,d\n{CLEAN}").into(), "--skip-lines 1", ""),
@@ -106,6 +106,8 @@ fn doubt_and_damage_are_named_with_their_remedy() {
         ("a.csv", b"x,y\n1,1\n2,1\n?,1\n", "", &["`?` (a.csv, line 4)", "--missing"]),
         ("a.csv", b"x,y\n2024-01-01,1\n2024-01-02,1\nsoon,1\n", "", &["mostly dates", "line 4"]),
         ("a.csv", b"x,y\n2024-01-01,1\n2024-01-02,1\n45000,1\n", "", &["line 4", "`45000`"]),
+        ("a.csv", b"x,y\n2024-01-01,1\n2024-01-02,1\n14:30,1\n", "", &["line 4", "`14:30`"]),
+        ("a.csv", b"x,y\n01.02.2024,1\n", "--dates month-first", &["line 2", "order"]),
         ("a.csv", b"x,y\n1,EU\n2,NA\n", "", &["line 3", "--missing ''"]),
         ("a.csv", b"1,2\n3,4\n", "", &["line 1", "add a header"]),
         ("a.csv", b"x,y\n1,2\n1,5,2\n", "", &["line 3", "more fields"]),
@@ -136,6 +138,8 @@ fn doubt_and_damage_are_named_with_their_remedy() {
 #[test]
 fn what_may_be_misread_draws_a_warning() {
     let ids: String = (0..300).map(|row| format!("k{row},1\n")).collect();
+    let late: String =
+        (0..300).chain(1_000_000_000..1_000_003_000).map(|value| format!("{value},1\n")).collect();
     let seconds: String = (0..300).map(|row| format!("{},1\n", 1_700_000_000 + row)).collect();
     for (name, text, words) in [
         ("a.csv", ids.as_str(), "`x` is read as 300 different names"),
@@ -143,6 +147,8 @@ fn what_may_be_misread_draws_a_warning() {
         ("a.csv", "9007199254740992,1\n9007199254740993,1\n", "`x` loses precision"),
         ("a.csv", "2024-01-31 12:00:01,1\n2024-01-31 12:00:02,1\n", "within 128 seconds"),
         ("a.csv", "a b,1\na\u{a0}b,1\n", "differ only in spaces"),
+        ("a.csv", "24/01/31,1\n24/02/15,1\n", "if the year is first"),
+        ("a.csv", &late, "`x` loses precision"),
         ("a.csv", "007,1\n", "if it is a code"),
         ("a.csv", "$5,1\n12 kg,1\n", "signs or units"),
         ("a.csv", "5,1\n?,1\n?,1\n", "mixes numbers with words such as `?`"),
@@ -198,4 +204,60 @@ fn json_keeps_its_decimal_point_beside_decimal_commas() {
     folder.text("a.csv", "x;z\n1,5;1\n1.000;1\n");
     folder.text("b.jsonl", "{\"x\": 1.234, \"z\": -Infinity}\n{\"x\": 2.5, \"z\": Infinity}");
     assert_mentions(folder.succeed("describe a.csv b.jsonl").0, &["1.234 to 1000", "-inf to inf"]);
+}
+
+#[test]
+fn one_file_does_not_settle_the_numbers_of_another_dialect() {
+    let folder = Folder::new();
+    folder.text("de.csv", "Gewicht, kg;Preis, EUR\n0,5;1,5\n2,5;2,5\n");
+    folder.text("us.tsv", "Gewicht, kg\tPreis, EUR\n1.234\t1\n");
+    assert_mentions(folder.succeed("describe de.csv").0, &["2 columns", "0.5 to 2.5"]);
+    assert_mentions(
+        folder.succeed("describe us.tsv").1,
+        &["`1.234` (us.tsv, line 2) is read as having decimals"],
+    );
+    assert_mentions(
+        String::from_utf8_lossy(&folder.run("describe de.csv us.tsv").stderr),
+        &["us.tsv, line 2", "--decimal"],
+    );
+}
+
+#[test]
+fn a_row_of_weight_zero_needs_no_label() {
+    let clean = train("a.csv", "x,w,y\n1,1,a\n2,2,b\n", "--weight w --eval a.csv").0;
+    assert!(
+        clean.is_ok()
+            && clean == train("a.csv", "x,w,y\n1,1,a\n7,0,\n8,0,c\n2,2,b\n", "--weight w --eval a.csv").0
+    );
+    assert_mentions(train("a.csv", "x,w,y\n7,0,\n8,1,\n2,2,1\n", "--weight w").1, &["line 3", "is missing"]);
+}
+
+#[test]
+fn numbers_as_names_have_one_spelling() {
+    let clean = train("a.csv", "x,y\n7,1\n0.00001,2\n1.5,3\n", "--categorical x").0;
+    assert!(clean.is_ok() && clean == train("a.csv", "x;y\n7,0;1\n1e-05;2\n1,5;3\n", "--categorical x").0);
+}
+
+#[test]
+fn kept_values_are_never_narrowed() {
+    let folder = Folder::new();
+    let rows = |id| batch([(" x", numbers([1.0])), ("id", id), ("y", numbers([1.0]))]);
+    folder.write("a.parquet", &rows(std::sync::Arc::new(arrow_array::Int32Array::from(vec![1]))), 1);
+    folder.write("b.parquet", &rows(numbers([2.5])), 1);
+    folder.text("c.jsonl", r#"{" x": 1, "id": 123456789012345678901234, "big": 1e300, "o": {"a": "NaN"}}"#);
+    folder.text("d.csv", " x\n1\n");
+    folder.succeed("train a.parquet --label y --drop id --model m.ubj");
+    assert_eq!(
+        folder.succeed("predict a.parquet b.parquet --model m.ubj --keep id").0,
+        "id,prediction\n1.0,1.0\n2.5,1.0\n"
+    );
+    assert_mentions(
+        folder.succeed("predict c.jsonl --model m.ubj --keep id,big,o.a").0,
+        &["\n123456789012345678901234,1e+300,NaN,"],
+    );
+    assert_mentions(
+        String::from_utf8_lossy(&folder.run("predict c.jsonl --model m.ubj --keep o").stderr),
+        &["columns inside it"],
+    );
+    assert_eq!(folder.succeed("predict d.csv --model m.ubj").0, "prediction\n1.0\n");
 }

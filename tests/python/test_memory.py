@@ -177,3 +177,10 @@ def test_a_large_model_resumes_within_the_budget(aw):
     train += ["-p", "max_bin=16", "--model", "m.ubj", "--checkpoint", "kept", "--threads", 2]
     aw.run(*train, "--rounds", 40)
     within(aw, 1, *train, "--rounds", 41)
+
+
+def test_long_runs_of_long_names_stay_within_the_budget(aw):
+    runs = pa.RunEndEncodedArray.from_arrays(pa.array([30_000, 60_000], pa.int32()), ["a" * 5000, "b" * 5000])
+    pyarrow.feather.write_feather(table(60_000, 3).append_column("x", runs), aw.folder / "rows.arrow")
+    assert within(aw, 40, "train", "rows.arrow", "--label", "y", "--model", "m.ubj", "--rounds", 1) == 40
+    within(aw, 40, "predict", "rows.arrow", "--model", "m.ubj", "--keep", "x", "--output", "out.parquet")

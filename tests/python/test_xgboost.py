@@ -465,3 +465,28 @@ def test_held_out_loss_on_real_tables(aw, name):
     assert ours <= 1.02 * theirs
     assert aw.stats()["sweeps"] <= params.get("max_depth", 6) * 100 + 1
     assert_close(aw.predict(model, test, "--kind", "margin"), margins(xgb.Booster(model_file=model), test), 1e-5)
+
+
+def test_an_empty_category_is_a_name_if_the_model_has_it(aw):
+    x = pd.DataFrame({"c": pd.Categorical(["a", "b", "", None] * 20)})
+    theirs = xgb.train({"eta": 1}, xgb.DMatrix(x, [1, 2, 30, -40] * 20, enable_categorical=True), 3)
+    theirs.set_attr(note="kept", best_iteration="0")
+    theirs.save_model(aw.folder / "theirs.json")
+    assert_close(aw.predict("theirs.json", x), theirs.inplace_predict(x, iteration_range=(0, 1)), 1e-5)
+    x.assign(y=0).to_csv(aw.folder / "rows.csv", index=False)
+    assert "cannot tell from missing" in aw.run("predict", "rows.csv", "--model", "theirs.json").stderr
+    again = xgb.Booster(model_file=aw.train(x.assign(y=0), {}, "--init", "theirs.json", rounds=0))
+    assert (again.attr("note"), again.best_iteration) == ("kept", 0)
+
+
+def test_files_that_are_not_tree_models_are_told_apart(aw):
+    rows = xgb.DMatrix(np.eye(3), [1, 2, 3])
+    trees = xgb.train({}, rows, 1)
+    trees.dump_model(aw.folder / "dump_model", dump_format="json")
+    (aw.folder / "save_config").write_text(trees.save_config())
+    (aw.folder / "gblinear").write_bytes(xgb.train({"booster": "gblinear"}, rows, 1).save_raw())
+    for name in ("dump_model", "save_config", "gblinear"):
+        assert f"`{name}`" in aw.run("inspect", name, check=False).stderr
+    (aw.folder / "marked.json").write_bytes(b"\xef\xbb\xbf" + trees.save_raw("json"))
+    assert aw.run("inspect", "marked.json", "--tree", 9, "--html", "page.html", check=False).returncode == 2
+    assert not (aw.folder / "page.html").exists()

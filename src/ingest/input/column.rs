@@ -65,7 +65,7 @@ pub(crate) enum Standing {
 
 #[derive(Debug)]
 pub(crate) struct Column {
-    /// As the first file with a type has it; text for a text file.
+    /// With a type that holds every file's values; text for a text file.
     pub field: Field,
     pub standing: Standing,
     /// Whether it lies inside a struct or list.

@@ -65,15 +65,22 @@ impl Input {
             |rows| {
                 self.rows += rows.lines.len() as u64;
                 self.widen(context, rows.features)?;
-                rows.entries.iter().for_each(|entry| self.counts[entry.column as usize] += 1);
+                for entry in &rows.entries {
+                    let (count, [min, max]) = &mut self.counts[entry.column as usize];
+                    (*count, *min, *max) = (*count + 1, min.min(entry.value), max.max(entry.value));
+                }
                 Ok(())
             },
         )
     }
 
-    /// Gives LibSVM files the features among `names`, whether or not any row has them.
+    /// Gives LibSVM files the features among `names`, whether or not any row has them, and other text their spelling.
     pub fn admit<'n>(&mut self, context: &Context, names: impl Iterator<Item = &'n str>) -> Result<()> {
-        let largest = names.filter_map(index_of).max().filter(|_| self.is_sparse());
+        if !self.is_sparse() {
+            self.match_tidied(names);
+            return Ok(());
+        }
+        let largest = names.filter_map(index_of).max();
         largest.map_or(Ok(()), |index| self.widen(context, index + 1))
     }
 
@@ -83,7 +90,7 @@ impl Input {
             return Ok(());
         }
         self.describe(context, "the list of columns", new.len() * COLUMN_BYTES)?;
-        self.counts.resize(features, 0);
+        self.counts.resize(features, (0, [f32::NAN; 2]));
         for name in new.map(feature_name) {
             self.positions.insert(name.clone(), self.columns.len());
             let mut column = Column::new(Field::new(name, DataType::Float32, true), &self.name);
@@ -95,6 +102,11 @@ impl Input {
 
     /// How many rows have a value in a column, if that is known.
     pub fn values_in(&self, name: &str) -> Option<u64> {
-        self.counts.get(index_of(name)?).copied()
+        Some(self.counts.get(index_of(name)?)?.0)
+    }
+
+    /// The least and the greatest of those values.
+    pub fn bounds_of(&self, name: &str) -> Option<[f32; 2]> {
+        self.counts.get(index_of(name)?).filter(|(count, _)| *count > 0).map(|(_, bounds)| *bounds)
     }
 }

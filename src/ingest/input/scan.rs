@@ -6,7 +6,7 @@ use super::{Column, Input, Kind, Part, or_error};
 use crate::Result;
 use crate::context::Context;
 use crate::error::{listed, quoted};
-use crate::ingest::census::{Count, Habits};
+use crate::ingest::census::{Census, Count, Habits, Sort};
 use crate::ingest::chunks::Chunks;
 use crate::ingest::files::{DataFile, Format};
 use crate::ingest::{ColumnSpec, DateOrder, DecimalMark, Quantity};
@@ -115,13 +115,31 @@ impl Input {
             self.options.decimal.map(|mark| mark == DecimalMark::Comma),
             self.options.dates.map(|order| order == DateOrder::DayFirst),
         );
-        let comma =
+        let mut comma =
             answer(decimal, [own.decimal_comma, others.decimal_comma], "their decimal mark", "--decimal");
         let day_first =
             answer(dates, [own.day_first, others.day_first], "the order of day and month", "--dates");
-        // Where nothing speaks of decimal commas, not even a semicolon, `1.234` is what it seems.
-        let points_group = comma.or((!self.has_semicolons && !own.decimal_comma[1]).then_some(false));
-        self.answers = [points_group, comma, day_first];
+        let speaks_of_commas = self.delimiters.contains(&b';') || own.decimal_comma[1] || comma == Some(true);
+        // Files with different delimiters come from different places, and cannot speak for each other.
+        if self.delimiters.len() > 1 && speaks_of_commas {
+            comma = decimal;
+        }
+        // Where nothing speaks of decimal commas, `1.234` is what it seems.
+        self.answers = [comma.or((!speaks_of_commas).then_some(false)), comma, day_first];
+        let first = |sort: fn(&Census) -> &Sort| {
+            self.named(&numeric).find_map(|column| sort(column.census()?).first.clone())
+        };
+        let is_guessed = comma.is_none()
+            && !speaks_of_commas
+            && self.delimiters.iter().any(|&delimiter| delimiter != b',');
+        if let Some(cell) = first(|census| &census.three_decimals).filter(|_| is_guessed) {
+            context.warn(&format!("{cell} is read as having decimals, and not thousands; confirm or change that with `--decimal`"));
+        }
+        if let Some(cell) =
+            first(|census| &census.short_years).filter(|_| dates.is_none() && day_first == Some(true))
+        {
+            context.warn(&format!("{cell} is read as day, month and year; confirm with `--dates day-first`, or if the year is first write it in full"));
+        }
         self.warn(context, specs);
         Ok(())
     }
@@ -138,6 +156,12 @@ impl Input {
                 "column {} is absent from {place}, and is read as missing there{others}",
                 quoted(name)
             ));
+        }
+        let lost = |spec: &ColumnSpec| {
+            Some((quoted(&spec.name), quoted(&spec.dictionary.as_ref()?.lost_in_text()?)))
+        };
+        if let Some((column, name)) = specs.iter().filter(|_| !self.delimiters.is_empty()).find_map(lost) {
+            context.warn(&format!("column {column} has the category {name}, which CSV cannot tell from missing or from another; use Parquet or JSON Lines"));
         }
         if let Some(place) = &self.titled {
             context.warn(&format!("{place} is taken for the header, and what is above it for a title; confirm or change that with `--skip-lines`"));
@@ -164,13 +188,16 @@ impl Input {
         let (options, text) = (&self.options, [Format::Delimited, Format::JsonLines, Format::LibSvm]);
         for (flag, is_given, formats) in [
             ("--delimiter", options.delimiter.is_some(), &text[..1]),
-            ("--missing", options.missing.is_some(), &text[..2]),
+            ("--missing", options.missing.is_some() && self.outer_values.is_empty(), &text[..2]),
+            ("--decimal", options.decimal.is_some() && self.is_sparse(), &text[..1]),
             ("--encoding", options.encoding.is_some(), &text[..]),
             ("--skip-lines", options.skip_lines.is_some(), &text[..]),
         ] {
             if is_given && !has(formats) {
-                context
-                    .warn(&format!("`{flag}` is for text such as CSV, and has no effect on {}", self.name));
+                context.warn(&format!(
+                    "`{flag}` is for text such as CSV, and has no effect on {}; change the data itself",
+                    self.name
+                ));
             }
         }
     }

@@ -13,7 +13,7 @@ use crate::ingest::census::Census;
 use crate::ingest::listing::Partition;
 use crate::ingest::parquet::ColumnCost;
 use crate::ingest::rows::MOST_COLUMNS;
-use crate::ingest::{Precision, nested};
+use crate::ingest::{Precision, libsvm, nested, rows};
 
 /// The columns of one file or stream.
 pub(super) struct Header {
@@ -59,6 +59,23 @@ fn is_nameless(name: &str) -> bool {
         || name == "__null_dask_index__"
 }
 
+/// A type that holds the values of both.
+fn widest(one: &DataType, other: &DataType) -> DataType {
+    use DataType::*;
+    let fits_float =
+        |own: &DataType| own.is_floating() || (own.is_integer() && own.primitive_width() < Some(8));
+    match (one, other) {
+        _ if one == other => one.clone(),
+        (Dictionary(_, values), other) | (other, Dictionary(_, values)) => widest(values, other),
+        (Timestamp(unit, zone), Timestamp(finer, own)) if zone.is_some() == own.is_some() => {
+            Timestamp(*unit.max(finer), zone.clone())
+        }
+        _ if [one, other].iter().all(|own| own.is_integer() && **own != UInt64) => Int64,
+        _ if fits_float(one) && fits_float(other) => Float64,
+        _ => Utf8,
+    }
+}
+
 impl Input {
     /// Adds a file's columns, and then those of its folders. A file's own column comes before a folder's.
     pub(super) fn add_columns(
@@ -86,6 +103,8 @@ impl Input {
                 }
                 if column.field.data_type().is_null() || (kind == Kind::Unsupported && column.kind != kind) {
                     column.field = field;
+                } else if kind != Kind::Null && column.kind != Kind::Unsupported {
+                    column.field.set_data_type(widest(column.field.data_type(), field.data_type()));
                 }
                 column.is_part |= depth > 0;
                 column.meet(if header.is_typed { kind } else { Kind::Null }, place);
@@ -97,15 +116,11 @@ impl Input {
             let is_new = !self.positions.contains_key(key);
             let position = self.position(context, &Field::new(key, DataType::Utf8, true), place)?;
             if present.insert(position) {
-                let mut census = Census::default();
-                census.add(value.as_deref().unwrap_or_default().as_bytes(), false, || place.to_string());
                 let first = self.outer_values.entry(position).or_insert_with(|| value.clone());
                 let column = &mut self.columns[position];
                 let is_outer = *is_given && first == value && (is_new || column.standing == Standing::Outer);
                 column.standing = if is_outer { Standing::Outer } else { Standing::Plain };
-                // A folder's name says nothing of how the files write numbers.
-                census.habits = Default::default();
-                column.count(census, place);
+                column.count(Census::of_folder(value.as_deref().unwrap_or_default(), place), place);
             }
         }
         for (_, column) in self.columns.iter_mut().enumerate().filter(|(at, _)| !present.contains(at)) {
@@ -156,6 +171,19 @@ impl Input {
         }
     }
 
+    /// Lets those of `names` that have padding or decomposed accents find the columns of text files.
+    pub(super) fn match_tidied<'n>(&mut self, names: impl Iterator<Item = &'n str>) {
+        for name in names.filter(|&name| rows::tidied(name) != name) {
+            if let Some(&at) = self
+                .positions
+                .get(&*rows::tidied(name))
+                .filter(|_| self.parts.iter().all(|part| matches!(part, super::Part::Text(_))))
+            {
+                self.positions.entry(name.into()).or_insert(at);
+            }
+        }
+    }
+
     pub(super) fn named<'s>(&'s self, names: &'s [impl AsRef<str>]) -> impl Iterator<Item = &'s Column> {
         names.iter().filter_map(|name| self.positions.get(name.as_ref())).map(|&at| &self.columns[at])
     }
@@ -170,17 +198,35 @@ impl Input {
         if self.named(&[name]).all(|column| column.standing != Standing::Whole) {
             return vec![name.into()];
         }
-        let inside = self.leaves().filter(|column| column.is_part && nested::is_inside(column.name(), name));
-        inside.map(|column| column.name().to_owned()).collect()
+        // `emb_2_0` may be a part of a list `emb_2` that stands by itself.
+        let is_apart = |outer: &str| {
+            outer.len() > name.len()
+                && self.named(&[outer]).any(|own| own.standing == Standing::Whole && !own.is_part)
+        };
+        let is_inside = |own: &str| {
+            nested::outer_names(own).any(|outer| outer == name) && !nested::outer_names(own).any(is_apart)
+        };
+        self.leaves()
+            .filter(|column| column.is_part && is_inside(column.name()))
+            .map(|column| column.name().to_owned())
+            .collect()
     }
 
     /// The column of this name, which has `role` in the job. It need not be readable.
     pub fn find(&self, role: &str, name: &str) -> Result<&Column> {
         let found = self.positions.get(name).map(|&position| &self.columns[position]);
         let Some(column) = found.filter(|column| column.standing != Standing::Hidden) else {
-            let advice = match self.is_sparse() {
-                true => "LibSVM has only `label`, `weight`, `qid`, and `f0`, `f1` and so on; use one of those, or another format".into(),
-                false => suggestion(name, self.leaves().map(Column::name).collect::<Vec<_>>()),
+            let advice = match (self.is_sparse(), name) {
+                (true, libsvm::WEIGHT) => "start each line with `label:weight`".into(),
+                (true, libsvm::GROUP) => "put `qid:ID` after each label".into(),
+                (true, _) => format!(
+                    "LibSVM has `label`, `weight`, `qid` and its indices, here up to `f{}`; use one of those",
+                    self.counts.len().saturating_sub(1)
+                ),
+                _ if self.columns.len() == 1 && self.columns[0].name().contains(':') => {
+                    "if the file is LibSVM, name it .svm".into()
+                }
+                _ => suggestion(name, self.leaves().map(Column::name).collect::<Vec<_>>()),
             };
             bail!(Data, "{}: the {role} column {} is not there; {advice}", self.name, quoted(name));
         };
@@ -190,7 +236,12 @@ impl Input {
     /// The column of this name, which no file may have twice. Only a feature or a kept column may be absent from some.
     pub fn column(&self, role: &str, name: &str) -> Result<&Column> {
         let (column, name) = (self.find(role, name)?, quoted(name));
-        if let Some(place) = &column.twice_in {
+        if role == "kept" && column.containers() > 0 {
+            bail!(
+                Data,
+                "the kept column {name} holds JSON objects or arrays; keep the columns inside it, which `describe` lists"
+            );
+        } else if let Some(place) = &column.twice_in {
             bail!(Data, "the {role} column {name} appears twice in {place}; rename one");
         } else if let Some(place) =
             column.absent_from.as_ref().filter(|_| !["feature", "kept"].contains(&role))

@@ -1,6 +1,7 @@
 """Scoring beside XGBoost, on one model and the same rows in memory.
 
-Usage: scoring.py TRAIN.parquet [THREADS]. The file has float features and a binary label `y`.
+Usage: scoring.py TRAIN.parquet [THREADS]. Run `tests/run` or a release build first.
+The file has float features and a binary label `y`.
 """
 
 import json
@@ -16,6 +17,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import xgboost as xgb
 
+BINARY = Path(__file__).parents[1] / "target/release/arrowwood"
 ROWS, EXPLAINED_ROWS, SINGLE_ROWS = 1_000_000, 4096, 2000
 
 
@@ -33,10 +35,22 @@ def main(path: str, threads: str = "2") -> None:
     with tempfile.TemporaryDirectory() as folder:
         model, rows = Path(folder, "model.ubj"), Path(folder, "rows.arrow")
         flags = ["--label", "y", "-p", "objective=binary:logistic", "-p", "max_depth=8", "-p", "eta=0.1", "--quiet"]
-        subprocess.run(["cargo", "run", "-q", "--release", "--", "train", path, "--model", model, *flags], check=True)
+        subprocess.run([BINARY, "train", path, "--model", model, *flags], check=True)
         table = pq.read_table(path).drop_columns("y").slice(0, ROWS).combine_chunks()
         pyarrow.feather.write_feather(table, rows, compression="uncompressed", chunksize=ROWS)
-        command = ["cargo", "bench", "-q", "--bench", "scoring", "--", str(model), str(rows), threads]
+        command = [
+            "cargo",
+            "bench",
+            "-q",
+            "--features",
+            "remote",
+            "--bench",
+            "scoring",
+            "--",
+            str(model),
+            str(rows),
+            threads,
+        ]
         ours = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
         booster = xgb.Booster({"nthread": int(threads)}, model_file=model)

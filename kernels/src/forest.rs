@@ -13,7 +13,7 @@ const LISTED: u32 = 1 << 31;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Node {
-    threshold: f32,
+    pub(crate) threshold: f32,
     /// The feature, shifted left by one; the low bit says that missing values go right.
     test: u32,
     /// Counted from the tree's root. A leaf's is its own number.
@@ -33,10 +33,15 @@ impl Node {
         self.set != 0
     }
 
+    #[inline(always)]
+    pub(crate) fn is_missing_right(&self) -> bool {
+        self.test & 1 == 1
+    }
+
     /// Without `SETS`, the node must have none.
     #[inline(always)]
     pub(crate) fn goes_right<const SETS: bool>(&self, sets: &[u32], value: f32) -> bool {
-        let mut right = (value >= self.threshold) | (value.is_nan() & (self.test & 1 == 1));
+        let mut right = (value >= self.threshold) | (value.is_nan() & self.is_missing_right());
         if SETS {
             let (code, words) = (value as u32, sets[self.set as usize]);
             if words >= LISTED {
@@ -174,6 +179,16 @@ impl FlatForest {
         &self.nodes[self.trees[tree].first_node as usize..][..self.trees[tree].nodes as usize]
     }
 
+    /// The codes in a node's set.
+    pub(crate) fn codes(&self, node: &Node) -> impl Iterator<Item = u32> {
+        let (len, rest) = (self.sets[node.set as usize], &self.sets[node.set as usize + 1..]);
+        let (listed, bits) = if len >= LISTED { (len - LISTED, 0) } else { (0, 32 * len) };
+        rest[..listed as usize]
+            .iter()
+            .copied()
+            .chain((0..bits).filter(|code| rest[*code as usize / 32] >> (code % 32) & 1 == 1))
+    }
+
     /// The first margin that a tree adds to, and what one of its leaves adds.
     #[inline(always)]
     pub fn leaf(&self, tree: usize, leaf: u32) -> (usize, &[f32]) {
@@ -185,6 +200,14 @@ impl FlatForest {
     /// Adds the values of `leaves` to the margins of as many rows. Each output's are `stride` after the last's.
     pub fn add_leaves(&self, tree: usize, leaves: &[u32], margins: &mut [f32], stride: usize) {
         let TreeView { first_value, output, width, .. } = self.trees[tree];
+        if width == 1 {
+            let (values, margins) =
+                (&self.values[first_value as usize..], &mut margins[output as usize * stride..]);
+            return margins
+                .iter_mut()
+                .zip(leaves)
+                .for_each(|(margin, &leaf)| *margin += values[leaf as usize]);
+        }
         for at in 0..width as usize {
             let values = &self.values[first_value as usize + at..];
             for (margin, &leaf) in margins[(output as usize + at) * stride..].iter_mut().zip(leaves) {
@@ -296,27 +319,42 @@ pub fn walk_row(
     value: impl Fn(usize) -> f32,
     mut each: impl FnMut(usize, u32),
 ) {
-    const TOGETHER: usize = 32;
     for first in trees.clone().step_by(TOGETHER) {
         let some = first..trees.end.min(first + TOGETHER);
-        let (views, mut leaves) = (&forest.trees[some.clone()], [0u32; TOGETHER]);
-        let sets = views.iter().any(|view| view.sets > 0);
-        for _ in 0..forest.reaches[some.clone()].iter().map(|reach| reach.depth).fold(0, usize::max) {
-            let mut moved = 0;
-            for (view, at) in views.iter().zip(&mut leaves) {
-                let node = &forest.nodes[view.first_node as usize + *at as usize];
-                let value = value(node.feature());
-                let right = if sets {
-                    node.goes_right::<true>(&forest.sets, value)
-                } else {
-                    node.goes_right::<false>(&[], value)
-                };
-                moved |= std::mem::replace(at, node.left + u32::from(right)) ^ *at;
-            }
-            if moved == 0 {
-                break;
-            }
+        let mut leaves = [0u32; TOGETHER];
+        if forest.trees[some.clone()].iter().any(|view| view.sets > 0) {
+            walk_trees::<true>(forest, some.clone(), &value, &mut leaves);
+        } else {
+            walk_trees::<false>(forest, some.clone(), &value, &mut leaves);
         }
         some.zip(leaves).for_each(|(tree, leaf)| each(tree, leaf));
+    }
+}
+
+const TOGETHER: usize = 32;
+
+#[inline(always)]
+fn walk_trees<const SETS: bool>(
+    forest: &FlatForest,
+    trees: Range<usize>,
+    value: impl Fn(usize) -> f32,
+    leaves: &mut [u32; TOGETHER],
+) {
+    let (mut all, mut depth, count) = ([&[][..]; TOGETHER], 0, trees.len());
+    for (nodes, tree) in all.iter_mut().zip(trees) {
+        (*nodes, depth) = (forest.nodes_of(tree), forest.reaches[tree].depth.max(depth));
+        assert!(forest.reaches[tree].nodes <= nodes.len() as u64);
+    }
+    for _ in 0..depth {
+        let mut moved = 0;
+        for (nodes, at) in all[..count].iter().zip(&mut *leaves) {
+            // SAFETY: `at` is the root or a child, and the assertion covers those. A leaf's child is itself.
+            let node = unsafe { nodes.get_unchecked(*at as usize) };
+            let next = node.left + u32::from(node.goes_right::<SETS>(&forest.sets, value(node.feature())));
+            moved |= std::mem::replace(at, next) ^ next;
+        }
+        if moved == 0 {
+            break;
+        }
     }
 }

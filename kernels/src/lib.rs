@@ -18,6 +18,7 @@ pub mod loss;
 pub mod math;
 pub mod partition;
 pub mod shap;
+pub mod sieve;
 pub mod split;
 pub mod sum;
 

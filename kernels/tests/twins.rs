@@ -6,6 +6,7 @@ use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
 use arrowwood_kernels::loss::{self, Derivative, Loss};
 use arrowwood_kernels::partition::{self, NO_GROUP, Rule};
 use arrowwood_kernels::shap::{self, Paths, Terms};
+use arrowwood_kernels::sieve;
 use arrowwood_kernels::split::{self, Lane, Scorer, Tie};
 use arrowwood_kernels::sum::ExactSum;
 use arrowwood_kernels::{Simd, binning, math};
@@ -420,6 +421,30 @@ proptest! {
         let mut leaves = [Vec::new(), Vec::new()];
         rows.iter().for_each(|row| forest::walk_row(&trees, 0..2, |at| row[at], |tree, leaf| leaves[tree].push(leaf)));
         prop_assert_eq!(&leaves, &expected);
+    }
+
+    #[test]
+    fn sift(values in vec(any_value(), 0..3 * sieve::ROWS), splits in splits(3), depth in 0..12usize) {
+        // The splits again and again, in a full tree that is up to ten deep. One of eleven is too large.
+        let many: Vec<_> = splits.iter().cycle().take((1 << depth) - 1).cloned().collect();
+        let rows = values.as_chunks::<3>().0;
+        let columns = [0, 1, 2].map(|at| rows.iter().map(|row| row[at]).collect::<Vec<_>>());
+        for tree in [tree_of(&splits, 1), tree_of(&many, 1)] {
+            let Some(sieve) = sieve::Sieve::new(&tree) else {
+                prop_assert!(depth == 11);
+                continue;
+            };
+            let (expected, mut block) = (Vec::from_iter(rows.iter().map(|row| forest::walk_scalar(&tree, 0, row))), sieve.block());
+            for simd in Simd::available() {
+                let mut leaves = vec![9999; rows.len()];
+                sieve::fill(simd, &sieve, &columns.each_ref().map(Vec::as_slice), 0..rows.len(), &mut block);
+                sieve::sift(simd, &sieve, 0, &mut block, sieve::Sifted::Leaves(&mut leaves));
+                prop_assert_eq!(&leaves, &expected);
+                let mut margins = vec![1.0; rows.len()];
+                sieve::sift(simd, &sieve, 0, &mut block, sieve::Sifted::Margins(&mut margins));
+                prop_assert_eq!(margins, Vec::from_iter(leaves.iter().map(|&leaf| 1.0 + tree.leaf(0, leaf).1[0])));
+            }
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ use arrow_array::RecordBatch;
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::forest::{self, FlatForest};
 use arrowwood_kernels::shap::{self, Paths, Terms};
+use arrowwood_kernels::sieve::{self, Sieve, Sifted};
 
 use crate::error::listed;
 use crate::ingest::{Check, ColumnSpec, Dictionary, Encoder, Quantity, floats};
@@ -22,6 +23,7 @@ pub(crate) struct Forest {
     pub used: Vec<usize>,
     pub flat: FlatForest,
     pub base_margins: Vec<f32>,
+    sieve: OnceLock<Option<Sieve>>,
     paths: OnceLock<Paths>,
     /// The memory that the paths take once they are extracted.
     path_bytes: OnceLock<usize>,
@@ -60,6 +62,12 @@ pub(crate) struct Scores {
     pub terms: Vec<[f64; shap::ROWS]>,
 }
 
+/// Some rows, ready for one of the two ways down a tree.
+enum Block<'a> {
+    Sifted(&'a Sieve, sieve::Block),
+    Walked(forest::Rows),
+}
+
 impl Forest {
     pub fn new(model: &Model) -> Self {
         let mut is_used = vec![false; model.features.len()];
@@ -90,6 +98,7 @@ impl Forest {
         Self {
             flat,
             base_margins: model.task.base_margins(&model.base_score),
+            sieve: OnceLock::new(),
             paths: OnceLock::new(),
             path_bytes: OnceLock::new(),
             encoder: Encoder::new(specs(model, &used)),
@@ -122,6 +131,13 @@ impl<'a> Query<'a> {
         forest.paths.get_or_init(|| Paths::new(&forest.flat, |tree, node| trees[tree].nodes[node].cover))
     }
 
+    /// The trees as a sieve, if that is faster for so many rows than walking.
+    fn sieve(&self, rows: usize) -> Option<&'a Sieve> {
+        let forest = Some(self.model.forest()).filter(|_| rows >= 16)?;
+        let sieve = forest.sieve.get_or_init(|| Sieve::new(&forest.flat)).as_ref();
+        sieve.filter(|sieve| sieve.pays(self.trees.clone(), rows.min(sieve::ROWS)))
+    }
+
     /// The memory of the model, in all the forms that the query needs.
     pub fn model_bytes(&self) -> usize {
         3 * self.model.size() + self.path_bytes()
@@ -150,7 +166,10 @@ impl<'a> Query<'a> {
         4 * JOINED_VALUES
             + match self.want {
                 Want::Shap(_) => shap::ROWS * (self.row_bytes() + 24 * features),
-                _ => features * forest::Rows::FEATURE_BYTES,
+                _ => {
+                    features * forest::Rows::FEATURE_BYTES
+                        + self.sieve(sieve::ROWS).map_or(0, Sieve::block_bytes)
+                }
             }
     }
 
@@ -208,14 +227,34 @@ impl<'a> Query<'a> {
         go_on: impl Fn() -> Result<()>,
     ) -> Result<()> {
         let flat = &self.model.forest().flat;
-        let (mut block, mut leaves) = (forest::Rows::new(columns.len()), [0; forest::ROWS]);
-        for start in (0..rows).step_by(forest::ROWS) {
+        let (mut block, step) = match self.sieve(rows) {
+            Some(sieve) => (Block::Sifted(sieve, sieve.block()), sieve::ROWS),
+            None => (Block::Walked(forest::Rows::new(columns.len())), forest::ROWS),
+        };
+        let mut leaves = [0; sieve::ROWS];
+        for start in (0..rows).step_by(step) {
             go_on()?;
-            let count = forest::ROWS.min(rows - start);
-            block.fill(columns, start..start + count);
+            let count = step.min(rows - start);
+            match &mut block {
+                Block::Sifted(sieve, block) => sieve::fill(simd, sieve, columns, start..start + count, block),
+                Block::Walked(block) => block.fill(columns, start..start + count),
+            }
             let leaves = &mut leaves[..count];
             for (at, tree) in self.trees.clone().enumerate() {
-                forest::walk(simd, flat, tree, &block, leaves);
+                match &mut block {
+                    Block::Sifted(sieve, block)
+                        if self.want != Want::Leaves && self.model.trees[tree].width == 1 =>
+                    {
+                        let margins =
+                            &mut scores.outputs[self.model.trees[tree].output * rows + start..][..count];
+                        sieve::sift(simd, sieve, tree, block, Sifted::Margins(margins));
+                        continue;
+                    }
+                    Block::Sifted(sieve, block) => {
+                        sieve::sift(simd, sieve, tree, block, Sifted::Leaves(leaves))
+                    }
+                    Block::Walked(block) => forest::walk(simd, flat, tree, block, leaves),
+                }
                 match self.want {
                     Want::Leaves => scores.leaves[at * rows + start..][..count].copy_from_slice(leaves),
                     _ => flat.add_leaves(tree, leaves, &mut scores.outputs[start..], rows),

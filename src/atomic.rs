@@ -9,6 +9,9 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
+/// How the name of an unfinished file starts.
+pub(crate) const TEMPORARY: &str = ".arrowwood-";
+
 /// Written beside its destination, and renamed over it by [`Self::commit`]. Dropping it removes it.
 #[derive(Debug)]
 pub(crate) struct AtomicFile {
@@ -25,7 +28,7 @@ impl AtomicFile {
             return Err(Error::io("write", path, "it is not an ordinary file; name another"));
         }
         let temporary = tempfile::Builder::new()
-            .prefix(".arrowwood-")
+            .prefix(TEMPORARY)
             .permissions(existing.map_or(Permissions::from_mode(0o666), |facts| facts.permissions()))
             .tempfile_in(folder_of(&target))
             .map_err(|cause| {
@@ -35,13 +38,35 @@ impl AtomicFile {
     }
 
     pub fn commit(self) -> Result<()> {
-        let failed = |cause| Error::io("write", &self.target, cause);
-        self.temporary.as_file().sync_all().map_err(failed)?;
-        self.temporary.persist(&self.target).map_err(|error| failed(error.error))?;
-        // The file is in place by now, and some file systems cannot sync a folder.
-        let _ = File::open(folder_of(&self.target)).and_then(|folder| folder.sync_all());
-        Ok(())
+        // The file is in place by then, and some file systems cannot sync a folder.
+        self.replace().map(|target| _ = sync_folder_of(&target))
     }
+
+    /// The same, but it is an error if a loss of power could bring the old file back.
+    pub fn commit_durably(self) -> Result<()> {
+        let target = self.replace()?;
+        sync_folder_of(&target).map_err(|cause| {
+            Error::io("sync", &target, cause).and("the change is made, but may not outlive a loss of power")
+        })
+    }
+
+    fn replace(self) -> Result<PathBuf> {
+        let target = self.target.clone();
+        self.temporary.as_file().sync_all().map_err(|cause| Error::io("write", &target, cause))?;
+        self.rename().map(|()| target)
+    }
+
+    /// Puts it in place without waiting for the disk.
+    pub fn rename(self) -> Result<()> {
+        self.temporary
+            .persist(&self.target)
+            .map(drop)
+            .map_err(|error| Error::io("write", &self.target, error.error))
+    }
+}
+
+pub(crate) fn sync_folder_of(path: &Path) -> io::Result<()> {
+    File::open(folder_of(path))?.sync_all()
 }
 
 impl Write for AtomicFile {

@@ -1,6 +1,7 @@
 //! What every stage of a job shares: the budget, the threads, and the line to the caller.
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use arrowwood_kernels::Simd;
@@ -155,6 +156,8 @@ pub(crate) struct Context {
     pub resources: Resources,
     wanted_threads: usize,
     pool: rayon::ThreadPool,
+    /// Set while a pipeline is ending.
+    pub stopping: Arc<AtomicBool>,
     disk_warnings: [Once; 2],
     _overhead: Reservation,
 }
@@ -195,6 +198,7 @@ impl Context {
             resources,
             wanted_threads,
             pool,
+            stopping: Arc::default(),
             disk_warnings: [Once::new(), Once::new()],
             _overhead: overhead,
         };
@@ -243,6 +247,10 @@ impl Context {
         Ok(())
     }
 
+    pub fn halt(&self) -> Halt {
+        Halt(vec![self.resources.cancel.clone(), self.stopping.clone().into()])
+    }
+
     pub fn progress(&self, stage: &'static str, done: u64, total: Option<u64>) {
         if let Some(observer) = &self.resources.observer {
             observer(Event::Progress { stage, done, total });
@@ -283,6 +291,30 @@ impl Context {
                         ByteSize(share)
                     ));
                 });
+            }
+        }
+    }
+}
+
+/// Tells a source that waits for its producer to give up.
+#[derive(Clone, Debug)]
+pub(crate) struct Halt(Vec<Cancel>);
+
+impl Halt {
+    pub fn or(mut self, flag: Cancel) -> Self {
+        self.0.push(flag);
+        self
+    }
+
+    /// The next item, or none once the senders are gone.
+    pub fn receive<T>(&self, items: &crossbeam_channel::Receiver<T>) -> std::io::Result<Option<T>> {
+        loop {
+            match items.recv_timeout(std::time::Duration::from_millis(50)) {
+                Err(cause) if cause.is_timeout() && self.0.iter().any(Cancel::is_cancelled) => {
+                    return Err(std::io::Error::other(error!(Cancelled, "interrupted")));
+                }
+                Err(cause) if cause.is_timeout() => {}
+                next => return Ok(next.ok()),
             }
         }
     }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::context::{Allowance, Context, MIB, Resources, lock};
 use crate::error::printable;
-use crate::ingest::{Column, ColumnSpec, Input, Kind, Piece, Quantity, Standing, Watcher, time};
+use crate::ingest::{Column, ColumnSpec, Input, Kind, Order, Piece, Quantity, Standing, Watcher, time};
 use crate::pipeline::{Footprint, Pipeline};
 use crate::{Result, Source};
 
@@ -197,7 +197,7 @@ impl Describer {
     /// Reads every row.
     pub fn run(&self, source: impl Into<Source>) -> Result<Description> {
         let context = &Context::new(self.resources.clone())?;
-        let mut input = Input::open(context, source.into(), false)?;
+        let mut input = Input::open(context, source.into(), Order::Given)?;
         input.find_features(context)?;
         context.require("describing these rows", |allowance| {
             plan(&input, allowance, 0).0.least() + input.held(allowance)

@@ -24,12 +24,14 @@ mod error;
 #[macro_use]
 mod context;
 
+mod archive;
 mod atomic;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod collective;
 mod custom;
+mod dataset;
 mod describe;
 mod device;
 mod evaluate;
@@ -55,16 +57,17 @@ mod sketch;
 mod train;
 
 pub use custom::{CallbackError, CustomMetric, CustomObjective, Rows};
+pub use dataset::{Appended, Dataset, DatasetInfo, Drift, Retention};
 pub use describe::{ColumnDescription, ColumnKind, Describer, Description};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Cancel, Event};
 pub use hardware::{Device, DeviceStats};
-pub use ingest::{DateOrder, DecimalMark, Source, TextOptions};
+pub use ingest::{BatchWriter, DateOrder, DecimalMark, Source, TextOptions};
 pub use inspect::Importance;
 pub use model::{Curve, Model, ModelFormat};
 pub use params::Params;
 pub use predict::{Evaluator, PredictionKind, Predictor, RowScorer, Value};
-pub use train::{Round, Stats, Trainer};
+pub use train::{FoldCurve, Round, Stats, Trainer};
 
 /// Settings that make a property test repeatable.
 #[cfg(test)]

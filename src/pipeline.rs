@@ -1,10 +1,10 @@
-//! The two ways in which work is spread over threads. Nothing else in this crate starts any.
+//! The two ways in which work is spread over threads. Only the readers of pipes and addresses have others.
 //!
 //! In both, the first error, panic or cancellation stops every thread, and the call returns only
 //! when all have stopped.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrowwood_spill::{Reservation, system};
 use crossbeam_channel::bounded;
@@ -58,7 +58,7 @@ impl<'a> Pipeline<'a> {
         let Self { context, stage, width, .. } = self;
         let total =
             Some(source.size_hint()).filter(|(low, high)| Some(*low) == *high).map(|hint| hint.0 as u64);
-        let (work, stopped) = (&work, &AtomicBool::new(false));
+        let (work, stopped) = (&work, &*context.stopping);
         // An item's reply channel joins `order` before the item joins `jobs`, and a permit stands
         // for its memory until the sink is done with it.
         let (take_permit, return_permit) = bounded(width);
@@ -101,6 +101,7 @@ impl<'a> Pipeline<'a> {
                 outcome
             })
         });
+        stopped.store(false, Relaxed);
         system::trim_allocator();
         outcome
     }

@@ -16,6 +16,7 @@ pub(crate) enum Purpose {
     Columns = 3,
     Dropout = 4,
     Pairs = 5,
+    Folds = 6,
 }
 
 /// An endless sequence of draws, any of which can be had directly.

@@ -49,6 +49,12 @@ impl Blob {
         self.0.len
     }
 
+    /// A second handle on bytes that never change.
+    pub fn share(&self) -> Self {
+        assert!(self.0.tier < Tier::State);
+        Self(self.0.clone())
+    }
+
     /// Whether it is outside memory, so that using it takes memory of its size.
     pub fn is_spilled(&self) -> bool {
         self.0.len > 0 && !matches!(*self.0.place(), Place::Memory(_))
@@ -84,12 +90,8 @@ impl Blob {
         }
     }
 
-    /// Starts reading a spilled blob into the system's cache, and returns its extent if it was not there.
-    pub(crate) fn start_reading(&self) -> Option<Arc<Extent>> {
-        match &*self.0.place() {
-            Place::Disk { extent, .. } if extent.prefetch() => Some(extent.clone()),
-            _ => None,
-        }
+    pub(crate) fn extent(&self) -> Option<Arc<Extent>> {
+        if let Place::Disk { extent, .. } = &*self.0.place() { Some(extent.clone()) } else { None }
     }
 
     /// Opens row state for change. If `keep` is false the old bytes need not be read, and the

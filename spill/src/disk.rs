@@ -9,15 +9,17 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow_buffer::{Buffer, MutableBuffer};
 
+use crate::direct::Buffers;
+use crate::store::lock;
 use crate::{Error, Result, system};
 
 /// Extents start on a disk block, so that freeing or rewriting one leaves its neighbours alone.
-const BLOCK: u64 = 4096;
+pub(crate) const BLOCK: u64 = 4096;
 /// Below this, copying costs less than mapping.
 const LEAST_MAPPED: usize = 64 << 10;
 
@@ -32,6 +34,7 @@ pub(crate) fn zeroed(len: usize) -> MutableBuffer {
 #[derive(Debug)]
 pub(crate) struct SpillFile {
     file: File,
+    direct: OnceLock<Option<File>>,
     folder: PathBuf,
     end: AtomicU64,
 }
@@ -41,12 +44,12 @@ impl SpillFile {
         let file = tempfile::tempfile_in(folder)
             .and_then(|file| file.set_permissions(Permissions::from_mode(0o600)).map(|()| file))
             .map_err(|source| Error::Io { action: "create", folder: folder.into(), source })?;
-        Ok(Arc::new(Self { file, folder: folder.into(), end: AtomicU64::new(0) }))
+        Ok(Arc::new(Self { file, direct: OnceLock::new(), folder: folder.into(), end: AtomicU64::new(0) }))
     }
 
     pub fn allocate(self: &Arc<Self>, len: usize) -> Extent {
         let offset = self.end.fetch_add((len as u64).next_multiple_of(BLOCK), Relaxed);
-        Extent { file: self.clone(), offset, len }
+        Extent { file: self.clone(), offset, len, ahead: Mutex::new(None) }
     }
 }
 
@@ -56,17 +59,24 @@ pub(crate) struct Extent {
     file: Arc<SpillFile>,
     pub offset: u64,
     pub len: usize,
+    /// Its bytes, from being [fetched](Self::fetch) until their one use.
+    ahead: Mutex<Option<Box<Buffer>>>,
 }
 
 impl Extent {
     /// Takes `&mut self` because a mapping of the extent must never see it change.
     pub fn write(&mut self, at: usize, bytes: &[u8]) -> Result<()> {
         assert!(at + bytes.len() <= self.len);
+        self.forget();
         self.file.file.write_all_at(bytes, self.offset + at as u64).map_err(|e| self.failed("write", e))
     }
 
     pub fn copy(&self, at: usize, len: usize) -> Result<MutableBuffer> {
         let mut buffer = zeroed(len);
+        if let Some(all) = lock(&self.ahead).take() {
+            buffer.copy_from_slice(&all[at..at + len]);
+            return Ok(buffer);
+        }
         match self.file.file.read_exact_at(&mut buffer, self.offset + at as u64) {
             Ok(()) => Ok(buffer),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -79,6 +89,9 @@ impl Extent {
     /// The bytes, mapped where that is possible and worthwhile.
     pub fn view(self: &Arc<Self>, at: usize, len: usize) -> Result<Buffer> {
         assert!(at + len <= self.len);
+        if let Some(all) = lock(&self.ahead).take() {
+            return Ok(all.slice_with_length(at, len));
+        }
         // Whatever stops the mapping, `copy` either succeeds or reports it properly.
         match (len >= LEAST_MAPPED).then(|| self.map(at, len)) {
             Some(Ok(buffer)) => Ok(buffer),
@@ -98,6 +111,24 @@ impl Extent {
         Ok(unsafe {
             Buffer::from_custom_allocation(start, len, Arc::new(AssertUnwindSafe((map, self.clone()))))
         })
+    }
+
+    /// Whether the system has dropped most of it, and it can be fetched.
+    pub fn is_cold(&self) -> bool {
+        let SpillFile { file, direct, .. } = &*self.file;
+        system::cached_bytes(file, self.offset, self.len).is_some_and(|cached| 2 * cached < self.len)
+            && direct.get_or_init(|| system::reopen_direct(file)).is_some()
+    }
+
+    /// Reads it for its next use, past the system's cache. A failure is left for that use to report.
+    pub fn fetch(&self, buffers: &Buffers) {
+        let file = self.file.direct.get_or_init(|| system::reopen_direct(&self.file.file)).as_ref();
+        let bytes = file.and_then(|file| buffers.read(file, self.offset, self.len).ok());
+        *lock(&self.ahead) = bytes.map(Box::new);
+    }
+
+    pub fn forget(&self) {
+        lock(&self.ahead).take();
     }
 
     /// Whether there was anything to read.

@@ -6,6 +6,7 @@
 
 mod blob;
 mod budget;
+mod direct;
 mod disk;
 mod error;
 mod prefetch;

@@ -1,13 +1,21 @@
 //! Reading from disk while the caller computes.
 
+use std::sync::{Arc, Mutex, Weak};
+
 use crate::Blob;
+use crate::direct::Buffers;
+use crate::disk::Extent;
+use crate::store::lock;
+
+/// Direct reads wait for the disk, so this many go on at once.
+const READERS: usize = 4;
 
 /// How far ahead to read.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Lookahead {
     /// The items that are read before their turn.
     pub depth: usize,
-    /// Whether to keep them mapped until then, for which the caller must have set memory aside.
+    /// Whether to keep them in memory until then, for which the caller must have set memory aside.
     /// Otherwise they wait in the system's cache, and a machine that is short of memory may drop them.
     pub hold: bool,
 }
@@ -29,28 +37,54 @@ pub fn prefetched<T: Send, E>(
     std::thread::scope(|scope| {
         scope.spawn(move || {
             let start = |item| {
-                let mut reading = Vec::new();
-                blobs(&item, &mut |blob| reading.extend(blob.start_reading().filter(|_| hold)));
-                (item, reading)
+                let (mut reading, mut cold) = (Vec::new(), Vec::new());
+                blobs(&item, &mut |blob| match blob.extent() {
+                    Some(extent) if hold && extent.is_cold() => cold.push(extent),
+                    extent => reading.extend(extent.filter(|extent| extent.prefetch() && hold)),
+                });
+                (item, reading, cold)
             };
-            let mut started = items.map(start).peekable();
-            while let Some((item, reading)) = started.next() {
+            let (mut started, buffers) = (items.map(start).peekable(), Buffers::default());
+            while let Some((item, reading, cold)) = started.next() {
                 // If the consumer is waiting too, the disk gets the next item to go on with.
                 if !reading.is_empty() && !sender.is_full() {
                     started.peek();
                 }
+                let fetched = Fetched::new(cold, &buffers);
                 // A failure is left for the real read to report.
                 let held: Vec<_> =
                     reading.iter().filter_map(|extent| extent.map(0, extent.len).ok()).collect();
                 drop(reading);
-                if sender.send((item, held)).is_err() {
+                if sender.send((item, held, fetched)).is_err() {
                     return;
                 }
             }
         });
-        receiver.into_iter().try_for_each(|(item, held)| {
+        receiver.into_iter().try_for_each(|(item, held, _fetched)| {
             drop(held);
             consume(item)
         })
     })
+}
+
+/// Extents whose bytes have been read. Dropping it frees any that were not used.
+struct Fetched(Vec<Weak<Extent>>);
+
+impl Fetched {
+    fn new(extents: Vec<Arc<Extent>>, buffers: &Buffers) -> Self {
+        let queue = Mutex::new(extents.iter());
+        let read = || std::iter::from_fn(|| lock(&queue).next()).for_each(|extent| extent.fetch(buffers));
+        std::thread::scope(|scope| {
+            (1..extents.len().min(READERS))
+                .for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, read));
+            read();
+        });
+        Self(extents.iter().map(Arc::downgrade).collect())
+    }
+}
+
+impl Drop for Fetched {
+    fn drop(&mut self) {
+        self.0.iter().filter_map(Weak::upgrade).for_each(|extent| extent.forget());
+    }
 }

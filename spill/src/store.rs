@@ -55,7 +55,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Store {
     /// The memory that a blob takes wherever its bytes are, its owner's handle included.
-    pub const BYTES_PER_BLOB: usize = 224;
+    pub const BYTES_PER_BLOB: usize = 240;
 
     /// A store that spills to `folders` in turn. It touches none of them until it must.
     pub fn new(budget: Budget, folders: Vec<PathBuf>) -> Self {

@@ -127,7 +127,7 @@ pub(crate) fn populate(map: &memmap2::Mmap) -> io::Result<()> {
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) -> bool {
     #[cfg(target_os = "linux")]
-    if is_cached(file, offset, len) {
+    if cached_bytes(file, offset, len).is_some_and(|cached| cached >= len) {
         return false;
     }
     // Linux cuts each request down to the device's read-ahead size, which is at least this.
@@ -142,9 +142,24 @@ pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) -> bool {
     true
 }
 
-/// Whether all of a range is in the system's cache; false before Linux 6.5, which cannot say.
+/// The same file, for reads that pass the system's cache by, where that is possible.
+pub(crate) fn reopen_direct(file: &File) -> Option<File> {
+    #[cfg(target_os = "linux")]
+    return std::os::unix::fs::OpenOptionsExt::custom_flags(File::options().read(true), libc::O_DIRECT)
+        .open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)))
+        .ok();
+    #[cfg(not(target_os = "linux"))]
+    Some(file).and(None)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn cached_bytes(_file: &File, _offset: u64, _len: usize) -> Option<usize> {
+    None
+}
+
+/// How much of a range is in the system's cache. Linux cannot say before 6.5.
 #[cfg(target_os = "linux")]
-fn is_cached(file: &File, offset: u64, len: usize) -> bool {
+pub(crate) fn cached_bytes(file: &File, offset: u64, len: usize) -> Option<usize> {
     const CACHESTAT: libc::c_long = 451;
     let (range, mut pages) = ([offset, len as u64], [0u64; 5]);
     // SAFETY: `cachestat` reads two numbers and writes five, the count of cached pages first.
@@ -155,7 +170,7 @@ fn is_cached(file: &File, offset: u64, len: usize) -> bool {
             libc::sysconf(libc::_SC_PAGESIZE),
         )
     };
-    status == 0 && pages[0] * page_size as u64 >= len as u64
+    (status == 0).then(|| pages[0] as usize * page_size as usize)
 }
 
 /// Frees the disk space under a range. A file system that cannot do so frees it on close.

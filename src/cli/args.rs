@@ -1,11 +1,12 @@
 //! The command line's grammar.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use arrowwood_spill::ByteSize;
 use clap::{Args, Parser, Subcommand};
 
-use crate::{DateOrder, DecimalMark, Device, PredictionKind, Source, TextOptions};
+use crate::{DateOrder, DecimalMark, Device, PredictionKind, Retention, Source, TextOptions};
 
 /// Gradient-boosted trees on data of any size, within a memory budget.
 #[derive(Debug, Parser)]
@@ -27,14 +28,14 @@ pub(super) enum Command {
     Inspect(Inspect),
     /// Show how each column is read
     Describe(Describe),
+    /// Keep rows in a folder that grows
+    #[command(subcommand)]
+    Dataset(DatasetCommand),
 }
 
 /// What every command that reads rows takes.
 #[derive(Debug, Args)]
 pub(super) struct Common {
-    /// Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM: files, folders or quoted patterns
-    #[arg(required = true, value_name = "DATA")]
-    pub data: Vec<PathBuf>,
     /// The most memory that the process may use, such as 512MiB [default: half of what is available]
     #[arg(long, value_name = "SIZE", help_heading = "Resources")]
     pub memory: Option<ByteSize>,
@@ -68,13 +69,16 @@ pub(super) struct Common {
 impl Common {
     /// `paths`, to be read as the flags say.
     pub fn source(&self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> crate::Result<Source> {
+        Ok(Source::files(paths).text_options(self.options()?))
+    }
+
+    pub fn options(&self) -> crate::Result<TextOptions> {
         let mut options = self.delimiter.into_iter().try_fold(TextOptions::new(), TextOptions::delimiter)?;
         options = self.encoding.as_deref().into_iter().try_fold(options, TextOptions::encoding)?;
         options = self.decimal.into_iter().fold(options, TextOptions::decimal);
         options = self.dates.into_iter().fold(options, TextOptions::dates);
         options = self.skip_lines.into_iter().fold(options, TextOptions::skip_lines);
-        options = self.missing.clone().map(flatten).into_iter().fold(options, TextOptions::missing);
-        Ok(Source::files(paths).text_options(options))
+        Ok(self.missing.clone().map(flatten).into_iter().fold(options, TextOptions::missing))
     }
 }
 
@@ -91,6 +95,9 @@ pub(super) struct Hardware {
 
 #[derive(Debug, Args)]
 pub(super) struct Describe {
+    /// Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM: files, folders, quoted patterns, a dataset, or - for standard input
+    #[arg(required = true, value_name = "DATA")]
+    pub data: Vec<PathBuf>,
     /// Print JSON in place of a table
     #[arg(long)]
     pub json: bool,
@@ -98,17 +105,16 @@ pub(super) struct Describe {
     pub common: Common,
 }
 
-#[derive(Debug, Args)]
-pub(super) struct Train {
-    /// Where to save the model: a .json or .ubj file
-    #[arg(long, value_name = "FILE")]
-    pub model: PathBuf,
+/// How to train.
+#[derive(Clone, Debug, Args)]
+#[group(requires = "model")]
+pub(super) struct Training {
     /// The column to predict, or several; text or booleans select classification. LibSVM has its own
     #[arg(long, value_name = "COL", value_parser = columns)]
     pub label: Vec<Columns>,
-    /// Rounds of boosting
-    #[arg(long, value_name = "N", default_value_t = 100)]
-    pub rounds: u32,
+    /// Rounds of boosting [default: 100]
+    #[arg(long, value_name = "N")]
+    pub rounds: Option<u32>,
     /// An XGBoost parameter, such as max_depth=8; repeat for more
     #[arg(short = 'p', long = "param", value_name = "KEY=VALUE", value_parser = pair)]
     pub pairs: Vec<(String, String)>,
@@ -121,19 +127,10 @@ pub(super) struct Train {
     /// A model to continue; the new rounds come after its own
     #[arg(long, value_name = "MODEL")]
     pub init: Option<PathBuf>,
-    /// Record each round here, and resume from the rounds already recorded
-    #[arg(long, value_name = "DIR")]
-    pub checkpoint: Option<PathBuf>,
 
     /// Use only these columns as features [default: all without another role]
     #[arg(long, value_name = "A,B", value_parser = columns, help_heading = "Columns")]
     pub features: Vec<Columns>,
-    /// Leave these columns out
-    #[arg(long, value_name = "A,B", value_parser = columns, help_heading = "Columns")]
-    pub drop: Vec<Columns>,
-    /// Read these features, or the label, as names even if they hold numbers
-    #[arg(long, value_name = "A,B", value_parser = columns, help_heading = "Columns")]
-    pub categorical: Vec<Columns>,
     /// The column of row weights
     #[arg(long, value_name = "COL", help_heading = "Columns")]
     pub weight: Option<String>,
@@ -165,21 +162,148 @@ pub(super) struct Train {
     /// Measure on this random share of the rows, and train on the rest
     #[arg(long, value_name = "SHARE", allow_negative_numbers = true, help_heading = "Evaluation")]
     pub holdout: Option<f64>,
+    /// Cross-validate in K folds first; with --early-stopping, that picks the rounds
+    #[arg(long, value_name = "K", help_heading = "Evaluation")]
+    pub cv: Option<usize>,
     /// Stop when the last metric of the last set has not improved for N rounds
     #[arg(long, value_name = "N", help_heading = "Evaluation")]
     pub early_stopping: Option<u32>,
+}
 
+/// The columns that may hold anything.
+#[derive(Debug, Args)]
+pub(super) struct Unchecked {
+    /// Leave these columns out
+    #[arg(long, value_name = "A,B", value_parser = columns, help_heading = "Columns")]
+    pub drop: Vec<Columns>,
+    /// Read these features, or the label, as names even if they hold numbers
+    #[arg(long, value_name = "A,B", value_parser = columns, help_heading = "Columns")]
+    pub categorical: Vec<Columns>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Train {
+    /// Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM: files, folders, quoted patterns, a dataset, or - for standard input
+    #[arg(required = true, value_name = "DATA")]
+    pub data: Vec<PathBuf>,
+    /// Where to save the model: a .json or .ubj file
+    #[arg(long, value_name = "FILE")]
+    pub model: PathBuf,
+    /// Record each round here, and resume from the rounds already recorded
+    #[arg(long, value_name = "DIR")]
+    pub checkpoint: Option<PathBuf>,
+    #[command(flatten)]
+    pub training: Training,
+    #[command(flatten)]
+    pub columns: Unchecked,
     /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
     #[arg(long, value_name = "DIR", help_heading = "Resources")]
     pub spill_dir: Vec<PathBuf>,
-    #[command(flatten, next_help_heading = None)]
+    #[command(flatten)]
     pub common: Common,
     #[command(flatten)]
     pub hardware: Hardware,
 }
 
+#[derive(Debug, Subcommand)]
+pub(super) enum DatasetCommand {
+    /// Add rows, all or none; a file that was added before is left out
+    Append(Box<Append>),
+    /// Add a folder's files as they are completed, and keep a model up to date
+    Watch(Box<Watch>),
+    /// Show the rows, segments and size, and how far the newest segment has drifted
+    Info(Info),
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Storing {
+    /// The dataset's folder, which is made if need be
+    #[arg(value_name = "DIR")]
+    pub dataset: PathBuf,
+    /// Drop old segments beyond so many rows, or an age such as 12h or 30d
+    #[arg(long, value_name = "ROWS|AGE")]
+    pub keep_last: Option<Retention>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Append {
+    #[command(flatten)]
+    pub storing: Storing,
+    /// Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM: files, folders, quoted patterns, or - for standard input
+    #[arg(required = true, value_name = "DATA")]
+    pub data: Vec<PathBuf>,
+    /// Take these columns whatever they hold, since training will read them as names
+    #[arg(long, value_name = "A,B", value_parser = columns)]
+    pub categorical: Vec<Columns>,
+    /// The same, since training will drop them; they are still stored
+    #[arg(long, value_name = "A,B", value_parser = columns)]
+    pub drop: Vec<Columns>,
+    /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
+    #[arg(long, value_name = "DIR", help_heading = "Resources")]
+    pub spill_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Watch {
+    #[command(flatten)]
+    pub storing: Storing,
+    /// Where files arrive; bad ones are moved to _rejected inside it
+    pub folder: PathBuf,
+    /// A file is complete once it has been unchanged for so long, and nobody has it open for writing
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    pub settle: Duration,
+    /// Take what is there, publish, and end
+    #[arg(long)]
+    pub once: bool,
+    /// Publish a model here after each batch of arrivals: a .json or .ubj file
+    #[arg(long, value_name = "FILE")]
+    pub model: Option<PathBuf>,
+    /// How each model follows from the last [default: retrain]
+    #[arg(long, value_name = "HOW", value_enum, requires = "model")]
+    pub update: Option<Update>,
+    #[command(flatten)]
+    pub training: Training,
+    #[command(flatten)]
+    pub columns: Unchecked,
+    /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
+    #[arg(long, value_name = "DIR", help_heading = "Resources")]
+    pub spill_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub hardware: Hardware,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Update {
+    /// Train afresh on the dataset
+    Retrain,
+    /// Add --rounds more rounds
+    Continue,
+    /// Keep the splits and fit the leaves anew, as process_type=update does
+    Refresh,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Info {
+    /// The dataset's folder
+    #[arg(value_name = "DIR")]
+    pub dataset: PathBuf,
+    /// Print JSON in place of a table
+    #[arg(long)]
+    pub json: bool,
+    /// The most memory that the process may use [default: half of what is available]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<ByteSize>,
+}
+
 #[derive(Debug, Args)]
 pub(super) struct Predict {
+    /// Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM: files, folders, quoted patterns, a dataset, or - for standard input
+    #[arg(required = true, value_name = "DATA")]
+    pub data: Vec<PathBuf>,
     /// The model file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
@@ -206,6 +330,9 @@ pub(super) struct Predict {
 
 #[derive(Debug, Args)]
 pub(super) struct Eval {
+    /// Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM: files, folders, quoted patterns, a dataset, or - for standard input
+    #[arg(required = true, value_name = "DATA")]
+    pub data: Vec<PathBuf>,
     /// The model file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
@@ -287,6 +414,13 @@ fn delimiter(text: &str) -> Result<char, &'static str> {
         "tab" | "\\t" => Ok('\t'),
         _ => text.parse().map_err(|_| "give one character, or `tab`"),
     }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give seconds, such as 0.5")
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

@@ -2,6 +2,7 @@
 
 mod args;
 mod console;
+mod dataset;
 mod describe;
 mod inspect;
 mod score;
@@ -36,6 +37,7 @@ pub fn main() -> ExitCode {
         Command::Eval(args) => score::eval(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Describe(args) => describe::run(args),
+        Command::Dataset(command) => dataset::run(command),
     };
     let Err(error) = catch_panic(run, internal) else { return ExitCode::SUCCESS };
     let (prefix, code) = match error.kind() {

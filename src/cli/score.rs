@@ -19,9 +19,9 @@ pub(super) fn predict(args: args::Predict) -> Result<()> {
     if let Some((start, end)) = args.rounds {
         predictor = predictor.rounds(start..end.unwrap_or(model.rounds()));
     }
-    let source = args.common.source(&args.common.data)?;
+    let source = args.common.source(&args.data)?;
     let outcome = match &args.output {
-        Some(path) => check_distinct(path, args.common.data.iter().chain([&args.model]))
+        Some(path) => check_distinct(path, args.data.iter().chain([&args.model]))
             .and_then(|()| predictor.write(source, path)),
         None => to_stdout(|out| predictor.write_to(source, Format::Text(b','), out, Path::new(STDOUT))),
     };
@@ -37,7 +37,7 @@ pub(super) fn eval(args: args::Eval) -> Result<()> {
     evaluator = args.weight.into_iter().fold(evaluator, Evaluator::weight);
     evaluator = args.group.into_iter().fold(evaluator, Evaluator::group);
     evaluator = args.metric.into_iter().fold(evaluator, Evaluator::metric);
-    let values = evaluator.run(args.common.source(&args.common.data)?);
+    let values = evaluator.run(args.common.source(&args.data)?);
     console.clear();
     let lines: String = values?.iter().map(|(metric, value)| format!("{metric}\t{value}\n")).collect();
     print(&lines)

@@ -40,3 +40,18 @@ pub(super) fn print(text: &str) -> Result<()> {
         out.write_all(text.as_bytes()).map_err(|cause| Error::io("write", Path::new(STDOUT), cause))
     })
 }
+
+/// Prints a report as a table or as JSON.
+pub(super) fn print_report(
+    report: &(impl std::fmt::Display + serde::Serialize),
+    as_json: bool,
+) -> Result<()> {
+    match as_json {
+        true => print(
+            &(serde_json::to_string_pretty(report)
+                .map_err(|cause| crate::error::internal(&cause.to_string()))?
+                + "\n"),
+        ),
+        false => print(&report.to_string()),
+    }
+}

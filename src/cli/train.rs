@@ -2,76 +2,132 @@
 
 use std::io::Write;
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::args::{self, flatten};
-use super::console::metrics;
+use super::console::{Console, metrics};
+use super::stdout::print;
 use super::{Session, check_distinct};
 use crate::atomic::AtomicFile;
-use crate::{Error, Model, ModelFormat, Params, Result, Stats, Trainer};
+use crate::context::Resources;
+use crate::{Error, FoldCurve, Model, ModelFormat, Params, Result, Stats, Trainer};
 
 pub(super) fn run(args: args::Train) -> Result<()> {
-    let params = params(&args)?;
+    let (flags, params) = (&args.training, params(&args.training, &args.hardware)?);
     let Session { console, mut resources } =
         Session::new(&args.common, Some(&args.hardware), params.verbosity == 0, true)?;
-    // A destination that cannot be written is better known now than after the last round.
-    ModelFormat::of(&args.model)?;
-    let inputs: Vec<_> = args.common.data.iter().chain(&args.eval).chain(&args.params).collect();
-    check_distinct(&args.model, inputs.iter().copied())?;
-    AtomicFile::create(&args.model)?;
-    if let Some(stats) = &args.stats {
-        check_distinct(stats, inputs.into_iter().chain([&args.model]))?;
-        AtomicFile::create(stats)?;
-    }
-
-    let init = args.init.map(|path| super::score::load(&path, Vec::new(), &resources)).transpose()?;
     resources.spill_dirs = args.spill_dir;
-    let mut trainer = Trainer::new(params)
-        .resources(resources)
-        .rounds(args.rounds as usize)
-        .features(flatten(args.features))
-        .drop(flatten(args.drop))
-        .categorical(flatten(args.categorical))
-        .checkpoint_on_failure(args.model.with_added_extension("checkpoint"))
-        .on_round(|round| {
-            console.round(round);
-            ControlFlow::Continue(())
-        });
-    trainer = flatten(args.label).fold(trainer, Trainer::label);
-    trainer = args
-        .label_lower
+    let job =
+        Job { flags, columns: &args.columns, common: &args.common, console: &console, resources: &resources };
+    job.check_outputs(&args.model, &args.data)?;
+    if args.data.iter().chain(&flags.eval).filter(|path| *path == Path::new("-")).count() > 1 {
+        bail!(
+            Usage,
+            "standard input is named twice, and can be read only once; save one of the sets to a file"
+        );
+    }
+    let trainer = job
+        .trainer(params, flags.init.as_deref())?
+        .checkpoint_on_failure(args.model.with_added_extension("checkpoint"));
+    let trained = args
+        .checkpoint
         .into_iter()
-        .zip(args.label_upper)
-        .fold(trainer, |trainer, (lower, upper)| trainer.label_bounds(lower, upper));
-    trainer = flatten(args.base_margin).fold(trainer, Trainer::base_margin);
-    trainer = init.into_iter().fold(trainer, Trainer::init);
-    trainer = args.group.into_iter().fold(trainer, Trainer::group);
-    trainer = args.weight.into_iter().fold(trainer, Trainer::weight);
-    trainer = args.positive.into_iter().fold(trainer, Trainer::positive);
-    trainer = args
-        .eval
-        .iter()
-        .try_fold(trainer, |trainer, path| args.common.source([path]).map(|set| trainer.eval(set)))?;
-    trainer = args.holdout.into_iter().fold(trainer, Trainer::holdout);
-    trainer =
-        args.early_stopping.into_iter().map(|rounds| rounds as usize).fold(trainer, Trainer::early_stopping);
-    trainer = args.checkpoint.into_iter().fold(trainer, Trainer::checkpoint);
-    let trained = trainer.train_with_stats(args.common.source(&args.common.data)?);
+        .fold(trainer, Trainer::checkpoint)
+        .train_with_stats(args.common.source(args.data)?);
     console.clear();
     let (model, stats) = trained?;
-
     model.save(&args.model).map_err(|error| save_elsewhere(&model, error))?;
-    let rounds = model.best_rounds().unwrap_or(model.rounds());
-    if let Some(last) = rounds.checked_sub(1) {
-        let values = model.metrics().iter().map(|curve| (&*curve.set, &*curve.metric, curve.values[last]));
-        let which = if model.best_rounds().is_some() { "best round" } else { "round" };
-        console.note(&format!("{which} {rounds}/{}  {}", model.rounds(), metrics(values)));
+    job.report(&model, &stats, &args.model)
+}
+
+/// What `train` and `dataset watch` have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub flags: &'a args::Training,
+    pub columns: &'a args::Unchecked,
+    pub common: &'a args::Common,
+    pub console: &'a Console,
+    pub resources: &'a Resources,
+}
+
+impl<'a> Job<'a> {
+    /// A destination that cannot be written is better known now than after the last round.
+    pub fn check_outputs(
+        self,
+        model: &'a PathBuf,
+        data: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Result<()> {
+        ModelFormat::of(model)?;
+        let inputs: Vec<_> = data.into_iter().chain(&self.flags.eval).chain(&self.flags.params).collect();
+        check_distinct(model, inputs.iter().copied())?;
+        AtomicFile::create(model)?;
+        if let Some(stats) = &self.flags.stats {
+            check_distinct(stats, inputs.into_iter().chain([model]))?;
+            AtomicFile::create(stats)?;
+        }
+        Ok(())
     }
-    console.note(&format!("saved {} after {:.1} s", args.model.display(), stats.seconds["total"]));
-    args.stats.map_or(Ok(()), |path| write_stats(&path, &stats))
+
+    pub fn trainer(self, params: Params, init: Option<&Path>) -> Result<Trainer<'a>> {
+        let (flags, console) = (self.flags.clone(), self.console);
+        let init = init.map(|path| super::score::load(path, Vec::new(), self.resources)).transpose()?;
+        let mut trainer = Trainer::new(params)
+            .resources(self.resources.clone())
+            .features(flatten(flags.features))
+            .drop(flatten(self.columns.drop.clone()))
+            .categorical(flatten(self.columns.categorical.clone()))
+            .on_round(move |round| {
+                console.round(round);
+                ControlFlow::Continue(())
+            });
+        trainer = flags.rounds.into_iter().map(|rounds| rounds as usize).fold(trainer, Trainer::rounds);
+        trainer = flatten(flags.label).fold(trainer, Trainer::label);
+        trainer = flags
+            .label_lower
+            .into_iter()
+            .zip(flags.label_upper)
+            .fold(trainer, |trainer, (lower, upper)| trainer.label_bounds(lower, upper));
+        trainer = flatten(flags.base_margin).fold(trainer, Trainer::base_margin);
+        trainer = init.into_iter().fold(trainer, Trainer::init);
+        trainer = flags.group.into_iter().fold(trainer, Trainer::group);
+        trainer = flags.weight.into_iter().fold(trainer, Trainer::weight);
+        trainer = flags.positive.into_iter().fold(trainer, Trainer::positive);
+        trainer = flags.holdout.into_iter().fold(trainer, Trainer::holdout);
+        trainer = flags.cv.into_iter().fold(trainer, Trainer::cv);
+        trainer = flags
+            .early_stopping
+            .into_iter()
+            .map(|rounds| rounds as usize)
+            .fold(trainer, Trainer::early_stopping);
+        flags
+            .eval
+            .iter()
+            .try_fold(trainer, |trainer, path| self.common.source([path]).map(|set| trainer.eval(set)))
+    }
+
+    /// Says how a model that has been saved did.
+    pub fn report(self, model: &Model, stats: &Stats, path: &Path) -> Result<()> {
+        let rounds = model.best_rounds().unwrap_or(model.rounds());
+        if let Some(last) = rounds.checked_sub(1) {
+            let values =
+                model.metrics().iter().map(|curve| (&*curve.set, &*curve.metric, curve.values[last]));
+            let which = if model.best_rounds().is_some() { "best round" } else { "round" };
+            self.console.note(&format!("{which} {rounds}/{}  {}", model.rounds(), metrics(values)));
+        }
+        self.console.note(&format!("saved {} after {:.1} s", path.display(), stats.seconds["total"]));
+        self.flags.stats.iter().try_for_each(|path| write_stats(path, stats))?;
+        // Cross-validation's figures are the result that was asked for.
+        let Some(last) = stats.metrics.first().and_then(|curve| curve.values.len().checked_sub(1)) else {
+            return Ok(());
+        };
+        let line = |curve: &FoldCurve| {
+            format!("cv-{}-{}\t{}\t{}\n", curve.set, curve.metric, curve.mean[last], curve.deviation[last])
+        };
+        print(&stats.cv.iter().map(line).collect::<String>())
+    }
 }
 
 /// A finished model is worth a second try.
@@ -99,7 +155,7 @@ fn write_stats(path: &Path, stats: &Stats) -> Result<()> {
     file.commit()
 }
 
-fn params(args: &args::Train) -> Result<Params> {
+pub(super) fn params(args: &args::Training, hardware: &args::Hardware) -> Result<Params> {
     let mut params = Params::new();
     if let Some(path) = &args.params {
         let text = std::fs::read_to_string(path).map_err(|cause| Error::io("read", path, cause))?;
@@ -113,7 +169,7 @@ fn params(args: &args::Train) -> Result<Params> {
             .map_err(|error| error.at(path.display()))?;
     }
     // Like `-p`, the flag overrides the file.
-    let device = args.hardware.device.map(|device| ("device".into(), device.to_string()));
+    let device = hardware.device.map(|device| ("device".into(), device.to_string()));
     params.set_all(args.pairs.iter().chain(&device).map(|(key, value)| (&**key, &**value)))?;
     Ok(params)
 }

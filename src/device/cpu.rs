@@ -449,7 +449,7 @@ impl<P: Position> Backend for Cpu<'_, P> {
         Ok(outputs.take(self.learner.shape.width).copied().collect())
     }
 
-    fn read_root(&mut self, histogram: &Histogram, each: &mut dyn FnMut(usize, usize, &[Bin])) -> Result<()> {
+    fn read_bins(&mut self, histogram: &Histogram, each: &mut dyn FnMut(usize, usize, &[Bin])) -> Result<()> {
         let width = self.learner.shape.width;
         for block in &self.training.layout.blocks {
             let outputs =

@@ -162,8 +162,8 @@ pub(crate) trait Backend: Send {
     /// The sum of all the rows in a root's histogram, for each of its outputs.
     fn root_sums(&mut self, histogram: &Self::Histogram) -> Result<Vec<Bin>>;
 
-    /// Gives `each` every output and feature of a root's histogram, with the bins from that feature's first.
-    fn read_root(
+    /// Gives `each` every output and feature of a histogram in the stored bins, with the bins from that feature's first.
+    fn read_bins(
         &mut self,
         histogram: &Self::Histogram,
         each: &mut dyn FnMut(usize, usize, &[Bin]),

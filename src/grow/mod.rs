@@ -6,6 +6,7 @@
 
 mod limits;
 mod order;
+mod refresh;
 
 use std::collections::VecDeque;
 
@@ -97,18 +98,8 @@ impl<'a, B: Backend> Grower<'a, B> {
     /// Grows the trees. `roots` are the histograms of the first few, if they are already summed.
     pub fn grow(mut self, mut roots: Vec<B::Histogram>) -> Result<Grown> {
         let shape = self.plan.shape;
-        let root = |tree| {
-            let output = |at| Output {
-                sum: Bin::default(),
-                scorer: self.root_scorer(self.plan.scales[shape.lane(tree, at)]),
-            };
-            let outputs = (0..shape.width).map(output).collect();
-            Request {
-                node: Open { id: NodeId { tree, node: 0 }, wanted: true, outputs, features: None },
-                sibling: None,
-            }
-        };
-        let mut requests: VecDeque<_> = (0..shape.trees()).map(root).collect();
+        let mut requests: VecDeque<_> =
+            (0..shape.trees()).map(|tree| Request { node: self.root(tree), sibling: None }).collect();
         let mut level_memory = self.context.store.budget().nothing();
         for depth in 0.. {
             if requests.is_empty() {
@@ -125,18 +116,28 @@ impl<'a, B: Backend> Grower<'a, B> {
             }
             requests = self.split(decisions, depth)?;
         }
-        if self.notes.iter().flat_map(|notes| &notes.leaf_values).any(|value| !value.is_finite()) {
-            bail!(
-                Data,
-                "a leaf is too large for a model file; lower `eta`, or scale the labels or weights down"
-            );
-        }
+        self.notes.iter().try_for_each(|notes| check_leaves(&notes.leaf_values))?;
         let settle = |(draft, notes): (&mut Tree, Notes)| {
             let order = first_splits(self.params, draft, |_| None);
             order::settle(draft, &order, notes.leaf_values)
         };
         let trees = self.drafts.iter_mut().zip(self.notes).map(settle).collect();
         Ok(Grown { trees, drafts: self.drafts, memory: self.memory })
+    }
+
+    /// Its sums are yet to be found.
+    fn root(&self, tree: usize) -> Open {
+        let shape = self.plan.shape;
+        let output = |at| Output {
+            sum: Bin::default(),
+            scorer: self.root_scorer(self.plan.scales[shape.lane(tree, at)]),
+        };
+        Open {
+            id: NodeId { tree, node: 0 },
+            wanted: true,
+            outputs: (0..shape.width).map(output).collect(),
+            features: None,
+        }
     }
 
     fn root_scorer(&self, scale: Scale) -> Scorer {
@@ -319,4 +320,11 @@ fn first_splits(params: &Params, draft: &Tree, pending: impl Fn(usize) -> Option
             None => pending(node).map(|gain| (gain, None)),
         }
     })
+}
+
+fn check_leaves(values: &[f32]) -> Result<()> {
+    if values.iter().any(|value| !value.is_finite()) {
+        bail!(Data, "a leaf is too large for a model file; lower `eta`, or scale the labels or weights down");
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrowwood_spill::{Reservation, Store};
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Kind;
 use super::chunks::{TextChunk, TextFile};
@@ -13,7 +14,7 @@ use crate::Result;
 use crate::error::quoted;
 
 /// How many cells are of one sort, and the first with its place, in words.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Sort {
     pub count: u64,
     pub first: Option<String>,
@@ -47,7 +48,9 @@ impl Habits {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+/// A dataset stores it, so the names of its fields are part of that format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Census {
     numbers: u64,
     /// Whether a number is other than 0 or 1.
@@ -56,12 +59,15 @@ pub(super) struct Census {
     booleans: Sort,
     words: Sort,
     /// Words that are read as missing even among names.
+    #[serde(skip)]
     missing: Sort,
     /// Numbers such as `007`, and those in a JSON string.
     padded: Sort,
     in_strings: Sort,
     /// Numbers such as `1.234`, dates such as `31/01/24`, and the times that have no date.
+    #[serde(skip)]
     pub three_decimals: Sort,
+    #[serde(skip)]
     pub short_years: Sort,
     spans: Sort,
     /// Words such as `$5` and `12 kg`.
@@ -71,6 +77,7 @@ pub(super) struct Census {
     pub lengths: Option<(usize, usize)>,
     /// Whether it lies inside one.
     pub is_part: bool,
+    #[serde(skip)]
     pub habits: Habits,
 }
 

@@ -43,6 +43,8 @@ pub(super) struct Chunks {
     pub text: Arc<TextFile>,
     reader: Box<dyn Read + Send>,
     pending: Vec<u8>,
+    /// What a pipe is read into.
+    arrived: Vec<u8>,
     line: u64,
     finished: bool,
     most_lines: usize,
@@ -58,6 +60,7 @@ impl Chunks {
             reader: Box::new(file.text()?),
             text: Arc::new(blank()),
             pending: Vec::new(),
+            arrived: Vec::new(),
             line: 1,
             finished: false,
             most_lines: usize::MAX,
@@ -70,7 +73,12 @@ impl Chunks {
             chunks.discard(line + if chunks.pending[line..].starts_with(b"\r\n") { 2 } else { 1 });
         }
         while file.format == Format::Delimited && !chunks.is_over()? {
-            let whole = chunks.have_lines(3)?;
+            // What has arrived so far must not change what the header is.
+            let whole = match file.is_live() {
+                true => chunks.first_line()?.len() + 1,
+                false => chunks.have_lines(3)?,
+            }
+            .min(chunks.pending.len());
             let Some(start) = header::find(&chunks.pending[..whole], &file.options) else {
                 chunks.discard(whole);
                 continue;
@@ -92,10 +100,34 @@ impl Chunks {
 
     /// Whether only white space is left.
     pub fn is_over(&mut self) -> Result<bool> {
-        if self.pending.len() < CHUNK_BYTES / 2 {
+        if self.wants_more() {
             self.read_more()?;
         }
         Ok(self.finished && self.pending.trim_ascii().is_empty())
+    }
+
+    /// Rows that arrive through a pipe never wait for later ones.
+    fn wants_more(&self) -> bool {
+        self.pending.len() < if self.text.file.is_live() { 1 } else { CHUNK_BYTES / 2 }
+    }
+
+    fn first_line(&mut self) -> Result<&[u8]> {
+        self.have_lines(1).map(|_| lines(&self.pending).next().unwrap_or_default())
+    }
+
+    /// The next line that is not empty, which stays to be read.
+    pub fn peek(&mut self) -> Result<TextChunk> {
+        while !self.is_over()? && self.first_line()?.trim_ascii().is_empty() {
+            let len = self.first_line()?.len();
+            self.discard(len + 1);
+        }
+        let bytes = self.first_line()?.into();
+        Ok(TextChunk {
+            text: self.text.clone(),
+            bytes,
+            first_line: self.line,
+            _memory: self.store.budget().nothing(),
+        })
     }
 
     /// Reads until so many whole lines are waiting, or all that there are. Returns where the last one ends.
@@ -137,6 +169,13 @@ impl Chunks {
             .reserve("a long record", needed)
             .map_err(|error| Error::from(error).at(too_long(held)))?;
         self.memory.absorb(more);
+        if text.file.is_live() && held < 16 * CHUNK_BYTES {
+            self.arrived.resize(CHUNK_BYTES, 0);
+            let count = self.reader.read(&mut self.arrived).map_err(|cause| text.file.failed(cause))?;
+            self.pending.extend_from_slice(&self.arrived[..count]);
+            self.finished = count == 0;
+            return Ok(());
+        }
         self.pending.reserve_exact(wanted);
         let read = (&mut self.reader).take(wanted as u64).read_to_end(&mut self.pending);
         self.finished = read.map_err(|cause| text.file.failed(cause))? < wanted;
@@ -151,7 +190,7 @@ impl Chunks {
     }
 
     fn next_bytes(&mut self) -> Result<Vec<u8>> {
-        if self.pending.len() < CHUNK_BYTES / 2 && self.early_end().is_none() {
+        if self.wants_more() && self.early_end().is_none() {
             self.read_more()?;
         }
         loop {

@@ -4,14 +4,16 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use super::TextOptions;
 use super::handle::Handle;
-use super::listing::{Found, Partition};
+use super::listing::Found;
+use super::pipe::Bytes;
+use crate::archive::{Partition, Snapshot};
 use crate::atomic::extension;
-use crate::context::MIB;
+use crate::context::{MIB, lock};
 use crate::error::catch_panic;
 use crate::{Error, Result};
 
@@ -26,14 +28,49 @@ pub(super) enum Format {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Packing {
+pub(super) enum Packing {
     Plain,
     Gzip,
     /// With a window of up to two to this power.
     Zstd(u32),
 }
 
-#[derive(Debug)]
+impl Packing {
+    pub fn of(magic: &[u8]) -> Self {
+        match magic {
+            [0x1f, 0x8b, ..] => Self::Gzip,
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd(23),
+            _ => Self::Plain,
+        }
+    }
+
+    /// The memory that unpacking takes.
+    pub fn bytes(self) -> usize {
+        if let Self::Zstd(log) = self { (1 << log) + MIB } else { 0 }
+    }
+}
+
+/// Where a file's bytes are.
+pub(super) enum Home {
+    Disk,
+    #[cfg(feature = "remote")]
+    Remote(super::remote::Object),
+    /// On disk, as this one of a dataset's segments.
+    Segment(Arc<Snapshot>, usize),
+    /// At this other path, as a segment that is about to be added.
+    Staged(PathBuf, Vec<Partition>),
+    /// In the store, since they came through a pipe.
+    Kept(Handle),
+    /// Still on their way, for one reader, which takes so much memory.
+    Live(Mutex<Option<Bytes>>, usize),
+}
+
+impl std::fmt::Debug for DataFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}", self.path)
+    }
+}
+
 pub(super) struct DataFile {
     pub path: PathBuf,
     pub format: Format,
@@ -42,8 +79,7 @@ pub(super) struct DataFile {
     pub options: Arc<TextOptions>,
     packing: Packing,
     modified: Option<SystemTime>,
-    #[cfg(feature = "remote")]
-    object: Option<super::remote::Object>,
+    pub home: Home,
 }
 
 impl DataFile {
@@ -57,8 +93,7 @@ impl DataFile {
             options: options.clone(),
             packing: Packing::Plain,
             modified: None,
-            #[cfg(feature = "remote")]
-            object: found.object,
+            home: found.home,
         };
         file.partitions
             .iter_mut()
@@ -72,15 +107,13 @@ impl DataFile {
         let opens = |log: &u32| {
             unpacked(handle.clone(), Packing::Zstd(*log)).and_then(|mut text| text.read(&mut [0])).is_ok()
         };
-        file.packing = match magic {
-            [0x1f, 0x8b, ..] => Packing::Gzip,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                Packing::Zstd((23..=31).find(opens).unwrap_or(23))
-            }
-            _ => Packing::Plain,
+        file.packing = match Packing::of(&magic) {
+            Packing::Zstd(least) => Packing::Zstd((least..=31).find(opens).unwrap_or(least)),
+            other => other,
         };
-        let is_packed = ["gz", "gzip", "zst", "zstd"].contains(&&*extension(&file.path));
-        let name = if is_packed { Path::new(file.path.file_stem().unwrap_or_default()) } else { &file.path };
+        let own = file.place();
+        let is_packed = ["gz", "gzip", "zst", "zstd"].contains(&&*extension(own));
+        let name = if is_packed { Path::new(own.file_stem().unwrap_or_default()) } else { own };
         let path = file.path.display();
         file.format = match (extension(name).as_str(), &magic[..]) {
             (_, b"ARROW1") => Format::IpcFile,
@@ -107,24 +140,50 @@ impl DataFile {
         Ok(Some(file))
     }
 
+    pub fn piped(name: &str, home: Home, format: Format, options: &Arc<TextOptions>) -> Self {
+        let len = if let Home::Kept(handle) = &home { parquet::file::reader::Length::len(handle) } else { 0 };
+        Self {
+            path: name.into(),
+            format,
+            len,
+            partitions: Vec::new(),
+            options: options.clone(),
+            packing: Packing::Plain,
+            modified: None,
+            home,
+        }
+    }
+
     pub fn is_remote(&self) -> bool {
         #[cfg(feature = "remote")]
-        return self.object.is_some();
+        return matches!(self.home, Home::Remote(_));
         #[cfg(not(feature = "remote"))]
         false
     }
 
+    pub fn is_segment(&self) -> bool {
+        matches!(self.home, Home::Segment(..) | Home::Staged(..))
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.home, Home::Live(..))
+    }
+
+    fn place(&self) -> &Path {
+        if let Home::Staged(path, _) = &self.home { path } else { &self.path }
+    }
+
     /// Its length and time now. An object's reads check its version themselves.
     fn version(&self) -> Result<(u64, Option<SystemTime>)> {
-        #[cfg(feature = "remote")]
-        if let Some(object) = &self.object {
-            return if object.cancel.is_cancelled() {
-                Err(error!(Cancelled, "interrupted"))
-            } else {
-                Ok((object.len, None))
-            };
+        match &self.home {
+            #[cfg(feature = "remote")]
+            Home::Remote(object) if object.cancel.is_cancelled() => bail!(Cancelled, "interrupted"),
+            #[cfg(feature = "remote")]
+            Home::Remote(object) => return Ok((object.len, None)),
+            Home::Kept(_) | Home::Live(..) => return Ok((self.len, None)),
+            _ => {}
         }
-        let facts = self.path.metadata().map_err(|cause| Error::io("read", &self.path, cause))?;
+        let facts = self.place().metadata().map_err(|cause| Error::io("read", self.place(), cause))?;
         if !facts.is_file() {
             bail!(Data, "{} is not an ordinary file; save the rows to one first", self.path.display());
         }
@@ -132,12 +191,24 @@ impl DataFile {
     }
 
     pub fn open(&self) -> Result<Handle> {
-        #[cfg(feature = "remote")]
-        if let Some(object) = &self.object {
-            return Ok(Handle::new(super::remote::Reader::new(object.clone()), self.len));
+        match &self.home {
+            #[cfg(feature = "remote")]
+            Home::Remote(object) => Ok(Handle::new(super::remote::Reader::new(object.clone()), self.len)),
+            Home::Kept(handle) => Ok(handle.clone()),
+            Home::Live(..) => Err(crate::error::internal("a pipe was read twice")),
+            _ => {
+                let file =
+                    File::open(self.place()).map_err(|cause| Error::io("read", self.place(), cause))?;
+                self.check_unchanged().map(|()| Handle::new(file, self.len))
+            }
         }
-        let file = File::open(&self.path).map_err(|cause| Error::io("read", &self.path, cause))?;
-        self.check_unchanged().map(|()| Handle::new(file, self.len))
+    }
+
+    /// All its bytes, unpacked.
+    pub fn bytes(&self) -> Result<Bytes> {
+        let arriving = if let Home::Live(bytes, _) = &self.home { lock(bytes).take() } else { None };
+        arriving
+            .map_or_else(|| unpacked(self.buffered()?, self.packing).map_err(|cause| self.failed(cause)), Ok)
     }
 
     /// For reading from start to end.
@@ -147,7 +218,7 @@ impl DataFile {
 
     /// Its text, unpacked. UTF-16, or an encoding that the user named, is turned into UTF-8.
     pub fn text(&self) -> Result<impl Read + Send + use<>> {
-        let bytes = self.decode(|| unpacked(self.buffered().map_err(io::Error::other)?, self.packing))?;
+        let bytes = self.bytes()?;
         let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         let named = self.options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
         Ok(builder.encoding(named).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes))
@@ -155,7 +226,7 @@ impl DataFile {
 
     /// The memory that its buffers take while it is open.
     pub fn reader_bytes(&self) -> usize {
-        let window = if let Packing::Zstd(log) = self.packing { (1 << log) + MIB } else { 0 };
+        let window = if let Home::Live(_, bytes) = self.home { bytes + MIB } else { self.packing.bytes() };
         window + if self.is_remote() { 6 * MIB } else { 0 }
     }
 
@@ -172,9 +243,10 @@ impl DataFile {
 
     /// The error for a failed read, which may be a decompressor's.
     pub fn failed(&self, cause: io::Error) -> Error {
-        match cause.raw_os_error() {
-            Some(_) => Error::io("read", &self.path, cause),
-            None => self.unreadable(cause),
+        match cause.downcast::<Error>() {
+            Ok(error) => error,
+            Err(cause) if cause.raw_os_error().is_some() => Error::io("read", &self.path, cause),
+            Err(cause) => self.unreadable(cause),
         }
     }
 
@@ -195,7 +267,10 @@ impl DataFile {
     }
 }
 
-fn unpacked(bytes: impl Read + Send + 'static, packing: Packing) -> io::Result<Box<dyn Read + Send>> {
+pub(super) fn unpacked(
+    bytes: impl Read + Send + 'static,
+    packing: Packing,
+) -> io::Result<Box<dyn Read + Send>> {
     Ok(match packing {
         Packing::Plain => Box::new(bytes),
         Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(bytes)),

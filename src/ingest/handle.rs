@@ -82,3 +82,9 @@ impl ChunkReader for Handle {
         Ok(self.bytes_at(start, length)?.into())
     }
 }
+
+impl ReadAt for bytes::Bytes {
+    fn fill(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        (&self[offset as usize..]).read_exact(bytes)
+    }
+}

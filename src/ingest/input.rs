@@ -5,24 +5,26 @@ mod indexed;
 mod pieces;
 mod scan;
 mod schema;
+mod segment;
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::RecordBatchReader;
+use arrow_array::RecordBatch;
 use arrowwood_spill::Reservation;
 use foldhash::HashMap;
 
 pub(crate) use self::column::{Column, Kind, Standing};
 pub(crate) use self::pieces::ReadCost;
 use self::schema::Header;
+pub(crate) use self::segment::Arrival;
 use super::census::{Census, Count, Oddities};
 use super::chunks::Chunks;
 use super::files::{DataFile, Format};
 use super::libsvm::Extras;
 use super::parquet::{ColumnCost, ParquetFile};
 use super::source::{Origin, Source};
-use super::{Notation, TextOptions, ipc, listing};
+use super::{Notation, TextOptions, ipc, ipc_pipe, listing, pipe};
 use crate::Result;
 use crate::context::{Allowance, Context, MIB};
 
@@ -34,7 +36,10 @@ enum Part {
     Ipc(Arc<DataFile>),
     Text(Arc<DataFile>),
     LibSvm(Arc<DataFile>, Extras),
-    Stream(Box<dyn RecordBatchReader + Send>),
+    /// Text that is read as it arrives.
+    Live(Box<Chunks>),
+    /// With its pipe, if it has one.
+    Stream(Box<dyn Iterator<Item = Result<RecordBatch>> + Send>, Option<Arc<DataFile>>),
 }
 
 impl Part {
@@ -42,9 +47,20 @@ impl Part {
         match self {
             Self::Parquet(parquet) => Some(&parquet.file),
             Self::Ipc(file) | Self::Text(file) | Self::LibSvm(file, _) => Some(file),
-            Self::Stream(_) => None,
+            Self::Live(chunks) => Some(&chunks.text.file),
+            Self::Stream(_, file) => file.as_ref(),
         }
     }
+}
+
+/// How a job goes through its rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Files go by name, and none may be given twice.
+    Sorted,
+    Given,
+    /// As given, and once: the rows of a pipe are not kept for a census.
+    Live,
 }
 
 /// A file that has been looked at.
@@ -60,6 +76,9 @@ pub(crate) struct Input {
     parts: Vec<Part>,
     columns: Vec<Column>,
     positions: HashMap<String, usize>,
+    /// How many of the columns the first file has itself, and its schema's metadata.
+    own_columns: usize,
+    metadata: arrow_schema::Metadata,
     /// The first value of each column that is a folder's name.
     outer_values: HashMap<usize, Option<String>>,
     /// The first file, or the stream, in words.
@@ -91,12 +110,15 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    /// Reads the files' schemas. With `sorted`, files go by name, and none may be given twice.
-    pub fn open(context: &Context, Source(origin, options): Source, sorted: bool) -> Result<Self> {
+    /// Reads the files' schemas.
+    pub fn open(context: &Context, source: Source, order: Order) -> Result<Self> {
+        let Source(origin, options) = source.resolved()?;
         let mut input = Self {
             parts: Vec::new(),
             columns: Vec::new(),
             positions: HashMap::default(),
+            own_columns: 0,
+            metadata: Default::default(),
             outer_values: HashMap::default(),
             name: "the record batches".into(),
             rows: 0,
@@ -115,33 +137,59 @@ impl Input {
             reader_bytes: 0,
             memory: context.store.budget().nothing(),
         };
+        let stream = |schema, batches| {
+            let header = Header::typed(&input.name, schema, Vec::new());
+            Opened { header, part: Part::Stream(batches, None), has_rows: true, censuses: Vec::new() }
+        };
         match origin {
             Origin::Stream(reader) => {
-                let header = Header::typed(&input.name, reader.schema(), Vec::new());
+                let failed = |cause| error!(Data, "the stream of record batches failed: {cause}");
                 input.add(
                     context,
-                    Opened { header, part: Part::Stream(reader), has_rows: true, censuses: Vec::new() },
+                    stream(reader.schema(), Box::new(reader.map(move |batch| batch.map_err(failed)))),
                 )?;
             }
-            Origin::Paths(paths) => input.add_files(context, &paths, sorted)?,
+            Origin::Channel(channel) => input
+                .add(context, stream(channel.schema.clone(), Box::new(channel.batches(context.halt()))))?,
+            Origin::Pipe(name, opener) => {
+                let file = pipe::open(context, &name, opener, &input.options, order == Order::Live);
+                input.add_files(
+                    context,
+                    Path::new(&name),
+                    [context.check_cancelled().and(file).map(|file| Some(file.into()))],
+                )?;
+            }
+            Origin::File(file) => input.add_files(context, &file.path.clone(), [Ok(Some(file))])?,
+            Origin::Paths(paths, given) => {
+                let (mut files, options) = (listing::expand(context, &paths, given)?, input.options.clone());
+                if order == Order::Sorted {
+                    files.sort_by(|a, b| a.path.cmp(&b.path));
+                    listing::check_distinct(&files)?;
+                }
+                let first = files[0].path.clone();
+                input.add_files(
+                    context,
+                    &first,
+                    files.into_iter().map(|found| Ok(DataFile::new(found, &options)?.map(Arc::new))),
+                )?;
+            }
         }
         input.settle_nesting();
         Ok(input)
     }
 
     /// A file without rows has no say in the columns, unless no file has any.
-    fn add_files(&mut self, context: &Context, paths: &[PathBuf], sorted: bool) -> Result<()> {
-        let mut files = listing::expand(context, paths)?;
-        if sorted {
-            files.sort_by(|a, b| a.path.cmp(&b.path));
-            listing::check_distinct(&files)?;
-        }
-        let (first, mut footer_cache, mut empty) =
-            (files[0].path.clone(), footer_cache(context.allowance), None);
-        for found in files {
+    fn add_files(
+        &mut self,
+        context: &Context,
+        first: &Path,
+        files: impl IntoIterator<Item = Result<Option<Arc<DataFile>>>>,
+    ) -> Result<()> {
+        let (mut footer_cache, mut empty) = (footer_cache(context.allowance), None);
+        for file in files {
             context.check_cancelled()?;
-            let Some(file) = DataFile::new(found, &self.options)? else { continue };
-            match self.open_file(context, Arc::new(file), &mut footer_cache)? {
+            let Some(file) = file? else { continue };
+            match self.open_file(context, file, &mut footer_cache)? {
                 Some(opened) if opened.has_rows => self.add(context, opened)?,
                 opened => empty = empty.or(opened.filter(|opened| !opened.header.schema.fields().is_empty())),
             }
@@ -158,7 +206,7 @@ impl Input {
     fn add(&mut self, context: &Context, Opened { header, part, censuses, .. }: Opened) -> Result<()> {
         let place = &header.place;
         if self.parts.is_empty() {
-            self.name = place.clone();
+            (self.name, self.metadata) = (place.clone(), header.schema.metadata().clone());
         } else if self.is_sparse() != matches!(part, Part::LibSvm(..)) {
             bail!(Data, "only one of {} and {place} is LibSVM; give files of one kind", self.name);
         }
@@ -183,11 +231,28 @@ impl Input {
         footer_cache: &mut usize,
     ) -> Result<Option<Opened>> {
         let (place, rows_before): (Arc<str>, _) = (file.path.display().to_string().into(), self.rows);
-        let (mut censuses, mut has_text) = (Vec::new(), false);
+        let (mut censuses, mut may_have_rows) = (Vec::new(), false);
         self.reader_bytes = self.reader_bytes.max(file.reader_bytes());
         drop(self.hold(context, "unpacking a file", file.reader_bytes()).map_err(|error| error.at(&place))?);
         let (header, part) = match file.format {
             Format::LibSvm => return self.open_libsvm(context, file, &place),
+            Format::IpcStream if file.is_live() => {
+                let (schema, batches) = ipc_pipe::open(context, file.clone())?;
+                may_have_rows = true;
+                (Header::typed(&place, schema, Vec::new()), Part::Stream(Box::new(batches), Some(file)))
+            }
+            Format::Delimited | Format::JsonLines if file.is_live() => {
+                let mut chunks = Chunks::open(file.clone(), &context.store)?;
+                let mut names = chunks.text.names.clone();
+                if file.format == Format::JsonLines {
+                    (names, censuses) =
+                        Count::of(&chunks.peek()?, &context.store)?.columns.into_iter().unzip();
+                    censuses.iter_mut().for_each(|census| census.habits = Default::default());
+                }
+                may_have_rows = true;
+                self.delimiters.extend(chunks.text.delimiter);
+                (Header::of_text(&place, names.iter()), Part::Live(chunks.into()))
+            }
             Format::Parquet => {
                 let _parsing =
                     self.hold(context, "a Parquet footer", ParquetFile::footer_estimate(&file)?)?;
@@ -208,12 +273,16 @@ impl Input {
                 let costs = rows.map(|row| ColumnCost { row, ..Default::default() }).collect();
                 self.batch_bytes = self.batch_bytes.max(survey.batch_bytes);
                 self.rows += survey.rows;
-                (Header::typed(&place, survey.schema, costs), Part::Ipc(file))
+                censuses = segment::censuses(&file, &survey.schema)?;
+                (
+                    Header { is_typed: censuses.is_empty(), ..Header::typed(&place, survey.schema, costs) },
+                    Part::Ipc(file),
+                )
             }
             Format::Delimited => {
                 let mut chunks = Chunks::open(file.clone(), &context.store)?;
-                has_text = !chunks.is_over()?;
-                self.delimiters.extend(chunks.text.delimiter.filter(|_| has_text));
+                may_have_rows = !chunks.is_over()?;
+                self.delimiters.extend(chunks.text.delimiter.filter(|_| may_have_rows));
                 self.titled = self.titled.take().or(chunks.text.titled.map(|line| chunks.text.place(line)));
                 (Header::of_text(&place, chunks.text.names.iter()), Part::Text(file))
             }
@@ -223,7 +292,7 @@ impl Input {
                 (Header::of_text(&place, names.iter()), Part::Text(file))
             }
         };
-        Ok(Some(Opened { header, part, has_rows: has_text || self.rows > rows_before, censuses }))
+        Ok(Some(Opened { header, part, has_rows: may_have_rows || self.rows > rows_before, censuses }))
     }
 
     /// The columns of a JSON Lines file, in the order in which they first appear.
@@ -265,7 +334,7 @@ impl Input {
     }
 
     /// Whether `path` is one of the files.
-    pub fn includes(&self, path: &std::path::Path) -> bool {
+    pub fn includes(&self, path: &Path) -> bool {
         let Ok(path) = path.canonicalize() else { return false };
         self.parts
             .iter()

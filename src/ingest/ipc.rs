@@ -12,7 +12,7 @@ use super::handle::Handle;
 use super::nested::Wanted;
 use crate::Result;
 
-const CONTINUATION: [u8; 4] = [0xff; 4];
+pub(super) const CONTINUATION: [u8; 4] = [0xff; 4];
 
 /// The file's batches, with only the `wanted` columns.
 pub(super) fn batches(
@@ -46,22 +46,14 @@ pub(super) struct Survey {
 
 /// Reads every message's header, which also finds a file that is cut short.
 pub(super) fn survey(file: &DataFile) -> Result<Survey> {
-    let mut walk = Walk {
-        handle: file.open()?,
-        len: file.len,
-        schema: None,
-        rows: 0,
-        largest: 0,
-        widest: [0; 2],
-        dictionaries: Default::default(),
-    };
+    let mut walk = Walk::new(file.open()?, file.len);
     file.decode(|| if file.format == Format::IpcFile { walk.blocks() } else { walk.messages() })?;
-    let schema = walk.schema.ok_or_else(|| file.unreadable("it has no Arrow schema"))?;
+    let schema = walk.schema.take().ok_or_else(|| file.unreadable("it has no Arrow schema"))?;
     Ok(Survey {
         schema,
         rows: walk.rows,
         row_bytes: walk.widest.iter().sum(),
-        batch_bytes: walk.largest + walk.dictionaries.values().sum::<usize>(),
+        batch_bytes: walk.batch_bytes(),
     })
 }
 
@@ -80,7 +72,39 @@ fn invalid(cause: impl ToString) -> io::Error {
     io::Error::other(cause.to_string().lines().next().unwrap_or_default())
 }
 
+/// Finds the memory that a stream needs, message by message.
+#[derive(Default)]
+pub(super) struct Sizer(Option<Walk>);
+
+impl Sizer {
+    pub fn add(&mut self, message: bytes::Bytes) -> io::Result<usize> {
+        let len = message.len() as u64;
+        let handle = Handle::new(message, len);
+        let walk = self.0.get_or_insert_with(|| Walk::new(handle.clone(), len));
+        (walk.handle, walk.len) = (handle, len);
+        walk.message(0)?;
+        walk.handle = Handle::new(bytes::Bytes::new(), 0);
+        Ok(walk.batch_bytes())
+    }
+}
+
 impl Walk {
+    fn new(handle: Handle, len: u64) -> Self {
+        Self {
+            handle,
+            len,
+            schema: None,
+            rows: 0,
+            largest: 0,
+            widest: [0; 2],
+            dictionaries: Default::default(),
+        }
+    }
+
+    fn batch_bytes(&self) -> usize {
+        self.largest + self.dictionaries.values().sum::<usize>()
+    }
+
     fn check_range(&self, offset: u64, len: u64) -> io::Result<u64> {
         offset
             .checked_add(len)

@@ -4,31 +4,27 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
+use super::files::Home;
+use crate::archive::{Archive, Partition};
 use crate::context::Context;
 use crate::{Error, Result};
 
 /// A file that has not been looked at.
-#[derive(Debug)]
 pub(super) struct Found {
     pub path: PathBuf,
     /// How many of the path's parts the user spelt out.
     pub given: usize,
-    #[cfg(feature = "remote")]
-    pub object: Option<super::remote::Object>,
-}
-
-/// A `key=value` folder above a file.
-#[derive(Debug)]
-pub(super) struct Partition {
-    pub key: String,
-    pub value: Option<String>,
-    /// Whether it is in the path that the user gave, where it may be no more than a name.
-    pub is_given: bool,
+    pub home: Home,
 }
 
 impl Found {
     /// Of two folders with one key, the inner counts.
     pub fn partitions(&self) -> Vec<Partition> {
+        match &self.home {
+            Home::Segment(snapshot, at) => return snapshot.manifest.segments[*at].folders.clone(),
+            Home::Staged(_, folders) => return folders.clone(),
+            _ => {}
+        }
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let mut all: Vec<Partition> = Vec::new();
         for (at, folder) in self.path.parent().into_iter().flatten().enumerate() {
@@ -52,7 +48,7 @@ pub(super) fn is_pattern(text: &str) -> bool {
 }
 
 /// The files that each of `paths` stands for, in the order given; a folder's or pattern's by name.
-pub(super) fn expand(context: &Context, paths: &[PathBuf]) -> Result<Vec<Found>> {
+pub(super) fn expand(context: &Context, paths: &[PathBuf], given: Option<usize>) -> Result<Vec<Found>> {
     let mut files = Vec::new();
     for path in paths {
         let mut found = match path.to_str().and_then(|text| Some((text, text.split_once("://")?.0))) {
@@ -74,6 +70,7 @@ pub(super) fn expand(context: &Context, paths: &[PathBuf]) -> Result<Vec<Found>>
                     crate::error::quoted(scheme)
                 )
             }
+            _ if Archive::is_at(path) => segments(context, path)?,
             _ => on_disk(context, path)?,
         };
         if found.is_empty() {
@@ -82,7 +79,7 @@ pub(super) fn expand(context: &Context, paths: &[PathBuf]) -> Result<Vec<Found>>
         found.sort_by(|a, b| a.path.cmp(&b.path));
         // `**` matches a folder and also what is in it.
         found.dedup_by(|a, b| a.path == b.path);
-        files.append(&mut found);
+        files.extend(found.into_iter().map(|found| Found { given: given.unwrap_or(found.given), ..found }));
     }
     if files.is_empty() {
         bail!(Usage, "no data was given; name at least one file");
@@ -112,19 +109,26 @@ fn on_disk(context: &Context, path: &Path) -> Result<Vec<Found>> {
                 }
             }
         }
-        None if path == Path::new("-") => {
-            bail!(Usage, "standard input cannot be read yet; save the rows to a file first")
-        }
         None if !path.exists() => bail!(Data, "{} does not exist; check the path", path.display()),
         None => collect(context, path.into(), 0, &mut files)?,
     }
-    let found = |path| Found {
-        path,
-        given,
-        #[cfg(feature = "remote")]
-        object: None,
-    };
-    Ok(files.into_iter().map(found).collect())
+    Ok(files.into_iter().map(|path| Found { path, given, home: Home::Disk }).collect())
+}
+
+fn segments(context: &Context, folder: &Path) -> Result<Vec<Found>> {
+    let snapshot = std::sync::Arc::new(Archive::open(folder)?.snapshot(context)?);
+    if snapshot.manifest.segments.is_empty() {
+        bail!(Data, "the dataset {} has no rows; add some with `arrowwood dataset append`", folder.display());
+    }
+    let segments = snapshot
+        .manifest
+        .segments
+        .iter()
+        .map(|segment| snapshot.archive.file(segment.number, &segment.format));
+    Ok(segments
+        .enumerate()
+        .map(|(at, path)| Found { path, given: 0, home: Home::Segment(snapshot.clone(), at) })
+        .collect())
 }
 
 /// Refuses a file that is reached twice, whose rows would count double.
@@ -147,12 +151,20 @@ pub(super) fn is_bookkeeping(path: &Path) -> bool {
     name.starts_with(b".") || (name.starts_with(b"_") && !name.contains(&b'='))
 }
 
-fn collect(context: &Context, path: PathBuf, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
+/// Adds `path`, or the files at any depth inside it.
+pub(crate) fn collect(
+    context: &Context,
+    path: PathBuf,
+    depth: usize,
+    files: &mut Vec<PathBuf>,
+) -> Result<()> {
     if !path.is_dir() {
         files.push(path);
         return Ok(());
     }
-    if depth > 32 {
+    if Archive::is_at(&path) {
+        bail!(Data, "{} is a dataset among other files; name it by itself", path.display());
+    } else if depth > 32 {
         bail!(Data, "{} is over 32 folders deep; look for a symbolic link that loops", path.display());
     }
     context.check_cancelled()?;

@@ -6,6 +6,7 @@
 //! needs several passes, so it keeps a [`Table`].
 
 mod census;
+mod channel;
 mod chunks;
 mod csv;
 mod dictionary;
@@ -15,14 +16,16 @@ mod handle;
 mod header;
 mod input;
 mod ipc;
+mod ipc_pipe;
 mod jsonl;
 pub(crate) mod libsvm;
-mod listing;
+pub(crate) mod listing;
 pub(crate) mod nested;
 mod options;
 mod parquet;
 mod parquet_pages;
 mod piece;
+mod pipe;
 mod precision;
 mod records;
 #[cfg(feature = "remote")]
@@ -36,9 +39,10 @@ mod text;
 pub(crate) mod time;
 mod values;
 
+pub use channel::BatchWriter;
 pub(crate) use dictionary::Dictionary;
 pub(crate) use encode::{Check, ColumnSpec, Encoder, ID_PARTS, Quantity, Watcher, floats};
-pub(crate) use input::{Column, Input, Kind, ReadCost, Standing};
+pub(crate) use input::{Arrival, Column, Input, Kind, Order, ReadCost, Standing};
 pub use options::{DateOrder, DecimalMark, TextOptions};
 pub(crate) use piece::{Loaded, Piece, even_runs};
 pub(crate) use precision::Precision;

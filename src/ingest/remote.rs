@@ -163,7 +163,7 @@ pub(super) fn find(address: &str, cancel: &Cancel) -> Result<Vec<Found>> {
         path: in_s3.map_or(name.clone(), |(bucket, _)| format!("s3://{bucket}/{key}")).into(),
         given: if in_s3.is_some() { 2 + prefix.parts().count() } else { usize::MAX },
         // A weak tag never matches.
-        object: Some(Object {
+        home: super::files::Home::Remote(Object {
             store: store.clone(),
             key,
             len,

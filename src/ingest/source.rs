@@ -1,10 +1,16 @@
 //! Where rows come from.
 
+use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 
 use super::TextOptions;
+use super::channel::Channel;
+use super::files::DataFile;
+use super::pipe::{Bytes, Opener};
+use crate::Result;
 
 /// Rows to train on or to score: files, or a stream of record batches.
 ///
@@ -13,20 +19,67 @@ use super::TextOptions;
 pub struct Source(pub(super) Origin, pub(super) TextOptions);
 
 pub(super) enum Origin {
-    Paths(Vec<PathBuf>),
+    /// With how many of their parts the user spelt out, unless all.
+    Paths(Vec<PathBuf>, Option<usize>),
     Stream(Box<dyn RecordBatchReader + Send>),
+    Channel(Channel),
+    /// With its name.
+    Pipe(String, Opener),
+    File(std::sync::Arc<DataFile>),
 }
 
 impl Source {
     /// Files, folders and glob patterns, in Parquet, Arrow IPC, CSV, TSV, JSON Lines or LibSVM. With the
-    /// `remote` feature, also `s3://` and `https://` addresses.
+    /// `remote` feature, also `s3://` and `https://` addresses. A dataset's folder stands for its rows, and
+    /// `-` by itself for standard input.
     pub fn files(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self(Origin::Paths(paths.into_iter().map(Into::into).collect()), TextOptions::new())
+        Self(Origin::Paths(paths.into_iter().map(Into::into).collect(), None), TextOptions::new())
     }
 
     /// A stream, in batches of any size.
     pub fn stream(reader: impl RecordBatchReader + Send + 'static) -> Self {
         Self(Origin::Stream(Box::new(reader)), TextOptions::new())
+    }
+
+    /// Bytes that are read once, on a thread of their own, in any of the formats of [`Self::files`]. Prediction scores
+    /// an Arrow stream, CSV or JSON Lines as it arrives.
+    pub fn pipe(bytes: impl Read + Send + 'static) -> Self {
+        Self(Origin::Pipe("the pipe".into(), Box::new(|| Ok(Box::new(bytes)))), TextOptions::new())
+    }
+
+    /// A file that was found in `folder`, so that the `key=value` folders between them are columns.
+    #[cfg(feature = "cli")]
+    pub(crate) fn within(folder: &Path, file: &Path) -> Self {
+        Self(Origin::Paths(vec![file.into()], Some(folder.iter().count())), TextOptions::new())
+    }
+
+    /// With a path that stands for a pipe turned into one.
+    pub(super) fn resolved(self) -> Result<Self> {
+        let is_pipe = |path: &PathBuf| {
+            let kind = path.metadata().map(|facts| facts.file_type());
+            path == Path::new("-") || path == Path::new("/dev/stdin") || kind.is_ok_and(|kind| kind.is_fifo())
+        };
+        let Origin::Paths(paths, _) = &self.0 else { return Ok(self) };
+        let Some(path) = paths.iter().find(|path| is_pipe(path)).cloned() else { return Ok(self) };
+        if paths.len() > 1 {
+            bail!(
+                Usage,
+                "the pipe {} must be the only data; send all the rows through it, or save it to a file",
+                path.display()
+            );
+        } else if path == Path::new("-") || path == Path::new("/dev/stdin") {
+            return Ok(Self(
+                Origin::Pipe("standard input".into(), Box::new(|| Ok(Box::new(std::io::stdin())))),
+                self.1,
+            ));
+        }
+        Ok(Self(
+            Origin::Pipe(
+                path.display().to_string(),
+                Box::new(|| Ok(Box::new(std::fs::File::open(path)?) as Bytes)),
+            ),
+            self.1,
+        ))
     }
 
     /// Says how its text is written.
@@ -56,8 +109,8 @@ from_path!(&str, String, &Path, PathBuf, &PathBuf);
 impl std::fmt::Debug for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.0 {
-            Origin::Paths(paths) => f.debug_tuple("Source").field(paths).finish(),
-            Origin::Stream(_) => f.write_str("Source(stream)"),
+            Origin::Paths(paths, _) => f.debug_tuple("Source").field(paths).finish(),
+            _ => f.write_str("Source(stream)"),
         }
     }
 }

@@ -267,6 +267,25 @@ impl Model {
         bytes
     }
 
+    /// The 128-bit XXH3 of its file.
+    #[cfg(feature = "cli")]
+    pub(crate) fn checksum(&self, format: ModelFormat) -> u128 {
+        struct Hasher(twox_hash::XxHash3_128);
+        impl Write for Hasher {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.0.write(bytes);
+                Ok(bytes.len())
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+        let mut hasher = Hasher(twox_hash::XxHash3_128::new());
+        self.write(&mut hasher, format).expect("hashing cannot fail");
+        hasher.0.finish_128()
+    }
+
     fn write(&self, out: impl Write, format: ModelFormat) -> io::Result<()> {
         match format {
             ModelFormat::Json => write::model(&mut json::Writer::new(out), self),

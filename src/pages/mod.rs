@@ -4,6 +4,7 @@
 //! a few columns at a time. Where pages end never affects the model.
 
 mod build;
+mod cut;
 mod layout;
 mod recode;
 mod sort;
@@ -15,6 +16,7 @@ use arrowwood_kernels::block::{Block, Codes, Sparse};
 use arrowwood_spill::Blob;
 
 pub(crate) use self::build::{PageBuilder, TargetColumns};
+pub(crate) use self::cut::Cutter;
 pub(crate) use self::layout::{BlockLayout, Layout, Purpose};
 pub(crate) use self::recode::Recoder;
 pub(crate) use self::sort::{Groups, Sorter};
@@ -36,6 +38,20 @@ pub(crate) struct Page {
 }
 
 impl Page {
+    /// Another handle on the same bytes.
+    pub fn share(&self) -> Self {
+        Self { blocks: self.blocks.iter().map(Blob::share).collect(), targets: self.targets.share(), ..*self }
+    }
+
+    /// The pages, with their rows numbered from 0.
+    pub fn numbered(mut pages: Vec<Self>) -> Vec<Self> {
+        pages.iter_mut().fold(0, |first_row, page| {
+            page.first_row = first_row;
+            first_row + page.rows as u64
+        });
+        pages
+    }
+
     /// The codes, without a copy unless they were compressed.
     pub fn load(&self) -> Result<PageCodes> {
         Ok(PageCodes {
@@ -68,15 +84,18 @@ pub(crate) struct PageCodes {
 
 impl PageCodes {
     pub fn block(&self, layout: &Layout, index: usize) -> Codes<'_> {
-        let (block, bytes) = (&layout.blocks[index], &self.blocks[index]);
-        match block.width {
-            Some(width) => Codes::Dense(Block::new(bytes, block.row_bytes, width)),
-            None => Codes::Sparse(Sparse::new(bytes.typed_data(), self.rows)),
-        }
+        codes(&layout.blocks[index], &self.blocks[index], self.rows)
     }
 
     pub fn blocks(&self, layout: &Layout) -> Vec<Codes<'_>> {
         (0..layout.blocks.len()).map(|index| self.block(layout, index)).collect()
+    }
+}
+
+fn codes<'a>(block: &BlockLayout, bytes: &'a Buffer, rows: usize) -> Codes<'a> {
+    match block.width {
+        Some(width) => Codes::Dense(Block::new(bytes, block.row_bytes, width)),
+        None => Codes::Sparse(Sparse::new(bytes.typed_data(), rows)),
     }
 }
 
@@ -94,4 +113,14 @@ pub(crate) struct PageSet {
     pub digest: u64,
     /// A hash that depends on their order too.
     pub ordered_digest: u64,
+}
+
+impl PageSet {
+    pub fn rows(&self) -> u64 {
+        self.pages.iter().map(|page| page.rows as u64).sum()
+    }
+
+    pub fn share(&self) -> Self {
+        Self { layout: self.layout.clone(), pages: self.pages.iter().map(Page::share).collect(), ..*self }
+    }
 }

@@ -89,3 +89,26 @@ pub(crate) enum DropWeighting {
 impl Named for DropWeighting {
     const NAMES: &'static [(&'static str, Self)] = &[("tree", Self::Tree), ("forest", Self::Forest)];
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProcessType {
+    Grow,
+    Update,
+}
+
+impl Named for ProcessType {
+    const NAMES: &'static [(&'static str, Self)] = &[("default", Self::Grow), ("update", Self::Update)];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Updater {
+    Refresh,
+}
+
+impl Named for Updater {
+    const NAMES: &'static [(&'static str, Self)] = &[("refresh", Self::Refresh)];
+
+    fn refusal(name: &str) -> Option<&'static str> {
+        name.starts_with("grow_").then_some("is chosen by `tree_method` here; leave it out")
+    }
+}

@@ -7,7 +7,7 @@ mod value;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use choices::{Booster, MultiStrategy};
+use choices::{Booster, MultiStrategy, ProcessType, Updater};
 pub(crate) use choices::{DropSampling, DropWeighting, GrowPolicy, SamplingMethod, TreeMethod};
 pub(crate) use features::FeatureRef;
 use features::{EachFeature, FeatureGroups, PerFeature};
@@ -177,6 +177,10 @@ parameters! {
         tree_method: TreeMethod = "hist" in one_of::<TreeMethod>();
         /// The kind of model. `dart` is the same as `gbtree`: dropping follows from `rate_drop` and `one_drop`.
         booster: Booster = "gbtree" in one_of::<Booster>();
+        /// `update` keeps the splits of the `--init` model, and fits its leaves to the rows anew.
+        process_type: ProcessType = "default" in one_of::<ProcessType>();
+        /// What `process_type=update` does, which is always this.
+        updater: Option<Updater> = "auto" in Optional(one_of::<Updater>());
     }
     false {
         /// The same as `--device`.
@@ -216,7 +220,7 @@ const ELSEWHERE: &[(&[&str], &str)] = &[
 ];
 
 /// XGBoost's parameters that are not implemented, and the values at which they do nothing.
-const UNSUPPORTED: &[(&str, &str)] = &[("process_type", "default")];
+const UNSUPPORTED: &[(&str, &str)] = &[("refresh_leaf", "1")];
 
 impl Params {
     /// The defaults.
@@ -303,6 +307,10 @@ impl Params {
             );
         }
         Ok(())
+    }
+
+    pub(crate) fn refreshes(&self) -> bool {
+        self.process_type == ProcessType::Update
     }
 
     /// `max_delta_step`, or the objective's default.

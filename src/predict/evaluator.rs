@@ -7,7 +7,7 @@ use arrowwood_spill::Tier;
 use super::forest::{Query, Want};
 use super::scoring::{ScoredPiece, Scoring};
 use crate::context::{Allowance, Context, Resources, lock, unlocked};
-use crate::ingest::{Check, ColumnSpec, Dictionary, Input, Quantity, floats, libsvm};
+use crate::ingest::{Check, ColumnSpec, Dictionary, Input, Order, Quantity, floats, libsvm};
 use crate::metric::{Measure, Metric, Tally};
 use crate::objective::{Objective, Ranker, cox_loss};
 use crate::pages::{Layout, Page, Sorter, TargetLayout, in_order};
@@ -78,7 +78,7 @@ impl<'a> Evaluator<'a> {
             model.about.iter().flat_map(|about| about.labels.iter().chain(&about.weight).chain(&about.group));
         let named: Vec<String> =
             about.chain(&self.labels).chain(&self.weight).chain(&self.group).cloned().collect();
-        let input = model.open(context, source.into(), &named)?;
+        let input = model.open(context, source.into(), &named, Order::Given)?;
         let metrics = self.metrics(&input)?;
         task.check_list_metrics(&metrics)?;
         let (extra, name) = (self.targets(context, &input, &metrics)?, input.name.clone());

@@ -29,7 +29,7 @@ use self::scoring::{ScoredPiece, Scoring};
 use crate::atomic::AtomicFile;
 use crate::context::{Allowance, Context, MIB, Resources, lock};
 use crate::error::{internal, quoted};
-use crate::ingest::{Input, Loaded, nested};
+use crate::ingest::{Input, Loaded, Order, nested};
 use crate::{Error, Model, Result, Source};
 
 /// What to predict.
@@ -70,8 +70,8 @@ impl Model {
     }
 
     /// Opens rows to score. In LibSVM, a column that no row has is missing throughout.
-    fn open(&self, context: &Context, source: Source, others: &[String]) -> Result<Input> {
-        let mut input = Input::open(context, source, false)?;
+    fn open(&self, context: &Context, source: Source, others: &[String], order: Order) -> Result<Input> {
+        let mut input = Input::open(context, source, order)?;
         input.admit(
             context,
             self.feature_names().chain(self.base_margin().iter().chain(others).map(String::as_str)),
@@ -281,7 +281,7 @@ impl<'a> Predictor<'a> {
         let scoring = Scoring {
             context,
             query: columns.query.clone(),
-            input: self.model.open(context, source, &self.keep)?,
+            input: self.model.open(context, source, &self.keep, Order::Live)?,
             extra: Vec::new(),
             raw: &self.keep,
             row_bytes: 36 * count + 4 * class_name,

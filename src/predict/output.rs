@@ -129,7 +129,7 @@ impl<W: Write + Send> Writer<W> {
 
     pub fn write(&mut self, prepared: &Prepared) -> Result<(), Failure> {
         match (self, prepared) {
-            (Self::Text(out), Prepared::Text(text)) => out.write_all(text)?,
+            (Self::Text(out), Prepared::Text(text)) => out.write_all(text).and_then(|()| out.flush())?,
             (Self::Parquet(writer, most), Prepared::Batch(batch)) => {
                 writer.write(batch)?;
                 if writer.memory_size() >= *most {

@@ -33,6 +33,17 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
         Self { slots: Self::vacant(16), used: 0, capacity, shift: 0 }
     }
 
+    /// From those of another, which dropped so many bits.
+    pub fn of(capacity: usize, shift: u32, buckets: impl Iterator<Item = Bucket<W>>) -> Self {
+        let mut all = Self { shift, ..Self::new(capacity) };
+        buckets.for_each(|bucket| all.insert(bucket));
+        all
+    }
+
+    pub fn shift(&self) -> u32 {
+        self.shift
+    }
+
     /// The most memory that a summary of this capacity holds.
     pub fn size(capacity: usize) -> usize {
         2 * capacity * size_of::<Bucket<W>>()

@@ -6,6 +6,7 @@
 mod binning;
 mod buckets;
 mod cuts;
+pub(crate) mod stored;
 
 use std::sync::Mutex;
 
@@ -15,10 +16,14 @@ pub(crate) use self::binning::Binning;
 pub(crate) use self::buckets::{Bucket, Buckets};
 pub(crate) use self::cuts::{BinKind, Bins};
 use crate::Result;
+use crate::archive::Snapshot;
 use crate::context::{Context, MIB, lock, unlocked};
 use crate::ingest::{Quantity, Run, View};
 use crate::model::{Feature, FeatureKind};
 use crate::pipeline::{Footprint, Pipeline};
+
+/// The buckets of a column under the usual `max_bin`, and in a dataset.
+const LEAST_CAPACITY: usize = 8192;
 
 /// What the sketch must know before it starts.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +33,8 @@ pub(crate) struct Sketcher<'a> {
     pub binning: Binning,
     pub rows: u64,
     pub max_weight: f32,
+    /// The dataset whose every row is in view, unweighted.
+    pub stored: Option<&'a Snapshot>,
 }
 
 /// What has been seen of one column.
@@ -51,9 +58,15 @@ struct Pending {
     summary: Mutex<Option<Summary>>,
 }
 
+impl Pending {
+    fn new(column: usize, settled: Vec<Bucket<u64>>, coarse: Vec<Bucket<u64>>) -> Self {
+        Self { column, settled, coarse, summary: Mutex::new(None) }
+    }
+}
+
 impl Sketcher<'_> {
     fn capacity(binning: Binning) -> usize {
-        (32 * binning.max_bin).max(8 * binning.stored().max_bin).next_power_of_two().max(8192)
+        (32 * binning.max_bin).max(8 * binning.stored().max_bin).next_power_of_two().max(LEAST_CAPACITY)
     }
 
     /// The memory for one column: its table, its buckets from earlier passes, and a sorted copy.
@@ -77,8 +90,6 @@ impl Sketcher<'_> {
     pub fn run(&self, context: &Context, view: View<'_>, features: usize) -> Result<Vec<(Feature, Bins)>> {
         let room = (context.allowance.room / 6).min(48 * MIB);
         let mut done: Vec<Option<(Feature, Bins)>> = vec![None; features];
-        let pending =
-            |column, settled, coarse| Pending { column, settled, coarse, summary: Mutex::new(None) };
         let (mut fresh, mut batch) = ((0..features).peekable(), Vec::<Pending>::new());
         loop {
             let mut bytes: usize = batch.iter().map(|pending| self.bytes_of(view, pending.column)).sum();
@@ -86,12 +97,18 @@ impl Sketcher<'_> {
                 fresh.next_if(|&next| bytes == 0 || bytes + self.bytes_of(view, next) <= room)
             {
                 bytes += self.bytes_of(view, column);
-                batch.push(pending(column, Vec::new(), Vec::new()));
+                batch.push(Pending::new(column, Vec::new(), Vec::new()));
             }
             if batch.is_empty() {
                 return Ok(done.into_iter().flatten().collect());
             }
-            self.pass(context, view, &batch, bytes)?;
+            self.recall(context, view, &batch, bytes)?;
+            self.pass(
+                context,
+                view,
+                &Vec::from_iter(batch.iter().filter(|pending| lock(&pending.summary).is_none())),
+                bytes,
+            )?;
             for Pending { column, settled, summary, .. } in std::mem::take(&mut batch) {
                 let summary = unlocked(summary).unwrap_or_else(|| self.empty());
                 let mut buckets = [settled, summary.numbers.sorted()].concat();
@@ -103,22 +120,47 @@ impl Sketcher<'_> {
                     buckets.retain(|bucket| {
                         coarse.binary_search_by_key(&bucket.min, |coarse| coarse.min).is_err()
                     });
-                    batch.push(pending(column, buckets, coarse));
+                    batch.push(Pending::new(column, buckets, coarse));
                 }
             }
         }
     }
 
     fn empty(&self) -> Summary {
-        Summary { numbers: Buckets::new(Self::capacity(self.binning)), ids: Vec::new(), present: 0 }
+        Summary::new(Self::capacity(self.binning))
     }
 
-    fn pass(&self, context: &Context, view: View<'_>, batch: &[Pending], bytes: usize) -> Result<()> {
+    /// Fills the summaries that a dataset has stored.
+    fn recall(&self, context: &Context, view: View<'_>, batch: &[Pending], bytes: usize) -> Result<()> {
+        let Some(snapshot) = self.stored.filter(|_| Self::capacity(self.binning) == LEAST_CAPACITY) else {
+            return Ok(());
+        };
+        let _memory = context.store.reserve("sketching", Self::footprint(self.binning, 0, bytes).least())?;
+        let specs = &view.table.encoder.specs;
+        let fresh = || {
+            batch
+                .iter()
+                .filter(|pending| pending.coarse.is_empty() && specs[pending.column].dictionary.is_none())
+        };
+        let columns: Vec<_> = fresh().map(|pending| (&*specs[pending.column].name, false)).collect();
+        match stored::merged(context, snapshot, &snapshot.manifest.segments, &columns) {
+            Ok(all) => fresh().zip(all).for_each(|(pending, summary)| *lock(&pending.summary) = summary),
+            Err(error) => context
+                .check_cancelled()
+                .map(|()| context.warn(&format!("{error}; the rows are sketched again")))?,
+        }
+        Ok(())
+    }
+
+    fn pass(&self, context: &Context, view: View<'_>, batch: &[&Pending], bytes: usize) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
         // Neighbouring tasks take different columns, so that they seldom want the same summary.
-        let groups: Vec<&[Pending]> = batch.chunks(batch.len().div_ceil(2 * context.threads())).collect();
+        let groups: Vec<&[&Pending]> = batch.chunks(batch.len().div_ceil(2 * context.threads())).collect();
         let tasks = (0..view.segments() * groups.len())
             .map(|task| Ok((task / groups.len(), groups[task % groups.len()])));
-        let sketch = |(segment, group): (usize, &[Pending])| {
+        let sketch = |(segment, group): (usize, &[&Pending])| {
             let columns: Vec<usize> = group.iter().map(|pending| pending.column).collect();
             view.scan_present(context, segment, &columns, |run| {
                 let pending = &group[run.column];
@@ -206,6 +248,10 @@ impl Sketcher<'_> {
 }
 
 impl Summary {
+    fn new(capacity: usize) -> Self {
+        Self { numbers: Buckets::new(capacity), ids: Vec::new(), present: 0 }
+    }
+
     fn merge(&mut self, other: &Self) {
         self.numbers.merge(&other.numbers);
         self.ids.resize(self.ids.len().max(other.ids.len()), false);

@@ -43,7 +43,7 @@ impl Hardware {
 
     /// Whatever the backend allocates is released on return.
     pub fn boost(
-        self,
+        &self,
         booster: Booster<'_>,
         work: Work<'_>,
         progress: &mut Progress,
@@ -63,7 +63,7 @@ impl Hardware {
                 let Work { learner, shape, free, sets } = work;
                 let plan = shape.on_cuda(learner.context.allowance, free);
                 let mut backend =
-                    learner.context.pool().install(|| crate::device::Cuda::new(learner, &gpu, plan, sets))?;
+                    learner.context.pool().install(|| crate::device::Cuda::new(learner, gpu, plan, sets))?;
                 stats.seconds.insert("upload", started.elapsed().as_secs_f64());
                 run(booster, &mut backend, progress, stats)?;
                 stats.device = Some(backend.stats());

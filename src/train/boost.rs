@@ -79,6 +79,10 @@ impl Progress {
         self.magnitudes.len()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.memory.bytes()
+    }
+
     pub fn push(&mut self, context: &Context, round: Finished) -> Result<()> {
         // A value is here, in the stats, and in the model as text.
         let size = round.trees.iter().map(|tree| tree.size() + 16).sum::<usize>()
@@ -121,6 +125,10 @@ pub(super) struct Booster<'a> {
     pub metrics: &'a [Metric],
     pub limits: &'a Limits,
     pub shape: RoundShape,
+    /// The rounds to end with.
+    pub rounds: usize,
+    /// The trees whose leaves are fitted anew, and the bins of their thresholds, if none are grown.
+    pub refreshed: Option<(&'a [Tree], &'a [crate::sketch::Bins])>,
     /// The rounds of the model that is being continued.
     pub first_round: usize,
     pub ranker: Option<&'a Ranker>,
@@ -134,10 +142,10 @@ pub(super) struct Booster<'a> {
 impl Booster<'_> {
     /// Adds rounds to `progress` until there are enough, it stalls, or the callback says to stop.
     pub fn run<B: Backend>(mut self, backend: &mut B, progress: &mut Progress) -> Result<()> {
-        let Self { context, settings, limits, shape, first_round, .. } = self;
+        let Self { context, settings, limits, shape, first_round, rounds, .. } = self;
         let (pool, dropout) = (context.pool(), Dropout(&settings.params));
         dropout.restore(&mut progress.trees, first_round, shape.trees());
-        if progress.rounds() >= settings.rounds || progress.has_stalled() {
+        if progress.rounds() >= rounds || progress.has_stalled() {
             return Ok(());
         }
         let scales_for =
@@ -152,7 +160,7 @@ impl Booster<'_> {
             first_round + progress.rounds(),
             progress.magnitudes.last().unwrap_or(&self.first_magnitudes),
         );
-        context.progress("boosting", progress.rounds() as u64, Some(settings.rounds as u64));
+        context.progress("boosting", progress.rounds() as u64, Some(rounds as u64));
         self.ranker.zip(progress.biases.last()).inspect(|(ranker, biases)| ranker.restore_biases(biases));
         let mut dropped = dropout.dropped(plan.round, &progress.trees);
         let mut turn = pool.install(|| {
@@ -179,8 +187,13 @@ impl Booster<'_> {
                 if let Some(resketch) = self.resketch {
                     resketch.run(context, backend, &plan, std::mem::take(&mut roots))?;
                 }
-                let Grown { mut trees, mut drafts, memory: _memory } =
-                    Grower::new(context, backend, &settings.params, limits, &plan).grow(roots)?;
+                let grower = Grower::new(context, backend, &settings.params, limits, &plan);
+                let Grown { mut trees, mut drafts, memory: _memory } = match self.refreshed {
+                    Some((old, bins)) => {
+                        grower.refresh(&old[progress.trees.len()..][..shape.trees()], bins, roots)?
+                    }
+                    None => grower.grow(roots)?,
+                };
                 if !dropped.is_empty() {
                     let weight = dropout.reweigh(&mut progress.trees, &dropped);
                     trees.iter_mut().chain(&mut drafts).for_each(|tree| tree.weight = weight);
@@ -188,7 +201,7 @@ impl Booster<'_> {
                     replay(context, backend, &progress.trees, &[])?;
                 }
                 let validated = backend.validate(&trees)?.concat();
-                let last = progress.rounds() + 1 == settings.rounds
+                let last = progress.rounds() + 1 == rounds
                     || progress.will_stall(validated.last().map(|last| last.value));
                 plan = plan_for(plan.round + 1, &magnitudes);
                 // The new trees may be dropped too.
@@ -217,7 +230,7 @@ impl Booster<'_> {
             if let Some(checkpoint) = &mut self.checkpoint {
                 checkpoint.catch_up(progress)?;
             }
-            context.progress("boosting", progress.rounds() as u64, Some(settings.rounds as u64));
+            context.progress("boosting", progress.rounds() as u64, Some(rounds as u64));
             let round = Round { number: progress.rounds(), curves: &progress.curves };
             if self.on_round.as_mut().map(|callback| callback(&round)) == Some(ControlFlow::Break(())) || last
             {
@@ -231,7 +244,7 @@ impl Booster<'_> {
         let all = measures.iter().zip(self.metrics.iter().cycle()).zip(progress.curves.iter().zip(warned));
         for (at, ((measure, &metric), (curve, warned))) in all.enumerate() {
             let Some(caveat) = measure.caveat(metric) else { continue };
-            if measure.value.is_nan() && at + 1 == measures.len() && self.settings.early_stopping.is_some() {
+            if measure.value.is_nan() && at + 1 == measures.len() && progress.watch.is_some() {
                 bail!(
                     Data,
                     "on the {} rows, {caveat}; early stopping needs other rows or another metric",

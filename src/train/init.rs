@@ -23,8 +23,30 @@ use crate::{Model, Params, Result};
 
 const REMEDY: &str = "make them agree, or leave out `--init`";
 
-/// Gives `params` what the model settles, unless they say otherwise.
-pub(super) fn adopt(model: &Model, params: &mut Params) -> Result<()> {
+/// Gives the parameters what any model settles, unless they say otherwise.
+pub(super) fn adopt(settings: &mut Settings) -> Result<()> {
+    let Settings { init: Some(model), params, rounds, has_rounds, .. } = settings else { return Ok(()) };
+    if params.refreshes() {
+        *rounds = if *has_rounds { *rounds } else { model.best_rounds().unwrap_or(model.rounds()) };
+        if *rounds > model.rounds() {
+            bail!(
+                Usage,
+                "`--rounds` is {rounds}, but the model to update has {}; leave it out",
+                model.rounds()
+            );
+        }
+        let changes = params.changes();
+        let is_set = |name: &&str| !Params::agree(name, [changes.get(*name), None]);
+        if let Some(name) = ["monotone_constraints", "rate_drop", "one_drop"].into_iter().find(is_set) {
+            bail!(Usage, "`{name}` cannot be kept to under `process_type=update`; leave it out");
+        }
+        // These plan for the trees as they are.
+        let depth = model.trees.iter().map(Tree::depth).fold(1, usize::max).to_string();
+        params.set_all([("max_depth", &*depth), ("max_leaves", "0"), ("tree_method", "hist")])?;
+        params
+            .set_all(["colsample_bytree", "colsample_bylevel", "colsample_bynode"].map(|name| (name, "1")))?;
+        params.set("feature_weights", "none")?;
+    }
     let (objective, own) = (params.objective.get_or_insert(model.task.objective).name(), model.objective());
     if objective != own {
         bail!(
@@ -108,7 +130,7 @@ pub(super) struct Earlier {
     pub trees: Vec<Tree>,
     intercepts: Vec<f32>,
     /// With the trees' own thresholds as cuts.
-    bins: Vec<Bins>,
+    pub bins: Vec<Bins>,
 }
 
 impl Earlier {

@@ -5,6 +5,7 @@ use crate::context::Context;
 use crate::error::{listed, quoted, suggestion};
 use crate::ingest::{ColumnSpec, View};
 use crate::objective::{MOST_CLASSES, Objective, Options, Task};
+use crate::pages::PageSet;
 use crate::params::Named;
 use crate::pipeline::{Footprint, Pipeline};
 
@@ -58,6 +59,22 @@ impl Survey {
             },
         )?;
         Ok(total)
+    }
+
+    /// The same for rows that are already binned, as far as their classes go. None if a label fails its check.
+    pub fn of_pages(set: &PageSet, labels: &[ColumnSpec], classes: bool) -> Result<Option<Self>> {
+        let mut found = Self { rows: vec![set.rows() as usize], ..Self::default() };
+        for page in set.pages.iter().filter(|_| labels[0].dictionary.is_none()) {
+            let targets = page.targets.read()?;
+            for (spec, values) in labels.iter().zip(page.split_targets(&targets).labels.chunks(page.rows)) {
+                if spec.check.as_ref().is_some_and(|check| !values.iter().all(|&value| (check.allows)(value)))
+                {
+                    return Ok(None);
+                }
+                values.iter().filter(|_| classes).for_each(|&class| found.mark(class as usize));
+            }
+        }
+        Ok(Some(found))
     }
 
     fn mark(&mut self, class: usize) {

@@ -1,9 +1,12 @@
 //! Training: the [`Trainer`] and what it reports.
 
 mod backend;
+mod binner;
 mod boost;
+mod cache;
 mod checkpoint;
 mod dart;
+mod folds;
 mod init;
 mod intercept;
 mod job;
@@ -70,6 +73,25 @@ pub struct Stats {
     pub device: Option<DeviceStats>,
     /// Each round's metrics.
     pub metrics: Vec<Curve>,
+    /// Whether the binned pages came from a dataset.
+    pub reused_pages: bool,
+    /// The metrics of [cross-validation](Trainer::cv), if there was any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cv: Vec<FoldCurve>,
+}
+
+/// One metric over the folds of a cross-validation, round by round.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct FoldCurve {
+    /// `train`, or `holdout` for each fold's own rows.
+    pub set: String,
+    /// The metric's name.
+    pub metric: String,
+    /// The mean over the folds.
+    pub mean: Vec<f64>,
+    /// The standard deviation about it.
+    pub deviation: Vec<f64>,
 }
 
 /// What the caller chose, apart from data and resources.
@@ -78,6 +100,8 @@ struct Settings {
     params: Params,
     roles: Roles,
     rounds: usize,
+    has_rounds: bool,
+    folds: Option<usize>,
     holdout: Option<f64>,
     early_stopping: Option<usize>,
     checkpoint: Option<PathBuf>,
@@ -116,19 +140,35 @@ impl Settings {
         if let Some(share) = self.holdout.filter(|share| !(*share > 0.0 && *share < 1.0)) {
             bail!(Usage, "`--holdout` is {share}; give a share between 0 and 1, such as 0.2");
         }
+        match self.folds {
+            Some(folds) if !(2..=1000).contains(&folds) => {
+                bail!(Usage, "`--cv` is {folds}; give from 2 to 1000 folds, such as 5")
+            }
+            Some(_) if self.holdout.is_some() => {
+                bail!(Usage, "`--cv` holds out each fold in turn; leave out `--holdout`")
+            }
+            _ if self.params.updater.is_some() && !self.params.refreshes() => {
+                bail!(Usage, "`updater` needs `process_type=update`; add that, or leave it out")
+            }
+            _ if self.params.refreshes() && self.init.is_none() => {
+                bail!(Usage, "`process_type=update` needs a model to update; give `--init`")
+            }
+            _ => {}
+        }
+        let is_measured = evals > 0 || self.holdout.is_some() || self.folds.is_some();
         match self.early_stopping {
             Some(0) => {
                 bail!(Usage, "`--early-stopping` is 0; give the rounds to wait for an improvement, 1 or more")
             }
-            Some(_) if evals == 0 && self.holdout.is_none() => {
-                bail!(Usage, "`--early-stopping` needs rows to watch; add `--eval` or `--holdout`")
+            Some(_) if !is_measured => {
+                bail!(Usage, "`--early-stopping` needs rows to watch; add `--eval`, `--holdout` or `--cv`")
             }
             _ if self.params.disable_default_eval_metric
                 && self.params.eval_metric.is_empty()
                 && self.custom.metrics.is_empty()
-                && (evals > 0 || self.holdout.is_some()) =>
+                && is_measured =>
             {
-                bail!(Usage, "`--eval` and `--holdout` need a metric to measure; set `eval_metric`")
+                bail!(Usage, "`--eval`, `--holdout` and `--cv` need a metric to measure; set `eval_metric`")
             }
             _ => Ok(()),
         }
@@ -155,6 +195,8 @@ impl<'a> Trainer<'a> {
             params,
             roles,
             rounds: 100,
+            has_rounds: false,
+            folds: None,
             holdout: None,
             early_stopping: None,
             checkpoint: None,
@@ -244,7 +286,7 @@ impl<'a> Trainer<'a> {
 
     /// Sets the number of rounds of boosting.
     pub fn rounds(mut self, rounds: usize) -> Self {
-        self.settings.rounds = rounds;
+        (self.settings.rounds, self.settings.has_rounds) = (rounds, true);
         self
     }
 
@@ -257,6 +299,13 @@ impl<'a> Trainer<'a> {
     /// Measures on a random share of the rows, between 0 and 1, and trains on the rest.
     pub fn holdout(mut self, share: f64) -> Self {
         self.settings.holdout = Some(share);
+        self
+    }
+
+    /// First measures by cross-validation in so many folds, which [`Stats::cv`] reports. With
+    /// [early stopping](Self::early_stopping), the model then gets the rounds at which the folds' mean was best.
+    pub fn cv(mut self, folds: usize) -> Self {
+        self.settings.folds = Some(folds);
         self
     }
 
@@ -301,9 +350,26 @@ impl<'a> Trainer<'a> {
 
     /// Trains on `source`, and also says how it went.
     pub fn train_with_stats(mut self, source: impl Into<Source>) -> Result<(Model, Stats)> {
+        let context = self.settle()?;
+        job::run(&context, self.settings, source.into(), self.evals, self.on_round)
+    }
+
+    /// Refuses rows whose labels, weights or groups training would refuse.
+    #[cfg(feature = "cli")]
+    pub(crate) fn check_targets(mut self, source: Source) -> Result<()> {
+        let context = self.settle()?;
+        // Appending them gives the same warnings.
+        prepare::check_targets(
+            &Context::new(Resources { observer: Some(Arc::new(|_| ())), ..context.resources })?,
+            self.settings,
+            source,
+        )
+    }
+
+    fn settle(&mut self) -> Result<Context> {
         self.settings.check(self.evals.len())?;
-        self.settings.init.iter().try_for_each(|model| init::adopt(model, &mut self.settings.params))?;
+        init::adopt(&mut self.settings)?;
         self.settings.params.apply_to(&mut self.resources)?;
-        job::run(&Context::new(self.resources)?, self.settings, source.into(), self.evals, self.on_round)
+        Context::new(self.resources.clone())
     }
 }

@@ -6,7 +6,7 @@ use arrowwood_spill::{Lookahead, Store};
 
 use super::Settings;
 use crate::Params;
-use crate::context::{Allowance, MIB};
+use crate::context::{Allowance, Context, MIB};
 use crate::device::CpuPlan;
 use crate::histogram::Pool;
 use crate::ingest::{Input, ReadCost, TableSizes};
@@ -266,6 +266,12 @@ impl<'a> Shape<'a> {
             workers + allowance.threads * by_page,
             page_rows * (self.row_bytes() - self.code_bytes) + 2 * codes + 4 * self.leaves().min(1 << 16),
         )
+    }
+
+    /// Refuses the job unless it fits beside what is already held.
+    pub fn check(&self, context: &Context) -> crate::Result<()> {
+        let held = context.allowance.room - context.store.reservable();
+        context.require("this job", |allowance| self.least(allowance).saturating_add(held))
     }
 
     /// The least memory in which the job can run.

@@ -44,7 +44,7 @@ impl<'a> Resketch<'a> {
                 roots = backend.sweep(&[], false, plan, &nodes.collect::<Vec<_>>())?;
             }
             for (root, tree) in roots.drain(..).zip(&mut trees) {
-                backend.read_root(&root, &mut |output, feature, bins| {
+                backend.read_bins(&root, &mut |output, feature, bins| {
                     let unit = 1.0 / f64::from(plan.scales[plan.shape.lane(tree, output)].h);
                     if plan.features[tree].as_ref().is_none_or(|sampled| sampled[feature]) {
                         weights[feature]

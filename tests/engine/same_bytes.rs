@@ -34,6 +34,7 @@ pub fn jobs<'a>() -> Vec<Trainer<'a>> {
         trainer("grade", "max_depth=3 tree_method=approx max_bin=20 sparse_threshold=1 colsample_bytree=0.7").eval(table(700)),
         trainer("grade", "max_depth=4 sparse_threshold=1 multi_strategy=multi_output_tree").eval(table(700)),
         trainer("y", "max_depth=4 colsample_bytree=0.4 sparse_threshold=1"),
+        trainer("grade", "process_type=update").init(trainer("grade", "max_depth=4").train(table(400)).unwrap()).eval(table(700)),
     ]
 }
 
@@ -90,6 +91,24 @@ fn file_formats_and_splits_leave_the_model_unchanged() {
     folder.text("parts/_SUCCESS", "");
     paths.extend([folder.path("parts"), folder.path("parts/*"), folder.path("parts/**/*")]);
     assert_same(&rows, &paths, |job, path| (job, path.into()));
+}
+
+#[test]
+fn pipes_and_datasets_leave_the_model_unchanged() {
+    let (rows, folder) = (table(2000), Folder::new());
+    let piped = [("a.arrows", 1), ("a.csv", 2000), ("a.parquet", 500)]
+        .map(|(name, size)| read(folder.write(name, &rows, size)));
+    let dataset = arrowwood::Dataset::new(folder.path("dataset"));
+    for (name, start, len) in
+        [("1.csv", 0, 1), ("2.parquet", 1, 700), ("3.arrow", 701, 299), ("4.tsv", 1000, 600)]
+    {
+        dataset.append(folder.write(name, &rows.slice(start, len), 100)).unwrap();
+    }
+    dataset.append(stream(slices(&rows.slice(1600, 400), 3))).unwrap();
+    assert_same(&rows, &[0, 1, 2, 3], |job, &way| match piped.get(way) {
+        Some(bytes) => (job, Source::pipe(std::io::Cursor::new(bytes.clone()))),
+        None => (job, folder.path("dataset").into()),
+    });
 }
 
 #[test]

@@ -1,5 +1,6 @@
 """The real peak memory of each command, at the least budget that it accepts and at a roomier one."""
 
+import os
 import re
 import subprocess
 import sys
@@ -19,11 +20,14 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 print(os.waitstatus_to_exitcode(status), usage.ru_maxrss)"""
 
 
-def within(aw, mib, *words):
+def within(aw, mib, *words, piped=os.devnull):
     """Run in `mib`, or in the larger budget that a refusal names. Return the budget used."""
     for _ in range(6):
         command = [sys.executable, "-S", "-c", PEAK, *aw.command(*words, "--memory", f"{mib}MiB", "--quiet")]
-        done = subprocess.run(command, cwd=aw.folder, capture_output=True, text=True, check=True, timeout=600)
+        with (aw.folder / piped).open() as stdin:
+            done = subprocess.run(
+                command, stdin=stdin, cwd=aw.folder, capture_output=True, text=True, check=True, timeout=600
+            )
         code, peak_kib = map(int, done.stdout.split()[-2:])
         if code == 0:
             print(f"{words[0]}: peak {peak_kib / 1024:.1f} of {mib} MiB")
@@ -184,3 +188,19 @@ def test_long_runs_of_long_names_stay_within_the_budget(aw):
     pyarrow.feather.write_feather(table(60_000, 3).append_column("x", runs), aw.folder / "rows.arrow")
     assert within(aw, 40, "train", "rows.arrow", "--label", "y", "--model", "m.ubj", "--rounds", 1) == 40
     within(aw, 40, "predict", "rows.arrow", "--model", "m.ubj", "--keep", "x", "--output", "out.parquet")
+
+
+@pytest.mark.parametrize("name", ["rows.arrows", "rows.csv"])
+def test_pipes_datasets_and_folds_stay_within_the_budget(aw, name):
+    rows = table(1_200_000, 12)
+    with (pa.ipc.new_stream if name == "rows.arrows" else pyarrow.csv.CSVWriter)(aw.folder / name, rows.schema) as out:
+        out.write_table(rows, 20_000)
+    train = ["--label", "y", "--rounds", 2, "-p", "max_depth=3", "--threads", 2]
+    within(aw, 1, "train", "-", *train, "--model", "piped.ubj", piped=name)
+    within(aw, 1, "predict", "-", "--model", "piped.ubj", "--output", "out.csv", piped=name)
+    within(aw, 1, "dataset", "append", "d", "-", "--threads", 2, piped=name)
+    # Pages that were cut for a roomy budget serve a tight one.
+    aw.run("train", "d", *train, "--model", "roomy.ubj")
+    assert within(aw, 1, "train", "d", *train, "--cv", 3, "--model", "reused.ubj", "--stats", "stats.json") <= 64
+    assert aw.stats()["reused_pages"]
+    assert (aw.folder / "reused.ubj").read_bytes() == (aw.folder / "piped.ubj").read_bytes()

@@ -127,3 +127,37 @@ fn prefetch_runs_a_bounded_way_ahead_and_stops_on_error() {
     });
     assert_eq!((outcome, fetched.into_inner()), (Err("stop"), 23));
 }
+
+#[test]
+fn blobs_that_the_system_has_dropped_are_read_ahead_and_changed_like_any_other() {
+    let store = Store::new(Budget::new(64 << 10), vec![std::env::temp_dir()]);
+    let mut blobs: Vec<_> = (0..9)
+        .map(|at| store.put(Tier::State, &vec![at as u8; 70_001 + 9000 * (at % 2)], 1).unwrap())
+        .collect();
+    for round in 0..3 {
+        let file = blobs[0].extent().unwrap().file().try_clone().unwrap();
+        file.sync_all().unwrap();
+        // SAFETY: the call takes no pointers, and changes no data.
+        unsafe {
+            libc::posix_fadvise(std::os::fd::AsRawFd::as_raw_fd(&file), 0, 0, libc::POSIX_FADV_DONTNEED)
+        };
+        let change = |(number, some): (usize, &mut [Blob])| {
+            for (at, blob) in (3 * number..).zip(some) {
+                let mut edit =
+                    if at % 2 == 0 { blob.read().map(|_| blob.edit(true))?? } else { blob.edit(true)? };
+                assert!(edit.iter().all(|&byte| usize::from(byte) == at + round));
+                edit.fill((at + round + 1) as u8);
+                edit.commit()?;
+            }
+            Ok::<_, crate::Error>(())
+        };
+        let lookahead = crate::Lookahead { depth: 2, hold: true };
+        crate::prefetched(
+            blobs.chunks_mut(3).enumerate(),
+            lookahead,
+            |(_, some), each| some.iter().for_each(each),
+            change,
+        )
+        .unwrap();
+    }
+}

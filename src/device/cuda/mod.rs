@@ -331,7 +331,7 @@ impl Backend for Cuda<'_> {
         Ok(sums)
     }
 
-    fn read_root(&mut self, histogram: &Histogram, each: &mut dyn FnMut(usize, usize, &[Bin])) -> Result<()> {
+    fn read_bins(&mut self, histogram: &Histogram, each: &mut dyn FnMut(usize, usize, &[Bin])) -> Result<()> {
         let layout = &self.layouts[0].host;
         let _memory =
             self.learner.context.store.reserve("the round's sketch", layout.bins() * size_of::<Bin>())?;

@@ -113,6 +113,11 @@ impl Column {
         self.census.get_or_insert_with(|| Box::new((Census::default(), place.clone()))).0.merge(census);
     }
 
+    /// Whether its kind is judged from cells of text.
+    pub fn is_from_text(&self) -> bool {
+        self.census.is_some()
+    }
+
     /// The rows in which it is a JSON object or array, which no reader gives as a cell.
     pub fn containers(&self) -> u64 {
         self.census().map_or(0, |census| census.containers)

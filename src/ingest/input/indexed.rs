@@ -77,8 +77,9 @@ impl Input {
     /// Gives LibSVM files the features among `names`, whether or not any row has them, and other text their spelling.
     pub fn admit<'n>(&mut self, context: &Context, names: impl Iterator<Item = &'n str>) -> Result<()> {
         if !self.is_sparse() {
-            self.match_tidied(names);
-            return Ok(());
+            let names: Vec<&str> = names.collect();
+            self.match_tidied(names.iter().copied());
+            return self.expect_keys(context, &names);
         }
         let largest = names.filter_map(index_of).max();
         largest.map_or(Ok(()), |index| self.widen(context, index + 1))

@@ -45,7 +45,7 @@ impl Input {
         let has = |test: fn(&Part) -> bool| self.parts.iter().any(test);
         let (has_parquet, at_once) = (has(|part| matches!(part, Part::Parquet(_))), self.reads_parts(names));
         let mut sequential = Footprint { fixed: self.reader_bytes, per_item: 512 * self.columns.len() };
-        if has(|part| matches!(part, Part::Text(_) | Part::LibSvm(..))) {
+        if has(|part| matches!(part, Part::Text(_) | Part::Live(_) | Part::LibSvm(..))) {
             sequential = self.text_footprint();
         }
         // A large batch is in flight as many pieces while the next is read; a small one as one.
@@ -110,7 +110,9 @@ impl Input {
                 answers,
                 has_missing_names: has_usual_missing && format == Some(Format::Delimited),
             };
-            if format == Some(Format::JsonLines) {
+            if part.file().is_some_and(|file| file.is_segment()) {
+                notation = Notation::PLAIN;
+            } else if format == Some(Format::JsonLines) {
                 notation = notation.with_point();
             }
             let chunks =
@@ -133,10 +135,10 @@ impl Input {
                 Part::Ipc(file) => {
                     Box::new(sliced(or_error(ipc::batches(file.clone(), &wanted)), Some(file), batch_rows))
                 }
-                Part::Stream(reader) => {
-                    let failed = |cause| error!(Data, "the stream of record batches failed: {cause}");
-                    Box::new(sliced(reader.map(move |batch| batch.map_err(failed)), None, batch_rows))
+                Part::Live(chunks) => {
+                    Box::new(chunks.of_at_most(batch_rows).map(|chunk| chunk.map(Rows::Text)))
                 }
+                Part::Stream(batches, file) => Box::new(sliced(batches, file, batch_rows)),
             };
             rows.map(move |rows| Ok(Piece(rows?, notation)))
         });

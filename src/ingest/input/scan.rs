@@ -52,7 +52,9 @@ impl Input {
         if std::mem::replace(&mut self.is_counted, true) {
             return Ok(());
         }
-        let delimited = |part: &Part| part.file().filter(|file| file.format == Format::Delimited).cloned();
+        let delimited = |part: &Part| {
+            part.file().filter(|file| file.format == Format::Delimited && !file.is_live()).cloned()
+        };
         let files: Vec<_> = self.parts.iter().filter_map(delimited).collect();
         if !files.is_empty() {
             self.count(context, files, |input, count| {
@@ -85,6 +87,7 @@ impl Input {
 
     /// Decides how the text of `specs` is written, and warns of whatever may surprise. Call it before [`Self::pieces`].
     pub fn settle(&mut self, context: &Context, specs: &[ColumnSpec]) -> Result<()> {
+        self.verify(context)?;
         self.take_census(context)?;
         let is_numeric = |spec: &&ColumnSpec| spec.dictionary.is_none() && spec.id_part.is_none();
         let (numeric, named): (Vec<_>, Vec<_>) = specs.iter().partition(is_numeric);

@@ -7,10 +7,10 @@ use foldhash::HashSet;
 
 use super::{COLUMN_BYTES, Column, Input, Kind, Standing};
 use crate::Result;
+use crate::archive::Partition;
 use crate::context::Context;
 use crate::error::{as_argument, listed, quoted, suggestion};
 use crate::ingest::census::Census;
-use crate::ingest::listing::Partition;
 use crate::ingest::parquet::ColumnCost;
 use crate::ingest::rows::MOST_COLUMNS;
 use crate::ingest::{Precision, libsvm, nested, rows};
@@ -112,6 +112,9 @@ impl Input {
                     column.cost.max(header.costs.get(at).filter(|_| depth == 0).copied().unwrap_or_default());
             }
         }
+        if self.parts.is_empty() {
+            self.own_columns = self.columns.len();
+        }
         for Partition { key, value, is_given } in folders {
             let is_new = !self.positions.contains_key(key);
             let position = self.position(context, &Field::new(key, DataType::Utf8, true), place)?;
@@ -174,14 +177,33 @@ impl Input {
     /// Lets those of `names` that have padding or decomposed accents find the columns of text files.
     pub(super) fn match_tidied<'n>(&mut self, names: impl Iterator<Item = &'n str>) {
         for name in names.filter(|&name| rows::tidied(name) != name) {
-            if let Some(&at) = self
-                .positions
-                .get(&*rows::tidied(name))
-                .filter(|_| self.parts.iter().all(|part| matches!(part, super::Part::Text(_))))
-            {
+            if let Some(&at) = self.positions.get(&*rows::tidied(name)).filter(|_| {
+                self.parts.iter().all(|part| matches!(part, super::Part::Text(_) | super::Part::Live(_)))
+            }) {
                 self.positions.entry(name.into()).or_insert(at);
             }
         }
+    }
+
+    /// Gives JSON Lines from a pipe those of `names` that its first line lacks, unless it lacks them all.
+    pub(super) fn expect_keys(&mut self, context: &Context, names: &[&str]) -> Result<()> {
+        let is_open =
+            matches!(&self.parts[..], [super::Part::Live(chunks)] if chunks.text.delimiter.is_none());
+        let lacking: Vec<&str> =
+            names.iter().copied().filter(|&name| !self.positions.contains_key(name)).collect();
+        if is_open && (1..names.len()).contains(&lacking.len()) {
+            context.warn(&format!(
+                "the first line of {} lacks {}; a key is read as missing wherever it is absent",
+                self.name,
+                listed(lacking.iter().copied())
+            ));
+            for name in lacking {
+                let position =
+                    self.position(context, &Field::new(name, DataType::Utf8, true), &self.name.clone())?;
+                self.columns[position].absent_from = None;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn named<'s>(&'s self, names: &'s [impl AsRef<str>]) -> impl Iterator<Item = &'s Column> {

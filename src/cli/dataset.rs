@@ -1,0 +1,127 @@
+//! `arrowwood dataset append`, `watch` and `info`.
+
+use std::time::{Duration, Instant};
+
+use super::args::{self, DatasetCommand, Storing, Update, flatten};
+use super::console::say;
+use super::stdout::print_report;
+use super::{Session, train};
+use crate::context::Resources;
+use crate::dataset::Watcher;
+use crate::{Dataset, ErrorKind, Result};
+
+pub(super) fn run(command: DatasetCommand) -> Result<()> {
+    match command {
+        DatasetCommand::Append(args) => append(*args),
+        DatasetCommand::Watch(args) => watch(*args),
+        DatasetCommand::Info(args) => {
+            let resources = Resources {
+                memory: args.memory.map(|size| size.0),
+                whole_process: true,
+                ..Resources::default()
+            };
+            print_report(&Dataset::new(args.dataset).resources(resources).info()?, args.json)
+        }
+    }
+}
+
+fn dataset(storing: &Storing, resources: Resources, unchecked: [&[args::Columns]; 2]) -> Dataset {
+    let resources = Resources { device: None, device_memory: None, ..resources };
+    let dataset = Dataset::new(&storing.dataset).resources(resources).unchecked(flatten(unchecked.concat()));
+    storing.keep_last.into_iter().fold(dataset, Dataset::keep_last)
+}
+
+fn append(args: args::Append) -> Result<()> {
+    let Session { console, mut resources } = Session::new(&args.common, None, false, true)?;
+    resources.spill_dirs = args.spill_dir;
+    let appended = dataset(&args.storing, resources, [&args.categorical, &args.drop])
+        .append(args.common.source(args.data)?);
+    console.clear();
+    let appended = appended?;
+    if appended.repeated > 0 {
+        console.note(&format!("left out {} file(s) whose contents were added before", appended.repeated));
+    }
+    let dropped = Some(appended.dropped_rows)
+        .filter(|&rows| rows > 0)
+        .map_or(String::new(), |rows| format!(" and dropped {rows}"));
+    console.note(&format!("added {} rows{dropped}; the dataset has {}", appended.rows, appended.total_rows));
+    Ok(())
+}
+
+fn watch(args: args::Watch) -> Result<()> {
+    let mut params = train::params(&args.training, &args.hardware)?;
+    let update = match (args.update, params.refreshes()) {
+        (Some(Update::Retrain | Update::Continue), true) => {
+            bail!(Usage, "`process_type=update` means `--update refresh`; keep one")
+        }
+        (update, refreshes) => update.unwrap_or(if refreshes { Update::Refresh } else { Update::Retrain }),
+    };
+    params.set_all([("process_type", "default"), ("updater", "auto")])?;
+    let Session { console, mut resources } =
+        Session::new(&args.common, Some(&args.hardware), params.verbosity == 0, true)?;
+    resources.spill_dirs = args.spill_dir.clone();
+    let (flags, cancel) = (&args.training, resources.cancel.clone());
+    let dataset = dataset(&args.storing, resources.clone(), [&args.columns.categorical, &args.columns.drop]);
+    let mut watcher = Watcher::new(dataset, &args.folder, args.common.options()?, args.settle)?;
+    let job = train::Job {
+        flags,
+        columns: &args.columns,
+        common: &args.common,
+        console: &console,
+        resources: &resources,
+    };
+    if let Some(model) = &args.model {
+        job.check_outputs(model, [])?;
+        [model].into_iter().chain(&flags.stats).try_for_each(|path| watcher.check_outside(path))?;
+    }
+    let check = |source| match args.model {
+        Some(_) => job.trainer(params.clone(), None)?.check_targets(source),
+        None => Ok(()),
+    };
+    let publish = |watcher: &Watcher, path: &std::path::Path, through| {
+        let last = Some(path).filter(|path| update != Update::Retrain && path.exists());
+        let (init, mut params) = (last.or(flags.init.as_deref()), params.clone());
+        let refreshes = update == Update::Refresh && init.is_some();
+        params.set("process_type", if refreshes { "update" } else { "default" })?;
+        let flags = args::Training { rounds: flags.rounds.filter(|_| !refreshes), ..flags.clone() };
+        let (model, stats) = train::Job { flags: &flags, ..job }
+            .trainer(params, init)?
+            .train_with_stats(&args.storing.dataset)?;
+        console.clear();
+        watcher.publish(&model, path, through)?;
+        job.report(&model, &stats, path)
+    };
+    let (mut failed_at, mut failure) = (None, Ok(()));
+    loop {
+        let step = watcher.poll(&check).and_then(|is_settling| {
+            // With `--once`, what is already there is one batch.
+            let Some(path) = args.model.as_ref().filter(|_| !(args.once && is_settling)) else {
+                return Ok(is_settling);
+            };
+            if let Some(through) = watcher.unpublished(path)?.filter(|&through| failed_at != Some(through)) {
+                match publish(&watcher, path, through) {
+                    // More rows may well put it right.
+                    Err(error) if error.kind() == ErrorKind::Data => {
+                        console.clear();
+                        let _ = (!args.once)
+                            .then(|| say(format_args!("warning: no new model is published: {error}")));
+                        (failed_at, failure) = (Some(through), Err(error));
+                    }
+                    outcome => failure = Ok(outcome?),
+                }
+            }
+            Ok(is_settling)
+        });
+        console.clear();
+        match step {
+            Ok(false) if args.once => break failure,
+            Err(error) => break Err(error),
+            Ok(_) => {}
+        }
+        let (started, pause) =
+            (Instant::now(), (args.settle / 2).clamp(Duration::from_millis(50), Duration::from_secs(1)));
+        while started.elapsed() < pause && !cancel.is_cancelled() {
+            std::thread::sleep(Duration::from_millis(25));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Which segments a dataset keeps.
+
+use std::time::Duration;
+
+use crate::Error;
+use crate::archive::Manifest;
+
+/// How much of a dataset to keep. Segments are dropped whole and oldest first, and the newest always stays.
+///
+/// It parses from rows such as `1000000`, or an age such as `90s`, `45min`, `12h`, `30d` or `4w`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retention {
+    /// The fewest segments that have this many rows.
+    Rows(u64),
+    /// Those appended within this time.
+    Age(Duration),
+}
+
+impl std::str::FromStr for Retention {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let seconds = [("s", 1), ("min", 60), ("h", 3600), ("d", 86_400), ("w", 604_800)]
+            .into_iter()
+            .find(|known| known.0 == unit);
+        match (digits.trim().replace('_', "").parse::<u64>(), unit, seconds) {
+            (Ok(count @ 1..), "" | "rows", _) => Ok(Self::Rows(count)),
+            (Ok(count @ 1..), _, Some((_, seconds))) => {
+                Ok(Self::Age(Duration::from_secs(count.saturating_mul(seconds))))
+            }
+            _ => bail!(
+                Usage,
+                "give rows in full, such as 1000000, or an age such as 90s, 45min, 12h, 30d or 4w"
+            ),
+        }
+    }
+}
+
+impl Retention {
+    /// Returns the rows dropped.
+    pub(super) fn apply(self, manifest: &mut Manifest, now: u64) -> u64 {
+        let (before, mut left) = (manifest.rows(), manifest.rows());
+        let old =
+            manifest.segments.iter().take(manifest.segments.len().saturating_sub(1)).take_while(|segment| {
+                left -= segment.rows;
+                match self {
+                    Self::Rows(rows) => left >= rows,
+                    Self::Age(age) => now.saturating_sub(segment.added) > age.as_secs(),
+                }
+            });
+        let count = old.count();
+        manifest.dropped.extend(manifest.segments.drain(..count).filter_map(|segment| segment.content));
+        before - manifest.rows()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::archive::Segment;
+
+    #[test]
+    fn whole_segments_go_oldest_first_and_the_newest_stays() {
+        let segment = |number| Segment {
+            number,
+            format: String::new(),
+            rows: 10,
+            checksum: String::new(),
+            added: 60 * number,
+            source: String::new(),
+            content: Some(number.to_string()),
+            folders: Vec::new(),
+        };
+        for (text, dropped) in
+            [("40", 0), ("31", 0), ("30", 10), ("1", 30), ("4min", 0), ("3min", 10), ("1s", 30)]
+        {
+            let mut manifest = Manifest { segments: (1..=4).map(segment).collect(), ..Manifest::default() };
+            assert_eq!(text.parse::<Retention>().unwrap().apply(&mut manifest, 300), dropped, "{text}");
+            assert!(manifest.has("1") && manifest.segments.last().unwrap().number == 4);
+        }
+        assert!(["5m", "0", "-1", "1.5h", ""].iter().all(|text| text.parse::<Retention>().is_err()));
+    }
+}

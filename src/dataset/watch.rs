@@ -1,0 +1,224 @@
+//! Taking a folder's files into a dataset as they are completed, and publishing a model once for each change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::Dataset;
+use crate::archive::{self, Archive, Published, Watched};
+use crate::atomic::extension;
+use crate::context::Context;
+use crate::ingest::listing;
+use crate::{Error, ErrorKind, Model, ModelFormat, Result, Source, TextOptions};
+
+/// Bad files go here. Its name keeps it from being searched.
+const REJECTED: &str = "_rejected";
+/// What programs call a file while they write it.
+const UNFINISHED: [&str; 6] = ["tmp", "temp", "part", "partial", "crdownload", "inprogress"];
+
+/// A file's size and time.
+type Version = (u64, (i64, i64));
+
+fn version(path: &Path) -> Option<Version> {
+    path.metadata()
+        .ok()
+        .filter(|facts| facts.is_file())
+        .map(|facts| (facts.len(), (facts.mtime(), facts.mtime_nsec())))
+}
+
+pub(crate) struct Watcher {
+    dataset: Dataset,
+    archive: Archive,
+    folder: PathBuf,
+    options: TextOptions,
+    /// How long a file must stay unchanged.
+    settle: Duration,
+    /// The files that are waiting for that, and since when.
+    waiting: BTreeMap<PathBuf, (Version, Instant)>,
+    /// Bad ones that could not be moved.
+    stuck: BTreeSet<(PathBuf, Version)>,
+}
+
+impl Watcher {
+    pub fn new(dataset: Dataset, folder: &Path, options: TextOptions, settle: Duration) -> Result<Self> {
+        let resolved = |path: &Path| path.canonicalize().map_err(|cause| Error::io("open", path, cause));
+        let Some(folder) = folder.is_dir().then(|| resolved(folder)).transpose()? else {
+            bail!(Usage, "{} is not a folder; make it, or check the path", folder.display());
+        };
+        let archive = Archive::create(&Context::new(dataset.resources.clone())?, &dataset.folder)?;
+        let watcher = Self {
+            dataset,
+            archive,
+            folder,
+            options,
+            settle,
+            waiting: BTreeMap::new(),
+            stuck: BTreeSet::new(),
+        };
+        watcher.check_outside(&watcher.archive.folder).map(|()| watcher)
+    }
+
+    /// Refuses an output that would be taken for an arrival.
+    pub fn check_outside(&self, path: &Path) -> Result<()> {
+        if located(path).starts_with(&self.folder) {
+            bail!(Usage, "{} lies in the watched folder; put it somewhere else", path.display());
+        }
+        Ok(())
+    }
+
+    /// Takes each file that is complete and that `check` accepts. Returns whether any are still settling.
+    pub fn poll(&mut self, check: &dyn Fn(Source) -> Result<()>) -> Result<bool> {
+        let context = &Context::new(self.dataset.resources.clone())?;
+        let (taken, mut found) = (self.archive.snapshot(context)?.manifest.watched, Vec::new());
+        match listing::collect(context, self.folder.clone(), 0, &mut found) {
+            // A folder inside may have been renamed meanwhile.
+            Err(error)
+                if error.kind() == ErrorKind::Io
+                    && self.folder.read_dir().is_ok()
+                    && self.waiting.is_empty() =>
+            {
+                context.warn(&error.to_string())
+            }
+            Err(error) if error.kind() != ErrorKind::Io || !self.folder.is_dir() => return Err(error),
+            _ => {}
+        }
+        let before = std::mem::take(&mut self.waiting);
+        for path in found.into_iter().filter(|path| !UNFINISHED.contains(&&*extension(path))) {
+            let Some(now) = version(&path).filter(|now| now.0 > 0) else { continue };
+            let is_taken =
+                taken.get(&*path.to_string_lossy()).is_some_and(|old| (old.bytes, old.modified) == now);
+            if !is_taken && !self.stuck.contains(&(path.clone(), now)) {
+                let since =
+                    before.get(&path).filter(|old| old.0 == now).map_or_else(Instant::now, |old| old.1);
+                self.waiting.insert(path, (now, since));
+            }
+        }
+        let mut ready: Vec<_> =
+            self.waiting.extract_if(.., |_, (_, since)| since.elapsed() >= self.settle).collect();
+        ready.sort_by(|a, b| (a.1.0.1, &a.0).cmp(&(b.1.0.1, &b.0)));
+        let open = if ready.is_empty() { BTreeSet::new() } else { being_written() };
+        for (path, (seen, _)) in ready.into_iter().filter(|(path, _)| !open.contains(path)) {
+            match self.take(context, &path, seen, taken.get(&*path.to_string_lossy()), check) {
+                Err(_) if version(&path) != Some(seen) => {}
+                // What is wrong with the dataset, the disk or the budget is no fault of the file's.
+                Err(error) if error.kind() == ErrorKind::Data && self.archive.snapshot(context).is_ok() => {
+                    self.set_aside(context, path, seen, &error)
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(!self.waiting.is_empty())
+    }
+
+    fn take(
+        &self,
+        context: &Context,
+        path: &Path,
+        (bytes, modified): Version,
+        old: Option<&Watched>,
+        check: &dyn Fn(Source) -> Result<()>,
+    ) -> Result<()> {
+        if let Err(cause) = std::fs::File::open(path) {
+            let kind = if cause.kind() == std::io::ErrorKind::PermissionDenied {
+                ErrorKind::Data
+            } else {
+                ErrorKind::Io
+            };
+            return Err(Error::new(kind, format!("cannot read {}: {cause}", path.display())));
+        } else if let Some(old) = old.filter(|old| old.bytes < bytes)
+            && archive::checksum_of(context, path, old.bytes)? == old.checksum
+        {
+            bail!(
+                Data,
+                "{} grew after its first {} bytes were added; put only the later rows in a new file",
+                path.display(),
+                old.bytes
+            );
+        }
+        let watched = Watched { bytes, modified, checksum: archive::checksum_of(context, path, bytes)? };
+        let source = || Source::within(&self.folder, path).text_options(self.options.clone());
+        check(source())?;
+        if version(path) != Some((bytes, modified)) {
+            return Ok(());
+        }
+        let appended = self.dataset.append_and(context, source(), |manifest| {
+            manifest.watched.retain(|path, _| Path::new(path).exists());
+            manifest.watched.insert(path.to_string_lossy().into(), watched);
+        })?;
+        context.note(&match appended.repeated {
+            0 => format!(
+                "added {} rows from {}; the dataset has {}",
+                appended.rows,
+                path.display(),
+                appended.total_rows
+            ),
+            _ => format!("left out {}, whose contents were added before", path.display()),
+        });
+        Ok(())
+    }
+
+    fn set_aside(&mut self, context: &Context, path: PathBuf, seen: Version, error: &Error) {
+        let wanted = self.folder.join(REJECTED).join(path.strip_prefix(&self.folder).unwrap_or(&path));
+        let mut names = [wanted.clone()]
+            .into_iter()
+            .chain((2..).map(|number| wanted.with_added_extension(number.to_string())));
+        let target = names.find(|name| !name.exists()).unwrap_or_default();
+        let moved = std::fs::create_dir_all(target.parent().unwrap_or(&target))
+            .and_then(|()| std::fs::rename(&path, &target));
+        match moved {
+            Ok(()) => {
+                let _ = std::fs::write(target.with_added_extension("error"), format!("{error}\n"));
+                context.warn(&format!("{error}; the file is set aside as {}", target.display()));
+            }
+            Err(cause) => {
+                context.warn(&format!(
+                    "{error}; the file cannot be moved ({cause}), and is passed over until it changes"
+                ));
+                self.stuck.insert((path, seen));
+            }
+        }
+    }
+
+    /// The newest segment's number, unless there is none or the model at `path` has seen it.
+    pub fn unpublished(&self, path: &Path) -> Result<Option<u64>> {
+        let context = &Context::new(self.dataset.resources.clone())?;
+        let manifest = self.archive.snapshot(context)?.manifest;
+        let own = path.exists().then(|| archive::checksum_of(context, path, u64::MAX)).transpose()?;
+        let mut records = manifest.published.get(&*located(path).to_string_lossy()).into_iter().flatten();
+        let is_current =
+            records.any(|record| record.through == manifest.count && Some(&record.checksum) == own.as_ref());
+        Ok(Some(manifest.count).filter(|&count| count > 0 && !is_current))
+    }
+
+    /// The manifest hears first, so that after a crash the file's checksum tells whether it was replaced.
+    pub fn publish(&self, model: &Model, path: &Path, through: u64) -> Result<()> {
+        let context = &Context::new(self.dataset.resources.clone())?;
+        let checksum = format!("{:032x}", model.checksum(ModelFormat::of(path)?));
+        self.archive.snapshot(context)?.commit(context, |manifest| {
+            let records = manifest.published.entry(located(path).to_string_lossy().into()).or_default();
+            records.drain(..records.len().saturating_sub(1));
+            records.push(Published { through, checksum });
+            Ok(())
+        })?;
+        model.save(path)
+    }
+}
+
+/// In full, though the file need not exist.
+fn located(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let within = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(within).unwrap_or(path.clone())
+}
+
+/// The files that some process has open for writing, as far as this user can see.
+fn being_written() -> BTreeSet<PathBuf> {
+    let list = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let descriptors = list("/proc".into()).flat_map(|process| list(process.join("fd")));
+    // The link's own mode is that of the descriptor.
+    descriptors
+        .filter(|link| link.symlink_metadata().is_ok_and(|facts| facts.mode() & 0o200 != 0))
+        .filter_map(|link| link.read_link().ok())
+        .collect()
+}

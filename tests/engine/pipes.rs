@@ -1,0 +1,124 @@
+//! Rows that can be read only once.
+
+use std::io::{BufRead, BufReader, Cursor, Write};
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use arrowwood::{Cancel, ErrorKind, Source};
+
+use crate::support::*;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[test]
+fn prediction_answers_each_row_before_the_next_is_sent() {
+    let folder = Folder::new();
+    folder.text("a.csv", "x,c,y\n1,a,0\n2,b,8\n");
+    folder.succeed("train a.csv --label y --model m.ubj --rounds 1 -p eta=1 -p lambda=0");
+    let row = |x| batch([("x", numbers([x])), ("c", names(["a"]))]);
+    let mut arrow = arrow_ipc::writer::StreamWriter::try_new(Vec::new(), &row(1.0).schema()).unwrap();
+    let mut message = |x| {
+        arrow.write(&row(x)).unwrap();
+        std::mem::take(arrow.get_mut())
+    };
+    for parts in [
+        ["x;c\r\n1;a\r\n".into(), "2,0;\"a\nb\"\r\n".into()],
+        ["\n{\"x\":1}\n".into(), "{\"c\":\"a\",\"x\":2}\n".into()],
+        [message(1.0), message(2.0)],
+    ] {
+        let mut child = folder
+            .command("predict - --model m.ubj")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let (mut input, output, (sender, lines)) =
+            (child.stdin.take().unwrap(), child.stdout.take().unwrap(), mpsc::channel());
+        std::thread::spawn(move || {
+            BufReader::new(output).lines().skip(1).try_for_each(|line| sender.send(line.unwrap()))
+        });
+        for (part, expected) in parts.iter().zip(["0.0", "8.0"]) {
+            input.write_all(part).unwrap();
+            assert_eq!(lines.recv_timeout(PATIENCE).unwrap(), expected);
+        }
+        drop(input);
+        assert!(child.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn a_bad_row_or_a_cancellation_ends_the_job_while_the_writer_is_silent() {
+    let model = trainer("y", "").features(["w"]).train(table(50)).unwrap();
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"real,narrow,count,town,size,flag,w\noops,oops,oops,,,,oops\n").unwrap();
+    let outcome =
+        arrowwood::Predictor::new(&model).stream(Source::pipe(reader), |_| Ok::<_, arrowwood::Error>(()));
+    assert_mentions(outcome.unwrap_err(), &["the pipe, line 2", "`oops`"]);
+    for sent in [&b""[..], b"x,y\n1,2\n"] {
+        let ((reader, mut writer), cancel) = (std::io::pipe().unwrap(), Cancel::new());
+        writer.write_all(sent).unwrap();
+        let job = trainer("y", "").cancel_with(cancel.clone());
+        let running = std::thread::spawn(move || job.train(Source::pipe(reader)));
+        std::thread::sleep(Duration::from_millis(100));
+        cancel.cancel();
+        assert_eq!(running.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+    }
+}
+
+#[test]
+fn a_stream_that_is_cut_off_is_an_error_or_between_batches_a_warning() {
+    let folder = Folder::new();
+    let whole =
+        read(folder.write("a.arrows", &batch([("x", numbers([1.0, 2.0])), ("y", numbers([1.0, 2.0]))]), 1));
+    let train = |bytes: &[u8]| {
+        let (sender, warnings) = mpsc::channel();
+        let job = arrowwood::Trainer::new(params("")).label("y").rounds(0).threads(1);
+        let job = job.on_event(move |event| {
+            if let arrowwood::Event::Warning(text) = event {
+                sender.send(text.to_owned()).unwrap()
+            }
+        });
+        job.train_with_stats(Source::pipe(Cursor::new(bytes.to_vec())))
+            .map(|(_, stats)| (stats.rows, warnings.try_iter().collect::<String>()))
+    };
+    let accepted: Vec<_> = (0..whole.len()).filter_map(|end| train(&whole[..end]).ok()).collect();
+    assert!(
+        matches!(&accepted[..], [(1, one), (2, two)] if one.contains("end marker") && two.contains("end marker")),
+        "{accepted:?}"
+    );
+    assert_mentions(train(&whole[..whole.len() - 9]).unwrap_err(), &["cut off in the middle of a batch"]);
+    assert_eq!(train(&whole.repeat(2)).unwrap(), (4, String::new()));
+    assert_mentions(train(b"x,y\n1,2\n3").unwrap_err(), &["line 3", "cut short"]);
+    assert_mentions(train(b"{\"x\":1,\"y\":2}\n{\"x\":1,\"y\":2").unwrap_err(), &["line 2", "broken"]);
+    assert_mentions(train(b"x,y\n1,2\n3,4").unwrap().1, &["without a line end"]);
+    assert_mentions(train(b"").unwrap_err(), &["is empty"]);
+}
+
+#[test]
+fn producers_on_several_threads_give_the_model_of_one_table() {
+    let rows = table(3000);
+    let (writer, source) = Source::channel(rows.schema());
+    assert_mentions(
+        writer.write(rows.project(&[1]).unwrap()).unwrap_err(),
+        &["`narrow: Float64` as column 0"],
+    );
+    let model = std::thread::scope(|threads| {
+        for (part, writer) in slices(&rows, 1000).into_iter().zip(vec![writer; 3]) {
+            threads.spawn(move || {
+                slices(&part, 7)
+                    .into_iter()
+                    .try_for_each(|batch| writer.write(batch))
+                    .map(|()| writer.finish())
+            });
+        }
+        trainer("grade", "").train(source).unwrap()
+    });
+    assert!(bytes(&model) == bytes(&trainer("grade", "").train(rows.clone()).unwrap()));
+
+    let (writer, source) = Source::channel(rows.schema());
+    drop(writer.clone());
+    assert_mentions(trainer("y", "").train(source).unwrap_err(), &["dropped before `finish`"]);
+    assert_eq!(writer.write(rows).unwrap_err().kind(), ErrorKind::Cancelled);
+}

@@ -19,8 +19,12 @@ pub(crate) struct Manifest {
     pub segments: Vec<Segment>,
     /// The [`Segment::content`] of those that have been dropped.
     pub dropped: BTreeSet<String>,
-    /// What each column holds: `numbers`, `times`, `text`, or `anything` once a user has let it differ.
+    /// What each column holds: `booleans`, `numbers`, `times`, `text`, or `anything` once a user has let it differ.
     pub kinds: BTreeMap<String, String>,
+    /// The last segment that has each of those columns.
+    pub last_seen: BTreeMap<String, u64>,
+    /// The last few files that a watcher took and that have since gone or changed.
+    pub gone: Vec<Watched>,
     /// By path, the files that a watcher has taken and that are still there.
     pub watched: BTreeMap<String, Watched>,
     /// By path, the last two models that a watcher meant to publish.
@@ -59,6 +63,7 @@ pub(crate) struct Watched {
     pub bytes: u64,
     /// In seconds since 1970, and nanoseconds.
     pub modified: (i64, i64),
+    /// Empty if it had no rows.
     pub checksum: String,
 }
 

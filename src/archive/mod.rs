@@ -205,24 +205,32 @@ pub(crate) fn names_in(folder: &Path) -> Vec<String> {
         .collect()
 }
 
-/// The 128-bit XXH3 of all the bytes, in hexadecimal.
-pub(crate) fn checksum(
-    context: &Context,
-    mut bytes: impl Read,
-    failed: impl Fn(io::Error) -> Error,
-) -> Result<String> {
-    let (mut hasher, mut buffer) = (XxHash3_128::new(), vec![0; 256 << 10]);
-    loop {
-        context.check_cancelled()?;
-        match bytes.read(&mut buffer).map_err(&failed)? {
-            0 => return Ok(format!("{:032x}", hasher.finish_128())),
-            count => hasher.write(&buffer[..count]),
+/// A running 128-bit XXH3.
+#[derive(Default)]
+pub(crate) struct Checksum(XxHash3_128, Vec<u8>);
+
+impl Checksum {
+    /// Adds all of `bytes`, and returns the sum so far in hexadecimal.
+    pub fn add(
+        &mut self,
+        context: &Context,
+        mut bytes: impl Read,
+        failed: impl Fn(io::Error) -> Error,
+    ) -> Result<String> {
+        let Self(hasher, buffer) = self;
+        buffer.resize(256 << 10, 0);
+        loop {
+            context.check_cancelled()?;
+            match bytes.read(buffer).map_err(&failed)? {
+                0 => return Ok(format!("{:032x}", hasher.finish_128())),
+                count => hasher.write(&buffer[..count]),
+            }
         }
     }
 }
 
-/// The same, of a file's first bytes.
-pub(crate) fn checksum_of(context: &Context, path: &Path, most: u64) -> Result<String> {
+/// That of a whole file.
+pub(crate) fn checksum_of(context: &Context, path: &Path) -> Result<String> {
     let failed = |cause| Error::io("read", path, cause);
-    checksum(context, File::open(path).map_err(failed)?.take(most), failed)
+    Checksum::default().add(context, File::open(path).map_err(failed)?, failed)
 }

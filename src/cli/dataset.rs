@@ -74,13 +74,28 @@ fn watch(args: args::Watch) -> Result<()> {
         job.check_outputs(model, [])?;
         [model].into_iter().chain(&flags.stats).try_for_each(|path| watcher.check_outside(path))?;
     }
+    // The model that the next one follows from.
+    let start = || {
+        args.model
+            .as_deref()
+            .filter(|path| update != Update::Retrain && path.exists())
+            .or(flags.init.as_deref())
+    };
     let check = |source| match args.model {
-        Some(_) => job.trainer(params.clone(), None)?.check_targets(source),
+        Some(_) => job.trainer(params.clone(), start())?.check_targets(source),
         None => Ok(()),
     };
+    let named =
+        [&flags.weight, &flags.group, &flags.label_lower, &flags.label_upper].into_iter().flatten().cloned();
+    let targets: Vec<String> =
+        flatten([&flags.label[..], &flags.base_margin].concat()).chain(named).collect();
+    if let Some(path) = args.model.as_ref().filter(|path| path.exists())
+        && watcher.unpublished(path)?.is_none()
+    {
+        console.note(&format!("{} is up to date; the flags apply from the next arrival", path.display()));
+    }
     let publish = |watcher: &Watcher, path: &std::path::Path, through| {
-        let last = Some(path).filter(|path| update != Update::Retrain && path.exists());
-        let (init, mut params) = (last.or(flags.init.as_deref()), params.clone());
+        let (init, mut params) = (start(), params.clone());
         let refreshes = update == Update::Refresh && init.is_some();
         params.set("process_type", if refreshes { "update" } else { "default" })?;
         let flags = args::Training { rounds: flags.rounds.filter(|_| !refreshes), ..flags.clone() };
@@ -93,7 +108,7 @@ fn watch(args: args::Watch) -> Result<()> {
     };
     let (mut failed_at, mut failure) = (None, Ok(()));
     loop {
-        let step = watcher.poll(&check).and_then(|is_settling| {
+        let step = watcher.poll(&targets, &check).and_then(|is_settling| {
             // With `--once`, what is already there is one batch.
             let Some(path) = args.model.as_ref().filter(|_| !(args.once && is_settling)) else {
                 return Ok(is_settling);
@@ -114,6 +129,9 @@ fn watch(args: args::Watch) -> Result<()> {
         });
         console.clear();
         match step {
+            Ok(false) if args.once && watcher.has_passed_over() => {
+                bail!(Data, "some files were passed over; see the warnings above")
+            }
             Ok(false) if args.once => break failure,
             Err(error) => break Err(error),
             Ok(_) => {}

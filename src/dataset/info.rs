@@ -66,7 +66,11 @@ impl Dataset {
                 .filter(|_| rows > newest_rows)
                 .map(|present| lacking(present, rows - newest_rows)),
         };
-        let mut drift: Vec<Drift> = compare_newest(context, &snapshot)?.into_iter().map(drift).collect();
+        let mut drift: Vec<Drift> = compare_newest(context, &snapshot)
+            .map_err(|error| error.and("training can do without that file, but drift needs it restored"))?
+            .into_iter()
+            .map(drift)
+            .collect();
         drift.sort_by(|a, b| b.distance.unwrap_or(-1.0).total_cmp(&a.distance.unwrap_or(-1.0)));
         let size = |path: std::path::PathBuf| path.metadata().map_or(0, |facts| facts.len());
         let files = segments.iter().flat_map(|segment| {

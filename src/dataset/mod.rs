@@ -89,7 +89,7 @@ impl Dataset {
     /// Adds all the rows or none, and returns once they would outlive a loss of power. A file whose
     /// contents have been added before is left out; a stream never is.
     pub fn append(&self, source: impl Into<Source>) -> Result<Appended> {
-        self.append_and(&Context::new(self.resources.clone())?, source.into(), |_| ())
+        self.append_and(&Context::new(self.resources.clone())?, source.into(), |_, _| ())
     }
 
     /// `also` changes the manifest in the same step.
@@ -97,7 +97,7 @@ impl Dataset {
         &self,
         context: &Context,
         source: Source,
-        also: impl FnOnce(&mut Manifest),
+        also: impl FnOnce(&mut Manifest, Appended),
     ) -> Result<Appended> {
         let arrivals = source.arrivals(context)?;
         let archive = Archive::create(context, &self.folder)?;
@@ -124,7 +124,7 @@ impl Dataset {
             }
             appended.dropped_rows = self.retention.map_or(0, |retention| retention.apply(manifest, now()));
             appended.total_rows = manifest.rows();
-            also(manifest);
+            also(manifest, appended);
             Ok(())
         });
         drop(snapshot);

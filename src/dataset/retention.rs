@@ -52,6 +52,9 @@ impl Retention {
             });
         let count = old.count();
         manifest.dropped.extend(manifest.segments.drain(..count).filter_map(|segment| segment.content));
+        let first = manifest.segments.first().map_or(0, |segment| segment.number);
+        manifest.last_seen.retain(|_, last| *last >= first);
+        manifest.kinds.retain(|name, _| manifest.last_seen.contains_key(name));
         before - manifest.rows()
     }
 }

@@ -60,7 +60,7 @@ impl Staged {
         let mut summary = snapshot.temporary(SUMMARY)?;
         let stored = Input::of_stored(context, &values, &name, folders.clone())?;
         let rows = summarise(context, stored, &free, summary.as_file_mut(), failed)?;
-        let checksum = archive::checksum_of(context, &values, u64::MAX)?;
+        let checksum = archive::checksum_of(context, &values)?;
         let segment = Segment {
             number: 0,
             format: format.into(),
@@ -82,6 +82,7 @@ impl Staged {
             bail!(Data, "only one of {} and the dataset is LibSVM; append files of one kind", segment.source);
         }
         for (name, kind, is_from_text) in kinds {
+            manifest.last_seen.insert(name.clone(), manifest.count + 1);
             match manifest.kinds.get(&name).map(String::as_str) {
                 // A few names may well all look like numbers.
                 Some("text") if is_from_text && kind != ANYTHING => {}
@@ -108,7 +109,8 @@ impl Staged {
 
 fn word(kind: Kind) -> Option<&'static str> {
     match kind {
-        Kind::Boolean | Kind::Number => Some("numbers"),
+        Kind::Boolean => Some("booleans"),
+        Kind::Number => Some("numbers"),
         Kind::Time => Some("times"),
         Kind::Text => Some("text"),
         Kind::Null | Kind::Unsupported => None,

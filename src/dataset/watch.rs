@@ -1,6 +1,7 @@
 //! Taking a folder's files into a dataset as they are completed, and publishing a model once for each change.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -16,6 +17,9 @@ use crate::{Error, ErrorKind, Model, ModelFormat, Result, Source, TextOptions};
 const REJECTED: &str = "_rejected";
 /// What programs call a file while they write it.
 const UNFINISHED: [&str; 6] = ["tmp", "temp", "part", "partial", "crdownload", "inprogress"];
+
+/// So many files that have gone are remembered, in case one comes back longer.
+const REMEMBERED: usize = 1000;
 
 /// A file's size and time.
 type Version = (u64, (i64, i64));
@@ -68,7 +72,9 @@ impl Watcher {
     }
 
     /// Takes each file that is complete and that `check` accepts. Returns whether any are still settling.
-    pub fn poll(&mut self, check: &dyn Fn(Source) -> Result<()>) -> Result<bool> {
+    ///
+    /// Until the dataset has had the `targets`, a refusal may be the fault of a flag, and the file is left where it is.
+    pub fn poll(&mut self, targets: &[String], check: &dyn Fn(Source) -> Result<()>) -> Result<bool> {
         let context = &Context::new(self.dataset.resources.clone())?;
         let (taken, mut found) = (self.archive.snapshot(context)?.manifest.watched, Vec::new());
         match listing::collect(context, self.folder.clone(), 0, &mut found) {
@@ -97,18 +103,33 @@ impl Watcher {
         let mut ready: Vec<_> =
             self.waiting.extract_if(.., |_, (_, since)| since.elapsed() >= self.settle).collect();
         ready.sort_by(|a, b| (a.1.0.1, &a.0).cmp(&(b.1.0.1, &b.0)));
+        let mut refused = Vec::new();
         let open = if ready.is_empty() { BTreeSet::new() } else { being_written() };
         for (path, (seen, _)) in ready.into_iter().filter(|(path, _)| !open.contains(path)) {
-            match self.take(context, &path, seen, taken.get(&*path.to_string_lossy()), check) {
+            match self.take(context, &path, seen, check) {
                 Err(_) if version(&path) != Some(seen) => {}
                 // What is wrong with the dataset, the disk or the budget is no fault of the file's.
                 Err(error) if error.kind() == ErrorKind::Data && self.archive.snapshot(context).is_ok() => {
-                    self.set_aside(context, path, seen, &error)
+                    refused.push((path, seen, error))
                 }
                 outcome => outcome?,
             }
         }
+        for (path, seen, error) in refused {
+            let kinds = self.archive.snapshot(context)?.manifest.kinds;
+            if let Some(name) = targets.iter().find(|&name| !kinds.contains_key(name)) {
+                context.warn(&format!("{error}; no file has yet been taken with {}, so check that flag; this one is passed over", crate::error::quoted(name)));
+                self.stuck.insert((path, seen));
+            } else {
+                self.set_aside(context, path, seen, &error);
+            }
+        }
         Ok(!self.waiting.is_empty())
+    }
+
+    /// Whether any bad file is still where it arrived.
+    pub fn has_passed_over(&self) -> bool {
+        !self.stuck.is_empty()
     }
 
     fn take(
@@ -116,7 +137,6 @@ impl Watcher {
         context: &Context,
         path: &Path,
         (bytes, modified): Version,
-        old: Option<&Watched>,
         check: &dyn Fn(Source) -> Result<()>,
     ) -> Result<()> {
         if let Err(cause) = std::fs::File::open(path) {
@@ -126,25 +146,32 @@ impl Watcher {
                 ErrorKind::Io
             };
             return Err(Error::new(kind, format!("cannot read {}: {cause}", path.display())));
-        } else if let Some(old) = old.filter(|old| old.bytes < bytes)
-            && archive::checksum_of(context, path, old.bytes)? == old.checksum
-        {
-            bail!(
-                Data,
-                "{} grew after its first {} bytes were added; put only the later rows in a new file",
-                path.display(),
-                old.bytes
-            );
         }
-        let watched = Watched { bytes, modified, checksum: archive::checksum_of(context, path, bytes)? };
+        let manifest = self.archive.snapshot(context)?.manifest;
+        let watched = Watched {
+            bytes,
+            modified,
+            checksum: checksum_unless_grown(
+                context,
+                path,
+                bytes,
+                manifest.watched.values().chain(&manifest.gone),
+            )?,
+        };
         let source = || Source::within(&self.folder, path).text_options(self.options.clone());
         check(source())?;
         if version(path) != Some((bytes, modified)) {
             return Ok(());
         }
-        let appended = self.dataset.append_and(context, source(), |manifest| {
-            manifest.watched.retain(|path, _| Path::new(path).exists());
-            manifest.watched.insert(path.to_string_lossy().into(), watched);
+        let appended = self.dataset.append_and(context, source(), |manifest, appended| {
+            let (name, has_rows) = (path.to_string_lossy(), appended.segments + appended.repeated > 0);
+            let left = manifest.watched.extract_if(.., |path, _| *path == name || !Path::new(path).exists());
+            manifest.gone.extend(left.map(|(_, old)| old));
+            manifest.gone.drain(..manifest.gone.len().saturating_sub(REMEMBERED));
+            manifest.watched.insert(
+                name.into(),
+                if has_rows { watched } else { Watched { checksum: String::new(), ..watched } },
+            );
         })?;
         context.note(&match appended.repeated {
             0 => format!(
@@ -184,7 +211,7 @@ impl Watcher {
     pub fn unpublished(&self, path: &Path) -> Result<Option<u64>> {
         let context = &Context::new(self.dataset.resources.clone())?;
         let manifest = self.archive.snapshot(context)?.manifest;
-        let own = path.exists().then(|| archive::checksum_of(context, path, u64::MAX)).transpose()?;
+        let own = path.exists().then(|| archive::checksum_of(context, path)).transpose()?;
         let mut records = manifest.published.get(&*located(path).to_string_lossy()).into_iter().flatten();
         let is_current =
             records.any(|record| record.through == manifest.count && Some(&record.checksum) == own.as_ref());
@@ -203,6 +230,30 @@ impl Watcher {
         })?;
         model.save(path)
     }
+}
+
+/// The checksum of a file's first `bytes`. It is an error if they start with all of an `earlier` file, by whatever name.
+fn checksum_unless_grown<'a>(
+    context: &Context,
+    path: &Path,
+    bytes: u64,
+    earlier: impl Iterator<Item = &'a Watched>,
+) -> Result<String> {
+    let failed = |cause| Error::io("read", path, cause);
+    let starts: BTreeSet<(u64, &str)> =
+        earlier.filter(|old| old.bytes < bytes).map(|old| (old.bytes, &*old.checksum)).collect();
+    let (mut file, mut sum, mut done) =
+        (std::fs::File::open(path).map_err(failed)?, archive::Checksum::default(), 0);
+    for (len, old) in starts {
+        if sum.add(context, (&mut file).take(len - std::mem::replace(&mut done, len)), failed)? == old {
+            bail!(
+                Data,
+                "{} grew after its first {len} bytes were added; put only the later rows in a new file",
+                path.display()
+            );
+        }
+    }
+    sum.add(context, file.take(bytes - done), failed)
 }
 
 /// In full, though the file need not exist.

@@ -120,12 +120,7 @@ impl<B: Backend> Grower<'_, B> {
         } else {
             self.params.learning_rate / self.params.num_parallel_tree as f32
         };
-        let is_light = node.cover() < f64::from(self.params.min_child_weight) * tree.width as f64;
-        let values: Vec<f32> = node
-            .outputs
-            .iter()
-            .map(|output| if is_light { 0.0 } else { output.weight() as f32 * rate })
-            .collect();
+        let values: Vec<f32> = node.outputs.iter().map(|output| output.weight() as f32 * rate).collect();
         super::check_leaves(&values)?;
         tree.nodes[id].cover = node.cover() as f32;
         tree.values[id * values.len()..][..values.len()].copy_from_slice(&values);

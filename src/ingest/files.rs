@@ -111,7 +111,7 @@ impl DataFile {
             Packing::Zstd(least) => Packing::Zstd((least..=31).find(opens).unwrap_or(least)),
             other => other,
         };
-        let own = file.place();
+        let own = &file.place();
         let is_packed = ["gz", "gzip", "zst", "zstd"].contains(&&*extension(own));
         let name = if is_packed { Path::new(own.file_stem().unwrap_or_default()) } else { own };
         let path = file.path.display();
@@ -169,8 +169,15 @@ impl DataFile {
         matches!(self.home, Home::Live(..))
     }
 
-    fn place(&self) -> &Path {
-        if let Home::Staged(path, _) = &self.home { path } else { &self.path }
+    /// Where it is on disk. A segment's own path also says where it came from.
+    pub fn place(&self) -> PathBuf {
+        match &self.home {
+            Home::Staged(path, _) => path.clone(),
+            Home::Segment(snapshot, at) => snapshot
+                .archive
+                .file(snapshot.manifest.segments[*at].number, &snapshot.manifest.segments[*at].format),
+            _ => self.path.clone(),
+        }
     }
 
     /// Its length and time now. An object's reads check its version themselves.
@@ -183,7 +190,7 @@ impl DataFile {
             Home::Kept(_) | Home::Live(..) => return Ok((self.len, None)),
             _ => {}
         }
-        let facts = self.place().metadata().map_err(|cause| Error::io("read", self.place(), cause))?;
+        let facts = self.place().metadata().map_err(|cause| Error::io("read", &self.place(), cause))?;
         if !facts.is_file() {
             bail!(Data, "{} is not an ordinary file; save the rows to one first", self.path.display());
         }
@@ -198,7 +205,7 @@ impl DataFile {
             Home::Live(..) => Err(crate::error::internal("a pipe was read twice")),
             _ => {
                 let file =
-                    File::open(self.place()).map_err(|cause| Error::io("read", self.place(), cause))?;
+                    File::open(self.place()).map_err(|cause| Error::io("read", &self.place(), cause))?;
                 self.check_unchanged().map(|()| Handle::new(file, self.len))
             }
         }

@@ -265,11 +265,12 @@ impl Input {
             }
             Format::IpcFile | Format::IpcStream => {
                 let survey = ipc::survey(&file)?;
-                let rows = survey
-                    .schema
-                    .fields()
-                    .iter()
-                    .map(|field| if field.data_type().is_primitive() { 0 } else { survey.row_bytes });
+                let rows = survey.schema.fields().iter().map(|field| match field.data_type() {
+                    other if other.is_primitive() => 0,
+                    // The size of a batch says nothing of how often a value is repeated.
+                    arrow_schema::DataType::RunEndEncoded(..) => survey.batch_bytes.min(8192),
+                    _ => survey.row_bytes,
+                });
                 let costs = rows.map(|row| ColumnCost { row, ..Default::default() }).collect();
                 self.batch_bytes = self.batch_bytes.max(survey.batch_bytes);
                 self.rows += survey.rows;

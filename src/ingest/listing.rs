@@ -120,11 +120,14 @@ fn segments(context: &Context, folder: &Path) -> Result<Vec<Found>> {
     if snapshot.manifest.segments.is_empty() {
         bail!(Data, "the dataset {} has no rows; add some with `arrowwood dataset append`", folder.display());
     }
-    let segments = snapshot
-        .manifest
-        .segments
-        .iter()
-        .map(|segment| snapshot.archive.file(segment.number, &segment.format));
+    let segments = snapshot.manifest.segments.iter().map(|segment| {
+        format!(
+            "{} (from {})",
+            snapshot.archive.file(segment.number, &segment.format).display(),
+            segment.source
+        )
+        .into()
+    });
     Ok(segments
         .enumerate()
         .map(|(at, path)| Found { path, given: 0, home: Home::Segment(snapshot.clone(), at) })

@@ -110,7 +110,11 @@ pub(super) fn prepare<'a>(
     };
     let recalled = cache.as_ref().map(|cache| binner.recall(cache)).transpose()?.flatten();
     let Binned { labels, features, bins, earlier, mut training, held_out, memory } = match recalled {
-        Some(binned) => binned,
+        Some(binned) => {
+            input.warn(context, &encoder.specs);
+            drop(input);
+            binned
+        }
         None => binner.bin(input, cache.as_ref(), started)?,
     };
     drop(cache);
@@ -194,6 +198,10 @@ pub(super) fn check_targets(context: &Context, mut settings: Settings, source: S
         }
     })?;
     let encoder = roles.encoder(context, &input, &columns, objective, params)?;
+    let known = settings.init.iter().map(crate::Model::classes).filter(|classes| !classes.is_empty());
+    for (classes, dictionary) in known.zip(&encoder.specs[0].dictionary) {
+        dictionary.seed(&columns[0], classes).map(|()| dictionary.close())?;
+    }
     let table = crate::ingest::Table::read(
         context,
         input,

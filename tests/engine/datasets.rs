@@ -237,3 +237,21 @@ fn a_dataset_of_format_1_opens_and_grows() {
     assert_eq!(dataset.append(stored.join("rows")).unwrap().repeated, 3);
     assert_eq!(dataset.append(folder.text("new.csv", "x,y\n1,1\n")).unwrap().total_rows, 7);
 }
+
+#[test]
+fn a_columns_kind_holds_while_it_has_rows_and_messages_name_the_source() {
+    let folder = Folder::new();
+    let append = |name, text| Dataset::new(folder.path("d")).append(folder.text(name, text));
+    append("a.csv", "x,c,y\n1,true,1\n").unwrap();
+    assert_mentions(
+        append("b.csv", "x,c,y\n1,3,1\n").unwrap_err(),
+        &["holds numbers, but in the dataset booleans"],
+    );
+    append("c.csv", "x,y\n2,2\n").unwrap();
+    for _ in 0..2 {
+        let (_, messages) = folder.succeed("train d --label y --model m.ubj --rounds 1 --dates day-first");
+        assert_mentions(messages, &["c.csv), and is read as missing", "`--dates` is for text"]);
+    }
+    folder.succeed("dataset append d c.csv --keep-last 1");
+    assert_eq!(append("b.csv", "x,c,y\n1,3,1\n").unwrap().total_rows, 2);
+}

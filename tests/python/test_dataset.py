@@ -132,12 +132,13 @@ def test_a_watcher_takes_each_finished_file_once_and_sets_bad_ones_aside(aw):
     part(aw, 2, folder="in")
     with (aw.folder / "in/slow.csv").open("a") as slow:
         slow.write(text.splitlines(keepends=True)[1])
+    (aw.folder / "in/slow.csv").rename(aw.folder / "in/rotated.csv")
     assert "grew after" in aw.run(*WATCH, "--once", "--model", "m.ubj", *TRAIN).stderr
     assert counts(aw) == {1: 500, 2: 500, 3: 500}
     assert {path.stem for path in (aw.folder / "in/_rejected").glob("*.error")} == {
         "broken.parquet",
         "unlabelled.parquet",
-        "slow.csv",
+        "rotated.csv",
     }
     aw.run("train", "d", *TRAIN, "--model", "whole.ubj")
     assert (aw.folder / "m.ubj").read_bytes() == (aw.folder / "whole.ubj").read_bytes()
@@ -179,3 +180,15 @@ def test_a_refresh_gives_the_leaves_that_xgboosts_does(aw, classes, params):
     theirs = xgb.train(params, matrices[1], 5, xgb_model=str(aw.folder / "old.json"))
     ours = xgb.Booster(model_file=aw.train(new, params, "--init", "old.json", rounds=5))
     assert_close(*(model.predict(matrices[1], output_margin=True) for model in (ours, theirs)), 1e-4)
+
+
+def test_a_mistyped_flag_moves_no_file_and_a_new_class_does_not_stop_a_continued_model(aw):
+    (aw.folder / "in").mkdir()
+    (aw.folder / "in/1.csv").write_text("x,y\n1,a\n2,b\n")
+    watch = [*WATCH, "--once", "--model", "m.ubj", "--update", "continue", "--label"]
+    assert aw.run(*watch, "yy", check=False).returncode == 1
+    assert "saved" in aw.run(*watch, "y").stderr
+    (aw.folder / "in/2.csv").write_text("x,y\n1,c\n")
+    (aw.folder / "in/3.csv").write_text("x,y\n3,a\n")
+    assert "saved" in aw.run(*watch, "y").stderr
+    assert "no such class" in (aw.folder / "in/_rejected/2.csv.error").read_text()

@@ -147,7 +147,7 @@ impl Input {
         Ok(())
     }
 
-    fn warn(&self, context: &Context, specs: &[ColumnSpec]) {
+    pub fn warn(&self, context: &Context, specs: &[ColumnSpec]) {
         let mut names: Vec<_> = specs.iter().map(|spec| &spec.name).collect();
         names.dedup();
         let mut absent =
@@ -193,6 +193,8 @@ impl Input {
             ("--delimiter", options.delimiter.is_some(), &text[..1]),
             ("--missing", options.missing.is_some() && self.outer_values.is_empty(), &text[..2]),
             ("--decimal", options.decimal.is_some() && self.is_sparse(), &text[..1]),
+            ("--decimal", options.decimal.is_some() && self.snapshot().is_some(), &text[..1]),
+            ("--dates", options.dates.is_some() && self.snapshot().is_some(), &text[..1]),
             ("--encoding", options.encoding.is_some(), &text[..]),
             ("--skip-lines", options.skip_lines.is_some(), &text[..]),
         ] {

@@ -66,7 +66,8 @@ impl Source {
             let folders: Vec<_> = file.partitions.iter().map(|folder| (&folder.key, &folder.value)).collect();
             let folders = serde_json::to_vec(&folders).map_err(|cause| internal(&cause.to_string()))?;
             let content =
-                archive::checksum(context, file.buffered()?.chain(&folders[..]), |cause| file.failed(cause))?;
+                archive::Checksum::default()
+                    .add(context, file.buffered()?.chain(&folders[..]), |cause| file.failed(cause))?;
             Ok(Some(Arrival {
                 source: Self(Origin::File(file.into()), (*options).clone()),
                 content: Some(content),
@@ -101,7 +102,7 @@ impl Input {
             .collect();
         let verify = |file: &Arc<DataFile>| match &file.home {
             Home::Segment(snapshot, at)
-                if archive::checksum_of(context, &file.path, u64::MAX)?
+                if archive::checksum_of(context, &file.place())?
                     != snapshot.manifest.segments[*at].checksum =>
             {
                 bail!(

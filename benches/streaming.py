@@ -5,6 +5,7 @@ Usage: streaming.py TRAIN.parquet [PIPED_ROWS]. The file has a binary label `y`.
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 BINARY = str(Path(__file__).parents[1] / "target/release/arrowwood")
-BATCH_ROWS, COLUMNS = 50_000, 8
+PAIRS, BATCH_ROWS, COLUMNS = 9, 50_000, 8
 FLAGS = ["--label", "y", "-p", "objective=binary:logistic", "--model", "m.ubj", "--stats", "stats.json", "--quiet"]
 
 
@@ -23,11 +24,19 @@ def reuse(path: str, folder: str) -> None:
     started = time.perf_counter()
     subprocess.run([BINARY, "dataset", "append", "d", Path(path).resolve(), "--quiet"], cwd=folder, check=True)
     print(f"appending took {time.perf_counter() - started:.1f} s\n")
-    print("| Run | To the first round, s | In all, s |\n|---|---|---|")
-    for name in ("First", "Second"):
-        subprocess.run([BINARY, "train", "d", "-p", "max_depth=8", "-p", "eta=0.1", *FLAGS], cwd=folder, check=True)
+
+    def to_first_round() -> float:
+        subprocess.run([BINARY, "train", "d", "--rounds", "1", *FLAGS], cwd=folder, check=True)
         seconds = json.loads(Path(folder, "stats.json").read_text())["seconds"]
-        print(f"| {name} | {seconds['total'] - seconds['boosting']:.3f} | {seconds['total']:.1f} |", flush=True)
+        return float(seconds["total"] - seconds["boosting"])
+
+    pairs = []
+    for _ in range(PAIRS):
+        shutil.rmtree(Path(folder, "d/pages"), ignore_errors=True)
+        pairs.append((to_first_round(), to_first_round()))
+    first, second = np.median(pairs, axis=0)
+    print(f"median seconds to the first round: {first:.3f} in a first run, and {second:.3f} in a second")
+    print("second over first:", ", ".join(f"{ratio:.3f}" for ratio in sorted(b / a for a, b in pairs)), flush=True)
 
 
 def pipe(rows: int, folder: str) -> None:

@@ -135,7 +135,7 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     /// The program's code, libraries and first allocations.
-    const PROGRAM: usize = if cfg!(debug_assertions) { 28 * MIB } else { 13 * MIB };
+    const PROGRAM: usize = if cfg!(debug_assertions) { 28 * MIB } else { 16 * MIB };
     /// What NVIDIA's driver takes on the host, at its peak while it compiles the kernels.
     const DRIVER: usize = 320 * MIB;
     /// A thread's stack and allocator arena.

@@ -293,7 +293,9 @@ impl<'a> Shape<'a> {
         let (workers, page) = self.boosting_bytes(allowance);
         // For a card, each thread may copy a page, there are two to stage, and the splits come back.
         let pages = if self.on_card { allowance.threads + 3 } else { 1 };
-        let boosting = (workers + pages * page + self.least_histogram_bytes())
+        // The grower's notes on the deepest level of each further tree, and the nodes that they lead to.
+        let level = (self.trees() - 1) * self.leaves().min(1024) * (768 + 256 * self.round().width);
+        let boosting = (workers + pages * page + self.least_histogram_bytes() + level)
             .saturating_add(self.likely_tree_bytes(allowance));
         let sorting = self
             .largest_group

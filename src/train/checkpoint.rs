@@ -156,6 +156,8 @@ impl Checkpoint {
                     return self.file.set_len(self.end).map_err(|cause| self.failed("write", cause));
                 }
             };
+            // The record, and eight bytes for each parsed number, exist beside the trees for a moment.
+            let _parsing = context.store.reserve("the model", 8 * bytes.len())?;
             let round = decode(&bytes, features, shape, progress.curves.len())
                 .map_err(|_| self.refusal("is damaged"))?;
             progress.push(context, round)?;

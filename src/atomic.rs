@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::{Error, Result};
 
@@ -58,11 +58,15 @@ impl AtomicFile {
 
     /// Puts it in place without waiting for the disk.
     pub fn rename(self) -> Result<()> {
-        self.temporary
-            .persist(&self.target)
-            .map(drop)
-            .map_err(|error| Error::io("write", &self.target, error.error))
+        rename(self.temporary.into_temp_path(), &self.target)
     }
+}
+
+/// Gives a temporary file its name. This goes through libc, unlike `persist`, so that tests can make it fail.
+pub(crate) fn rename(mut temporary: TempPath, target: &Path) -> Result<()> {
+    std::fs::rename(&temporary, target).map_err(|cause| Error::io("write", target, cause))?;
+    temporary.disable_cleanup(true);
+    Ok(())
 }
 
 pub(crate) fn sync_folder_of(path: &Path) -> io::Result<()> {

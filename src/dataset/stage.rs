@@ -99,8 +99,7 @@ impl Staged {
         }
         manifest.count += 1;
         for (file, extension) in files.into_iter().zip([&segment.format, SUMMARY]) {
-            let path = archive.file(manifest.count, extension);
-            file.persist(&path).map_err(|cause| Error::io("write", &path, cause.error))?;
+            crate::atomic::rename(file, &archive.file(manifest.count, extension))?;
         }
         manifest.segments.push(Segment { number: manifest.count, added: super::now(), ..segment });
         Ok(())

@@ -19,6 +19,8 @@ pub(crate) struct Limits {
     /// Each is sorted.
     groups: Vec<Vec<u32>>,
     weights: Vec<f32>,
+    /// The features that sampling draws from.
+    candidates: Vec<usize>,
     /// By tree, by level and by node.
     rates: [f32; 3],
     draws: Stream,
@@ -42,9 +44,28 @@ impl Limits {
             directions: params.monotone_constraints.resolve("monotone_constraints", features, 0, true)?,
             groups: params.interaction_constraints.iter().map(group).collect::<Result<_>>()?,
             weights: params.feature_weights.resolve("feature_weights", features, 1.0, false)?,
+            candidates: (0..features.len()).collect(),
             rates,
             draws: Stream::new(params.seed, Purpose::Columns),
         })
+    }
+
+    /// For only the features at these ascending `places`.
+    pub fn narrowed(self, places: &[usize]) -> Self {
+        let renumbered = |&old: &u32| places.binary_search(&(old as usize)).ok().map(|new| new as u32);
+        Self {
+            directions: places.iter().map(|&place| self.directions[place]).collect(),
+            groups: self.groups.iter().map(|group| group.iter().filter_map(renumbered).collect()).collect(),
+            weights: places.iter().map(|&place| self.weights[place]).collect(),
+            candidates: (0..places.len()).collect(),
+            ..self
+        }
+    }
+
+    /// Has sampling pass over the features that have no value, as if they were not there.
+    pub fn sample_among(&mut self, has_values: impl Iterator<Item = bool>) {
+        self.candidates =
+            has_values.enumerate().filter_map(|(feature, has)| has.then_some(feature)).collect();
     }
 
     /// The features of one tree. Only these are summed.
@@ -86,15 +107,15 @@ impl Limits {
 
     /// A weighted sample without replacement: the features whose random keys are largest.
     fn draw(&self, from: &FeatureSet, rate: f32, draws: Stream) -> FeatureSet {
-        if rate == 1.0 {
+        if rate == 1.0 || self.candidates.is_empty() {
             return from.clone();
         }
-        let key = |feature: usize| {
-            ln(1.0 - draws.uniform(feature as u64)) / f64::from(self.weights[feature].max(1e-6))
-        };
+        let key =
+            |rank, feature: usize| ln(1.0 - draws.uniform(rank)) / f64::from(self.weights[feature].max(1e-6));
         let available =
-            (0..self.weights.len()).filter(|&feature| from.as_ref().is_none_or(|set| set[feature]));
-        let mut keyed: Vec<(f64, usize)> = available.map(|feature| (key(feature), feature)).collect();
+            (0..).zip(&self.candidates).filter(|(_, feature)| from.as_ref().is_none_or(|set| set[**feature]));
+        let mut keyed: Vec<(f64, usize)> =
+            available.map(|(rank, &feature)| (key(rank, feature), feature)).collect();
         let count = ((rate * keyed.len() as f32) as usize).max(1);
         keyed.select_nth_unstable_by(count - 1, |a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
         let mut set = vec![false; self.weights.len()];

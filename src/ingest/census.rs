@@ -6,10 +6,10 @@ use arrowwood_spill::{Reservation, Store};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Kind;
 use super::chunks::{TextChunk, TextFile};
 use super::rows::{MOST_COLUMNS, Sink};
 use super::text::{Cell, Question, Written, is_missing_name};
+use super::{Clock, Kind};
 use crate::Result;
 use crate::error::quoted;
 
@@ -180,6 +180,15 @@ impl Census {
             all if 2 * self.times.count > all => Kind::Time,
             _ => Kind::Text,
         }
+    }
+
+    /// That of its times, if it has any.
+    pub fn clock(&self) -> Option<Clock> {
+        (self.times.count > 0).then_some(if self.spans.count == self.times.count {
+            Clock::Span
+        } else {
+            Clock::Instant
+        })
     }
 
     /// The first cell that does not belong in a column that is mostly numbers or times.

@@ -41,6 +41,17 @@ impl TextFile {
         (self.names, self.delimiter) = (names, Some(delimiter));
         Ok(text.len() - header.rest().len())
     }
+
+    /// A number or a time in a header that nobody has confirmed. Names that count from 0 are pandas' own.
+    pub fn name_like_a_value(&self) -> Option<&str> {
+        let values = || self.names.iter().filter(|name| super::header::is_value(name.as_bytes()));
+        let are_numbered =
+            values().nth(1).is_some() && values().zip(0..).all(|(name, at)| *name == at.to_string());
+        values()
+            .next()
+            .filter(|_| !are_numbered && self.file.options.skip_lines.is_none())
+            .map(String::as_str)
+    }
 }
 
 /// Gives `sink` every record but the empty ones.

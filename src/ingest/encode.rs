@@ -9,7 +9,7 @@ use arrow_cast::display::array_value_to_string;
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 use twox_hash::XxHash3_64;
 
-use super::{Dictionary, Kind, Loaded, Notation, nested, values};
+use super::{Clock, Dictionary, Kind, Loaded, Notation, nested, time, values};
 use crate::error::{internal, quoted};
 use crate::{Error, Result};
 
@@ -20,6 +20,8 @@ pub(crate) struct ColumnSpec {
     /// Present if the column holds names; absent if it holds numbers.
     pub dictionary: Option<Arc<Dictionary>>,
     pub quantity: Quantity,
+    /// Present if only times of one sort will do.
+    pub clock: Option<Clock>,
     pub watcher: Option<Arc<dyn Watcher>>,
     /// Present if the column has a role in which not every value will do.
     pub check: Option<Check>,
@@ -71,7 +73,8 @@ pub(crate) const ID_PARTS: usize = 4;
 #[derive(Clone)]
 pub(crate) struct Check {
     pub role: &'static str,
-    pub may_be_infinite: bool,
+    /// If so it may be infinite, but not below the column before it.
+    pub is_upper_bound: bool,
     pub allows: Arc<dyn Fn(f32) -> bool + Send + Sync>,
     /// What is allowed, and what to do, in words.
     pub rule: String,
@@ -83,17 +86,17 @@ impl Check {
     /// For a label of names. One that its dictionary lacks is NaN, and so fails.
     pub fn class() -> Self {
         let rule = "training had no such class; correct or remove the row".into();
-        Self { role: "label", may_be_infinite: false, allows: Arc::new(|_| true), rule }
+        Self { role: "label", is_upper_bound: false, allows: Arc::new(|_| true), rule }
     }
 
     pub fn weight() -> Self {
         let rule = "weights must be finite and not negative; correct the row".into();
-        Self { role: Self::WEIGHT, may_be_infinite: false, allows: Arc::new(|weight| weight >= 0.0), rule }
+        Self { role: Self::WEIGHT, is_upper_bound: false, allows: Arc::new(|weight| weight >= 0.0), rule }
     }
 
     pub fn base_margin() -> Self {
         let rule = "base margins must be finite; correct the row".into();
-        Self { role: "base margin", may_be_infinite: false, allows: Arc::new(|_| true), rule }
+        Self { role: "base margin", is_upper_bound: false, allows: Arc::new(|_| true), rule }
     }
 }
 
@@ -128,6 +131,7 @@ impl ColumnSpec {
             name: name.into(),
             dictionary: None,
             quantity: Quantity::Number,
+            clock: None,
             watcher: None,
             check: None,
             weight: None,
@@ -143,7 +147,7 @@ impl ColumnSpec {
     /// How to read a column of group ids.
     pub fn of_groups(name: &str) -> impl Iterator<Item = Self> {
         let check =
-            Check { role: "group", may_be_infinite: false, allows: Arc::new(|_| true), rule: String::new() };
+            Check { role: "group", is_upper_bound: false, allows: Arc::new(|_| true), rule: String::new() };
         (0..ID_PARTS).map(move |part| Self { id_part: Some(part), ..Self::checked(name, check.clone()) })
     }
 
@@ -181,11 +185,7 @@ impl ColumnSpec {
 
     fn mismatch(&self, array: &dyn Array, cause: &str) -> Fault {
         let (name, kind) = (quoted(&self.name), crate::error::printable(&array.data_type().to_string()));
-        let wanted = if self.quantity == Quantity::Time {
-            "a date, timestamp or duration"
-        } else {
-            "a number or text"
-        };
+        let wanted = self.clock.map_or("a number or text", Clock::in_words);
         error!(Data, "column {name} is of type {kind}, which {cause}; cast it to {wanted}").into()
     }
 
@@ -196,7 +196,7 @@ impl ColumnSpec {
                 let text = arrow_cast::cast(array, &DataType::Utf8)?;
                 let value = |(row, cell): (usize, Option<&str>)| {
                     let fault = |cause| Fault::Row(row, format!("column {} {cause}", quoted(&self.name)));
-                    cell.map_or(Ok(f64::NAN), |cell| notation.value(cell, self.quantity).map_err(fault))
+                    cell.map_or(Ok(f64::NAN), |cell| self.value(cell, notation).map_err(fault))
                 };
                 text.as_string::<i32>().iter().enumerate().map(value).collect::<Result<_, _>>()?
             }
@@ -210,12 +210,62 @@ impl ColumnSpec {
                     &format!("cannot stand for the {} that are expected", wanted.in_words()),
                 ));
             }
+            Kind::Time if self.clock.is_some_and(|clock| clock != Clock::of(array.data_type())) => {
+                return Err(self.mismatch(array, "cannot stand for the times that are expected"));
+            }
             _ if watcher.is_none() && values::narrow(array, out) => return Ok(()),
             _ => values::widen(array)?,
         };
         out.iter_mut().zip(&exact).for_each(|(out, &value)| *out = value as f32);
         watcher.inspect(|watcher| watcher.add(&exact, &|row| array_value_to_string(array, row).ok()));
         Ok(())
+    }
+
+    /// A cell's number, or else the rest of a sentence about the column.
+    #[inline]
+    pub fn value(&self, cell: &str, notation: Notation) -> Result<f64, String> {
+        let value = notation.value(cell, self.quantity)?;
+        match self.clock {
+            Some(clock)
+                if !value.is_nan()
+                    && time::is_span(cell.trim_ascii().as_bytes()) != (clock == Clock::Span) =>
+            {
+                Err(format!(
+                    "has {}, where {} are expected; correct the cell",
+                    quoted(cell),
+                    clock.in_words()
+                ))
+            }
+            _ => Ok(value),
+        }
+    }
+
+    /// Refuses a row whose value, an upper bound, is below that of the `lower` column.
+    pub(super) fn check_above(
+        &self,
+        piece: &Loaded<'_>,
+        upper: &[f32],
+        (name, lower): (&str, &[f32]),
+    ) -> Result<()> {
+        let mut crossed = (0..upper.len()).filter(|&row| lower[row] > upper[row]).peekable();
+        let weights =
+            crossed.peek().and(self.weight.as_deref()).map(|spec| piece.column(spec)).transpose()?;
+        match crossed.find(|&row| weights.as_ref().is_none_or(|weights| weights[row] > 0.0)) {
+            Some(row) => bail!(
+                Data,
+                "{}: the row has {} of {}, which is above its {} of {}; correct the row",
+                piece.place(row),
+                quoted(name),
+                lower[row],
+                quoted(&self.name),
+                upper[row]
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn is_upper_bound(&self) -> bool {
+        self.check.as_ref().is_some_and(|check| check.is_upper_bound)
     }
 
     fn names(
@@ -238,8 +288,8 @@ impl ColumnSpec {
         values: &[f32],
         weights: impl Fn(&Self) -> Result<Vec<f32>>,
     ) -> Result<(), Fault> {
-        let Some(Check { role, may_be_infinite, allows, rule }) = &self.check else { return Ok(()) };
-        let fits = |value: f32| (value.is_finite() || (*may_be_infinite && !value.is_nan())) && allows(value);
+        let Some(Check { role, is_upper_bound, allows, rule }) = &self.check else { return Ok(()) };
+        let fits = |value: f32| (value.is_finite() || (*is_upper_bound && !value.is_nan())) && allows(value);
         if values.iter().all(|&value| fits(value)) {
             return Ok(());
         }

@@ -14,7 +14,8 @@ use arrow_array::RecordBatch;
 use arrowwood_spill::Reservation;
 use foldhash::HashMap;
 
-pub(crate) use self::column::{Column, Kind, Standing};
+pub(crate) use self::column::{Clock, Column, Kind, Standing};
+pub(crate) use self::indexed::INDEX_BYTES;
 pub(crate) use self::pieces::ReadCost;
 use self::schema::Header;
 pub(crate) use self::segment::Arrival;
@@ -97,6 +98,8 @@ pub(crate) struct Input {
     delimiters: std::collections::BTreeSet<u8>,
     /// The first header that has a title above it.
     titled: Option<String>,
+    /// The first name in a header that looks like a value, with its file.
+    valued: Option<String>,
     oddities: Oddities,
 
     /// The largest footer, and all of them.
@@ -129,6 +132,7 @@ impl Input {
             is_counted: false,
             delimiters: Default::default(),
             titled: None,
+            valued: None,
             oddities: Oddities::default(),
             footer_bytes: 0,
             all_footer_bytes: 0,
@@ -285,6 +289,11 @@ impl Input {
                 may_have_rows = !chunks.is_over()?;
                 self.delimiters.extend(chunks.text.delimiter.filter(|_| may_have_rows));
                 self.titled = self.titled.take().or(chunks.text.titled.map(|line| chunks.text.place(line)));
+                let valued = chunks
+                    .text
+                    .name_like_a_value()
+                    .map(|name| format!("{place} has {} in its header", crate::error::quoted(name)));
+                self.valued = self.valued.take().or(valued);
                 (Header::of_text(&place, chunks.text.names.iter()), Part::Text(file))
             }
             Format::JsonLines => {

@@ -24,7 +24,7 @@ pub(crate) fn feature_name(index: usize) -> String {
 }
 
 /// The index in a name that [`feature_name`] gives.
-pub(super) fn index_of(name: &str) -> Option<usize> {
+pub(crate) fn index_of(name: &str) -> Option<usize> {
     let index = digits(name.strip_prefix('f')?.as_bytes())?;
     (index < MOST_FEATURES && (name == "f0" || !name.starts_with("f0"))).then_some(index as usize)
 }

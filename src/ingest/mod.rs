@@ -38,11 +38,12 @@ mod table;
 mod text;
 pub(crate) mod time;
 mod values;
+mod weightless;
 
 pub use channel::BatchWriter;
 pub(crate) use dictionary::Dictionary;
 pub(crate) use encode::{Check, ColumnSpec, Encoder, ID_PARTS, Quantity, Watcher, floats};
-pub(crate) use input::{Arrival, Column, Input, Kind, Order, ReadCost, Standing};
+pub(crate) use input::{Arrival, Clock, Column, INDEX_BYTES, Input, Kind, Order, ReadCost, Standing};
 pub use options::{DateOrder, DecimalMark, TextOptions};
 pub(crate) use piece::{Loaded, Piece, even_runs};
 pub(crate) use precision::Precision;

@@ -150,3 +150,30 @@ pub(super) fn plain(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         _ => Ok(array.clone()),
     }
 }
+
+/// The names of the parts of a schema's lists.
+pub(crate) fn list_parts(schema: &Schema) -> impl Iterator<Item = String> {
+    let nested = schema.fields().iter().filter(|field| has_parts(field.data_type()));
+    nested.flat_map(|field| fields(field).into_iter().skip(1)).map(|part| part.name().clone())
+}
+
+/// A warning if `features` are the first of a list's `parts`, and not all: an embedding of another size, perhaps.
+pub(crate) fn outgrown<'n>(
+    parts: impl Iterator<Item = String>,
+    features: impl Iterator<Item = &'n str>,
+) -> Option<String> {
+    let mut parts = parts.peekable();
+    parts.peek()?;
+    let features: HashSet<&str> = features.collect();
+    parts.filter(|part| !features.contains(&**part)).find_map(|part| {
+        let (list, length) = part.rsplit_once('_')?;
+        let has = |at: usize| features.contains(&*format!("{list}_{at}"));
+        let length = length.parse().ok().filter(|&length| length > 0 && (0..length).rev().all(has))?;
+        (!has(length + 1)).then(|| {
+            format!(
+                "the list {} is longer than the {length} values that the model has of it; check that it is the list that training saw",
+                crate::error::quoted(list)
+            )
+        })
+    })
+}

@@ -43,6 +43,8 @@ pub struct TextOptions {
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) skip_lines: Option<u64>,
     pub(super) missing: Option<Vec<String>>,
+    /// A column in which a zero makes the row's other cells count as empty.
+    pub(super) weight: Option<String>,
 }
 
 impl TextOptions {

@@ -131,6 +131,7 @@ impl<'a> Loaded<'a> {
             Columns::Parquet(reader) => reader.columns_at_once(&stored(&slots).1),
             Columns::Batch(_) => 1,
         };
+        let mut lower: Option<Vec<f32>> = None;
         for (group, slots) in slots.chunks(at_once).enumerate() {
             let first = group * at_once;
             let mut columns: Vec<_> = slots.iter().map(|_| vec![0.0; self.rows()]).collect();
@@ -147,7 +148,13 @@ impl<'a> Loaded<'a> {
                     &mut columns[at][offset..][..array.len()],
                 )
             })?;
-            (first..).zip(columns).try_for_each(|(at, values)| each(at, values))?;
+            for (at, values) in (first..).zip(columns) {
+                if let Some(lower) = lower.take() {
+                    specs[at].check_above(self, &values, (&specs[at - 1].name, &lower))?;
+                }
+                lower = specs.get(at + 1).filter(|next| next.is_upper_bound()).map(|_| values.clone());
+                each(at, values)?;
+            }
         }
         Ok(())
     }

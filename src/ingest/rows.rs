@@ -65,7 +65,8 @@ impl TextFile {
 }
 
 impl TextChunk {
-    pub fn read(&self, sink: &mut impl Sink) -> Result<()> {
+    /// Gives `sink` every row, whatever its weight.
+    pub fn read_all(&self, sink: &mut impl Sink) -> Result<()> {
         match self.text.delimiter {
             Some(delimiter) => super::csv::read(self, delimiter, sink),
             None => super::jsonl::read(self, sink),

@@ -82,6 +82,11 @@ impl Source {
         ))
     }
 
+    /// Has the text of a row go unread where this column is zero.
+    pub(crate) fn weighted_by(self, weight: Option<String>) -> Self {
+        Self(self.0, TextOptions { weight, ..self.1 })
+    }
+
     /// Says how its text is written.
     pub fn text_options(self, options: TextOptions) -> Self {
         Self(self.0, options)

@@ -3,6 +3,7 @@
 use arrow_schema::TimeUnit;
 use chrono::{DateTime, NaiveDate};
 
+use super::Clock;
 use super::text::{Question, Written};
 
 const DAY: i64 = 86_400;
@@ -25,17 +26,20 @@ pub(super) fn seconds(count: i64, unit: Option<TimeUnit>) -> f64 {
     joined(count.div_euclid(in_second), count.rem_euclid(in_second) * (BILLION / in_second))
 }
 
-/// The date in UTC, unless so few seconds are more likely a time of day or a duration.
+/// The date in UTC, unless it is beyond the calendar.
 fn as_date(seconds: f64) -> Option<String> {
-    let instant =
-        DateTime::from_timestamp_micros((seconds * 1e6).round() as i64).filter(|_| seconds.abs() > 1e7)?;
-    let text = instant.naive_utc().to_string();
+    let text = DateTime::from_timestamp_micros((seconds * 1e6).round() as i64)?.naive_utc().to_string();
     Some(text.strip_suffix(" 00:00:00").unwrap_or(&text).to_owned())
 }
 
-/// One spelling for each value.
+/// One spelling for each value. Few seconds are more likely a time of day or a duration than a date.
 pub(crate) fn name(seconds: f64) -> String {
-    as_date(seconds).unwrap_or_else(|| {
+    written(seconds, if seconds.abs() > 1e7 { Clock::Instant } else { Clock::Span })
+}
+
+/// A value as a date, or as hours, minutes and seconds.
+pub(crate) fn written(seconds: f64, clock: Clock) -> String {
+    as_date(seconds).filter(|_| clock == Clock::Instant).unwrap_or_else(|| {
         let (sign, micros) = (if seconds < 0.0 { "-" } else { "" }, (seconds.abs() * 1e6).round() as u128);
         let (whole, fraction) = (micros / 1_000_000, format!(".{:06}", micros % 1_000_000));
         format!(

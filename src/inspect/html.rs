@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::Model;
-use crate::model::{Feature, FeatureKind, Test, Tree};
+use crate::model::{Feature, Test, Tree};
 use crate::predict::suffixes;
 
 impl Model {
@@ -52,8 +52,8 @@ fn nodes(tree: &Tree, features: &[Feature]) -> String {
         None => json!([exact(node.cover), Vec::from_iter(tree.values_of(id).iter().copied().map(exact))]),
         Some(split) => {
             let test = match &split.test {
-                Test::Below(seconds) if features[split.feature as usize].kind == FeatureKind::Temporal => {
-                    json!(crate::ingest::time::name(f64::from(*seconds)))
+                Test::Below(seconds) if let Some(clock) = features[split.feature as usize].kind.clock() => {
+                    json!(crate::ingest::time::written(f64::from(*seconds), clock))
                 }
                 Test::Below(threshold) if threshold.is_finite() => exact(*threshold),
                 Test::Below(threshold) => json!(if *threshold < 0.0 { "−∞" } else { "∞" }),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::short;
 use crate::error::{listed, printable, quoted};
-use crate::model::{FeatureKind, Split, Test, Tree};
+use crate::model::{Split, Test, Tree};
 use crate::predict::suffixes;
 use crate::{Model, Result};
 
@@ -92,8 +92,12 @@ impl Model {
     fn question(&self, split: &Split, list: impl Fn(&[String]) -> String) -> String {
         let feature = &self.features[split.feature as usize];
         match &split.test {
-            Test::Below(seconds) if feature.kind == FeatureKind::Temporal => {
-                format!("{} < {}", quoted(&feature.name), crate::ingest::time::name(f64::from(*seconds)))
+            Test::Below(seconds) if let Some(clock) = feature.kind.clock() => {
+                format!(
+                    "{} < {}",
+                    quoted(&feature.name),
+                    crate::ingest::time::written(f64::from(*seconds), clock)
+                )
             }
             Test::Below(threshold) => format!("{} < {threshold:?}", quoted(&feature.name)),
             Test::Outside(codes) => {

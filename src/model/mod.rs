@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::document::Cursor;
 pub(crate) use self::tree::{Node, RoundShape, Split, Test, Tree};
 use crate::atomic::{AtomicFile, extension};
+use crate::ingest::Clock;
 use crate::objective::Task;
 use crate::params::Named;
 use crate::{Error, ErrorKind, Result};
@@ -37,11 +38,17 @@ pub(crate) struct Feature {
 pub(crate) enum FeatureKind {
     Numeric,
     /// Numbers that are seconds.
-    Temporal,
+    Temporal(Clock),
     /// Each name's code is its position.
     Categorical(Vec<String>),
     /// Categories without names: the column holds their codes.
     Codes,
+}
+
+impl FeatureKind {
+    pub fn clock(&self) -> Option<Clock> {
+        if let Self::Temporal(clock) = self { Some(*clock) } else { None }
+    }
 }
 
 impl Feature {
@@ -68,9 +75,12 @@ pub(crate) struct About {
     /// The columns that take the place of the intercepts, if any do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub base_margin: Vec<String>,
-    /// The positions of the features that are dates or times.
+    /// The positions of the features that are dates or timestamps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub temporal: Vec<usize>,
+    /// The positions of those that are durations or times of day.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spans: Vec<usize>,
     /// By class number; of two, the positive one is second. Empty for a numeric label.
     pub classes: Vec<String>,
     pub metrics: Vec<Curve>,

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::Result;
 use crate::error::quoted;
+use crate::ingest::Clock;
 use crate::objective::{MOST_CLASSES, Objective, Options, Task};
 use crate::params::Named;
 
@@ -70,9 +71,11 @@ pub(super) fn model(root: &Cursor<'_>, admit: &dyn Fn(usize) -> Result<()>) -> R
         attributes.insert(key.to_owned(), value.text()?.to_owned());
     }
     let about = attributes.remove(ATTRIBUTE).map(|text| about(&text, &task)).transpose()?;
-    for &at in about.iter().flat_map(|about| &about.temporal) {
+    let clocks =
+        about.iter().flat_map(|about| [(&about.temporal, Clock::Instant), (&about.spans, Clock::Span)]);
+    for (at, clock) in clocks.flat_map(|(all, clock)| all.iter().map(move |&at| (at, clock))) {
         match features.get_mut(at).filter(|feature| !feature.is_categorical()) {
-            Some(feature) => feature.kind = FeatureKind::Temporal,
+            Some(feature) => feature.kind = FeatureKind::Temporal(clock),
             None => bail!(
                 Model,
                 "its attribute `{ATTRIBUTE}` says that feature {at} is temporal, and it has no such numeric feature"

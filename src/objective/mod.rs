@@ -175,7 +175,7 @@ impl Objective {
         const NAME_THEM: &str = ", or name the label in `--categorical` to use its values as class names";
         let check = |allows: Arc<dyn Fn(f32) -> bool + Send + Sync>, who: &str, what: &str, or: &str| Check {
             role: "label",
-            may_be_infinite: self == Self::Aft && label == 1,
+            is_upper_bound: self == Self::Aft && label == 1,
             allows,
             rule: format!("`{who}` needs {what}; correct the row{or}"),
         };

@@ -15,10 +15,12 @@ use super::{Layout, MOST_ROWS, Page, TargetLayout};
 use crate::Result;
 use crate::context::{Context, MIB};
 
-/// A record is a key, its own length, each target but the group's id, and each block's row. A sparse
+/// A record is a key, its own length, the row's number, each target but the group's id, and each block's row. A sparse
 /// row follows its length.
 const KEY: usize = 12;
-const HEADER: usize = KEY + 4;
+const NUMBER: usize = KEY + 4;
+const HEADER: usize = NUMBER + 8;
+const COUNTING: &str = "not counting rows that are held out or of weight zero";
 /// Runs are merged this many at a time.
 const FAN_IN: usize = 14;
 
@@ -80,7 +82,7 @@ impl<'a> Sorter<'a> {
 
     fn first_runs(&self, pages: Vec<Page>) -> Result<Vec<Run>> {
         let (mut runs, mut records, count) = (Vec::new(), Vec::with_capacity(self.run_bytes), pages.len());
-        let (mut record, mut held) = (Vec::new(), 0);
+        let (mut record, mut held, mut numbered) = (Vec::new(), 0, 0);
         for (done, page) in (1..).zip(pages) {
             self.context.check_cancelled()?;
             let (codes, stored) = (page.load()?, page.targets.read()?);
@@ -95,6 +97,7 @@ impl<'a> Sorter<'a> {
                 };
                 record.clear();
                 record.extend((key << 32).to_be_bytes());
+                record.extend((numbered + row as u64 + 1).to_ne_bytes());
                 record.extend(kept[row..].iter().step_by(page.rows).flat_map(|value| value.to_ne_bytes()));
                 for (block, layout) in blocks.iter().zip(&self.layout.blocks) {
                     if layout.width.is_none() {
@@ -103,7 +106,7 @@ impl<'a> Sorter<'a> {
                     record.extend_from_slice(block.row_bytes(row));
                 }
                 let len = record.len();
-                record[KEY..HEADER].copy_from_slice(&(len as u32).to_ne_bytes());
+                record[KEY..NUMBER].copy_from_slice(&(len as u32).to_ne_bytes());
                 if held > 0 && records.len() + len + HEADER * (held + 1) > self.run_bytes {
                     runs.push(self.sorted_run(&records, std::mem::take(&mut held))?);
                     records.clear();
@@ -111,6 +114,7 @@ impl<'a> Sorter<'a> {
                 records.extend_from_slice(&record);
                 held += 1;
             }
+            numbered += page.rows as u64;
             self.context.progress("sorting", done as u64, Some(count as u64));
         }
         runs.push(self.sorted_run(&records, held)?);
@@ -181,7 +185,8 @@ impl<'a> Sorter<'a> {
                 groups.weight.add(weight(record).into());
             } else if weight(&records[start..]) != weight(record) {
                 let (first, second) = (weight(&records[start..]), weight(record));
-                bail!(Data, "one group has rows of weight {first} and {second}; give all the rows of a group the same weight");
+                let rows = format!("rows {} and {}", number(&records[start..]), number(record));
+                bail!(Data, "one group has rows of weight {first} and {second} ({rows}, {COUNTING}); give all the rows of a group the same weight");
             }
             if rows >= self.page_rows && start > 0 {
                 pages.push(self.page(&records[..start], pages.last())?);
@@ -192,7 +197,8 @@ impl<'a> Sorter<'a> {
             (rows, in_group) = (rows + 1, in_group + 1);
             groups.largest = groups.largest.max(in_group);
             if groups.largest > MOST_ROWS {
-                bail!(Data, "a group has over {MOST_ROWS} rows, which is the most; check `--group`, or divide it");
+                let row = number(&records[start..]);
+                bail!(Data, "the group of row {row} ({COUNTING}) has over {MOST_ROWS} rows, which is the most; check `--group`, or divide it");
             }
             let beyond_a_page = 3 * records.len().saturating_sub(self.page_bytes);
             if beyond_a_page > memory.bytes() {
@@ -242,6 +248,10 @@ fn length(bytes: &[u8]) -> usize {
 /// The first of some records.
 fn first(records: &[u8]) -> &[u8] {
     &records[..length(&records[KEY..])]
+}
+
+fn number(record: &[u8]) -> u64 {
+    bytemuck::pod_read_unaligned(&record[NUMBER..HEADER])
 }
 
 fn key(record: &[u8]) -> u128 {

@@ -29,8 +29,8 @@ pub(crate) struct Forest {
     path_bytes: OnceLock<usize>,
     /// For [`Model::predict`], which would otherwise index the categories on each call.
     pub encoder: Encoder,
-    /// Of unseen names, and of codes.
-    pub warned: [Once; 2],
+    /// Of unseen names, of codes, and of a longer list.
+    pub warned: [Once; 3],
 }
 
 /// What to find out about each row.
@@ -102,7 +102,7 @@ impl Forest {
             paths: OnceLock::new(),
             path_bytes: OnceLock::new(),
             encoder: Encoder::new(specs(model, &used)),
-            warned: [Once::new(), Once::new()],
+            warned: [const { Once::new() }; 3],
             used,
         }
     }
@@ -296,11 +296,11 @@ fn specs(model: &Model, used: &[usize]) -> Vec<ColumnSpec> {
             _ => None,
         };
         let quantity = match feature.kind {
-            FeatureKind::Temporal => Quantity::Time,
+            FeatureKind::Temporal(_) => Quantity::Time,
             FeatureKind::Codes => Quantity::Code,
             _ => Quantity::Number,
         };
-        ColumnSpec { dictionary, quantity, ..ColumnSpec::new(&feature.name) }
+        ColumnSpec { dictionary, quantity, clock: feature.kind.clock(), ..ColumnSpec::new(&feature.name) }
     };
     let start = |name: &String| ColumnSpec::checked(name, Check::base_margin());
     used.iter().map(spec).chain(model.base_margin().iter().map(start)).collect()

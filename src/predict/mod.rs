@@ -72,10 +72,13 @@ impl Model {
     /// Opens rows to score. In LibSVM, a column that no row has is missing throughout.
     fn open(&self, context: &Context, source: Source, others: &[String], order: Order) -> Result<Input> {
         let mut input = Input::open(context, source, order)?;
-        input.admit(
-            context,
-            self.feature_names().chain(self.base_margin().iter().chain(others).map(String::as_str)),
-        )?;
+        let features: Vec<&str> = match input.is_sparse() {
+            true => self.forest().used.iter().map(|&feature| &*self.features[feature].name).collect(),
+            false => self.feature_names().collect(),
+        };
+        input.check_lists(context, &features);
+        let others = self.base_margin().iter().chain(others).map(String::as_str);
+        input.admit(context, features.into_iter().chain(others))?;
         Ok(input)
     }
 
@@ -158,6 +161,11 @@ impl<'a> Predictor<'a> {
     /// Predicts one batch on this thread. A CUDA device keeps the model until the predictor is dropped.
     pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let others = self.model.base_margin().iter().chain(&self.keep).map(String::as_str);
+        if let Some(warning) =
+            nested::outgrown(nested::list_parts(batch.schema_ref()), self.model.feature_names())
+        {
+            self.model.forest().warned[2].call_once(|| self.resources.warn(&warning));
+        }
         let batch = &nested::flatten(batch, self.model.feature_names().chain(others))?;
         let (forest, piece) = (self.model.forest(), Loaded::of(batch));
         let columns = self.columns()?;

@@ -86,7 +86,8 @@ impl Scoring<'_> {
     /// Refuses a source that lacks a feature, and a budget that is too small.
     pub fn check(&self) -> Result<()> {
         let (model, input) = (self.query.model, &self.input);
-        let features = model.feature_names().try_for_each(|name| input.column("feature", name).map(drop));
+        let mut listed = model.feature_names().filter(|name| !input.implies(name));
+        let features = listed.try_for_each(|name| input.column("feature", name).map(drop));
         features.map_err(|error| model.if_unnamed(error))?;
         model.base_margin().iter().try_for_each(|name| input.column("base margin", name).map(drop))?;
         let least = |allowance| self.sizes(allowance).footprint.least() + self.input.held(allowance);

@@ -18,7 +18,7 @@ pub(crate) use self::cuts::{BinKind, Bins};
 use crate::Result;
 use crate::archive::Snapshot;
 use crate::context::{Context, MIB, lock, unlocked};
-use crate::ingest::{Quantity, Run, View};
+use crate::ingest::{Run, View};
 use crate::model::{Feature, FeatureKind};
 use crate::pipeline::{Footprint, Pipeline};
 
@@ -226,11 +226,11 @@ impl Sketcher<'_> {
         let density = summary.present as f64 / self.rows as f64;
         let Some(dictionary) = &spec.dictionary else {
             return (
-                feature(if spec.quantity == Quantity::Time && summary.present > 0 {
-                    FeatureKind::Temporal
-                } else {
-                    FeatureKind::Numeric
-                }),
+                feature(
+                    spec.clock
+                        .filter(|_| summary.present > 0)
+                        .map_or(FeatureKind::Numeric, FeatureKind::Temporal),
+                ),
                 Bins::numeric(buckets, density, self.directions[column] != 0, self.binning.stored().max_bin),
             );
         };

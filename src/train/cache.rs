@@ -48,7 +48,6 @@ struct StoredSet {
 
 #[derive(Serialize, Deserialize)]
 struct StoredFeature {
-    is_temporal: bool,
     names: Vec<String>,
     /// Their bits; none for a column of names.
     cuts: Option<Vec<u32>>,
@@ -130,13 +129,8 @@ impl PageCache {
             } else {
                 None
             };
-            let stored = StoredFeature {
-                is_temporal: feature.kind == FeatureKind::Temporal,
-                names: feature.categories().into(),
-                cuts,
-                count: *count,
-                density: *density,
-            };
+            let stored =
+                StoredFeature { names: feature.categories().into(), cuts, count: *count, density: *density };
             index.features.push(
                 serde_json::to_vec(&stored)
                     .map_err(Into::into)
@@ -177,7 +171,7 @@ impl Cached {
     /// A name's id in the encoder's dictionaries becomes its rank.
     pub fn features(&self, encoder: &Encoder) -> Result<(Vec<Feature>, Vec<Bins>)> {
         let feature = |(&offset, spec): (&u64, &crate::ingest::ColumnSpec)| {
-            let StoredFeature { is_temporal, names, cuts, count, density } =
+            let StoredFeature { names, cuts, count, density } =
                 serde_json::from_slice(&self.file.record(offset)?)
                     .map_err(|cause| self.file.damaged(cause))?;
             spec.dictionary.iter().try_for_each(|dictionary| dictionary.seed(&spec.name, &names))?;
@@ -186,8 +180,9 @@ impl Cached {
                 None => BinKind::Categorical { ranks: (0..count as u32).map(Some).collect() },
             };
             let kind = match names.is_empty() {
-                true if is_temporal => FeatureKind::Temporal,
-                true => FeatureKind::Numeric,
+                true => {
+                    spec.clock.filter(|_| density > 0.0).map_or(FeatureKind::Numeric, FeatureKind::Temporal)
+                }
                 false => FeatureKind::Categorical(names),
             };
             Ok((Feature { name: spec.name.clone(), kind }, Bins { kind: bins, count, density }))

@@ -8,10 +8,11 @@ use arrowwood_spill::Tier;
 use foldhash::HashMap;
 
 use super::Settings;
+use super::absent::Absent;
 use super::boost::in_batches;
 use crate::context::Context;
 use crate::error::quoted;
-use crate::ingest::{ColumnSpec, Encoder, Quantity, View};
+use crate::ingest::{Clock, ColumnSpec, Encoder, Quantity, View};
 use crate::model::{Curve, Feature, FeatureKind, Test, Tree};
 use crate::objective::Task;
 use crate::pages::{self, Layout, Page, PageBuilder, PageSet, Purpose, TargetLayout};
@@ -75,9 +76,23 @@ pub(super) fn adopt(settings: &mut Settings) -> Result<()> {
     Ok(())
 }
 
+/// The features that the model's trees test, or whose names it knows.
+pub(super) fn needed_features(model: &Model) -> impl Iterator<Item = &str> {
+    let tested =
+        model.trees.iter().flat_map(Tree::splits).map(|(_, split)| &model.features[split.feature as usize]);
+    tested
+        .chain(model.features.iter().filter(|feature| feature.is_categorical()))
+        .map(|feature| &*feature.name)
+}
+
 /// Starts each dictionary with the model's names, so that they stay categories and classes. The label
 /// follows so many `features`.
-pub(super) fn seed_names(model: &Model, encoder: &Encoder, features: usize) -> Result<()> {
+pub(super) fn seed_names(
+    model: &Model,
+    encoder: &Encoder,
+    features: usize,
+    absent: Option<&Absent>,
+) -> Result<()> {
     match &encoder.specs[features] {
         ColumnSpec { name, dictionary: Some(dictionary), .. } => dictionary.seed(name, model.classes())?,
         _ if model.classes().is_empty() => {}
@@ -92,16 +107,17 @@ pub(super) fn seed_names(model: &Model, encoder: &Encoder, features: usize) -> R
     for Feature { name, kind } in &model.features {
         let spec = specs.get(name);
         match (kind, spec.map(|spec| &spec.dictionary)) {
-            (FeatureKind::Numeric | FeatureKind::Temporal, Some(None)) => {
-                let other = if *kind == FeatureKind::Temporal { Quantity::Number } else { Quantity::Time };
-                if spec.is_some_and(|spec| spec.quantity == other) {
+            (FeatureKind::Numeric | FeatureKind::Temporal(_), Some(None)) => {
+                if spec.is_some_and(|spec| spec.quantity != Quantity::Any && spec.clock != kind.clock()) {
                     bail!(
                         Data,
-                        "{} holds dates or times in only one of the data and the model to continue; cast it",
-                        quoted(name)
+                        "{} holds {} in the model to continue, but not in the data; cast it",
+                        quoted(name),
+                        kind.clock().map_or("numbers", Clock::in_words)
                     );
                 }
             }
+            (FeatureKind::Numeric, None) if absent.is_some_and(|absent| absent.is_feature(name)) => {}
             (FeatureKind::Categorical(names), Some(Some(dictionary))) => dictionary.seed(name, names)?,
             (FeatureKind::Codes, _) => {
                 bail!(
@@ -158,28 +174,29 @@ impl Earlier {
             bail!(Usage, "only one of this job and the model to continue has a base margin; {REMEDY}");
         }
         let by_name: HashMap<&String, usize> = features.iter().map(|new| &new.name).zip(0..).collect();
-        let positions: Vec<usize> = model.features.iter().map(|old| by_name[&old.name]).collect();
         // For each of a feature's categories, its old code if it had one.
-        let old_codes = |(old, &new): (&Feature, &usize)| {
+        let old_codes = |old: &Feature| {
             let codes: HashMap<&String, u32> = old.categories().iter().zip(0..).collect();
-            features[new].categories().iter().map(|name| codes.get(name).copied()).collect::<Vec<_>>()
+            features[by_name[&old.name]].categories().iter().map(|name| codes.get(name).copied()).collect()
         };
-        let old_codes: Vec<_> = model.features.iter().zip(&positions).map(old_codes).collect();
+        let named = model.features.iter().enumerate().filter(|(_, old)| old.is_categorical());
+        let old_codes: HashMap<usize, Vec<_>> = named.map(|(at, old)| (at, old_codes(old))).collect();
         let (mut trees, mut cuts) = (model.trees.clone(), vec![Vec::new(); features.len()]);
         trees.iter_mut().for_each(|tree| tree.remnants.retain(|remnant| !remnant.depends_on_codes()));
         for split in trees.iter_mut().flat_map(|tree| &mut tree.nodes).filter_map(|node| node.split.as_mut())
         {
-            let (old, new) = (split.feature as usize, positions[split.feature as usize]);
+            let old = split.feature as usize;
+            let new = by_name[&model.features[old].name];
             split.feature = new as u32;
             match (&mut split.test, &bins[new].kind) {
                 (Test::Below(threshold), BinKind::Numeric { .. }) => cuts[new].push(*threshold),
                 // A name that the model never saw was missing to it.
-                (Test::Outside(set), BinKind::Categorical { .. }) => {
+                (Test::Outside(set), BinKind::Categorical { .. }) if old_codes.contains_key(&old) => {
                     let goes_right = |old: &Option<u32>| {
                         old.map_or(!split.default_left, |code| set.binary_search(&code).is_ok())
                     };
                     *set = (0..)
-                        .zip(&old_codes[old])
+                        .zip(&old_codes[&old])
                         .filter(|(_, old)| goes_right(old))
                         .map(|(code, _)| code)
                         .collect();

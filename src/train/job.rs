@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use twox_hash::XxHash3_64;
 
+use super::absent::Absent;
 use super::backend::{Hardware, Work};
 use super::boost::{Booster, Progress};
 use super::checkpoint::{Checkpoint, Identity};
@@ -21,7 +22,7 @@ use crate::context::Context;
 use crate::device::Learner;
 use crate::evaluate::Evaluator;
 use crate::grow::Limits;
-use crate::ingest::{Encoder, Input, Order, libsvm};
+use crate::ingest::{Clock, Encoder, libsvm};
 use crate::model::{self, About, Feature, FeatureKind, RoundShape, Tree};
 use crate::objective::Ranker;
 use crate::pages::{Groups, PageSet};
@@ -36,6 +37,7 @@ pub(super) struct Job<'a> {
     pub hardware: Hardware,
     pub shape: Shape<'a>,
     pub features: Vec<Feature>,
+    pub absent: Option<Absent>,
     pub bins: Vec<Bins>,
     pub limits: Limits,
     pub labels: Labels,
@@ -64,7 +66,7 @@ pub(super) fn run(
     on_round: Option<RoundCallback<'_>>,
 ) -> Result<(Model, Stats)> {
     let (started, mut stats) = (Instant::now(), Stats::default());
-    let input = Input::open(context, source, Order::Sorted)?;
+    let input = settings.roles.open(context, source)?;
     settings.roles.complete(&input, &settings.params)?;
     let (settings, recorded) = (&settings, settings.recorded());
     let mut checkpoint =
@@ -103,7 +105,7 @@ pub(super) fn run(
     }
     (stats.spilled_bytes, stats.metrics) = (context.store.spilled_bytes(), progress.curves.clone());
     stats.seconds.insert("total", started.elapsed().as_secs_f64());
-    Ok((job.into_model(base_score, progress), stats))
+    Ok((job.into_model(base_score, progress)?, stats))
 }
 
 impl Job<'_> {
@@ -192,7 +194,7 @@ impl Job<'_> {
         self.hardware.boost(booster, Work { learner, shape: &self.shape, free, sets }, progress, stats)
     }
 
-    fn into_model(self, base_score: Vec<f32>, mut progress: Progress) -> Model {
+    fn into_model(self, base_score: Vec<f32>, mut progress: Progress) -> Result<Model> {
         let (settings, first_round) = (self.settings, self.continued().map_or(0, Model::rounds));
         self.continued().iter().for_each(|model| init::extend_curves(model, &mut progress.curves));
         let best = progress.best.map(|(index, score)| {
@@ -202,18 +204,27 @@ impl Job<'_> {
         let kept = settings.init.iter().flat_map(|model| init::attributes(model, is_unchanged));
         let attributes =
             kept.chain(best.into_iter().flatten().map(|(key, value)| (key.into(), value))).collect();
-        let Self { features, labels, shape, earlier_trees, .. } = self;
+        let Self { context, mut features, absent, labels, shape, earlier_trees, .. } = self;
+        let earlier_trees = earlier_trees.into_iter().filter(|_| !settings.params.refreshes());
+        let mut trees: Vec<Tree> = earlier_trees.chain(progress.trees).collect();
+        if let Some(absent) = absent {
+            features = absent.restore(context, features, &mut trees)?;
+        }
+        let on = |clock| {
+            (0..features.len()).filter(|&at| features[at].kind == FeatureKind::Temporal(clock)).collect()
+        };
         let about = About {
             format: model::FORMAT,
             labels: settings.roles.labels.clone(),
             weight: settings.roles.weight.clone(),
             group: settings.roles.group.clone(),
             base_margin: settings.roles.base_margin.clone(),
-            temporal: (0..features.len()).filter(|&at| features[at].kind == FeatureKind::Temporal).collect(),
+            temporal: on(Clock::Instant),
+            spans: on(Clock::Span),
             classes: labels.classes,
             metrics: progress.curves,
         };
-        Model {
+        Ok(Model {
             as_read: None,
             // XGBoost asks rows for the names in a model, and its sparse matrices have none.
             has_names: features
@@ -224,15 +235,11 @@ impl Job<'_> {
             shape: shape.round(),
             task: labels.task,
             base_score,
-            trees: earlier_trees
-                .into_iter()
-                .filter(|_| !settings.params.refreshes())
-                .chain(progress.trees)
-                .collect(),
+            trees,
             about: Some(about),
             attributes,
             compiled: Default::default(),
-        }
+        })
     }
 }
 

@@ -22,20 +22,9 @@ pub(super) struct Survey {
 impl Survey {
     /// Reads the `labels` columns, which checks them. With `classes`, notes which values occur.
     pub fn take(context: &Context, view: View<'_>, labels: &[usize], classes: bool) -> Result<Self> {
-        let specs = &view.table.encoder.specs;
-        let are_bounds = labels
-            .iter()
-            .any(|&label| specs[label].check.as_ref().is_some_and(|check| check.may_be_infinite));
         let survey = |segment| {
             let mut found = Self { rows: vec![0], ..Self::default() };
-            let mut lower = Vec::new();
             view.scan(context, segment, labels, |run| {
-                if are_bounds && run.column == 0 {
-                    lower = run.values.to_vec();
-                } else if let Some((lower, upper)) = lower.iter().zip(run.values).find(|(lower, upper)| lower > upper) {
-                    let [first, second] = [0, 1].map(|at| quoted(&specs[labels[at]].name));
-                    bail!(Data, "a row has {first} of {lower}, which is above its {second} of {upper}; correct the row");
-                }
                 found.rows[0] = run.offset + run.values.len();
                 found.max_weight =
                     run.weights.unwrap_or(&[1.0]).iter().copied().fold(found.max_weight, f32::max);

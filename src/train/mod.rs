@@ -1,5 +1,6 @@
 //! Training: the [`Trainer`] and what it reports.
 
+mod absent;
 mod backend;
 mod binner;
 mod boost;

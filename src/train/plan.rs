@@ -299,7 +299,7 @@ impl<'a> Shape<'a> {
             .saturating_add(self.likely_tree_bytes(allowance));
         let sorting = self
             .largest_group
-            .map_or(0, |_| 5 * self.page_rows(allowance) * (2 * self.code_bytes + 4 * self.targets + 28));
+            .map_or(0, |_| 5 * self.page_rows(allowance) * (2 * self.code_bytes + 4 * self.targets + 44));
         let boosting = boosting.max(sorting);
         let busiest = self.sources.iter().map(ingest).fold(boosting, usize::max);
         busiest.saturating_add(self.cuts_bytes() + self.handle_bytes(allowance) + MIB)

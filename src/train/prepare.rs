@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use arrowwood_spill::Tier;
 
+use super::absent::{self, Absent};
 use super::backend::Hardware;
 use super::binner::{Binned, Binner};
 use super::cache::PageCache;
@@ -14,7 +15,7 @@ use super::{Settings, Stats, init};
 use crate::context::Context;
 use crate::error::{listed, quoted};
 use crate::grow::Limits;
-use crate::ingest::{Encoder, Input, Order};
+use crate::ingest::{Encoder, Input};
 use crate::metric::Metric;
 use crate::model::Feature;
 use crate::objective::{Objective, Options, Task};
@@ -52,14 +53,19 @@ pub(super) fn prepare<'a>(
         )?;
     }
     input.find_features(context)?;
-    input.admit(context, settings.init.iter().flat_map(crate::Model::feature_names))?;
+    absent::admit(context, &mut input, settings)?;
     let columns = roles.columns(context, &input)?;
     let names: Vec<&str> = columns.iter().map(String::as_str).collect();
     let label = columns.len() - roles.targets().count();
-    let limits = Limits::new(params, &names[..label])?;
+    let absent = Absent::new(&input, roles, &names[..label]);
+    let mut limits = match &absent {
+        Some(absent) => absent.limits(params)?,
+        None => Limits::new(params, &names[..label])?,
+    };
     let open = |source| {
-        let mut input = Input::open(context, source, Order::Sorted)?;
+        let mut input = roles.open(context, source)?;
         input.admit(context, names.iter().copied())?;
+        input.check_lists(context, &names[..label]);
         if roles.weight.is_none() && input.role(crate::ingest::libsvm::WEIGHT).is_some() {
             context.warn(&format!(
                 "{}: its weights are not used, since training has none; `arrowwood eval` would use them",
@@ -96,7 +102,7 @@ pub(super) fn prepare<'a>(
 
     let encoder = roles.encoder(context, &input, &columns, objective, params)?;
     check_constraints(&encoder, &limits)?;
-    settings.init.iter().try_for_each(|model| init::seed_names(model, &encoder, label))?;
+    settings.init.iter().try_for_each(|model| init::seed_names(model, &encoder, label, absent.as_ref()))?;
     let cache = PageCache::new(&input, settings, &encoder, shape.binning, &limits.directions);
     let mut binner = Binner {
         context,
@@ -153,9 +159,10 @@ pub(super) fn prepare<'a>(
         context.note(&format!("{} groups, the largest of {} rows", groups.count, groups.largest));
         stats.largest_group = Some(groups.largest);
     }
-    (stats.rows, stats.features) = (training.rows(), label);
+    (stats.rows, stats.features) = (training.rows(), absent.as_ref().map_or(label, Absent::all));
+    limits.sample_among(bins.iter().map(|bins| bins.density > 0.0));
     *stats.seconds.entry("pages").or_default() += started.elapsed().as_secs_f64();
-    describe(context, &labels.task, &features, &bins, stats.rows);
+    describe(context, &labels.task, &features, &bins, stats);
     let earlier_trees = earlier.map_or(Vec::new(), |earlier| earlier.trees);
     let job = Job {
         context,
@@ -163,6 +170,7 @@ pub(super) fn prepare<'a>(
         hardware,
         shape,
         features,
+        absent,
         bins,
         limits,
         labels,
@@ -184,7 +192,7 @@ pub(super) fn order(context: &Context, set: &mut PageSet, page_rows: usize) -> R
 /// Reads only the columns that are not features, which checks them.
 #[cfg(feature = "cli")]
 pub(super) fn check_targets(context: &Context, mut settings: Settings, source: Source) -> Result<()> {
-    let mut input = Input::open(context, source, Order::Sorted)?;
+    let mut input = settings.roles.open(context, source)?;
     settings.roles.complete(&input, &settings.params)?;
     let Settings { roles, params, .. } = &settings;
     let columns: Vec<String> = roles.targets().cloned().collect();
@@ -227,11 +235,12 @@ fn check_constraints(encoder: &Encoder, limits: &Limits) -> Result<()> {
 }
 
 /// Tells the user what is about to be learnt, and what looks like a mistake.
-fn describe(context: &Context, task: &Task, features: &[Feature], bins: &[Bins], rows: u64) {
+fn describe(context: &Context, task: &Task, features: &[Feature], bins: &[Bins], stats: &Stats) {
+    let rows = stats.rows;
     context.note(&format!(
         "training `{}` on {rows} rows and {} features",
         task.objective.name(),
-        features.len()
+        stats.features
     ));
     let named = || features.iter().filter(|feature| !feature.categories().is_empty());
     if named().next().is_some() {

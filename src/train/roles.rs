@@ -7,12 +7,13 @@ use foldhash::HashSet;
 use crate::context::Context;
 use crate::error::quoted;
 use crate::ingest::{
-    Check, ColumnSpec, Dictionary, Encoder, ID_PARTS, Input, Kind, Precision, Quantity, Standing, libsvm,
+    Check, ColumnSpec, Dictionary, Encoder, ID_PARTS, Input, Kind, Order, Precision, Quantity, Standing,
+    libsvm,
 };
 use crate::objective::Objective;
 use crate::pages::TargetLayout;
 use crate::params::Named;
-use crate::{Params, Result};
+use crate::{Params, Result, Source};
 
 /// The columns that the user named.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +32,11 @@ pub(super) struct Roles {
 }
 
 impl Roles {
+    /// Opens rows to train or evaluate on.
+    pub fn open(&self, context: &Context, source: Source) -> Result<Input> {
+        Input::open(context, source.weighted_by(self.weight.clone()), Order::Sorted)
+    }
+
     /// Gives LibSVM's own columns their roles, unless the user has given them or the roles otherwise.
     pub fn complete(&mut self, input: &Input, params: &Params) -> Result<()> {
         for name in
@@ -285,6 +291,7 @@ impl Roles {
             Ok(ColumnSpec {
                 dictionary,
                 quantity: Quantity::of(kind),
+                clock: column.clock(),
                 watcher,
                 check,
                 ..ColumnSpec::new(name)

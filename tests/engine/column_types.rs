@@ -93,7 +93,7 @@ fn one_instant_is_one_value_in_any_unit_or_zone() {
         );
         assert_mentions(
             job().init(times).train(plain).unwrap_err(),
-            &["`x` holds dates or times in only one"],
+            &["`x` holds dates or timestamps in the model"],
         );
     }
     let (folder, zoned) = (Folder::new(), with_label(counts(instants[4].0, &instants[4].1)));
@@ -272,4 +272,43 @@ fn a_list_stands_for_its_own_parts_alone_and_a_folder_can_be_missing() {
         folder.write(&format!("t/r={value}/a.parquet"), &batch([("y", numbers([1.0]))]), 1);
     }
     assert_mentions(folder.succeed("describe t --missing unknown").0, &["1  1 to 2"]);
+}
+
+#[test]
+fn a_duration_and_an_instant_do_not_stand_for_each_other() {
+    let [instants, spans] = [DataType::Timestamp(Second, None), DataType::Duration(Second)]
+        .map(|own| with_label(counts(1, &own)));
+    let [date, time] = ["2024-01-31", "14:30"].map(|cell| with_label(names([cell; ROWS])));
+    for (own, text, others) in [(&instants, &date, [&spans, &time]), (&spans, &time, [&instants, &date])] {
+        let model = Model::from_bytes(&bytes(&job().train(own.clone()).unwrap())).unwrap();
+        model.predict(text).unwrap();
+        for other in others {
+            assert_mentions(model.predict(other).unwrap_err(), &["`x`", "are expected"]);
+            assert_mentions(job().eval(other.clone()).train(own.clone()).unwrap_err(), &["are expected"]);
+        }
+        assert_mentions(job().init(model).train(others[0].clone()).unwrap_err(), &["`x` holds d"]);
+    }
+}
+
+#[test]
+fn a_longer_list_than_the_models_draws_a_warning() {
+    let lists = |length: usize| {
+        let rows = (0..ROWS).map(|row| Some((0..length).map(move |at| Some(noise(row, at as u64)))));
+        with_label(Arc::new(FixedSizeListArray::from_iter_primitive::<Float64Type, _, _>(
+            rows,
+            length as i32,
+        )))
+    };
+    let model = job().train(lists(3)).unwrap();
+    for (length, expected) in [(3, 0), (4, 2)] {
+        let (sender, warnings) = std::sync::mpsc::channel();
+        let predictor = Predictor::new(&model).threads(1).on_event(move |event| {
+            if let arrowwood::Event::Warning(text) = event {
+                sender.send(text.contains("`x` is longer than the 3 values")).unwrap()
+            }
+        });
+        predictor.predict(&lists(length)).unwrap();
+        predictor.stream(lists(length), |_| Ok::<_, arrowwood::Error>(())).unwrap();
+        assert_eq!(Vec::from_iter(warnings.try_iter()), vec![true; expected]);
+    }
 }

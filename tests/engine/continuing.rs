@@ -98,7 +98,7 @@ fn base_margins_replace_the_intercept_in_training_and_in_every_prediction() {
 #[test]
 fn bounds_that_make_no_sense_are_refused() {
     for (lower, upper, words) in [
-        (3.0, 2.0, "above its `to` of 2"),
+        (3.0, 2.0, "row 2: the row has `from` of 3, which is above its `to` of 2"),
         (-1.0, 2.0, "row 2"),
         (0.0, 0.0, "row 2"),
         (1.0, f64::NAN, "missing"),

@@ -181,7 +181,7 @@ fn groups_that_make_no_sense_are_refused() {
         (trainer("late", "eval_metric=map"), "--group"),
         (ranker("y", "rank:ndcg"), "ndcg_exp_gain=false"),
         (ranker("stars", "rank:map"), "0 or 1"),
-        (ranker("stars", "rank:ndcg").weight("w"), "same weight"),
+        (ranker("stars", "rank:ndcg").weight("w"), "(rows "),
         (ranker("time", "survival:cox"), "no groups"),
         (trainer("y", "lambdarank_unbiased=1"), "rank:ndcg"),
         (Trainer::new(params("")).label("y").features(["real"]).group("town"), "the group `town` is missing"),

@@ -125,5 +125,39 @@ fn a_very_wide_file_is_continued_and_described() {
     folder.succeed("train a.svm --rounds 1 --model m.ubj -p num_parallel_tree=2");
     let (_, messages) = folder.succeed("train a.svm --rounds 1 --model n.ubj --init m.ubj --eval w.svm");
     assert_mentions(messages, &["w.svm: its weights are not used"]);
-    assert_mentions(folder.succeed("describe a.svm").0, &["40002 columns", "0  1 to 3", "1  -2 to -2"]);
+    assert_mentions(folder.succeed("describe a.svm").0, &["3 columns", "0  1 to 3", "1  -2 to -2"]);
+}
+
+#[test]
+fn indices_that_no_row_has_cost_little_and_change_nothing() {
+    let (folder, spread) = (Folder::new(), |feature: usize| 3 * feature + 1);
+    let line = |row, step: usize| {
+        let pairs = (0..12).filter_map(|at| Some(format!(" {}:{}", step * spread(at), value(row, at)?)));
+        format!("{}{}\n", label(row), pairs.collect::<String>())
+    };
+    let file = |name, step| folder.text(name, (0..2000).map(|row| line(row, step)).collect::<String>());
+    let column = |at: usize| {
+        let values = (0..2000).map(|row| value(row, at / 3).filter(|_| at == spread(at / 3)));
+        (format!("f{at}"), Arc::new(Float64Array::from_iter(values)) as ArrayRef)
+    };
+    let columns = (0..=spread(11)).map(column).chain([("label".into(), numbers((0..2000).map(label)))]);
+    let (rows, path) = (RecordBatch::try_from_iter(columns).unwrap(), file("gaps.svm", 1));
+    let first = job("").train(&path).unwrap();
+    for text in [
+        "colsample_bytree=0.7 colsample_bynode=0.5 feature_weights=f4:9,f5:3",
+        "monotone_constraints=(0,-1,1,0,1) interaction_constraints=[[0,1,4],[7,8,10]]",
+    ] {
+        for job in [|text| job(text).drop(["f2", "f13"]), |text| job(text).categorical(["f3", "f7"])] {
+            let expected = job(text).label("label").train(rows.clone()).unwrap();
+            assert!(bytes(&job(text).train(&path).unwrap()) == bytes(&expected), "{text}");
+        }
+    }
+    let expected = job("").init(first.clone()).label("label").train(rows).unwrap();
+    assert!(bytes(&job("").init(first.clone()).train(&path).unwrap()) == bytes(&expected));
+
+    // A column of its own for each index would take over 300 MiB.
+    let far = file("far.svm", 10_000);
+    let model = job("").memory(96 << 20).threads(2).train(&far).unwrap();
+    assert_eq!(model.feature_names().len(), 340_001);
+    assert_eq!(Evaluator::new(&model).run(&far).unwrap(), Evaluator::new(&first).run(&path).unwrap());
 }

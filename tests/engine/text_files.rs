@@ -261,3 +261,29 @@ fn kept_values_are_never_narrowed() {
     );
     assert_eq!(folder.succeed("predict d.csv --model m.ubj").0, "prediction\n1.0\n");
 }
+
+#[test]
+fn a_header_that_looks_like_a_row_draws_a_warning() {
+    assert_mentions(
+        train("a.csv", "5.1,y\n4.9,n\n4.7,y\n", "").1,
+        &["`5.1` in its header", "--skip-lines 0"],
+    );
+    for (text, flags) in [("2024,y\n1,1\n2,2\n", "--skip-lines 0"), ("0,1,y\n1,1,1\n2,2,2\n", "")] {
+        let (model, messages) = train("a.csv", text, flags);
+        assert!(model.is_ok() && !messages.contains("warning"), "{messages}");
+    }
+}
+
+#[test]
+fn the_text_of_weightless_rows_has_no_influence() {
+    let (expected, _) = train("a.csv", "x,w,y\n1,1,1\n2,0.5,2\n", "--weight w");
+    assert!(expected.is_ok());
+    for (name, text) in [
+        ("a.csv", "x,w,y\nlost,0,?\n1,1,1\nlost,0.0,?\n2,0.5,2\nlost,-0,?\n"),
+        ("a.csv", "x;w;y\n1;1;1\n2;0,5;2\nlost;0,0;?\n"),
+        ("a.jsonl", "{\"x\":\"lost\",\"w\":0}\n{\"x\":1,\"w\":1,\"y\":1}\n{\"x\":2,\"w\":0.5,\"y\":2}"),
+    ] {
+        let (model, messages) = train(name, text, "--weight w");
+        assert!(model == expected && !messages.contains("warning"), "{text}: {messages}");
+    }
+}

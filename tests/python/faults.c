@@ -18,7 +18,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
@@ -84,3 +86,11 @@ MAY_FAIL(int, fallocate, (int fd, int mode, off_t at, off_t len), (fd, mode, at,
 MAY_FAIL(int, fchmod, (int fd, mode_t mode), (fd, mode))
 MAY_FAIL(int, fsync, (int fd), (fd))
 MAY_FAIL(int, fdatasync, (int fd), (fd))
+MAY_FAIL(int, flock, (int fd, int how), (fd, how))
+
+#define PATH_MAY_FAIL(name, parameters, arguments) \
+    int name parameters { return is_due(path, 0) ? -1 : REAL(name) arguments; }
+
+PATH_MAY_FAIL(rename, (const char *from, const char *path), (from, path))
+PATH_MAY_FAIL(mkdir, (const char *path, mode_t mode), (path, mode))
+PATH_MAY_FAIL(unlink, (const char *path), (path))

@@ -49,6 +49,33 @@ impl Kind {
     }
 }
 
+/// What the seconds of a temporal column count from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Clock {
+    /// 1970: dates and timestamps.
+    Instant,
+    /// Zero: durations and times of day.
+    Span,
+}
+
+impl Clock {
+    /// That of a temporal type.
+    pub fn of(data_type: &DataType) -> Self {
+        match data_type {
+            DataType::RunEndEncoded(_, values) => Self::of(values.data_type()),
+            DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) => Self::Span,
+            _ => Self::Instant,
+        }
+    }
+
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Instant => "dates or timestamps",
+            Self::Span => "durations or times of day",
+        }
+    }
+}
+
 /// Whether a column is a feature when nobody names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
@@ -151,6 +178,12 @@ impl Column {
             );
         }
         Ok(self.kind)
+    }
+
+    /// None unless it is temporal.
+    pub fn clock(&self) -> Option<Clock> {
+        let typed = || Clock::of(self.field.data_type());
+        (self.kind == Kind::Time).then(|| self.census().and_then(Census::clock).unwrap_or_else(typed))
     }
 
     /// What its names were before they were text.

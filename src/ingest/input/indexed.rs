@@ -1,4 +1,6 @@
 //! The columns of LibSVM files. No header lists the features, and any index is a column of every file.
+//!
+//! Only the indices that have a value, or that somebody asks for, are listed among the columns.
 
 use std::sync::Arc;
 
@@ -11,6 +13,9 @@ use crate::ingest::chunks::Chunks;
 use crate::ingest::files::DataFile;
 use crate::ingest::libsvm::{SparseRows, feature_name, index_of};
 use crate::pipeline::Pipeline;
+
+/// The memory for an index that is not listed: its counts, and its entry in the model as that is saved.
+pub(crate) const INDEX_BYTES: usize = 176;
 
 impl Input {
     /// Whether the files are LibSVM.
@@ -64,40 +69,64 @@ impl Input {
             |(chunk, extras)| SparseRows::parse(&chunk, Some(extras)),
             |rows| {
                 self.rows += rows.lines.len() as u64;
-                self.widen(context, rows.features)?;
+                self.reach(context, rows.features)?;
                 for entry in &rows.entries {
                     let (count, [min, max]) = &mut self.counts[entry.column as usize];
                     (*count, *min, *max) = (*count + 1, min.min(entry.value), max.max(entry.value));
                 }
                 Ok(())
             },
-        )
+        )?;
+        // The last one stays, so that there is a feature even if every value is NaN.
+        let is_listed = |&index: &usize| self.counts[index].0 > 0 || index + 1 == self.indices();
+        self.list(context, (0..self.indices()).filter(is_listed).collect())
+    }
+
+    /// One more than the largest LibSVM index that is known.
+    pub fn indices(&self) -> usize {
+        self.counts.len()
+    }
+
+    /// Whether `name` is a column of these files, listed or not, because it is a LibSVM index.
+    pub fn implies(&self, name: &str) -> bool {
+        self.is_sparse() && index_of(name).is_some()
     }
 
     /// Gives LibSVM files the features among `names`, whether or not any row has them, and other text their spelling.
     pub fn admit<'n>(&mut self, context: &Context, names: impl Iterator<Item = &'n str>) -> Result<()> {
-        if !self.is_sparse() {
-            let names: Vec<&str> = names.collect();
-            self.match_tidied(names.iter().copied());
-            return self.expect_keys(context, &names);
+        if self.is_sparse() {
+            return self.list(context, names.filter_map(index_of).collect());
         }
-        let largest = names.filter_map(index_of).max();
-        largest.map_or(Ok(()), |index| self.widen(context, index + 1))
+        let names: Vec<&str> = names.collect();
+        self.match_tidied(names.iter().copied());
+        self.expect_keys(context, &names)
     }
 
-    fn widen(&mut self, context: &Context, features: usize) -> Result<()> {
-        let new = self.counts.len()..features;
-        if new.is_empty() {
+    /// Has LibSVM files count as having at least so many indices.
+    pub fn reach(&mut self, context: &Context, indices: usize) -> Result<()> {
+        if let Some(more) = indices.checked_sub(self.indices()).filter(|&more| more > 0) {
+            self.describe(context, "the list of columns", more * INDEX_BYTES)?;
+            self.counts.resize(indices, (0, [f32::NAN; 2]));
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, context: &Context, mut indices: Vec<usize>) -> Result<()> {
+        indices.sort_unstable();
+        indices.dedup();
+        self.reach(context, indices.last().map_or(0, |last| last + 1))?;
+        indices.retain(|&index| !self.positions.contains_key(&feature_name(index)));
+        if indices.is_empty() {
             return Ok(());
         }
-        self.describe(context, "the list of columns", new.len() * COLUMN_BYTES)?;
-        self.counts.resize(features, (0, [f32::NAN; 2]));
-        for name in new.map(feature_name) {
-            self.positions.insert(name.clone(), self.columns.len());
+        self.describe(context, "the list of columns", indices.len() * COLUMN_BYTES)?;
+        for name in indices.into_iter().map(feature_name) {
             let mut column = Column::new(Field::new(name, DataType::Float32, true), &self.name);
             column.kind = Kind::Number;
             self.columns.push(column);
         }
+        self.columns.sort_by_cached_key(|column| index_of(column.name()));
+        self.positions = self.columns.iter().map(|column| column.name().to_owned()).zip(0..).collect();
         Ok(())
     }
 

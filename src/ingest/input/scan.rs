@@ -169,6 +169,9 @@ impl Input {
         if let Some(place) = &self.titled {
             context.warn(&format!("{place} is taken for the header, and what is above it for a title; confirm or change that with `--skip-lines`"));
         }
+        if let Some(found) = &self.valued {
+            context.warn(&format!("{found}, which looks like a value; if that line is a row, add a header, and if not confirm it with `--skip-lines 0`"));
+        }
         if let Some(place) = &self.oddities.empty_rows.first {
             context.warn(&format!(
                 "{} row(s) with no value at all are skipped, the first at {place}",

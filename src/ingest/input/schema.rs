@@ -273,6 +273,13 @@ impl Input {
         Ok(column)
     }
 
+    /// Warns of a list that is longer than it is among `features`.
+    pub fn check_lists(&self, context: &Context, features: &[&str]) {
+        let parts =
+            self.columns.iter().filter(|column| column.is_part).map(|column| column.name().to_owned());
+        nested::outgrown(parts, features.iter().copied()).inspect(|warning| context.warn(warning));
+    }
+
     /// Refuses at once all of `features` whose type cannot be read.
     pub fn check_types(&self, features: &[&str]) -> Result<()> {
         let refused: Vec<_> =

@@ -269,7 +269,8 @@ fn plain_cells(
             _ if value.is_nan() || Notation::PLAIN.value(cell, quantity) == Ok(value) => {
                 std::borrow::Cow::Borrowed(cell)
             }
-            Quantity::Time => time::name(value).into(),
+            // Only a date's spelling depends on the notation.
+            Quantity::Time => time::written(value, super::Clock::Instant).into(),
             _ => value.to_string().into(),
         }))
     };

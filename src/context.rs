@@ -21,6 +21,8 @@ pub(crate) struct Resources {
     pub memory: Option<u64>,
     pub threads: Option<usize>,
     pub spill_dirs: Vec<PathBuf>,
+    /// The most bytes that may be spilled at one time.
+    pub disk: Option<u64>,
     pub device: Option<Device>,
     pub device_memory: Option<u64>,
     pub cancel: Cancel,
@@ -184,6 +186,7 @@ impl Context {
             store.open_files()?;
             store
         };
+        resources.disk.inspect(|&bytes| store.limit_disk(bytes));
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(allowance.threads)
             .thread_name(|index| format!("arrowwood-{index}"))
@@ -301,6 +304,16 @@ impl Context {
 pub(crate) struct Halt(Vec<Cancel>);
 
 impl Halt {
+    /// How long to wait between looks.
+    pub const PATIENCE: std::time::Duration = std::time::Duration::from_millis(50);
+
+    pub fn check(&self) -> Result<()> {
+        if self.0.iter().any(Cancel::is_cancelled) {
+            bail!(Cancelled, "interrupted");
+        }
+        Ok(())
+    }
+
     pub fn or(mut self, flag: Cancel) -> Self {
         self.0.push(flag);
         self
@@ -309,11 +322,8 @@ impl Halt {
     /// The next item, or none once the senders are gone.
     pub fn receive<T>(&self, items: &crossbeam_channel::Receiver<T>) -> std::io::Result<Option<T>> {
         loop {
-            match items.recv_timeout(std::time::Duration::from_millis(50)) {
-                Err(cause) if cause.is_timeout() && self.0.iter().any(Cancel::is_cancelled) => {
-                    return Err(std::io::Error::other(error!(Cancelled, "interrupted")));
-                }
-                Err(cause) if cause.is_timeout() => {}
+            match items.recv_timeout(Self::PATIENCE) {
+                Err(cause) if cause.is_timeout() => self.check().map_err(std::io::Error::other)?,
                 next => return Ok(next.ok()),
             }
         }

@@ -47,6 +47,24 @@ impl Error {
         self.kind
     }
 
+    /// For a front end with its own spelling. `spell` rewrites each flag in the message, from its name as an identifier and any value.
+    #[doc(hidden)]
+    pub fn with_flags_as(self, spell: impl Fn(&str, Option<&str>) -> String) -> Self {
+        Self { message: Self::flags_as(&self.message, spell), ..self }
+    }
+
+    /// The same, for a note or a warning.
+    #[doc(hidden)]
+    pub fn flags_as(message: &str, spell: impl Fn(&str, Option<&str>) -> String) -> String {
+        let part = |(at, text): (usize, &str)| {
+            let Some(flag) = text.strip_prefix("--").filter(|_| at % 2 == 1) else { return text.into() };
+            let (name, value) =
+                flag.split_once(' ').map_or((flag, None), |(name, value)| (name, Some(value)));
+            spell(&name.replace('-', "_"), value)
+        };
+        message.split('`').enumerate().map(part).collect::<Vec<String>>().join("`")
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
@@ -82,6 +100,9 @@ impl From<spill::Error> for Error {
                 let more =
                     (limit.0 + needed.0.saturating_sub(free.0)).saturating_mul(2).next_multiple_of(1 << 20);
                 (ErrorKind::Memory, format!("try `--memory {}`", spill::ByteSize(more)))
+            }
+            spill::Error::OverDiskLimit { .. } => {
+                (ErrorKind::Memory, "raise `--memory`, or allow more disk".into())
             }
             spill::Error::OutOfMemory { .. } => (ErrorKind::Memory, "lower `--memory`".into()),
             spill::Error::Io { .. } => {

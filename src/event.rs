@@ -27,7 +27,10 @@ pub enum Event<'a> {
 ///
 /// The job then fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<AtomicBool>);
+pub struct Cancel {
+    flag: Arc<AtomicBool>,
+    parent: Option<Arc<Self>>,
+}
 
 impl Cancel {
     /// A handle that has not been used.
@@ -37,18 +40,29 @@ impl Cancel {
 
     /// Asks the job to stop.
     pub fn cancel(&self) {
-        self.0.store(true, Relaxed);
+        self.flag.store(true, Relaxed);
     }
 
     /// Whether [`Self::cancel`] has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.0.load(Relaxed)
+        self.flag.load(Relaxed) || self.parent.as_ref().is_some_and(|parent| parent.is_cancelled())
+    }
+
+    /// A handle that this one cancels too, but not the reverse.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn child(&self) -> Self {
+        Self { flag: Arc::default(), parent: Some(self.clone().into()) }
+    }
+
+    #[cfg(all(feature = "cli", feature = "datafusion"))]
+    pub(crate) fn reset(&self) {
+        self.flag.store(false, Relaxed);
     }
 }
 
 /// Setting the flag, from a signal handler say, cancels.
 impl From<Arc<AtomicBool>> for Cancel {
     fn from(flag: Arc<AtomicBool>) -> Self {
-        Self(flag)
+        Self { flag, parent: None }
     }
 }

@@ -54,6 +54,8 @@ mod predict;
 mod random;
 mod sampling;
 mod sketch;
+#[cfg(feature = "datafusion")]
+pub mod sql;
 mod train;
 
 pub use custom::{CallbackError, CustomMetric, CustomObjective, Rows};
@@ -67,6 +69,8 @@ pub use inspect::Importance;
 pub use model::{Curve, Model, ModelFormat};
 pub use params::Params;
 pub use predict::{Evaluator, PredictionKind, Predictor, RowScorer, Value};
+#[cfg(feature = "datafusion")]
+pub use sql::sql;
 pub use train::{FoldCurve, Round, Stats, Trainer};
 
 /// Settings that make a property test repeatable.

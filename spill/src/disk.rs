@@ -37,6 +37,7 @@ pub(crate) struct SpillFile {
     direct: OnceLock<Option<File>>,
     folder: PathBuf,
     end: AtomicU64,
+    in_use: AtomicU64,
 }
 
 impl SpillFile {
@@ -44,10 +45,22 @@ impl SpillFile {
         let file = tempfile::tempfile_in(folder)
             .and_then(|file| file.set_permissions(Permissions::from_mode(0o600)).map(|()| file))
             .map_err(|source| Error::Io { action: "create", folder: folder.into(), source })?;
-        Ok(Arc::new(Self { file, direct: OnceLock::new(), folder: folder.into(), end: AtomicU64::new(0) }))
+        Ok(Arc::new(Self {
+            file,
+            direct: OnceLock::new(),
+            folder: folder.into(),
+            end: AtomicU64::new(0),
+            in_use: AtomicU64::new(0),
+        }))
+    }
+
+    /// The bytes of the extents that have not been dropped.
+    pub fn in_use(&self) -> u64 {
+        self.in_use.load(Relaxed)
     }
 
     pub fn allocate(self: &Arc<Self>, len: usize) -> Extent {
+        self.in_use.fetch_add(len as u64, Relaxed);
         let offset = self.end.fetch_add((len as u64).next_multiple_of(BLOCK), Relaxed);
         Extent { file: self.clone(), offset, len, ahead: Mutex::new(None) }
     }
@@ -152,6 +165,7 @@ impl Extent {
 
 impl Drop for Extent {
     fn drop(&mut self) {
+        self.file.in_use.fetch_sub(self.len as u64, Relaxed);
         system::punch_hole(&self.file.file, self.offset, (self.len as u64).next_multiple_of(BLOCK));
     }
 }

@@ -18,6 +18,9 @@ pub enum Error {
     #[error("the system refused {size} of memory: {source}")]
     OutOfMemory { size: ByteSize, source: io::Error },
 
+    #[error("the job does not fit its memory, and may spill only {limit}")]
+    OverDiskLimit { limit: ByteSize },
+
     #[error("cannot {action} the spill file in {}: {source}", folder.display())]
     Io { action: &'static str, folder: PathBuf, source: io::Error },
 

@@ -31,11 +31,13 @@ pub(super) enum Command {
     /// Keep rows in a folder that grows
     #[command(subcommand)]
     Dataset(DatasetCommand),
+    /// Query files, and train and score in SQL; it needs the `datafusion` feature
+    Sql(Sql),
 }
 
-/// What every command that reads rows takes.
+/// What every command that runs a job takes.
 #[derive(Debug, Args)]
-pub(super) struct Common {
+pub(super) struct Limits {
     /// The most memory that the process may use, such as 512MiB [default: half of what is available]
     #[arg(long, value_name = "SIZE", help_heading = "Resources")]
     pub memory: Option<ByteSize>,
@@ -45,7 +47,13 @@ pub(super) struct Common {
     /// Print only warnings and errors
     #[arg(long, short)]
     pub quiet: bool,
+}
 
+/// What every command that reads rows takes.
+#[derive(Debug, Args)]
+pub(super) struct Common {
+    #[command(flatten)]
+    pub limits: Limits,
     /// The character between cells, or `tab` [default: found from the file]
     #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = "Text files")]
     delimiter: Option<char>,
@@ -80,6 +88,14 @@ impl Common {
         options = self.skip_lines.into_iter().fold(options, TextOptions::skip_lines);
         Ok(self.missing.clone().map(flatten).into_iter().fold(options, TextOptions::missing))
     }
+}
+
+/// What every command that may spill takes.
+#[derive(Debug, Args)]
+pub(super) struct Spill {
+    /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
+    #[arg(long, value_name = "DIR", help_heading = "Resources")]
+    pub spill_dir: Vec<PathBuf>,
 }
 
 /// What every command that walks trees takes.
@@ -196,9 +212,8 @@ pub(super) struct Train {
     pub training: Training,
     #[command(flatten)]
     pub columns: Unchecked,
-    /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
-    #[arg(long, value_name = "DIR", help_heading = "Resources")]
-    pub spill_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub spill: Spill,
     #[command(flatten)]
     pub common: Common,
     #[command(flatten)]
@@ -238,9 +253,8 @@ pub(super) struct Append {
     /// The same, since training will drop them; they are still stored
     #[arg(long, value_name = "A,B", value_parser = columns)]
     pub drop: Vec<Columns>,
-    /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
-    #[arg(long, value_name = "DIR", help_heading = "Resources")]
-    pub spill_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub spill: Spill,
     #[command(flatten)]
     pub common: Common,
 }
@@ -267,9 +281,8 @@ pub(super) struct Watch {
     pub training: Training,
     #[command(flatten)]
     pub columns: Unchecked,
-    /// Where to put what does not fit; repeat to stripe over disks [default: the temporary folder]
-    #[arg(long, value_name = "DIR", help_heading = "Resources")]
-    pub spill_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub spill: Spill,
     #[command(flatten)]
     pub common: Common,
     #[command(flatten)]
@@ -355,6 +368,25 @@ pub(super) struct Eval {
     pub common: Common,
     #[command(flatten)]
     pub hardware: Hardware,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Sql {
+    /// Statements, with semicolons between [default: standard input, or on a terminal a prompt]
+    pub query: Option<String>,
+    /// Read the statements from this file
+    #[arg(long, short, value_name = "FILE", conflicts_with = "query")]
+    pub file: Option<PathBuf>,
+    /// Write the last result to a .csv, .tsv, .parquet, .arrow or .arrows file
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Print CSV even on a terminal
+    #[arg(long)]
+    pub csv: bool,
+    #[command(flatten)]
+    pub spill: Spill,
+    #[command(flatten)]
+    pub limits: Limits,
 }
 
 #[derive(Debug, Args)]

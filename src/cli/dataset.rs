@@ -32,8 +32,8 @@ fn dataset(storing: &Storing, resources: Resources, unchecked: [&[args::Columns]
 }
 
 fn append(args: args::Append) -> Result<()> {
-    let Session { console, mut resources } = Session::new(&args.common, None, false, true)?;
-    resources.spill_dirs = args.spill_dir;
+    let Session { console, mut resources } = Session::new(&args.common.limits, None, false, true)?;
+    resources.spill_dirs = args.spill.spill_dir;
     let appended = dataset(&args.storing, resources, [&args.categorical, &args.drop])
         .append(args.common.source(args.data)?);
     console.clear();
@@ -58,8 +58,8 @@ fn watch(args: args::Watch) -> Result<()> {
     };
     params.set_all([("process_type", "default"), ("updater", "auto")])?;
     let Session { console, mut resources } =
-        Session::new(&args.common, Some(&args.hardware), params.verbosity == 0, true)?;
-    resources.spill_dirs = args.spill_dir.clone();
+        Session::new(&args.common.limits, Some(&args.hardware), params.verbosity == 0, true)?;
+    resources.spill_dirs = args.spill.spill_dir.clone();
     let (flags, cancel) = (&args.training, resources.cancel.clone());
     let dataset = dataset(&args.storing, resources.clone(), [&args.columns.categorical, &args.columns.drop]);
     let mut watcher = Watcher::new(dataset, &args.folder, args.common.options()?, args.settle)?;

@@ -6,6 +6,8 @@ mod dataset;
 mod describe;
 mod inspect;
 mod score;
+#[cfg(feature = "datafusion")]
+mod sql;
 mod stdout;
 mod train;
 
@@ -17,7 +19,7 @@ use std::sync::atomic::AtomicBool;
 use clap::{CommandFactory, FromArgMatches};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
-use self::args::{Cli, Command, Common, Hardware};
+use self::args::{Cli, Command, Hardware, Limits};
 use self::console::{Console, say};
 use crate::context::Resources;
 use crate::error::{catch_panic, internal};
@@ -38,6 +40,10 @@ pub fn main() -> ExitCode {
         Command::Inspect(args) => inspect::run(args),
         Command::Describe(args) => describe::run(args),
         Command::Dataset(command) => dataset::run(command),
+        #[cfg(feature = "datafusion")]
+        Command::Sql(args) => sql::run(args),
+        #[cfg(not(feature = "datafusion"))]
+        Command::Sql(_) => bail!(Usage, "this build has no SQL; build it with `--features datafusion`"),
     };
     let Err(error) = catch_panic(run, internal) else { return ExitCode::SUCCESS };
     let (prefix, code) = match error.kind() {
@@ -57,13 +63,14 @@ struct Session {
 
 impl Session {
     /// Only a command that `writes_files` has anything to tidy, so a signal simply ends the others.
-    fn new(args: &Common, hardware: Option<&Hardware>, quiet: bool, writes_files: bool) -> Result<Self> {
+    fn new(args: &Limits, hardware: Option<&Hardware>, quiet: bool, writes_files: bool) -> Result<Self> {
         let console = Arc::new(Console::new(quiet || args.quiet));
         let observer = console.clone();
         let resources = Resources {
             memory: args.memory.map(|size| size.0),
             threads: args.threads.map(usize::from),
             spill_dirs: Vec::new(),
+            disk: None,
             device: hardware.and_then(|hardware| hardware.device),
             device_memory: hardware.and_then(|hardware| hardware.device_memory).map(|size| size.0),
             cancel: writes_files

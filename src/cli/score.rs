@@ -13,7 +13,7 @@ use crate::{Evaluator, Model, Predictor, Result};
 pub(super) fn predict(args: args::Predict) -> Result<()> {
     let on_screen = args.output.is_none() && io::stdout().is_terminal();
     let Session { console, resources } =
-        Session::new(&args.common, Some(&args.hardware), on_screen, args.output.is_some())?;
+        Session::new(&args.common.limits, Some(&args.hardware), on_screen, args.output.is_some())?;
     let model = load(&args.model, args.features, &resources)?;
     let mut predictor = Predictor::new(&model).resources(resources).kind(args.kind).keep(flatten(args.keep));
     if let Some((start, end)) = args.rounds {
@@ -30,7 +30,8 @@ pub(super) fn predict(args: args::Predict) -> Result<()> {
 }
 
 pub(super) fn eval(args: args::Eval) -> Result<()> {
-    let Session { console, resources } = Session::new(&args.common, Some(&args.hardware), false, false)?;
+    let Session { console, resources } =
+        Session::new(&args.common.limits, Some(&args.hardware), false, false)?;
     let model = load(&args.model, args.features, &resources)?;
     let mut evaluator = Evaluator::new(&model).resources(resources);
     evaluator = flatten(args.label).fold(evaluator, Evaluator::label);

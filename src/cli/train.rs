@@ -18,8 +18,8 @@ use crate::{Error, FoldCurve, Model, ModelFormat, Params, Result, Stats, Trainer
 pub(super) fn run(args: args::Train) -> Result<()> {
     let (flags, params) = (&args.training, params(&args.training, &args.hardware)?);
     let Session { console, mut resources } =
-        Session::new(&args.common, Some(&args.hardware), params.verbosity == 0, true)?;
-    resources.spill_dirs = args.spill_dir;
+        Session::new(&args.common.limits, Some(&args.hardware), params.verbosity == 0, true)?;
+    resources.spill_dirs = args.spill.spill_dir;
     let job =
         Job { flags, columns: &args.columns, common: &args.common, console: &console, resources: &resources };
     job.check_outputs(&args.model, &args.data)?;

@@ -5,7 +5,7 @@ use arrow_schema::SchemaRef;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::Source;
-use super::source::Origin;
+use super::source::BATCHES;
 use crate::context::Halt;
 use crate::{Cancel, Result};
 
@@ -59,22 +59,15 @@ impl Drop for BatchWriter {
     }
 }
 
-pub(super) struct Channel {
-    pub schema: SchemaRef,
-    batches: Receiver<RecordBatch>,
-    dropped: Cancel,
-}
-
-impl Channel {
-    pub fn batches(self, halt: Halt) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let halt = halt.or(self.dropped.clone());
-        std::iter::from_fn(move || match halt.receive(&self.batches) {
-            _ if self.dropped.is_cancelled() => Some(Err(error!(
+fn next(batches: &Receiver<RecordBatch>, dropped: &Cancel, halt: &Halt) -> Result<Option<RecordBatch>> {
+    match halt.clone().or(dropped.clone()).receive(batches) {
+        _ if dropped.is_cancelled() => {
+            bail!(
                 Data,
                 "a `BatchWriter` was dropped before `finish`, so rows may be lacking; finish each clone"
-            ))),
-            next => next.map_err(|_| error!(Cancelled, "interrupted")).transpose(),
-        })
+            )
+        }
+        next => next.map_err(|_| error!(Cancelled, "interrupted")),
     }
 }
 
@@ -106,6 +99,6 @@ impl Source {
             dropped: dropped.clone(),
             is_finished: false,
         };
-        (writer, Self(Origin::Channel(Channel { schema, batches, dropped }), Default::default()))
+        (writer, Self::waiting(BATCHES, schema, move |halt| next(&batches, &dropped, halt)))
     }
 }

@@ -6,6 +6,8 @@ mod pieces;
 mod scan;
 mod schema;
 mod segment;
+#[cfg(feature = "datafusion")]
+mod typed;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -123,7 +125,7 @@ impl Input {
             own_columns: 0,
             metadata: Default::default(),
             outer_values: HashMap::default(),
-            name: "the record batches".into(),
+            name: super::source::BATCHES.into(),
             rows: 0,
             parquet_rows: 0,
             counts: Vec::new(),
@@ -141,20 +143,12 @@ impl Input {
             reader_bytes: 0,
             memory: context.store.budget().nothing(),
         };
-        let stream = |schema, batches| {
-            let header = Header::typed(&input.name, schema, Vec::new());
-            Opened { header, part: Part::Stream(batches, None), has_rows: true, censuses: Vec::new() }
-        };
         match origin {
-            Origin::Stream(reader) => {
-                let failed = |cause| error!(Data, "the stream of record batches failed: {cause}");
-                input.add(
-                    context,
-                    stream(reader.schema(), Box::new(reader.map(move |batch| batch.map_err(failed)))),
-                )?;
+            Origin::Stream(name, schema, mut next) => {
+                let (header, halt) = (Header::typed(&name.into(), schema, Vec::new()), context.halt());
+                let part = Part::Stream(Box::new(std::iter::from_fn(move || next(&halt).transpose())), None);
+                input.add(context, Opened { header, part, has_rows: true, censuses: Vec::new() })?;
             }
-            Origin::Channel(channel) => input
-                .add(context, stream(channel.schema.clone(), Box::new(channel.batches(context.halt()))))?,
             Origin::Pipe(name, opener) => {
                 let file = pipe::open(context, &name, opener, &input.options, order == Order::Live);
                 input.add_files(

@@ -78,7 +78,7 @@ impl Wanted {
 }
 
 /// `field`, and then every column inside it.
-pub(super) fn fields(field: &Field) -> Vec<Field> {
+pub(crate) fn fields(field: &Field) -> Vec<Field> {
     let inside = children(field.name(), field.data_type())
         .filter(|_| has_parts(field.data_type()))
         .into_iter()

@@ -109,7 +109,7 @@ impl<'a> Loaded<'a> {
     }
 
     pub fn origin(&self) -> String {
-        self.file.map_or("the record batches".into(), |file| file.path.display().to_string())
+        self.file.map_or(super::source::BATCHES.into(), |file| file.path.display().to_string())
     }
 
     /// Where a row is, counting from 1.

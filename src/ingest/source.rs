@@ -5,12 +5,16 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow_schema::SchemaRef;
 
 use super::TextOptions;
-use super::channel::Channel;
 use super::files::DataFile;
 use super::pipe::{Bytes, Opener};
 use crate::Result;
+use crate::context::Halt;
+
+/// What messages call a stream.
+pub(super) const BATCHES: &str = "the record batches";
 
 /// Rows to train on or to score: files, or a stream of record batches.
 ///
@@ -18,11 +22,14 @@ use crate::Result;
 /// once. Paths and record batches convert to a `Source` by themselves.
 pub struct Source(pub(super) Origin, pub(super) TextOptions);
 
+/// Gives none at the end. If it has to wait, it watches the halt.
+type NextBatch = Box<dyn FnMut(&Halt) -> Result<Option<RecordBatch>> + Send>;
+
 pub(super) enum Origin {
     /// With how many of their parts the user spelt out, unless all.
     Paths(Vec<PathBuf>, Option<usize>),
-    Stream(Box<dyn RecordBatchReader + Send>),
-    Channel(Channel),
+    /// With its name.
+    Stream(&'static str, SchemaRef, NextBatch),
     /// With its name.
     Pipe(String, Opener),
     File(std::sync::Arc<DataFile>),
@@ -37,8 +44,21 @@ impl Source {
     }
 
     /// A stream, in batches of any size.
-    pub fn stream(reader: impl RecordBatchReader + Send + 'static) -> Self {
-        Self(Origin::Stream(Box::new(reader)), TextOptions::new())
+    pub fn stream(mut reader: impl RecordBatchReader + Send + 'static) -> Self {
+        Self::waiting(BATCHES, reader.schema(), move |_| {
+            reader
+                .next()
+                .transpose()
+                .map_err(|cause| error!(Data, "the stream of record batches failed: {cause}"))
+        })
+    }
+
+    pub(crate) fn waiting(
+        name: &'static str,
+        schema: SchemaRef,
+        next: impl FnMut(&Halt) -> Result<Option<RecordBatch>> + Send + 'static,
+    ) -> Self {
+        Self(Origin::Stream(name, schema, Box::new(next)), TextOptions::new())
     }
 
     /// Bytes that are read once, on a thread of their own, in any of the formats of [`Self::files`]. Prediction scores

@@ -348,6 +348,11 @@ impl Params {
             .collect()
     }
 
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn knows(name: &str) -> bool {
+        DECLARATIONS.iter().any(|known| known.name == name || known.aliases.contains(&name))
+    }
+
     /// The default of a parameter, as it would be written.
     pub(crate) fn default_of(name: &str) -> Option<&'static str> {
         DECLARATIONS.iter().find(|known| known.name == name).map(|known| known.default)

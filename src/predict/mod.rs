@@ -118,7 +118,7 @@ pub struct Predictor<'a> {
     kind: PredictionKind,
     rounds: Option<Range<usize>>,
     keep: Vec<String>,
-    resources: Resources,
+    pub(crate) resources: Resources,
     /// That of the last batch, with the choices that it was made for.
     engine: Mutex<Option<(Choices, Arc<Engine>)>>,
 }
@@ -167,9 +167,22 @@ impl<'a> Predictor<'a> {
             self.model.forest().warned[2].call_once(|| self.resources.warn(&warning));
         }
         let batch = &nested::flatten(batch, self.model.feature_names().chain(others))?;
+        Loaded::of(batch)
+            .indices(self.model.feature_names())
+            .map_err(|error| self.model.if_unnamed(error))?;
+        self.predict_flat(batch)
+    }
+
+    /// The columns of a prediction, apart from the kept ones.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn fields(&self) -> Result<Vec<Field>> {
+        self.columns().map(|columns| columns.fields())
+    }
+
+    /// The same, for a flattened batch that need only have the features that the trees test.
+    pub(crate) fn predict_flat(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let (forest, piece) = (self.model.forest(), Loaded::of(batch));
         let columns = self.columns()?;
-        piece.indices(self.model.feature_names()).map_err(|error| self.model.if_unnamed(error))?;
         // A file can ask for far more than its size: paths grow with the square of depth, and
         // interactions with that of the features.
         let bytes = columns
@@ -244,7 +257,7 @@ impl<'a> Predictor<'a> {
         // Not even a header is written until there is a result.
         let (mut out, mut writer) = (Some(out), None);
         let mut start =
-            || out.take().map(|out| Writer::new(format, out, &schema, context.allowance)).transpose();
+            || out.take().map(|out| Writer::new(format, out, &schema, context.allowance.limit)).transpose();
         scoring.run(
             |piece| format.prepare(self.assemble(&columns, &schema, piece)?).map_err(failed),
             |prepared| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_cast::display::ArrayFormatter;
 use arrow_ipc::writer::{FileWriter, StreamWriter};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use parquet::arrow::ArrowWriter;
@@ -14,6 +15,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use crate::Result;
 use crate::atomic::extension;
 use crate::context::{Allowance, MIB};
+use crate::ingest::Kind;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -27,7 +29,7 @@ pub(crate) enum Format {
 }
 
 /// A batch, ready to be written.
-pub(super) enum Prepared {
+pub(crate) enum Prepared {
     Text(Vec<u8>),
     Batch(RecordBatch),
 }
@@ -49,16 +51,20 @@ impl Format {
     }
 
     /// Parquet's rows are held until they take this much memory.
-    pub(super) fn row_group_bytes(allowance: Allowance) -> usize {
-        (allowance.limit / 16).clamp(MIB, 64 * MIB)
+    fn row_group_bytes(budget: usize) -> usize {
+        (budget / 16).clamp(MIB, 64 * MIB)
     }
 
     /// The memory that a writer of `columns` columns needs.
     pub(super) fn writer_bytes(self, allowance: Allowance, columns: usize) -> usize {
-        if self == Self::Parquet { 2 * Self::row_group_bytes(allowance) + columns * 8192 } else { MIB / 4 }
+        if self == Self::Parquet {
+            2 * Self::row_group_bytes(allowance.limit) + columns * 8192
+        } else {
+            MIB / 4
+        }
     }
 
-    pub(super) fn prepare(self, batch: RecordBatch) -> Result<Prepared, Failure> {
+    pub fn prepare(self, batch: RecordBatch) -> Result<Prepared, Failure> {
         match self {
             Self::Text(delimiter) => as_text(&batch, delimiter, false).map(Prepared::Text),
             _ => Ok(Prepared::Batch(batch)),
@@ -69,9 +75,19 @@ impl Format {
 fn as_text(batch: &RecordBatch, delimiter: u8, header: bool) -> Result<Vec<u8>, Failure> {
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let column: ArrayRef = if column.data_type().is_string() {
+        let column: ArrayRef = if Kind::of(column.data_type()) == Kind::Text {
             let text = arrow_cast::cast(column, &DataType::Utf8)?;
             Arc::new(text.as_string::<i32>().iter().map(|cell| cell.map(inert)).collect::<StringArray>())
+        } else if column.data_type().is_nested() {
+            let (cells, nulls) =
+                (ArrayFormatter::try_new(column, &Default::default())?, column.logical_nulls());
+            let cell = |row| {
+                let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+                is_valid
+                    .then(|| cells.value(row).try_to_string().map(|text| inert(&text).into_owned()))
+                    .transpose()
+            };
+            Arc::new((0..column.len()).map(cell).collect::<Result<StringArray, _>>()?)
         } else if let DataType::Timestamp(unit, Some(_)) = column.data_type() {
             // A named zone would need a table of the world's zones.
             arrow_cast::cast(column, &DataType::Timestamp(*unit, Some("+00:00".into())))?
@@ -97,7 +113,7 @@ pub(crate) fn inert(text: &str) -> std::borrow::Cow<'_, str> {
     }
 }
 
-pub(super) enum Writer<W: Write + Send> {
+pub(crate) enum Writer<W: Write + Send> {
     Text(BufWriter<W>),
     Parquet(Box<ArrowWriter<W>>, usize),
     IpcFile(FileWriter<BufWriter<W>>),
@@ -105,7 +121,7 @@ pub(super) enum Writer<W: Write + Send> {
 }
 
 impl<W: Write + Send> Writer<W> {
-    pub fn new(format: Format, out: W, schema: &SchemaRef, allowance: Allowance) -> Result<Self, Failure> {
+    pub fn new(format: Format, out: W, schema: &SchemaRef, budget: usize) -> Result<Self, Failure> {
         Ok(match format {
             Format::Text(delimiter) => {
                 let mut out = BufWriter::new(out);
@@ -120,7 +136,7 @@ impl<W: Write + Send> Writer<W> {
                     .set_statistics_enabled(EnabledStatistics::Chunk)
                     .set_offset_index_disabled(true);
                 let writer = ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))?;
-                Self::Parquet(Box::new(writer), Format::row_group_bytes(allowance))
+                Self::Parquet(Box::new(writer), Format::row_group_bytes(budget))
             }
             Format::IpcFile => Self::IpcFile(FileWriter::try_new_buffered(out, schema)?),
             Format::IpcStream => Self::IpcStream(StreamWriter::try_new_buffered(out, schema)?),

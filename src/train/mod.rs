@@ -181,7 +181,7 @@ pub struct Trainer<'a> {
     settings: Settings,
     evals: Vec<Source>,
     on_round: Option<RoundCallback<'a>>,
-    resources: Resources,
+    pub(crate) resources: Resources,
 }
 
 fn names(columns: impl IntoIterator<Item = impl Into<String>>) -> impl Iterator<Item = String> {
@@ -365,6 +365,20 @@ impl<'a> Trainer<'a> {
             self.settings,
             source,
         )
+    }
+
+    /// What makes the model depend on the order of rows, if anything does.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn needs_order(&self) -> Option<&'static str> {
+        let Settings { params, roles, holdout, folds, .. } = &self.settings;
+        let causes = [
+            (params.subsample < 1.0, "`subsample`"),
+            (roles.group.is_some(), "ranking"),
+            (holdout.is_some(), "`holdout`"),
+            (folds.is_some(), "`cv`"),
+            (params.objective == Some(crate::objective::Objective::Cox), "Cox's handling of ties"),
+        ];
+        causes.into_iter().find_map(|(applies, cause)| applies.then_some(cause))
     }
 
     fn settle(&mut self) -> Result<Context> {

@@ -1,0 +1,153 @@
+//! Matching a call's arguments to a model's features by name, while the query is planned.
+
+use arrow_schema::{DataType, Field};
+use datafusion::common::DFSchema;
+use datafusion::error::Result;
+use datafusion::functions::core::expr_fn::get_field;
+use datafusion::logical_expr::ExprSchemable;
+use datafusion::prelude::Expr;
+use foldhash::HashMap;
+
+use crate::Model;
+use crate::error::{quoted, suggestion};
+use crate::ingest::{Clock, Kind, nested};
+use crate::model::FeatureKind;
+
+/// A value that a feature could be.
+pub(super) struct Offer {
+    field: Field,
+    expr: Expr,
+    /// One that a wildcard stands for gives way to one that is written out.
+    is_written: bool,
+}
+
+impl Offer {
+    fn written(name: &str, expr: &Expr, schema: &DFSchema) -> Result<Self> {
+        Ok(Self {
+            field: Field::new(name, expr.get_type(schema)?, true),
+            expr: expr.clone(),
+            is_written: true,
+        })
+    }
+
+    /// The columns of one table, or of all.
+    pub fn columns(schema: &DFSchema, table: Option<&datafusion::common::TableReference>) -> Vec<Self> {
+        let own = schema.iter().filter(|(owner, _)| {
+            table.is_none_or(|table| owner.is_some_and(|owner| table.resolved_eq(owner)))
+        });
+        own.map(|(owner, field)| Self {
+            field: (**field).clone(),
+            expr: (owner, field).into(),
+            is_written: false,
+        })
+        .collect()
+    }
+
+    /// What an argument offers. A struct that `is_alone` stands for its fields.
+    pub fn of(argument: &Expr, is_alone: bool, schema: &DFSchema) -> Result<Vec<Self>> {
+        let all = |parts: &[Expr]| {
+            parts.iter().map(|part| Self::of(part, false, schema)).collect::<Result<Vec<_>>>()
+        };
+        match argument {
+            #[expect(deprecated, reason = "DataFusion still plans `f.*` in a call as this")]
+            Expr::Wildcard { qualifier, .. } => return Ok(Self::columns(schema, qualifier.as_ref())),
+            Expr::ScalarFunction(call) if call.name() == "struct" => {
+                return Ok(all(&call.args)?.into_iter().flatten().collect());
+            }
+            Expr::ScalarFunction(call) if call.name() == "named_struct" && call.args.len() % 2 == 0 => {
+                let offer = |pair: &[Expr]| {
+                    Self::written(super::literal(pair.first(), "named_struct", "a name")?, &pair[1], schema)
+                };
+                return call.args.chunks(2).map(offer).collect();
+            }
+            _ => {}
+        }
+        match (argument, argument.get_type(schema)?) {
+            (Expr::Column(column), DataType::Struct(_)) if !is_alone => {
+                Ok(vec![Self::written(&column.name, argument, schema)?])
+            }
+            (_, DataType::Struct(fields)) => {
+                let part = |field: &Field| {
+                    Self::written(field.name(), &get_field(argument.clone(), &**field.name()), schema)
+                };
+                let whole = argument.try_as_col().map(|column| Self::written(&column.name, argument, schema));
+                fields.iter().map(|field| part(field)).chain(whole).collect()
+            }
+            (Expr::Column(column), _) => Ok(vec![Self::written(&column.name, argument, schema)?]),
+            (other, _) => Err(error!(
+                Usage,
+                "the argument {} has no name to match a feature by; write it as {{'name': value}}",
+                quoted(&other.schema_name().to_string())
+            )
+            .into()),
+        }
+    }
+}
+
+/// The offers that the trees need, with their names. Every feature must be on offer, needed or not.
+pub(super) fn choose(model: &Model, offers: &[Offer]) -> crate::Result<Vec<(String, Expr)>> {
+    let mut by_name: HashMap<String, Vec<(usize, Field)>> = HashMap::default();
+    for (at, offer) in offers.iter().enumerate() {
+        for field in nested::fields(&offer.field) {
+            by_name.entry(field.name().clone()).or_default().push((at, field));
+        }
+    }
+    let find = |name: &str| {
+        let Some(found) = by_name.get(name) else {
+            let advice = suggestion(name, offers.iter().map(|offer| &**offer.field.name()));
+            return Err(error!(
+                Usage,
+                "the model needs the column {}, which is not among the arguments; {advice}",
+                quoted(name)
+            ));
+        };
+        let has_written = found.iter().any(|(at, _)| offers[*at].is_written);
+        let mut best = found.iter().filter(|(at, _)| offers[*at].is_written == has_written);
+        match (best.next(), best.next()) {
+            (Some((one, _)), Some((other, _))) if offers[*one].expr != offers[*other].expr => {
+                let [one, other] = [one, other].map(|&at| offers[at].expr.schema_name().to_string());
+                bail!(
+                    Usage,
+                    "the feature {} could be {} or {}; after any wildcards, write out only the one that is meant",
+                    quoted(name),
+                    quoted(&one),
+                    quoted(&other)
+                )
+            }
+            (first, _) => Ok(first.unwrap_or(&found[0])),
+        }
+    };
+    let mut chosen =
+        model.base_margin().iter().map(|name| Ok(find(name)?.0)).collect::<crate::Result<Vec<_>>>()?;
+    for (at, feature) in model.features.iter().enumerate() {
+        if model.forest().used.binary_search(&at).is_ok() {
+            let (offer, field) = find(&feature.name)?;
+            check_type(&feature.kind, field)?;
+            chosen.push(*offer);
+        } else if !by_name.contains_key(&feature.name) {
+            find(&feature.name)?;
+        }
+    }
+    chosen.sort_unstable();
+    chosen.dedup();
+    Ok(chosen.into_iter().map(|at| (offers[at].field.name().clone(), offers[at].expr.clone())).collect())
+}
+
+fn check_type(feature: &FeatureKind, field: &Field) -> crate::Result<()> {
+    let fits = match Kind::of(field.data_type()) {
+        Kind::Unsupported => false,
+        Kind::Null | Kind::Text => true,
+        _ if matches!(feature, FeatureKind::Categorical(_)) => true,
+        kind => feature.clock() == (kind == Kind::Time).then(|| Clock::of(field.data_type())),
+    };
+    if !fits {
+        let (name, wanted) =
+            (quoted(field.name()), feature.clock().map_or("numbers or text", Clock::in_words));
+        bail!(
+            Usage,
+            "the feature {name} is of type {}, but the model takes {wanted} there; cast it",
+            field.data_type()
+        );
+    }
+    Ok(())
+}

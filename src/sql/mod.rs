@@ -1,0 +1,156 @@
+//! Training and scoring inside DataFusion, in SQL and with data frames.
+//!
+//! ```
+//! use datafusion::prelude::*;
+//!
+//! # tokio::runtime::Runtime::new()?.block_on(async {
+//! let ctx = SessionContext::new();
+//! arrowwood::sql::register(&ctx);
+//! ctx.register_parquet("flights", "examples/flights.parquet", Default::default()).await?;
+//! arrowwood::sql(&ctx, "CREATE MODEL delay OPTIONS (label 'late', rounds 3) AS SELECT * FROM flights").await?;
+//! ctx.sql("SELECT dest, predict('delay', f.*) FROM flights f LIMIT 3").await?.show().await
+//! # })?;
+//! # Ok::<(), datafusion::error::DataFusionError>(())
+//! ```
+
+mod binding;
+mod dataset;
+mod functions;
+mod options;
+mod parse;
+mod reports;
+mod share;
+mod source;
+mod statements;
+mod train;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use datafusion::error::DataFusionError;
+use datafusion::execution::FunctionRegistry;
+use datafusion::prelude::{DataFrame, SessionContext};
+
+#[cfg(feature = "cli")]
+pub(crate) use self::dataset::Datasets;
+pub use self::functions::predict;
+#[cfg(feature = "cli")]
+pub(crate) use self::parse::is_complete;
+pub(crate) use self::parse::parse;
+use crate::context::{Resources, lock};
+use crate::error::{quoted, suggestion};
+use crate::{Error, ErrorKind, Model, Result};
+
+/// The models that a context's SQL can name. Clones share them.
+#[derive(Clone, Default)]
+pub struct Models {
+    by_name: Arc<Mutex<BTreeMap<String, Arc<Model>>>>,
+    /// For the jobs that statements start.
+    resources: Resources,
+}
+
+impl std::fmt::Debug for Models {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.names()).finish()
+    }
+}
+
+impl Models {
+    /// Gives `model` a name, and returns the one that had it.
+    pub fn insert(&self, name: impl Into<String>, model: impl Into<Arc<Model>>) -> Option<Arc<Model>> {
+        lock(&self.by_name).insert(name.into(), model.into())
+    }
+
+    /// The model of this name.
+    pub fn get(&self, name: &str) -> Result<Arc<Model>> {
+        let all = lock(&self.by_name);
+        all.get(name).cloned().ok_or_else(|| {
+            let advice = match all.is_empty() {
+                true => "make one with `CREATE MODEL`".into(),
+                false => suggestion(name, all.keys().map(String::as_str)),
+            };
+            error!(Usage, "there is no model {}; {advice}", quoted(name))
+        })
+    }
+
+    /// Frees a name. Queries that are already planned keep the model.
+    pub fn remove(&self, name: &str) -> Option<Arc<Model>> {
+        lock(&self.by_name).remove(name)
+    }
+
+    /// The names, sorted.
+    pub fn names(&self) -> Vec<String> {
+        lock(&self.by_name).keys().cloned().collect()
+    }
+}
+
+/// Adds arrowwood's functions to `ctx`, unless it has them already, and returns its models.
+pub fn register(ctx: &SessionContext) -> Models {
+    register_with(ctx, Resources::default())
+}
+
+pub(crate) fn register_with(ctx: &SessionContext, resources: Resources) -> Models {
+    let state = ctx.state_ref();
+    let mut state = state.write();
+    if let Some(models) = state.config().get_extension::<Models>() {
+        return (*models).clone();
+    }
+    let models = Models { resources, ..Models::default() };
+    state.config_mut().set_extension(Arc::new(models.clone()));
+    // A session's own registry never refuses.
+    functions::all().for_each(|function| _ = state.register_udf(function));
+    let _ = state.register_expr_planner(Arc::new(functions::Planner(models.clone())));
+    reports::all(&models).for_each(|(name, function)| state.register_udtf(name, function));
+    let datasets = Arc::new(dataset::Datasets(models.resources.clone()));
+    state.register_udtf("dataset", datasets.clone());
+    state.table_factories_mut().insert("DATASET".into(), datasets);
+    models
+}
+
+/// Runs SQL that may hold statements about models, as [`SessionContext::sql`] runs any other. Of several statements,
+/// each is finished before the next, and the last one's result is returned. The [module](mod@crate::sql) has an example.
+pub async fn sql(ctx: &SessionContext, text: &str) -> Result<DataFrame, DataFusionError> {
+    let (models, mut last) = (register(ctx), None::<DataFrame>);
+    for statement in parse(ctx, text)? {
+        if let Some(earlier) = last.take() {
+            let mut batches = earlier.execute_stream().await?;
+            while futures_util::TryStreamExt::try_next(&mut batches).await?.is_some() {}
+        }
+        last = Some(statement.run(ctx, &models).await?);
+    }
+    Ok(last.ok_or_else(|| error!(Usage, "there is no statement to run; give one, such as `SHOW MODELS`"))?)
+}
+
+/// The message names options as SQL writes them.
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        let error = error.with_flags_as(|name, value| match value {
+            Some(value) => format!("{name} '{}'", value.trim_matches('\'')),
+            None => name.into(),
+        });
+        match error.kind() {
+            ErrorKind::Memory => Self::ResourcesExhausted(error.to_string()),
+            _ => Self::External(error.into()),
+        }
+    }
+}
+
+/// One of ours comes back as itself.
+pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::External(cause) if let Some(own) = cause.downcast_ref::<Error>() => {
+            Error::new(own.kind(), own.to_string())
+        }
+        DataFusionError::ResourcesExhausted(cause) => error!(Memory, "{cause}"),
+        DataFusionError::SQL(..) | DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => {
+            error!(Usage, "{}", error.strip_backtrace())
+        }
+        _ => error!(Data, "{}", error.strip_backtrace()),
+    }
+}
+
+/// The text of an argument that must be a string in quotes.
+fn literal<'e>(expr: Option<&'e datafusion::prelude::Expr>, function: &str, what: &str) -> Result<&'e str> {
+    let text = expr.and_then(|expr| expr.as_literal()?.try_as_str()?);
+    text.ok_or_else(|| error!(Usage, "the first argument of `{function}` must be {what}, in single quotes"))
+}

@@ -1,0 +1,98 @@
+//! Data frames and streams give the bytes that files do.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrowwood::{Dataset, PredictionKind, Predictor};
+use datafusion::catalog::MemTable;
+use datafusion::logical_expr::{Volatility, create_udf};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::prelude::{SessionConfig, SessionContext};
+
+use crate::run;
+use crate::support::*;
+
+#[test]
+fn a_join_in_eight_partitions_gives_the_model_of_its_parquet_file() {
+    const JOIN: &str =
+        "SELECT t.*, counted(s.rate) AS rate FROM t LEFT JOIN s ON t.size = s.size AND t.count = s.count";
+    run(async {
+        let (folder, rows) = (Folder::new(), table(20_000));
+        let ctx = SessionContext::new_with_config(
+            SessionConfig::new().with_target_partitions(8).with_batch_size(500),
+        );
+        let parts = slices(&rows, 2500).into_iter().map(|part| vec![part]).collect();
+        ctx.register_table("t", Arc::new(MemTable::try_new(rows.schema(), parts).unwrap())).unwrap();
+        let (seen, float) = (Arc::new(AtomicUsize::new(0)), arrow_schema::DataType::Float64);
+        let counter = seen.clone();
+        let count = Arc::new(move |values: &[datafusion::logical_expr::ColumnarValue]| {
+            counter.fetch_add(values[0].to_array(1)?.len(), Relaxed);
+            Ok(values[0].clone())
+        });
+        ctx.register_udf(create_udf("counted", vec![float.clone()], float, Volatility::Volatile, count));
+        ctx.sql("CREATE TABLE s AS SELECT size, count, max(y) AS rate FROM t GROUP BY size, count")
+            .await
+            .unwrap();
+
+        let (frame, path) = (ctx.sql(JOIN).await.unwrap(), folder.path("joined.parquet"));
+        assert_eq!(
+            frame.clone().create_physical_plan().await.unwrap().output_partitioning().partition_count(),
+            8
+        );
+        frame.clone().write_parquet(path.to_str().unwrap(), Default::default(), None).await.unwrap();
+        let job = || trainer("grade", "max_depth=4").features(["rate"]).weight("w");
+        let expected = bytes(&job().eval(&path).train(&path).unwrap());
+
+        assert!(bytes(&job().eval(frame.clone()).train_in(&ctx, frame.clone()).await.unwrap()) == expected);
+        let stream = frame.clone().execute_stream().await.unwrap();
+        assert!(bytes(&job().eval(&path).train_in(&ctx, stream).await.unwrap()) == expected);
+        seen.store(0, Relaxed);
+        let options = format!(
+            "label grade, weight w, max_depth 4, rounds 3, features '{},rate', eval ({JOIN})",
+            FEATURES.join(",")
+        );
+        arrowwood::sql(&ctx, &format!("CREATE MODEL m OPTIONS ({options}) AS {JOIN}")).await.unwrap();
+        assert!(bytes(&arrowwood::sql::register(&ctx).get("m").unwrap()) == expected);
+        assert_eq!(seen.load(Relaxed), 2 * rows.num_rows(), "each query runs once");
+    });
+}
+
+#[test]
+fn a_dataset_as_a_table_gives_its_own_model_and_sees_later_rows() {
+    run(async {
+        let (folder, ctx, rows) = (Folder::new(), SessionContext::new(), table(3000));
+        let (path, parts) = (folder.path("d"), slices(&rows, 1000));
+        Dataset::new(&path).append(folder.write("0.csv", &parts[0], 500)).unwrap();
+        let create = format!("CREATE EXTERNAL TABLE d STORED AS DATASET LOCATION '{}'", path.display());
+        arrowwood::sql(&ctx, &create).await.unwrap();
+        for (name, part) in ["1.parquet", "2.arrows"].into_iter().zip(&parts[1..]) {
+            Dataset::new(&path).append(folder.write(name, part, 300)).unwrap();
+        }
+        let model = trainer("late", "").train_in(&ctx, ctx.table("d").await.unwrap()).await.unwrap();
+        assert!(bytes(&model) == bytes(&trainer("late", "").train(&path).unwrap()));
+    });
+}
+
+#[test]
+fn the_helper_scores_a_frame_as_the_library_does() {
+    run(async {
+        let (ctx, rows) = (SessionContext::new(), table(500));
+        let (model, frame) = (
+            Arc::new(trainer("late", "").train(rows.clone()).unwrap()),
+            ctx.read_batch(rows.clone()).unwrap(),
+        );
+        for kind in [PredictionKind::Value, PredictionKind::Margin, PredictionKind::Class] {
+            let scores = arrowwood::sql::predict(model.clone(), kind, frame.schema()).unwrap();
+            let scored = frame.clone().select([scores]).unwrap().collect().await.unwrap();
+            assert_eq!(
+                scored[0].columns(),
+                Predictor::new(&model).kind(kind).predict(&rows).unwrap().columns()
+            );
+        }
+        let lacking = frame.drop_columns(&["town"]).unwrap();
+        assert_mentions(
+            arrowwood::sql::predict(model, PredictionKind::Value, lacking.schema()).unwrap_err(),
+            &["`town`"],
+        );
+    });
+}

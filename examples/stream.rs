@@ -1,6 +1,6 @@
 //! A streaming job: producers push rows into a dataset, and a model is retrained on the latest window.
 //!
-//! `cargo run --release --example stream -- DIR`
+//! `cargo run --release --example stream -- [DIR]`
 
 use std::error::Error;
 use std::sync::Arc;
@@ -19,9 +19,8 @@ fn readings(hour: u32, sensor: u32, minute: u32) -> RecordBatch {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let folder = std::path::PathBuf::from(
-        std::env::args().nth(1).ok_or("name a folder for the dataset and the model")?,
-    );
+    let temporary = tempfile::tempdir()?;
+    let folder = std::env::args().nth(1).map_or(temporary.path().into(), std::path::PathBuf::from);
     let dataset = Dataset::new(folder.join("rows")).keep_last(Retention::Rows(25_000));
     for hour in 0..4 {
         let (writer, source) = Source::channel(readings(0, 0, 0).schema());

@@ -27,8 +27,8 @@ pub(crate) struct Resources {
     pub device_memory: Option<u64>,
     pub cancel: Cancel,
     pub observer: Option<Observer>,
-    /// Whether the budget also covers the program's own code and data.
-    pub whole_process: bool,
+    /// Present if the budget also covers the program's own code and data, and so many bytes of an interpreter.
+    pub whole_process: Option<usize>,
 }
 
 impl Resources {
@@ -61,7 +61,8 @@ impl Resources {
     /// The memory that the process takes before any stage does.
     fn fixed_bytes(&self) -> usize {
         let on_card = matches!(self.device, Some(Device::Cuda(_)));
-        usize::from(self.whole_process) * Allowance::PROGRAM + usize::from(on_card) * Allowance::DRIVER
+        self.whole_process.map_or(0, |host| host + Allowance::PROGRAM)
+            + usize::from(on_card) * Allowance::DRIVER
     }
 
     pub fn warn(&self, message: &str) {
@@ -174,7 +175,7 @@ impl Context {
         };
         let limit = usize::try_from(limit).unwrap_or(usize::MAX).min(usize::MAX / 4);
         let allowance = Allowance::new(limit, wanted_threads, resources.fixed_bytes());
-        if resources.whole_process {
+        if resources.whole_process.is_some() {
             system::fit_allocator_to(limit, allowance.threads);
         }
         let budget = Budget::new(limit);

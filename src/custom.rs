@@ -34,6 +34,11 @@ impl<'a> Rows<'a> {
         &self.margins[output * self.count..][..self.count]
     }
 
+    /// The number of labels that each row has.
+    pub fn label_count(&self) -> usize {
+        self.targets.labels.len() / self.count
+    }
+
     /// The values of label number `label`. A class is its number.
     pub fn labels(&self, label: usize) -> &'a [f32] {
         &self.targets.labels[label * self.count..][..self.count]

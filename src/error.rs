@@ -47,6 +47,12 @@ impl Error {
         self.kind
     }
 
+    /// For a front end: runs `work`, and turns a panic into an error.
+    #[doc(hidden)]
+    pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+        catch_panic(work, internal)
+    }
+
     /// For a front end with its own spelling. `spell` rewrites each flag in the message, from its name as an identifier and any value.
     #[doc(hidden)]
     pub fn with_flags_as(self, spell: impl Fn(&str, Option<&str>) -> String) -> Self {

@@ -64,7 +64,7 @@ pub use describe::{ColumnDescription, ColumnKind, Describer, Description};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Cancel, Event};
 pub use hardware::{Device, DeviceStats};
-pub use ingest::{BatchWriter, DateOrder, DecimalMark, Source, TextOptions};
+pub use ingest::{BatchWriter, DateOrder, DecimalMark, Source, SparseMatrix, TextOptions};
 pub use inspect::Importance;
 pub use model::{Curve, Model, ModelFormat};
 pub use params::Params;

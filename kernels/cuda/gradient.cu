@@ -1,7 +1,9 @@
 // Gradients of the row-wise objectives, row sampling, and the sums that each needs.
 
+INLINE f32 trimmed(f32 value) { return __uint_as_float(__float_as_uint(value) & ~7u); }
+
 INLINE Gradient logistic_gradient(f32 p, f32 label, f32 weight) {
-    return {(p - label) * weight, greater(p * (1.0f - p), TINY) * weight};
+    return {trimmed(p - label) * weight, trimmed(greater(p * (1.0f - p), TINY)) * weight};
 }
 
 // An output's margin moves its own expectile and all the higher ones.
@@ -22,12 +24,12 @@ INLINE Gradient gradient_of(const Differentiate& args, u32 output, u32 row) {
     const f32 prediction = args.predictions[at], label = label_of(args.page, task, output, row);
     const f32 weight = weight_of(args.page, row), factor = label == 1.0f ? task.scale_pos_weight : 1.0f;
     switch (task.objective) {
-        case Objective::SquaredError: return {(prediction - label) * (weight * factor), weight * factor};
+        case Objective::SquaredError: return {trimmed(prediction - label) * (weight * factor), weight * factor};
         case Objective::Logistic: return logistic_gradient(prediction, label, weight * factor);
         case Objective::LogitRaw: return logistic_gradient(sigmoid(prediction), label, weight * factor);
         case Objective::Softmax:
-            return {(prediction - (label == (f32)output ? 1.0f : 0.0f)) * weight,
-                    greater(2.0f * prediction * (1.0f - prediction) * weight, TINY)};
+            return {trimmed(prediction - (label == (f32)output ? 1.0f : 0.0f)) * weight,
+                    greater(trimmed(2.0f * prediction * (1.0f - prediction)) * weight, TINY)};
         case Objective::Expectile: return expectile_gradient(args, output, row, args.page.margins[at], label, weight);
         default: break;
     }

@@ -64,15 +64,25 @@ pub enum Derivative {
 pub fn gradient_of(loss: Derivative, p: f32, label: f32, weight: f32) -> Gradient {
     let boosted = |factor: f32| weight * if label == 1.0 { factor } else { 1.0 };
     match loss {
-        Derivative::Squared(factor) => Gradient { g: (p - label) * boosted(factor), h: boosted(factor) },
-        Derivative::Logistic(factor) => {
-            Gradient { g: (p - label) * boosted(factor), h: greater(p * (1.0 - p), TINY) * boosted(factor) }
+        Derivative::Squared(factor) => {
+            Gradient { g: trimmed(p - label) * boosted(factor), h: boosted(factor) }
         }
+        Derivative::Logistic(factor) => Gradient {
+            g: trimmed(p - label) * boosted(factor),
+            h: trimmed(greater(p * (1.0 - p), TINY)) * boosted(factor),
+        },
         Derivative::Softmax(class) => Gradient {
-            g: (p - if label == class { 1.0 } else { 0.0 }) * weight,
-            h: greater(2.0 * p * (1.0 - p) * weight, TINY),
+            g: trimmed(p - if label == class { 1.0 } else { 0.0 }) * weight,
+            h: greater(trimmed(2.0 * p * (1.0 - p)) * weight, TINY),
         },
     }
+}
+
+/// Without its last three bits, a derivative times a whole weight up to 8 is exact. Such a weight
+/// then gives the sums that as many copies of the row would, which scikit-learn expects.
+#[inline(always)]
+fn trimmed(value: f32) -> f32 {
+    f32::from_bits(value.to_bits() & !7)
 }
 
 /// Applies `f` to each row's prediction, label and weight. No weights means weights of 1.
@@ -136,7 +146,7 @@ pub fn packed(loss: Derivative, p: f32, label: f32) -> f32 {
 pub fn unpacked(loss: Derivative, packed: f32) -> Gradient {
     let label = f32::from(packed.is_sign_negative());
     match loss {
-        Derivative::Squared(_) => Gradient { g: packed, h: 1.0 },
+        Derivative::Squared(_) => Gradient { g: trimmed(packed), h: 1.0 },
         Derivative::Logistic(_) => gradient_of(loss, packed.abs(), label, 1.0),
         Derivative::Softmax(_) => gradient_of(Derivative::Softmax(1.0), packed.abs(), label, 1.0),
     }

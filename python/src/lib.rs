@@ -1,1 +1,44 @@
-//! The extension module.
+//! `arrowwood._native`: the engine, for the Python package around it. `arrowwood/_native.pyi` lists what it has.
+
+#![deny(unsafe_code)]
+
+mod callbacks;
+mod errors;
+#[expect(unsafe_code, reason = "Arrow's C interface and NumPy's memory are foreign")]
+mod ffi;
+mod job;
+mod model;
+mod options;
+mod source;
+mod train;
+
+use pyo3::prelude::*;
+
+/// Runs the command in a process that already holds an interpreter. Returns its exit code.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| arrowwood::cli::run_hosted(arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::ffi::{Batch, Chunk};
+    #[pymodule_export]
+    use super::main;
+    #[pymodule_export]
+    use super::model::{Batches, Model};
+    #[pymodule_export]
+    use super::source::Source;
+    #[pymodule_export]
+    use super::train::{append, describe, info, train};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        arrowwood::cli::hush_panics();
+        Ok(())
+    }
+}

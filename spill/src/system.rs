@@ -47,6 +47,11 @@ pub fn peak_resident_memory() -> Option<u64> {
     field(&std::fs::read_to_string("/proc/self/status").ok()?, "VmHWM:").map(|kib| kib << 10)
 }
 
+/// The memory that it has resident now.
+pub fn resident_memory() -> Option<u64> {
+    field(&std::fs::read_to_string("/proc/self/status").ok()?, "VmRSS:").map(|kib| kib << 10)
+}
+
 /// Has the allocator hand freed memory back to the system.
 pub fn trim_allocator() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

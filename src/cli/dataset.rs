@@ -15,11 +15,7 @@ pub(super) fn run(command: DatasetCommand) -> Result<()> {
         DatasetCommand::Append(args) => append(*args),
         DatasetCommand::Watch(args) => watch(*args),
         DatasetCommand::Info(args) => {
-            let resources = Resources {
-                memory: args.memory.map(|size| size.0),
-                whole_process: true,
-                ..Resources::default()
-            };
+            let resources = Resources { memory: args.memory.map(|size| size.0), ..super::whole_process() };
             print_report(&Dataset::new(args.dataset).resources(resources).info()?, args.json)
         }
     }

@@ -1,4 +1,4 @@
-//! The `arrowwood` command. It is public only so that the binary can call it.
+//! The `arrowwood` command. It is public only so that the binary and the Python package can call it.
 
 mod args;
 mod console;
@@ -11,10 +11,11 @@ mod sql;
 mod stdout;
 mod train;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use clap::{CommandFactory, FromArgMatches};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
@@ -25,14 +26,37 @@ use crate::context::Resources;
 use crate::error::{catch_panic, internal};
 use crate::{ErrorKind, Result};
 
-/// Runs the command in the process's arguments. Every error leaves through here.
+/// What the process held before the command began, if that is an interpreter.
+static HOST_BYTES: OnceLock<usize> = OnceLock::new();
+
+/// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
-    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
-    // A panic becomes an error with a message of its own, often about a damaged file.
+    hush_panics();
+    run(std::env::args_os().collect()).into()
+}
+
+/// Runs the command in a process that holds other things too, which count towards the budget. Returns the exit code.
+pub fn run_hosted(arguments: Vec<OsString>) -> u8 {
+    HOST_BYTES.get_or_init(|| arrowwood_spill::system::resident_memory().unwrap_or(0) as usize);
+    run(arguments)
+}
+
+/// A panic becomes an error with a message of its own, often about a damaged file.
+pub fn hush_panics() {
     if std::env::var_os("ARROWWOOD_DEBUG").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
+}
+
+/// The resources of a command that owns its process.
+fn whole_process() -> Resources {
+    Resources { whole_process: Some(HOST_BYTES.get().copied().unwrap_or(0)), ..Resources::default() }
+}
+
+/// Every error leaves through here.
+fn run(arguments: Vec<OsString>) -> u8 {
+    let matches = Cli::command().get_matches_from(arguments);
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     let run = || match command {
         Command::Train(args) => args::check_eval_patterns(&matches).and_then(|()| train::run(*args)),
         Command::Predict(args) => score::predict(args),
@@ -45,14 +69,14 @@ pub fn main() -> ExitCode {
         #[cfg(not(feature = "datafusion"))]
         Command::Sql(_) => bail!(Usage, "this build has no SQL; build it with `--features datafusion`"),
     };
-    let Err(error) = catch_panic(run, internal) else { return ExitCode::SUCCESS };
+    let Err(error) = catch_panic(run, internal) else { return 0 };
     let (prefix, code) = match error.kind() {
         ErrorKind::Cancelled => ("", 130),
         ErrorKind::Usage => ("error: ", 2),
         _ => ("error: ", 1),
     };
     say(format_args!("{prefix}{error}"));
-    ExitCode::from(code)
+    code
 }
 
 /// What every command sets up first.
@@ -69,8 +93,6 @@ impl Session {
         let resources = Resources {
             memory: args.memory.map(|size| size.0),
             threads: args.threads.map(usize::from),
-            spill_dirs: Vec::new(),
-            disk: None,
             device: hardware.and_then(|hardware| hardware.device),
             device_memory: hardware.and_then(|hardware| hardware.device_memory).map(|size| size.0),
             cancel: writes_files
@@ -80,7 +102,7 @@ impl Session {
                 .unwrap_or_default()
                 .into(),
             observer: Some(Arc::new(move |event| observer.event(event))),
-            whole_process: true,
+            ..whole_process()
         };
         Ok(Self { console, resources })
     }

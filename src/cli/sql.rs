@@ -108,7 +108,7 @@ impl Shell {
             .with_target_partitions(threads)
             .with_sort_spill_reservation_bytes((pool / (16 * threads)).min(10 * MIB));
         let ctx = SessionContext::new_with_config_rt(config, env.build_arc().map_err(failed)?);
-        let resources = Resources { memory: None, whole_process: false, ..resources };
+        let resources = Resources { memory: None, whole_process: None, ..resources };
         let catalogs = ctx.state().catalog_list().clone();
         ctx.register_catalog_list(Arc::new(DynamicFileCatalog::new(
             catalogs,

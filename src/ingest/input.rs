@@ -39,6 +39,7 @@ enum Part {
     Ipc(Arc<DataFile>),
     Text(Arc<DataFile>),
     LibSvm(Arc<DataFile>, Extras),
+    Matrix(Arc<super::SparseMatrix>),
     /// Text that is read as it arrives.
     Live(Box<Chunks>),
     /// With its pipe, if it has one.
@@ -52,7 +53,12 @@ impl Part {
             Self::Ipc(file) | Self::Text(file) | Self::LibSvm(file, _) => Some(file),
             Self::Live(chunks) => Some(&chunks.text.file),
             Self::Stream(_, file) => file.as_ref(),
+            Self::Matrix(_) => None,
         }
+    }
+
+    fn is_sparse(&self) -> bool {
+        matches!(self, Self::LibSvm(..) | Self::Matrix(_))
     }
 }
 
@@ -149,6 +155,13 @@ impl Input {
                 let part = Part::Stream(Box::new(std::iter::from_fn(move || next(&halt).transpose())), None);
                 input.add(context, Opened { header, part, has_rows: true, censuses: Vec::new() })?;
             }
+            Origin::Matrix(matrix) => {
+                let header = Header::typed(&"the sparse matrix".into(), matrix.others.schema(), Vec::new());
+                input.add(
+                    context,
+                    Opened { header, part: Part::Matrix(matrix), has_rows: true, censuses: Vec::new() },
+                )?;
+            }
             Origin::Pipe(name, opener) => {
                 let file = pipe::open(context, &name, opener, &input.options, order == Order::Live);
                 input.add_files(
@@ -205,7 +218,7 @@ impl Input {
         let place = &header.place;
         if self.parts.is_empty() {
             (self.name, self.metadata) = (place.clone(), header.schema.metadata().clone());
-        } else if self.is_sparse() != matches!(part, Part::LibSvm(..)) {
+        } else if self.is_sparse() != part.is_sparse() {
             bail!(Data, "only one of {} and {place} is LibSVM; give files of one kind", self.name);
         }
         // LibSVM's columns are its indices alone.

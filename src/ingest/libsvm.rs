@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
-use arrow_array::{ArrayRef, Float32Array, Float64Array, RecordBatch, RecordBatchOptions, StringArray};
+use arrow_array::{ArrayRef, Float32Array, Float64Array, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
 
 use super::chunks::TextChunk;
@@ -17,7 +17,7 @@ pub(crate) const LABEL: &str = "label";
 pub(crate) const WEIGHT: &str = "weight";
 pub(crate) const GROUP: &str = "qid";
 /// Every index up to the largest is a feature, and each takes memory.
-const MOST_FEATURES: u32 = 1 << 22;
+pub(super) const MOST_FEATURES: u32 = 1 << 22;
 
 pub(crate) fn feature_name(index: usize) -> String {
     format!("f{index}")
@@ -58,14 +58,13 @@ impl Extras {
     }
 }
 
-/// The rows of a chunk.
+/// The rows of a piece.
 pub(super) struct SparseRows {
-    /// None if there are no rows.
+    /// None if there are no rows of text.
     pub extras: Option<Extras>,
     pub lines: Vec<u64>,
-    labels: Float64Array,
-    weights: Float64Array,
-    groups: StringArray,
+    /// The columns that are not features.
+    pub others: RecordBatch,
     /// Row after row. A value that is written as NaN has none.
     pub entries: Vec<Entry>,
     /// One more than the largest index.
@@ -194,12 +193,18 @@ impl SparseRows {
             }
         }
         let Parser { extras, labels, weights, mut groups, entries, features, .. } = parser;
+        let (weights, groups) = (Float64Array::from(weights), groups.finish());
+        let all: [(_, ArrayRef); 3] = [
+            (LABEL, Arc::new(Float64Array::from(labels))),
+            (WEIGHT, Arc::new(weights)),
+            (GROUP, Arc::new(groups)),
+        ];
+        let others =
+            RecordBatch::try_from_iter(all.into_iter().filter(|(_, values)| values.len() == lines.len()));
         Ok(Self {
             extras,
             lines,
-            labels: labels.into(),
-            weights: weights.into(),
-            groups: groups.finish(),
+            others: others.map_err(|cause| internal(&cause.to_string()))?,
             entries,
             features,
         })
@@ -221,12 +226,10 @@ impl SparseRows {
         }
         let values = Float32Array::from(values);
         let array = |(place, &name): (usize, &&str)| -> ArrayRef {
-            match name {
-                LABEL => Arc::new(self.labels.clone()),
-                WEIGHT => Arc::new(self.weights.clone()),
-                GROUP => Arc::new(self.groups.clone()),
-                _ => Arc::new(values.slice(place * rows, rows)),
-            }
+            self.others
+                .column_by_name(name)
+                .cloned()
+                .unwrap_or_else(|| Arc::new(values.slice(place * rows, rows)))
         };
         let arrays: Vec<ArrayRef> = names.iter().enumerate().map(array).collect();
         let fields =

@@ -12,7 +12,7 @@ use super::chunks::TextChunk;
 use super::files::DataFile;
 use super::libsvm::{Extras, SparseRows};
 use super::parquet::{ParquetFile, ParquetReader};
-use super::{ColumnSpec, Notation, nested};
+use super::{ColumnSpec, Notation, SparseMatrix, nested};
 use crate::Result;
 use crate::error::{quoted, suggestion};
 
@@ -23,6 +23,7 @@ pub(super) enum Rows {
     Parquet(Arc<ParquetFile>, Range<u64>),
     Text(TextChunk),
     LibSvm(TextChunk, Extras),
+    Matrix(Arc<SparseMatrix>, Range<usize>),
     /// With its file, if any, and the number of rows before it.
     Batch(RecordBatch, Option<Arc<DataFile>>, u64),
 }
@@ -54,6 +55,27 @@ enum Numbering {
 }
 
 impl Piece {
+    /// Its entries, if it is sparse.
+    pub(super) fn sparse_rows(&self) -> Result<SparseRows> {
+        match &self.0 {
+            Rows::LibSvm(chunk, extras) => SparseRows::parse(chunk, Some(*extras)),
+            Rows::Matrix(matrix, run) => Ok(matrix.rows(run.clone())),
+            _ => Err(crate::error::internal("dense rows were read as sparse")),
+        }
+    }
+
+    /// The columns in `names` of its sparse `rows`, which give up their lines.
+    pub(super) fn with_columns(&self, rows: &mut SparseRows, names: &[&str]) -> Result<Loaded<'_>> {
+        let (batch, lines) = (rows.columns(names)?, std::mem::take(&mut rows.lines));
+        Ok(match &self.0 {
+            Rows::LibSvm(chunk, _) => Loaded::of_text(batch, chunk, lines),
+            _ => Loaded {
+                numbering: Numbering::RowsAfter(lines.first().map_or(0, |first| first - 1)),
+                ..Loaded::of(&batch)
+            },
+        })
+    }
+
     /// Does the work that is common to the columns in `names`.
     pub fn load(&self, names: &[&str]) -> Result<Loaded<'_>> {
         let (columns, file, numbering) = match &self.0 {
@@ -66,10 +88,7 @@ impl Piece {
                 let (batch, lines) = chunk.parse(names)?;
                 return Ok(Loaded { notation: self.1, ..Loaded::of_text(batch, chunk, lines) });
             }
-            Rows::LibSvm(chunk, extras) => {
-                let rows = SparseRows::parse(chunk, Some(*extras))?;
-                return Ok(Loaded::of_text(rows.columns(names)?, chunk, rows.lines));
-            }
+            Rows::LibSvm(..) | Rows::Matrix(..) => return self.with_columns(&mut self.sparse_rows()?, names),
             Rows::Batch(batch, file, before) => (
                 Columns::Batch(nested::flatten(batch, names.iter().copied())?),
                 file.as_deref(),

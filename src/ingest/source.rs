@@ -33,6 +33,7 @@ pub(super) enum Origin {
     /// With its name.
     Pipe(String, Opener),
     File(std::sync::Arc<DataFile>),
+    Matrix(std::sync::Arc<super::SparseMatrix>),
 }
 
 impl Source {

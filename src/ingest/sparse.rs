@@ -2,8 +2,8 @@
 
 use arrowwood_spill::{Blob, Tier};
 
-use super::libsvm::{Entry, SparseRows, index_of};
-use super::{Encoder, Loaded, floats};
+use super::libsvm::{Entry, index_of};
+use super::{Encoder, Piece, floats};
 use crate::Result;
 use crate::context::Context;
 
@@ -60,10 +60,10 @@ impl SparseEncoder {
         self.others.1.len()
     }
 
-    pub fn encode(&self, chunk: &super::chunks::TextChunk, mut rows: SparseRows) -> Result<Vec<Entry>> {
-        let (encoder, positions) = &self.others;
-        let (batch, lines) = (rows.columns(&encoder.names())?, std::mem::take(&mut rows.lines));
-        let batch = encoder.encode(&Loaded::of_text(batch, chunk, lines))?;
+    /// The entries of a piece, and its number of rows.
+    pub fn encode(&self, piece: &Piece) -> Result<(Vec<Entry>, usize)> {
+        let ((encoder, positions), mut rows) = (&self.others, piece.sparse_rows()?);
+        let batch = encoder.encode(&piece.with_columns(&mut rows, &encoder.names())?)?;
         let mut entries = rows.entries;
         entries.retain_mut(|entry| {
             entry.column = self.plain.get(entry.column as usize).copied().unwrap_or(NO_COLUMN);
@@ -73,7 +73,7 @@ impl SparseEncoder {
             let present = (0..).zip(floats(&batch, at)).filter(|(_, value)| !value.is_nan());
             entries.extend(present.map(|(row, &value)| Entry { column, row, value }));
         }
-        Ok(entries)
+        Ok((entries, batch.num_rows()))
     }
 }
 

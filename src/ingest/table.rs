@@ -13,7 +13,7 @@ use arrowwood_spill::{Blob, Reservation};
 
 pub(crate) use self::view::{Holdout, Run, View};
 use super::input::ReadCost;
-use super::libsvm::{Entry, SparseRows};
+use super::libsvm::Entry;
 use super::piece::{Piece, Rows};
 use super::sparse::{SparseBlob, SparseEncoder, SparseSpool};
 use super::spool::Spool;
@@ -138,11 +138,7 @@ impl Table {
                 let rows = (rows.end - rows.start) as usize;
                 Ok(Read::Later(piece, rows))
             }
-            (Rows::LibSvm(chunk, extras), Some(sparse)) => {
-                let parsed = SparseRows::parse(chunk, Some(*extras))?;
-                let rows = parsed.lines.len();
-                Ok(Read::Sparse(sparse.encode(chunk, parsed)?, rows))
-            }
+            (_, Some(sparse)) => sparse.encode(&piece).map(|(entries, rows)| Read::Sparse(entries, rows)),
             _ => encoder.encode(&piece.load(&names)?).map(Read::Now),
         };
         Pipeline::new(context, "reading", sizes.spooling)?.run(pieces, read, |read| match read {

@@ -66,6 +66,24 @@ impl Model {
         Ok(text + "}\n")
     }
 
+    /// For drawing tree `number`: its title, and each node's words with its children for yes, no and missing.
+    #[doc(hidden)]
+    #[expect(clippy::type_complexity)]
+    pub fn tree_outline(&self, number: usize) -> Result<(String, Vec<(String, Option<[u32; 3]>)>)> {
+        let (tree, title) = self.titled(number)?;
+        let node = |(id, node): (usize, &crate::model::Node)| match &node.split {
+            None => {
+                (Vec::from_iter(tree.values_of(id).iter().map(|&value| short(value.into()))).join(" "), None)
+            }
+            Some(split) => {
+                let (question, [yes, no]) =
+                    (self.question(split, |names| listed(names.iter().map(String::as_str))), sides(split));
+                (question.replace('`', ""), Some([yes, no, split.left + u32::from(!split.default_left)]))
+            }
+        };
+        Ok((title, tree.nodes.iter().enumerate().map(node).collect()))
+    }
+
     /// A tree, and a line that says what it is for.
     fn titled(&self, number: usize) -> Result<(&Tree, String)> {
         let Some(tree) = self.trees.get(number) else {

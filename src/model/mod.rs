@@ -308,6 +308,35 @@ impl Model {
         self.features.iter().map(|feature| feature.name.as_str())
     }
 
+    /// Whether the features have names of their own, and not just `f0`, `f1` and so on.
+    pub fn has_feature_names(&self) -> bool {
+        self.has_names
+    }
+
+    /// The number of margins that each row has.
+    pub fn outputs(&self) -> usize {
+        self.task.outputs
+    }
+
+    /// Each output's prediction before any tree.
+    pub fn base_score(&self) -> &[f32] {
+        &self.base_score
+    }
+
+    /// The texts that the file holds under a key, such as `best_iteration`.
+    pub fn attributes(&self) -> &BTreeMap<String, String> {
+        &self.attributes
+    }
+
+    /// Sets one of those.
+    pub fn with_attribute(mut self, key: &str, value: &str) -> Result<Self> {
+        if key == ATTRIBUTE {
+            bail!(Usage, "the attribute `{ATTRIBUTE}` is the model's own; choose another key");
+        }
+        self.attributes.insert(key.into(), value.into());
+        Ok(self)
+    }
+
     /// The objective's name.
     pub fn objective(&self) -> &'static str {
         self.task.objective.name()

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use arrowwood_spill::Tier;
 
+use super::Held;
 use super::forest::{Query, Want};
 use super::scoring::{ScoredPiece, Scoring};
 use crate::context::{Allowance, Context, Resources, lock, unlocked};
@@ -23,7 +24,7 @@ use crate::{Model, Result, Rows, Source};
 /// # Ok::<(), arrowwood::Error>(())
 /// ```
 pub struct Evaluator<'a> {
-    model: &'a Model,
+    model: Held<'a>,
     labels: Vec<String>,
     weight: Option<String>,
     group: Option<String>,
@@ -34,6 +35,15 @@ pub struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     /// Uses the label, the weight, the group and the metrics that the model was trained with.
     pub fn new(model: &'a Model) -> Self {
+        Self::of(Held::Borrowed(model))
+    }
+
+    /// The same, for an evaluator that goes to another thread.
+    pub fn shared(model: Arc<Model>) -> Self {
+        Self::of(Held::Shared(model))
+    }
+
+    fn of(model: Held<'a>) -> Self {
         Self {
             model,
             labels: Vec::new(),
@@ -72,7 +82,7 @@ impl<'a> Evaluator<'a> {
 
     /// Each metric's name and value.
     pub fn run(&self, source: impl Into<Source>) -> Result<Vec<(String, f64)>> {
-        let (model, task) = (self.model, &self.model.task);
+        let (model, task) = (&*self.model, &self.model.task);
         let context = &Context::new(self.resources.clone())?;
         let about =
             model.about.iter().flat_map(|about| about.labels.iter().chain(&about.weight).chain(&about.group));

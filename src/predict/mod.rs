@@ -104,6 +104,23 @@ impl Model {
     }
 }
 
+/// A model that is borrowed, or shared with another thread.
+enum Held<'a> {
+    Borrowed(&'a Model),
+    Shared(Arc<Model>),
+}
+
+impl std::ops::Deref for Held<'_> {
+    type Target = Model;
+
+    fn deref(&self) -> &Model {
+        match self {
+            Self::Borrowed(model) => model,
+            Self::Shared(model) => model,
+        }
+    }
+}
+
 /// Scores rows with a model.
 ///
 /// ```no_run
@@ -114,7 +131,7 @@ impl Model {
 /// # Ok::<(), arrowwood::Error>(())
 /// ```
 pub struct Predictor<'a> {
-    model: &'a Model,
+    model: Held<'a>,
     kind: PredictionKind,
     rounds: Option<Range<usize>>,
     keep: Vec<String>,
@@ -128,6 +145,15 @@ type Choices = (PredictionKind, Range<usize>, Option<crate::Device>, Option<u64>
 impl<'a> Predictor<'a> {
     /// Predicts values, from the best rounds if early stopping found them and else from all.
     pub fn new(model: &'a Model) -> Self {
+        Self::of(Held::Borrowed(model))
+    }
+
+    /// The same, for a predictor that goes to another thread.
+    pub fn shared(model: Arc<Model>) -> Self {
+        Self::of(Held::Shared(model))
+    }
+
+    fn of(model: Held<'a>) -> Self {
         Self {
             model,
             kind: PredictionKind::default(),
@@ -192,8 +218,9 @@ impl<'a> Predictor<'a> {
         if bytes > 256 * MIB {
             Context::new(self.resources.clone())?.require("scoring this batch", |_| bytes)?;
         }
-        forest.warned[1]
-            .call_once(|| forest.codes_warning(self.model).iter().for_each(|text| self.resources.warn(text)));
+        forest.warned[1].call_once(|| {
+            forest.codes_warning(&self.model).iter().for_each(|text| self.resources.warn(text))
+        });
         let kept = piece.indices(self.keep.iter().map(String::as_str))?;
         let schema = self.schema(&columns, kept.iter().map(|&column| batch.schema_ref().field(column)))?;
         let encoded = forest.encoder.encode(&piece)?;
@@ -284,8 +311,8 @@ impl<'a> Predictor<'a> {
         Ok(last.insert((choices, engine)).1.clone())
     }
 
-    fn columns(&self) -> Result<Columns<'a>> {
-        Columns::new(self.model, self.model.trees_of(self.rounds.as_ref())?, self.kind)
+    fn columns(&self) -> Result<Columns<'_>> {
+        Columns::new(&self.model, self.model.trees_of(self.rounds.as_ref())?, self.kind)
     }
 
     fn open<'s>(

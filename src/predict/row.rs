@@ -99,7 +99,7 @@ impl Predictor<'_> {
     ///
     /// It gives values, margins, classes by number, or leaves, on the CPU.
     pub fn row_scorer(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<RowScorer> {
-        let (model, columns) = (self.model, self.columns()?);
+        let (model, columns) = (&*self.model, self.columns()?);
         if matches!(columns.query.want, Want::Shap(_))
             || !self.keep.is_empty()
             || self.resources.card()?.is_some()

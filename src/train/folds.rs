@@ -106,12 +106,13 @@ impl Folds {
                 done += 1;
             }
         }
+        let chosen = if patience.is_some() { done.min(best + 1) } else { done };
         for curve in &mut stats.cv {
-            curve.mean.truncate(done);
-            curve.deviation.truncate(done);
+            curve.mean.truncate(if settings.only_folds { chosen } else { done });
+            curve.deviation.truncate(curve.mean.len());
         }
         stats.seconds.insert("cv", started.elapsed().as_secs_f64());
-        Ok(if patience.is_some() { done.min(best + 1) } else { done })
+        Ok(if settings.only_folds { 0 } else { chosen })
     }
 }
 

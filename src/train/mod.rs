@@ -103,6 +103,8 @@ struct Settings {
     rounds: usize,
     has_rounds: bool,
     folds: Option<usize>,
+    /// Whether the folds are all that is wanted.
+    only_folds: bool,
     holdout: Option<f64>,
     early_stopping: Option<usize>,
     checkpoint: Option<PathBuf>,
@@ -198,6 +200,7 @@ impl<'a> Trainer<'a> {
             rounds: 100,
             has_rounds: false,
             folds: None,
+            only_folds: false,
             holdout: None,
             early_stopping: None,
             checkpoint: None,
@@ -353,6 +356,12 @@ impl<'a> Trainer<'a> {
     pub fn train_with_stats(mut self, source: impl Into<Source>) -> Result<(Model, Stats)> {
         let context = self.settle()?;
         job::run(&context, self.settings, source.into(), self.evals, self.on_round)
+    }
+
+    /// Only measures, in the folds of [`Self::cv`] or else in five. With early stopping, the curves end at the best round.
+    pub fn cross_validate(mut self, source: impl Into<Source>) -> Result<Vec<FoldCurve>> {
+        (self.settings.folds, self.settings.only_folds) = (self.settings.folds.or(Some(5)), true);
+        self.train_with_stats(source).map(|(_, stats)| stats.cv)
     }
 
     /// Refuses rows whose labels, weights or groups training would refuse.

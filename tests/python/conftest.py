@@ -12,6 +12,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 BINARY = Path(os.environ.get("ARROWWOOD_BIN", ROOT / "target/release/arrowwood"))
 
+PACKAGE_ENV = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+
 
 class Arrowwood:
     """The command, working in a folder of its own."""

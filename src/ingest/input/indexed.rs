@@ -6,21 +6,22 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
 
-use super::{COLUMN_BYTES, Column, Header, Input, Kind, Opened, Part, or_error};
+use super::{COLUMN_BYTES, Column, Header, Input, Kind, Opened, Part};
 use crate::Result;
 use crate::context::Context;
 use crate::ingest::chunks::Chunks;
 use crate::ingest::files::DataFile;
 use crate::ingest::libsvm::{SparseRows, feature_name, index_of};
+use crate::ingest::{Notation, Piece};
 use crate::pipeline::Pipeline;
 
 /// The memory for an index that is not listed: its counts, and its entry in the model as that is saved.
 pub(crate) const INDEX_BYTES: usize = 176;
 
 impl Input {
-    /// Whether the files are LibSVM.
+    /// Whether the rows are LibSVM, or a sparse matrix.
     pub fn is_sparse(&self) -> bool {
-        matches!(self.parts.first(), Some(Part::LibSvm(..)))
+        self.parts.first().is_some_and(Part::is_sparse)
     }
 
     /// `name`, if the files are LibSVM and have that column, whose role the format gives.
@@ -56,17 +57,11 @@ impl Input {
         if !self.is_sparse() {
             return Ok(());
         }
-        let file = |part: &Part| match part {
-            Part::LibSvm(file, extras) => Some((file.clone(), *extras)),
-            _ => None,
-        };
-        let files: Vec<_> = self.parts.iter().filter_map(file).collect();
-        let chunks = files.into_iter().flat_map(|(file, extras)| {
-            or_error(Chunks::open(file, &context.store)).map(move |chunk| Ok((chunk?, extras)))
-        });
+        let pieces: Vec<_> =
+            self.parts.iter().map(|part| part.sparse_rows(&context.store, usize::MAX)).collect();
         Pipeline::new(context, "scanning", self.text_footprint())?.run(
-            chunks,
-            |(chunk, extras)| SparseRows::parse(&chunk, Some(extras)),
+            pieces.into_iter().flatten(),
+            |rows| Piece(rows, Notation::PLAIN).sparse_rows(),
             |rows| {
                 self.rows += rows.lines.len() as u64;
                 self.reach(context, rows.features)?;

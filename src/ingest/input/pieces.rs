@@ -45,7 +45,7 @@ impl Input {
         let has = |test: fn(&Part) -> bool| self.parts.iter().any(test);
         let (has_parquet, at_once) = (has(|part| matches!(part, Part::Parquet(_))), self.reads_parts(names));
         let mut sequential = Footprint { fixed: self.reader_bytes, per_item: 512 * self.columns.len() };
-        if has(|part| matches!(part, Part::Text(_) | Part::Live(_) | Part::LibSvm(..))) {
+        if has(|part| matches!(part, Part::Text(_) | Part::Live(_)) || part.is_sparse()) {
             sequential = self.text_footprint();
         }
         // A large batch is in flight as many pieces while the next is read; a small one as one.
@@ -129,9 +129,7 @@ impl Input {
                         .map(move |rows| Ok(Rows::Parquet(file.clone(), rows))),
                 ),
                 Part::Text(file) => Box::new(chunks(file).map(|chunk| chunk.map(Rows::Text))),
-                Part::LibSvm(file, extras) => {
-                    Box::new(chunks(file).map(move |chunk| Ok(Rows::LibSvm(chunk?, extras))))
-                }
+                Part::LibSvm(..) | Part::Matrix(_) => part.sparse_rows(&store, batch_rows),
                 Part::Ipc(file) => {
                     Box::new(sliced(or_error(ipc::batches(file.clone(), &wanted)), Some(file), batch_rows))
                 }
@@ -143,6 +141,34 @@ impl Input {
             rows.map(move |rows| Ok(Piece(rows?, notation)))
         });
         (pieces, self.memory)
+    }
+}
+
+impl Part {
+    /// Its rows in pieces of at most so many, if it is sparse. A file is not opened until they are asked for.
+    pub(super) fn sparse_rows(
+        &self,
+        store: &Store,
+        most: usize,
+    ) -> Box<dyn Iterator<Item = Result<Rows>> + Send> {
+        match self {
+            Self::LibSvm(file, extras) => {
+                let (store, extras) = (store.clone(), *extras);
+                let open =
+                    move |file| or_error(Chunks::open(file, &store).map(|chunks| chunks.of_at_most(most)));
+                Box::new(
+                    [file.clone()]
+                        .into_iter()
+                        .flat_map(open)
+                        .map(move |chunk| Ok(Rows::LibSvm(chunk?, extras))),
+                )
+            }
+            Self::Matrix(matrix) => {
+                let (runs, matrix) = (matrix.clone().runs(most.min(1 << 15)), matrix.clone());
+                Box::new(runs.map(move |run| Ok(Rows::Matrix(matrix.clone(), run))))
+            }
+            _ => Box::new(std::iter::empty()),
+        }
     }
 }
 

@@ -156,6 +156,9 @@ impl Input {
             Part::Parquet(parquet) => {
                 return copy(&parquet.file, &mut parquet.file.buffered()?, &mut { out });
             }
+            Part::Matrix(_) => {
+                bail!(Usage, "a sparse matrix cannot be appended; write it as LibSVM, and append that")
+            }
             Part::LibSvm(file, _) if file.options.skip_lines.is_some() => {
                 bail!(Usage, "`--skip-lines` cannot be used to append LibSVM; take the lines out")
             }

@@ -1,0 +1,86 @@
+"""Gradient-boosted trees on Apache Arrow and external memory.
+
+>>> import arrowwood
+>>> model = arrowwood.train({"max_depth": 4}, "examples/flights.parquet", label="late", rounds=10)
+>>> model.predict("examples/flights.parquet").shape
+(40919,)
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._errors import (
+    ArrowwoodWarning,
+    BudgetError,
+    CallbackError,
+    CheckpointError,
+    DataError,
+    DeviceError,
+    Error,
+    FileError,
+    InternalError,
+    ModelError,
+    UsageError,
+)
+from ._native import VERSION as _VERSION
+
+if TYPE_CHECKING:
+    from ._custom import Metric, Rows
+    from ._dataset import Dataset, describe
+    from ._model import Batch, Model, from_xgboost, load
+    from ._report import Round
+    from ._training import cv, train
+    from .sklearn import Classifier as Classifier
+    from .sklearn import Ranker as Ranker
+    from .sklearn import Regressor as Regressor
+
+__version__ = _VERSION
+__all__ = [
+    "ArrowwoodWarning",
+    "Batch",
+    "BudgetError",
+    "CallbackError",
+    "CheckpointError",
+    "DataError",
+    "Dataset",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "InternalError",
+    "Metric",
+    "Model",
+    "ModelError",
+    "Round",
+    "Rows",
+    "UsageError",
+    "cv",
+    "describe",
+    "from_xgboost",
+    "load",
+    "train",
+]
+
+# These are imported on first use. The command needs none of them, and scikit-learn may be absent.
+_HOMES = {
+    "_custom": ["Metric", "Rows"],
+    "_dataset": ["Dataset", "describe"],
+    "_model": ["Batch", "Model", "from_xgboost", "load"],
+    "_report": ["Round"],
+    "_training": ["cv", "train"],
+    "sklearn": ["Classifier", "Ranker", "Regressor"],
+}
+
+
+def _find(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _find

@@ -1,0 +1,139 @@
+"""Tables and streams of any library, as chunks that the engine reads one after another."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._columns import column, is_instance
+from ._errors import DataError
+from ._native import Chunk
+
+FEW_ROWS = 1024
+"""A matrix or a pandas frame of up to so many rows is one chunk of one batch."""
+_CHUNK_VALUES = 1 << 19
+
+
+def chunks(data: Any, names: Sequence[str] | None = None) -> Iterator[Chunk]:
+    """There is at least one. Columns that have no names get `names`, or else `f0`, `f1` and so on."""
+    if is_instance(data, "pandas", "DataFrame"):
+        yield from _of_frame(data, names)
+    elif is_instance(data, "polars", "LazyFrame"):
+        yield from chunks(data.clear().collect())
+        yield from map(_of_stream, data.collect_batches())
+    elif is_instance(data, "pyarrow.dataset", "Dataset"):
+        yield from chunks(data.scanner(batch_readahead=2, fragment_readahead=1))
+    elif is_instance(data, "pyarrow.dataset", "Scanner"):
+        yield from chunks(data.to_reader())
+    elif is_instance(data, "pyarrow", "RecordBatchReader"):
+        # Through Python, so that an exception in a generator behind it stays what it is.
+        yield _of_stream(data.schema.empty_table())
+        yield from map(_of_array, data)
+    elif hasattr(data, "__arrow_c_stream__"):
+        yield _of_stream(data)
+    elif hasattr(data, "__arrow_c_array__"):
+        yield _of_array(data)
+    elif isinstance(data, Mapping):
+        yield Chunk.from_columns([column(str(name), values) for name, values in data.items()])
+    elif hasattr(data, "__array__") or _is_rows(data):
+        yield from _of_matrix(np.asanyarray(data, None if hasattr(data, "__array__") else object), names)
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes) and not hasattr(data, "tocsr"):
+        yield from _of_parts(data, names)
+    else:
+        raise DataError(
+            f"cannot read rows from a {type(data).__name__} here; give a path, an Arrow stream, a data frame, "
+            "a matrix, or a generator of Arrow batches, data frames or dense matrices"
+        )
+
+
+def check_width(count: int, names: Sequence[str] | None) -> None:
+    if names is not None and count != len(names):
+        raise DataError(
+            f"the data has {count} columns without names, but the model has {len(names)} features; "
+            "give those, in the order of training"
+        )
+
+
+def _column_names(count: int, names: Sequence[str] | None) -> Sequence[str]:
+    check_width(count, names)
+    return names or [f"f{index}" for index in range(count)]
+
+
+def _is_rows(data: Any) -> bool:
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    return isinstance(first, list | tuple | int | float) or getattr(first, "ndim", None) == 1
+
+
+def _of_stream(data: Any) -> Chunk:
+    return Chunk.from_stream(data.__arrow_c_stream__())
+
+
+def _of_array(data: Any) -> Chunk:
+    return Chunk.from_array(*data.__arrow_c_array__())
+
+
+def _runs(rows: int, columns: int) -> Iterator[slice]:
+    step = max(FEW_ROWS, _CHUNK_VALUES // max(columns, 1))
+    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
+
+
+def _of_matrix(matrix: NDArray[Any], names: Sequence[str] | None) -> Iterator[Chunk]:
+    if matrix.ndim == 1 and matrix.dtype.names:
+        yield from chunks({name: matrix[name] for name in matrix.dtype.names})
+        return
+    if matrix.ndim != 2 or matrix.shape[1] == 0:
+        raise DataError(f"the array has the shape {matrix.shape}; give it rows and columns, as `reshape(1, -1)` does")
+    names = _column_names(matrix.shape[1], names)
+    # The kind of a column of objects follows from all of it.
+    for run in _runs(*matrix.shape) if matrix.dtype.kind != "O" else [slice(None)]:
+        part = matrix[run] if np.ma.is_masked(matrix) else np.asarray(matrix[run])
+        columns = part.T if part.strides[0] == part.itemsize else part.T.copy()
+        yield Chunk.from_columns([column(name, values) for name, values in zip(names, columns, strict=True)])
+
+
+def _of_frame(frame: Any, names: Sequence[str] | None) -> Iterator[Chunk]:
+    is_numbered = list(frame.columns) == list(range(frame.shape[1]))
+    own = _column_names(frame.shape[1], names) if is_numbered else [str(name) for name in frame.columns]
+    if len(set(own)) < len(own):
+        raise DataError(f"two columns are named {next(name for name in own if own.count(name) > 1)!r}; rename one")
+    if importlib.util.find_spec("pyarrow") is None:
+        yield Chunk.from_columns([column(name, series) for name, (_, series) in zip(own, frame.items(), strict=True)])
+        return
+    import pyarrow as pa
+
+    def array(name: str, series: Any, wanted: Any = None) -> Any:
+        try:
+            values = pa.array(np.asarray(series) if hasattr(series, "sparse") else series, wanted, from_pandas=True)
+        except (pa.ArrowException, OverflowError) as error:
+            raise DataError(f"column {name!r} cannot be read: {error}; give it one type, or drop it") from error
+        return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+    def whole_type(name: str, series: Any) -> Any:
+        """Objects must have one type in all the chunks. Lists of one length are an embedding."""
+        if series.dtype != object:
+            return None
+        found = array(name, series).type
+        lengths = series.dropna().map(len).unique() if pa.types.is_list(found) else []
+        return pa.list_(found.value_type, int(lengths[0])) if len(lengths) == 1 and lengths[0] else found
+
+    columns = [(name, series, whole_type(name, series)) for name, (_, series) in zip(own, frame.items(), strict=True)]
+    for run in _runs(*frame.shape):
+        yield _of_array(pa.record_batch([array(name, whole.iloc[run], kind) for name, whole, kind in columns], own))
+
+
+def _of_parts(parts: Iterable[Any], names: Sequence[str] | None) -> Iterator[Chunk]:
+    first: set[str] | None = None
+    for number, part in enumerate(parts, 1):
+        if isinstance(part, tuple) and not hasattr(part, "_fields") and any(hasattr(own, "shape") for own in part):
+            raise DataError(f"batch {number} is a tuple; yield one table that has the label as a column")
+        for chunk in chunks(part, names):
+            first = first or set(chunk.names)
+            if odd := first.symmetric_difference(chunk.names):
+                raise DataError(f"only one of batches 1 and {number} has the column {min(odd)!r}; give all the same")
+            yield chunk
+    if first is None:
+        raise DataError("the stream has no batches; if it is a generator, it may have been read already")

@@ -1,0 +1,105 @@
+"""From a caller's data, and any arrays beside it, to a source of the engine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ._chunks import check_width, chunks
+from ._columns import Column, column, is_instance
+from ._errors import DataError, UsageError
+from ._native import Chunk, Source
+
+Path: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = Any
+"""A path or a list of them, anything with `__arrow_c_stream__`, a matrix, a dict of columns, or an iterable of such."""
+Role: TypeAlias = Any
+"""A column's name, a list of names, or the values themselves as an array."""
+
+
+def paths_of(data: Data) -> list[Path] | None:
+    many = list(data) if isinstance(data, list | tuple) and data else [data]
+    return many if all(isinstance(path, str | os.PathLike) for path in many) else None
+
+
+def names_of(role: Role) -> list[str] | None:
+    """None if it holds values."""
+    many = list(role) if isinstance(role, list | tuple) or is_instance(role, "pandas", "Index") else [role]
+    return many if all(isinstance(name, str) for name in many) else None
+
+
+def is_sparse(data: Data) -> bool:
+    return is_instance(data, "scipy.sparse", "sparray") or is_instance(data, "scipy.sparse", "spmatrix")
+
+
+def open_data(
+    data: Data,
+    roles: Mapping[str, Role],
+    *,
+    called: Mapping[str, Sequence[str]] | None = None,
+    features: Sequence[str] | None = None,
+) -> tuple[Source, dict[str, list[str]]]:
+    """The source, and the columns of each role. An array is named as `called` says, if it does."""
+    given = {role: value for role, value in roles.items() if value is not None}
+    named = {role: names for role, value in given.items() if (names := names_of(value)) is not None}
+    arrays = {role: value for role, value in given.items() if role not in named}
+
+    def beside(taken: Collection[str]) -> Chunk | None:
+        columns: list[Column] = []
+        for role, values in arrays.items():
+            own = _columns(role, values, (called or {}).get(role), {*taken, *(name for name, _, _ in columns)})
+            named[role] = [name for name, _, _ in own]
+            columns += own
+        lengths = {name: len(values) for name, _, values in columns}
+        if len(set(lengths.values())) > 1:
+            raise DataError(f"the arrays given beside the data differ in length: {lengths}; make them agree")
+        return Chunk.from_columns(columns) if columns else None
+
+    if paths := paths_of(data):
+        if arrays:
+            raise UsageError(f"`{next(iter(arrays))}` holds values, but the data is in files; name its column")
+        return Source.Files(paths), named
+    if is_sparse(data):
+        return _of_sparse(data, features, beside(())), named
+    rest = chunks(data, features)
+    first = next(rest)
+    return Source.Chunks(first, rest, beside(first.names)), named
+
+
+def _columns(role: str, values: Any, called: Sequence[str] | None, taken: Collection[str]) -> list[Column]:
+    if hasattr(values, "columns") and not hasattr(values, "column_names"):
+        parts = [(name, values[name]) for name in values.columns]
+    elif np.ndim(values) == 2:
+        parts = [(None, part) for part in np.asarray(values).T]
+    else:
+        parts = [(getattr(values, "name", None), values)]
+    if called and len(called) != len(parts):
+        raise DataError(f"`{role}` has {len(parts)} column(s), but training had {len(called)}; make them agree")
+
+    def free(at: int, own: object) -> str:
+        name = role if len(parts) == 1 else f"{role}_{at}"
+        name = own if isinstance(own, str) and own and not re.fullmatch(r"f\d+", own) else name
+        while name in taken:
+            name += "_"
+        return name
+
+    return [column(called[at] if called else free(at, own), part) for at, (own, part) in enumerate(parts)]
+
+
+def _of_sparse(matrix: Any, features: Sequence[str] | None, beside: Chunk | None) -> Source:
+    if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
+        raise DataError(
+            f"the sparse array is {matrix.dtype} of the shape {matrix.shape}; give a matrix of real numbers"
+        )
+    check_width(matrix.shape[1], features)
+    rows = matrix.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    parts = zip((rows.indptr, rows.indices, rows.data), (np.int64, np.int32, np.float32), strict=True)
+    starts, indices, values = (np.require(part, dtype, ["C_CONTIGUOUS", "ALIGNED"]) for part, dtype in parts)
+    return Source.Sparse(rows.shape[1], starts, indices, values, beside)

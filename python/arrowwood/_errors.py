@@ -1,0 +1,45 @@
+"""What can go wrong. Each message names the place, the cause and the remedy."""
+
+
+class Error(Exception):
+    """Any failure of arrowwood's own."""
+
+
+class UsageError(Error, ValueError, TypeError):
+    """A parameter or argument is unknown, out of range, or contradicts another."""
+
+
+class DataError(Error, ValueError, TypeError):
+    """The rows are unreadable, or unfit for the job."""
+
+
+class ModelError(Error, ValueError):
+    """A model is damaged, or of a kind that cannot be used."""
+
+
+class CheckpointError(Error, ValueError):
+    """A checkpoint is of another job, in use, or damaged."""
+
+
+class FileError(Error, OSError):
+    """Reading or writing a file failed."""
+
+
+class BudgetError(Error, MemoryError):
+    """The memory budget is too small."""
+
+
+class DeviceError(Error, RuntimeError):
+    """The GPU or its driver is missing, or has failed."""
+
+
+class CallbackError(Error, ValueError):
+    """A custom objective or metric returned something that cannot be used."""
+
+
+class InternalError(Error, RuntimeError):
+    """A bug in arrowwood."""
+
+
+class ArrowwoodWarning(UserWarning):
+    """Something that may be a mistake."""

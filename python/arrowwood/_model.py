@@ -1,0 +1,271 @@
+"""A trained model."""
+
+from __future__ import annotations
+
+import html
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native, _plots
+from ._chunks import FEW_ROWS, chunks
+from ._columns import is_instance
+from ._data import Data, Path, Role, is_sparse, names_of, open_data, paths_of
+from ._errors import UsageError
+from ._options import Predicting, Scoring, checked, listed
+from ._report import Reporter, warn
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Kind: TypeAlias = Literal["value", "margin", "class", "leaf", "contribs", "interactions"]
+Measure: TypeAlias = Literal["weight", "gain", "cover", "total_gain", "total_cover"]
+
+
+def load(path: Path) -> Model:
+    """Read a `.json` or `.ubj` model file, arrowwood's or XGBoost's."""
+    return Model(_native.Model.load(path))
+
+
+def from_xgboost(model: Any) -> Model:
+    """The model of an `xgboost.Booster`, or of one of XGBoost's fitted estimators."""
+    booster = model.get_booster() if hasattr(model, "get_booster") else model
+    if not hasattr(booster, "save_raw"):
+        raise UsageError(f"a {type(model).__name__} is no model of XGBoost's; give a Booster, or `load` a file")
+    return Model.from_bytes(bytes(booster.save_raw("ubj")))
+
+
+class Batch:
+    """Some rows of a prediction. `pyarrow.record_batch(batch)` and `polars.DataFrame(batch)` take it without a copy."""
+
+    def __init__(self, native: _native.Batch, model: Model, kind: Kind, kept: int) -> None:
+        self._native, self._model, self._kind, self._kept = native, model, kind, kept
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        return self._native.capsules()
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the kept columns, and then of the prediction's."""
+        return self._native.names()
+
+    def to_numpy(self) -> NDArray[Any]:
+        """The prediction alone, in the shape that `Model.predict` gives."""
+        return self._model._shaped(self._native.values(self._kept, self._model.classes), self._kind, len(self))
+
+
+class Model:
+    """Boosted trees, from `train` or `load`. It never changes, and can be pickled and shared between threads."""
+
+    def __init__(self, native: _native.Model, stats: dict[str, Any] | None = None) -> None:
+        self._native = native
+        self.stats = stats
+        """Facts about the run that has just trained it, as from `--stats`. They are not saved."""
+
+    @staticmethod
+    def from_bytes(contents: bytes) -> Model:
+        """Read the contents of a model file."""
+        return Model(_native.Model.from_bytes(bytes(contents)))
+
+    def to_bytes(self, format: Literal["ubj", "json"] = "ubj") -> bytes:
+        """The contents of a model file."""
+        if format not in ("ubj", "json"):
+            raise UsageError(f"`format` cannot be {format!r}; choose 'ubj' or 'json'")
+        return self._native.to_bytes(format == "json")
+
+    def save(self, path: Path) -> None:
+        """Write a `.json` or `.ubj` file. One that is already there stays whole until the new one is."""
+        self._native.save(path)
+
+    def to_xgboost(self) -> Any:
+        """An `xgboost.Booster` that predicts the same."""
+        import xgboost
+
+        return xgboost.Booster(model_file=bytearray(self.to_bytes()))
+
+    def with_feature_names(self, names: Sequence[str]) -> Model:
+        """The same trees with these features, for a model that was trained on a plain matrix."""
+        return Model(self._native.with_feature_names(listed(names)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        return self._native.summary().rstrip()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+    @cached_property
+    def _facts(self) -> Any:
+        return json.loads(self._native.facts())
+
+    @property
+    def feature_names(self) -> list[str]:
+        """In the order of training."""
+        return list(self._facts["feature_names"])
+
+    @property
+    def has_feature_names(self) -> bool:
+        """If not, they are called `f0`, `f1` and so on."""
+        return bool(self._facts["has_feature_names"])
+
+    @property
+    def objective(self) -> str:
+        """The objective's name."""
+        return str(self._facts["objective"])
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes, the positive one second; none if the label was a number."""
+        return list(self._facts["classes"])
+
+    @property
+    def rounds(self) -> int:
+        """The rounds of boosting, including any after the best."""
+        return int(self._facts["rounds"])
+
+    @property
+    def best_rounds(self) -> int | None:
+        """How many rounds gave the best score, if early stopping was used. Prediction uses that many."""
+        return self._facts["best_rounds"] and int(self._facts["best_rounds"])
+
+    @property
+    def metrics(self) -> dict[str, dict[str, list[float]]]:
+        """Each round's metrics, by set of rows and then by name."""
+        sets: dict[str, dict[str, list[float]]] = {}
+        for curve in self._facts["metrics"]:
+            values = [math.nan if value is None else value for value in curve["values"]]
+            sets.setdefault(curve["set"], {})[curve["metric"]] = values
+        return sets
+
+    def importance(self, measure: Measure = "total_gain") -> dict[str, float]:
+        """Every feature's importance by one of XGBoost's measures, in the order of the features."""
+        features = json.loads(self._native.importance())
+        if measure == "feature" or measure not in features[0]:  # type: ignore[comparison-overlap]
+            raise UsageError(f"there is no measure {measure!r}; choose weight, gain, cover, total_gain or total_cover")
+        return {own["feature"]: float(own[measure]) for own in features}
+
+    def tree(self, number: int = 0, *, dot: bool = False) -> str:
+        """One tree as text, or for Graphviz."""
+        return self._native.tree_text(number, dot)
+
+    def to_html(self) -> str:
+        """A page with the learning curves, the importances and every tree."""
+        return self._native.to_html()
+
+    def plot_importance(self, measure: Measure = "total_gain", *, top: int = 20, ax: Any = None) -> Any:
+        """Draw the most important features, and return the matplotlib axes."""
+        return _plots.importance(self.importance(measure), measure, top, ax)
+
+    def plot_metrics(self, metric: str | None = None, *, ax: Any = None) -> Any:
+        """Draw one metric's learning curves, by default the last one's, and return the matplotlib axes."""
+        return _plots.curves(self.metrics, metric, self.best_rounds, ax)
+
+    def plot_tree(self, number: int = 0, *, depth: int = 4, ax: Any = None) -> Any:
+        """Draw the top of one tree, and return the matplotlib axes."""
+        return _plots.tree(*self._native.tree_outline(number), depth, ax)
+
+    def predict(self, data: Data, kind: Kind = "value", **options: Unpack[Predicting]) -> NDArray[Any]:
+        """Score rows into one array, in XGBoost's shapes. Columns are matched by name, or if they have none by place.
+
+        >>> import arrowwood
+        >>> model = arrowwood.train({}, {"size": [1, 2, 3, 4], "kind": ["a", "a", "b", "b"]}, label="size", rounds=9)
+        >>> model.predict({"kind": ["b", "a"]}).round(1)
+        array([3.4, 1.6], dtype=float32)
+        """
+        in_memory = isinstance(data, np.ndarray) or is_instance(data, "pandas", "DataFrame")
+        is_plain = all(value is None for name, value in options.items() if name != "rounds")
+        if in_memory and is_plain and data.ndim and len(data) <= FEW_ROWS and kind in ("value", "margin", "class"):
+            # Starting threads would take longer than the scoring.
+            given = checked(options, Predicting.__annotations__) | {"kind": kind}
+            batch, warnings = self._native.predict_chunk(next(chunks(data, self.feature_names)), given)
+            for message in warnings:
+                warn(message)
+            return Batch(batch, self, kind, 0).to_numpy()
+        parts = [batch.to_numpy() for batch in self.predict_batches(data, kind, **options)]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate(
+            parts or [self._shaped(np.empty(0, np.int32 if kind == "class" else np.float32), kind, 0)]
+        )
+
+    def predict_batches(
+        self, data: Data, kind: Kind = "value", *, keep: Sequence[str] = (), **options: Unpack[Predicting]
+    ) -> Iterator[Batch]:
+        """Score rows within the budget, as their batches are asked for. `keep` copies columns to the front."""
+        model, source, given = self._scoring(data, kind, keep, options)
+
+        def batches() -> Iterator[Batch]:
+            with Reporter(given.get("verbose")) as reporter:
+                for batch in model.predict(source, given | {"reporter": reporter}):
+                    if len(batch):
+                        yield Batch(batch, self, kind, len(given["keep"]))
+
+        return batches()
+
+    def predict_to(
+        self, path: Path, data: Data, kind: Kind = "value", *, keep: Sequence[str] = (), **options: Unpack[Predicting]
+    ) -> None:
+        """Score rows into a `.csv`, `.tsv`, `.parquet`, `.arrow` or `.arrows` file."""
+        model, source, given = self._scoring(data, kind, keep, options)
+        with Reporter(given.get("verbose")) as reporter:
+            model.write(source, path, given | {"reporter": reporter})
+
+    def evaluate(
+        self,
+        data: Data,
+        metrics: str | Sequence[str] = (),
+        *,
+        label: Role = None,
+        weight: Role = None,
+        group: Role = None,
+        base_margin: Role = None,
+        **options: Unpack[Scoring],
+    ) -> dict[str, float]:
+        """Measure the model on labelled rows. The metrics and the roles default to those of training."""
+        given: dict[str, Any] = checked(options, Scoring.__annotations__) | {"metrics": listed(metrics)}
+        roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin}
+        model, source, names = self._open(data, roles)
+        given |= {role: own if role == "label" or len(own) != 1 else own[0] for role, own in names.items()}
+        with Reporter(given.get("verbose")) as reporter:
+            return dict(model.evaluate(source, given | {"reporter": reporter}))
+
+    def _scoring(
+        self, data: Data, kind: Kind, keep: Sequence[str], options: Mapping[str, Any]
+    ) -> tuple[_native.Model, _native.Source, dict[str, Any]]:
+        given = checked(options, Predicting.__annotations__) | {"kind": kind, "keep": listed(keep)}
+        model, source, _ = self._open(data, {"base_margin": given.pop("base_margin", None)})
+        return model, source, given
+
+    def _open(
+        self, data: Data, roles: Mapping[str, Role]
+    ) -> tuple[_native.Model, _native.Source, dict[str, list[str]]]:
+        starts, own = roles["base_margin"], self._facts["base_margin"]
+        if starts is not None and (not own or names_of(starts) not in (None, own)):
+            raise UsageError(f"the model's base margins are {own or 'none'}, and it takes no others; leave them out")
+        features = None if paths_of(data) else self.feature_names
+        source, names = open_data(data, roles, called={"base_margin": own}, features=features)
+        return (self._numbered if is_sparse(data) else self._native), source, names
+
+    @cached_property
+    def _numbered(self) -> _native.Model:
+        """For a sparse matrix, whose columns have only numbers."""
+        return self._native.with_feature_names([f"f{index}" for index in range(len(self.feature_names))])
+
+    def _shaped(self, values: NDArray[Any], kind: Kind, rows: int) -> NDArray[Any]:
+        outputs, terms = self._facts["outputs"], len(self._facts["feature_names"]) + 1
+        if kind == "leaf":
+            return values.reshape(rows, -1 if rows else self._facts["trees"])
+        if kind == "class" or (kind == "value" and self.objective == "multi:softmax"):
+            return np.array(self.classes)[values] if kind == "class" and self.classes else values
+        each = {"contribs": [terms], "interactions": [terms, terms]}.get(kind, [])
+        return values.reshape(rows, *([outputs] if outputs > 1 else []), *each)

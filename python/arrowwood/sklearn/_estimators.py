@@ -1,0 +1,187 @@
+"""The three estimators."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import check_array, column_or_1d
+
+from .._columns import is_instance
+from .._data import Path
+from .._errors import DataError, UsageError
+from ._base import ATTRIBUTE, Estimator, eval_sets
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Rounds = tuple[int, int] | None
+
+
+class _Pointwise(Estimator):
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        verbose: Any = None,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+    ) -> Self:
+        """Train on `X`: a frame, whose text columns are categories, or a dense or sparse matrix."""
+        evals = eval_sets(eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set)
+        return self._fit(X, y, {"weight": sample_weight, "base_margin": base_margin}, evals, verbose, xgb_model)
+
+
+class _Scorer(Estimator):
+    def predict(
+        self, X: Any, *, output_margin: bool = False, base_margin: Any = None, iteration_range: Rounds = None
+    ) -> NDArray[np.float64]:
+        """A number for each row, or for each row and output."""
+        return self._predict(X, "margin" if output_margin else "value", iteration_range, base_margin).astype(float)
+
+
+class Regressor(RegressorMixin, _Pointwise, _Scorer):  # type: ignore[misc]
+    """In place of `XGBRegressor`. A matrix `y` has a column for each output."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class Classifier(ClassifierMixin, _Pointwise):  # type: ignore[misc]
+    """In place of `XGBClassifier`. Classes may be any labels. For several labels, `y` is a matrix of 0 and 1."""
+
+    classes_: NDArray[Any]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def _labels(self, y: Any, *, reset: bool) -> Any:
+        y = check_array(y, ensure_2d=False, dtype=None, estimator=self, input_name="y")
+        check_classification_targets(y)
+        if type_of_target(y) == "multilabel-indicator":
+            self.classes_, self._label_type = np.arange(y.shape[1]), y.dtype
+            return y.astype(float)
+        y = column_or_1d(y, warn=True)
+        if reset:
+            self.classes_, self._label_type = np.unique(y), None
+        if len(self.classes_) < 2:
+            raise DataError("y has only one class; training needs rows of at least two")
+        if len(new := np.setdiff1d(y, self.classes_)):
+            raise DataError(f"`eval_set` has the class {new[0]!r}, and training does not; leave out those rows")
+        return np.searchsorted(self.classes_, y)
+
+    def _defaults(self) -> dict[str, Any]:
+        has_many = self._label_type is None and self.n_classes_ > 2
+        return {"objective": "multi:softprob" if has_many else "binary:logistic"}
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        params = super().get_xgb_params()
+        if hasattr(self, "_label_type"):
+            # As in XGBoost, more than two classes take the place of the binary objective.
+            if params.get("objective", "binary:logistic") == "binary:logistic":
+                params |= self._defaults()
+            if params["objective"].startswith("multi:"):
+                params.setdefault("num_class", self.n_classes_)
+        return params
+
+    def predict(
+        self, X: Any, *, output_margin: bool = False, base_margin: Any = None, iteration_range: Rounds = None
+    ) -> NDArray[Any]:
+        """The likeliest of `classes_` for each row."""
+        margins = self._predict(X, "margin", iteration_range, base_margin)
+        if output_margin:
+            return margins.astype(float)
+        if self._label_type is not None:
+            return (margins > 0).astype(self._label_type)
+        return self.classes_[margins.argmax(1) if margins.ndim == 2 else (margins > 0).astype(int)]
+
+    def predict_proba(self, X: Any, *, base_margin: Any = None, iteration_range: Rounds = None) -> NDArray[np.float64]:
+        """Each row's probability of each of `classes_`."""
+        margins = self._predict(X, "margin", iteration_range, base_margin).astype(float)
+        if self._label_type is not None:
+            return np.asarray(np.exp(-np.logaddexp(0, -margins)))
+        if self.model_.objective == "binary:hinge":
+            return np.column_stack([margins <= 0, margins > 0]).astype(float)
+        margins = np.column_stack([np.zeros(len(margins)), margins]) if margins.ndim == 1 else margins
+        odds = np.exp(margins - margins.max(1, keepdims=True))
+        return np.asarray(odds / odds.sum(1, keepdims=True))
+
+    def load_model(self, fname: Path) -> None:
+        super().load_model(fname)
+        facts, has_classes = self.model_._facts, self.model_.objective.startswith("multi:")
+        stored = json.loads(facts["attributes"].get(ATTRIBUTE, "[]"))
+        self.classes_ = np.array(stored or self.model_.classes or range(max(2, facts["outputs"])))
+        self._label_type = None if has_classes or facts["outputs"] == 1 else np.dtype(int)
+
+
+class Ranker(_Scorer):
+    """In place of `XGBRanker`. Groups are given as `qid`, as sizes in `group`, or as a pandas column called `qid`."""
+
+    def _defaults(self) -> dict[str, Any]:
+        return {"objective": "rank:ndcg"}
+
+    def _features(self, X: Any, *, reset: bool = False) -> Any:
+        return super()._features(X if _own_ids(X) is None else X.drop(columns="qid"), reset=reset)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        eval_group: Any = None,
+        eval_qid: Any = None,
+        verbose: Any = None,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+    ) -> Self:
+        """A weight is given for each row, or for each group in the order of their first rows."""
+        evals = eval_sets(
+            eval_set, group=eval_group, qid=eval_qid, weight=sample_weight_eval_set, base_margin=base_margin_eval_set
+        )
+        roles = _grouped(X, group=group, qid=qid, weight=sample_weight, base_margin=base_margin)
+        return self._fit(X, y, roles, [(X, y, _grouped(X, **own)) for X, y, own in evals], verbose, xgb_model)
+
+    def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
+        """The last of `eval_metric`, or else the objective's own metric."""
+        rows = self._set(X, y, _grouped(X, group=group, qid=qid))
+        return list(self._fitted().evaluate(**rows, threads=self._threads(), memory=self.memory).values())[-1]
+
+
+def _own_ids(X: Any) -> Any:
+    return X["qid"] if is_instance(X, "pandas", "DataFrame") and "qid" in X.columns else None
+
+
+def _grouped(X: Any, group: Any = None, qid: Any = None, weight: Any = None, base_margin: Any = None) -> dict[str, Any]:
+    sized = None if group is None else np.repeat(np.arange(len(group)), group)
+    given = [np.asarray(ids) for ids in (sized, qid, _own_ids(X)) if ids is not None]
+    if len(given) != 1:
+        raise UsageError("ranking needs the groups of each set of rows; give one of `qid`, `group` or a column `qid`")
+    if weight is not None and len(weight) != len(given[0]):
+        _, firsts, numbers = np.unique(given[0], return_index=True, return_inverse=True)
+        if len(weight) != len(firsts):
+            raise DataError(f"there are {len(weight)} weights; give one for each row, or each of {len(firsts)} groups")
+        weight = np.asarray(weight)[firsts.argsort().argsort()[numbers]]
+    return {"group": given[0], "weight": weight, "base_margin": base_margin}

@@ -1,0 +1,159 @@
+//! A job runs on threads of its own, and the Python thread that started it waits without the GIL.
+//!
+//! Whatever needs Python is sent to that thread. So a user's generator or callback runs where the user expects,
+//! its exception is kept as it is, and Ctrl-C is noticed between calls.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use arrowwood::{Cancel, Error, Event};
+use crossbeam_channel::{Receiver, Sender, bounded, select};
+use pyo3::prelude::*;
+
+use crate::errors::{exception, in_python, raised};
+
+/// The time between looks for a signal, and between reports of progress.
+const TICK: Duration = Duration::from_millis(50);
+/// How long a job that is stuck in somebody else's reader is waited for, once it has been told to stop.
+const GRACE: Duration = Duration::from_millis(750);
+
+type Call = Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>;
+
+/// The Python side has failed or gone. The job's own error then counts for nothing.
+#[derive(Debug)]
+pub struct Stopped;
+
+impl std::fmt::Display for Stopped {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("interrupted")
+    }
+}
+
+impl std::error::Error for Stopped {}
+
+/// A job's line to the Python thread.
+#[derive(Clone)]
+pub struct Caller {
+    calls: Sender<Call>,
+    pub cancel: Cancel,
+}
+
+impl Caller {
+    /// Has the Python thread run `work`. An exception there cancels the job.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Python<'_>) -> PyResult<T> + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let ((reply, answer), cancel) = (bounded(1), self.cancel.clone());
+        let call = move |py: Python<'_>| {
+            if cancel.is_cancelled() { Ok(()) } else { work(py).map(|value| _ = reply.send(value)) }
+        };
+        self.calls.send(Box::new(call)).map_err(|_| Stopped)?;
+        answer.recv().map_err(|_| Stopped)
+    }
+
+    /// Passes events to the methods of a `Reporter`.
+    pub fn observer(&self, reporter: Arc<Py<PyAny>>) -> impl Fn(Event<'_>) + Send + Sync + use<> {
+        let (caller, last) = (self.clone(), Mutex::new(Instant::now()));
+        move |event| {
+            let (reporter, mut last) =
+                (reporter.clone(), last.lock().unwrap_or_else(PoisonError::into_inner));
+            let (method, text) = match event {
+                Event::Warning(text) => ("warn", in_python(text)),
+                Event::Note(text) => ("note", in_python(text)),
+                Event::Progress { stage, done, total, .. } if last.elapsed() >= 2 * TICK => {
+                    *last = Instant::now();
+                    _ = caller
+                        .ask(move |py| reporter.call_method1(py, "progress", (stage, done, total)).map(drop));
+                    return;
+                }
+                _ => return,
+            };
+            _ = caller.ask(move |py| reporter.call_method1(py, method, (text,)).map(drop));
+        }
+    }
+}
+
+/// Gives results of type `T` until it ends. Dropping it stops the work.
+pub struct Job<T> {
+    calls: Receiver<Call>,
+    results: Receiver<arrowwood::Result<T>>,
+    /// It also keeps the line of calls open.
+    caller: Caller,
+    process: u32,
+}
+
+impl<T: Send + 'static> Job<T> {
+    /// `prepare` runs here, and gives the work for the job's thread. That sends its results to the function that it is given.
+    pub fn start<W>(prepare: impl FnOnce(&Caller) -> PyResult<W>) -> PyResult<Self>
+    where
+        W: FnOnce(&dyn Fn(T)) -> arrowwood::Result<()> + Send + 'static,
+    {
+        let ((calls_in, calls), (results_in, results)) = (bounded(0), bounded(0));
+        let caller = Caller { calls: calls_in, cancel: Cancel::new() };
+        let work = prepare(&caller)?;
+        let run = move || {
+            if let Err(error) = Error::catch(|| work(&|result| _ = results_in.send(Ok(result)))) {
+                _ = results_in.send(Err(error));
+            }
+        };
+        std::thread::Builder::new().name("arrowwood-job".into()).spawn(run)?;
+        Ok(Self { calls, results, caller, process: std::process::id() })
+    }
+
+    /// Serves the job until its next result, or its end.
+    pub fn next(&self, py: Python<'_>) -> PyResult<Option<T>> {
+        if self.process != std::process::id() {
+            return Err(exception(
+                "UsageError",
+                "this job's threads stayed in the parent process; start it again after the fork",
+            ));
+        }
+        let mut failure: Option<(PyErr, Instant)> = None;
+        loop {
+            let step = py.detach(|| {
+                select! {
+                    recv(self.results) -> result => Err(result.ok()),
+                    recv(self.calls) -> call => Ok(call.ok()),
+                    default(TICK) => Ok(None),
+                }
+            });
+            match (step, failure.take()) {
+                (Err(result), None) => return result.transpose().map_err(raised),
+                (Err(Some(Err(error))), Some((raised, _))) => return Err(with_advice(py, raised, &error)),
+                (Err(None), Some((raised, _))) => return Err(raised),
+                (_, Some((raised, since))) if since.elapsed() > GRACE => return Err(raised),
+                (Err(Some(Ok(_))), earlier) => failure = earlier,
+                (Ok(call), earlier) => {
+                    let outcome = call.map_or(Ok(()), |call| call(py)).and_then(|()| py.check_signals());
+                    failure = earlier.or(outcome.err().map(|raised| (raised, Instant::now())));
+                    failure.iter().for_each(|_| self.caller.cancel.cancel());
+                }
+            }
+        }
+    }
+}
+
+impl<T> Drop for Job<T> {
+    fn drop(&mut self) {
+        self.caller.cancel.cancel();
+    }
+}
+
+/// Notes on the user's own exception where the finished rounds are.
+fn with_advice(py: Python<'_>, raised: PyErr, error: &Error) -> PyErr {
+    if let Some((_, advice)) = error.to_string().split_once("interrupted; ") {
+        // Python has notes from 3.11.
+        _ = raised.value(py).call_method1("add_note", (in_python(advice),));
+    }
+    raised
+}
+
+/// Runs a job that has one result.
+pub fn run<T: Send + 'static, W>(py: Python<'_>, prepare: impl FnOnce(&Caller) -> PyResult<W>) -> PyResult<T>
+where
+    W: FnOnce() -> arrowwood::Result<T> + Send + 'static,
+{
+    let job = Job::start(|caller| prepare(caller).map(|work| move |send: &dyn Fn(T)| work().map(send)))?;
+    job.next(py)?.ok_or_else(|| exception("InternalError", "a job ended without a result; please report it"))
+}

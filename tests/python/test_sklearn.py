@@ -1,0 +1,94 @@
+"""The estimators, by scikit-learn's own checks and beside XGBoost's."""
+
+import inspect
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xgboost as xgb
+from sklearn.compose import ColumnTransformer
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import arrowwood
+from arrowwood import Classifier, Ranker, Regressor
+from conftest import PACKAGE_ENV, assert_close, coarse
+
+
+@pytest.mark.parametrize("estimator", [Classifier, Regressor])
+def test_scikit_learns_checks_pass(estimator):
+    results = check_estimator(estimator(), on_fail=None)
+    assert [(own["check_name"], own["exception"]) for own in results if own["status"] == "failed"] == []
+    assert sum(own["status"] == "passed" for own in results) > 50
+
+
+def test_pipelines_and_searches_take_text_columns(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", PACKAGE_ENV["PYTHONPATH"])
+    rows = coarse(900, classes=3).astype({"town": object, "shop": "str"})
+    X, y = rows.drop(columns="y"), rows.y.map({0: "low", 1: "middle", 2: "high"})
+    scaled = ColumnTransformer([("scaled", StandardScaler(), ["count"])], remainder="passthrough")
+    pipeline = make_pipeline(scaled.set_output(transform="pandas"), Classifier(n_estimators=10))
+    search = GridSearchCV(pipeline, {"classifier__learning_rate": [1e-9, 0.3]}, cv=3, n_jobs=2, scoring="neg_log_loss")
+    assert search.fit(X, y).best_params_ == {"classifier__learning_rate": 0.3}
+    assert set(search.predict(X)) == {"low", "middle", "high"}
+    assert cross_val_score(Regressor(n_estimators=10, max_depth=3), X, rows.y, cv=3).min() > 0.2
+    in_polars = Classifier(n_estimators=3).fit(pl.from_pandas(X), y).predict_proba(pl.from_pandas(X))
+    assert np.array_equal(in_polars, Classifier(n_estimators=3).fit(X, y).predict_proba(X))
+
+
+def test_the_constructors_take_all_of_xgboosts_names():
+    theirs = inspect.signature(xgb.XGBModel.__init__).parameters.keys() - {"self", "kwargs"}
+    assert theirs <= Ranker().get_params().keys()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "classes", "arguments"),
+    [
+        (Regressor, xgb.XGBRegressor, 0, {"missing": 2, "reg_alpha": 1}),
+        (Regressor, xgb.XGBRegressor, 0, {"objective": lambda y, margins: (margins - y, np.ones_like(y))}),
+        (Classifier, xgb.XGBClassifier, 2, {"eval_metric": "auc"}),
+        (Classifier, xgb.XGBClassifier, 3, {"objective": "binary:logistic", "importance_type": "weight"}),
+        (Ranker, xgb.XGBRanker, 4, {}),
+    ],
+)
+def test_changing_the_import_changes_nothing(ours, theirs, classes, arguments, tmp_path):
+    rows, valid = (coarse(1200, seed, classes).select_dtypes("number") for seed in (0, 1))
+    (X, y), pair = ((own.drop(columns="y"), own.y) for own in (rows, valid))
+    groups = {"group": [30] * 40, "eval_qid": [np.arange(1200) // 30]} if ours is Ranker else {}
+    arguments = {"n_estimators": 30, "max_depth": 3, "early_stopping_rounds": 2, "base_score": 0.5} | arguments
+    one, other = (own(**arguments).fit(X, y, eval_set=[pair], verbose=False, **groups) for own in (ours, theirs))
+    assert (one.best_iteration, one.best_score) == (other.best_iteration, pytest.approx(other.best_score, 1e-4))
+    assert one.evals_result()["validation_0"].keys() == other.evals_result()["validation_0"].keys()
+    assert_close(one.feature_importances_, other.feature_importances_, 1e-3)
+    for method in ["predict", "apply", *["predict_proba"] * (ours is Classifier)]:
+        assert_close(getattr(one, method)(X), getattr(other, method)(X), 1e-3)
+    other.save_model(tmp_path / "m.json")
+    (loaded := ours(missing=one.missing)).load_model(tmp_path / "m.json")
+    assert_close(loaded.predict(X), other.predict(X), 1e-5)
+
+
+def test_a_saved_classifier_keeps_its_classes(tmp_path):
+    X = np.arange(60.0).reshape(-1, 1)
+    for classes in ([-3, 7, 10], ["a", "c", "b"], [True, False, True]):
+        y = np.repeat(classes, 20)
+        Classifier(n_estimators=5).fit(X, y).save_model(tmp_path / "m.ubj")
+        (loaded := Classifier()).load_model(tmp_path / "m.ubj")
+        assert loaded.predict(X).tolist() == y.tolist()
+    with pytest.raises(arrowwood.DataError, match="`eval_set` has the class"):
+        Classifier().fit(X, X[:, 0] > 9, eval_set=[(X, np.arange(60) % 3)])
+
+
+def test_a_ranker_takes_groups_and_weights_in_each_form():
+    rows, qid, weights = coarse(600, classes=4), np.arange(600) // 20, np.arange(30) % 3 + 1.0
+    X = rows.drop(columns="y")
+    fitted = [
+        Ranker(n_estimators=3).fit(X, rows.y, qid=qid, sample_weight=weights),
+        Ranker(n_estimators=3).fit(X, rows.y, group=[20] * 30, sample_weight=weights[qid]),
+        Ranker(n_estimators=3).fit(X.assign(qid=pd.Series(qid)), rows.y, sample_weight=weights),
+    ]
+    assert len({ranker.model_.to_bytes() for ranker in fitted}) == 1
+    plain = Ranker(n_estimators=3).fit(X, rows.y, qid=qid)
+    assert plain.score(X.assign(qid=qid), rows.y) == plain.model_.metrics["train"]["ndcg@32"][-1]

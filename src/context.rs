@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use arrowwood_kernels::Simd;
 use arrowwood_spill::{Budget, ByteSize, Reservation, Store, system};
 
+use crate::collective::Team;
 #[cfg(feature = "cuda")]
 use crate::gpu::Gpu;
 use crate::{Cancel, Device, Event, Result};
@@ -26,6 +27,7 @@ pub(crate) struct Resources {
     pub device: Option<Device>,
     pub device_memory: Option<u64>,
     pub cancel: Cancel,
+    pub team: Arc<Team>,
     pub observer: Option<Observer>,
     /// Present if the budget also covers the program's own code and data, and so many bytes of an interpreter.
     pub whole_process: Option<usize>,
@@ -63,6 +65,7 @@ impl Resources {
         let on_card = matches!(self.device, Some(Device::Cuda(_)));
         self.whole_process.map_or(0, |host| host + Allowance::PROGRAM)
             + usize::from(on_card) * Allowance::DRIVER
+            + usize::from(!self.team.is_alone()) * Team::BYTES
     }
 
     pub fn warn(&self, message: &str) {
@@ -215,6 +218,10 @@ impl Context {
 
     pub fn threads(&self) -> usize {
         self.allowance.threads
+    }
+
+    pub fn team(&self) -> &Team {
+        &self.resources.team
     }
 
     pub fn pool(&self) -> &rayon::ThreadPool {

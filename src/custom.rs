@@ -51,7 +51,7 @@ impl<'a> Rows<'a> {
 
     /// The rows of each group; none if the job has no groups.
     pub fn groups(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
-        let groups = self.targets.groups.unwrap_or_default().chunk_by(|_, &begins| begins == 0.0);
+        let groups = self.targets.groups.unwrap_or_default().chunk_by(|_, &mark| mark < 0.0);
         groups.scan(0, |end, group| Some(std::mem::replace(end, *end + group.len())..*end))
     }
 

@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use crate::context::{Allowance, Context, MIB, Resources, lock};
 use crate::error::printable;
-use crate::ingest::{Column, ColumnSpec, Input, Kind, Order, Piece, Quantity, Standing, Watcher, time};
+use crate::ingest::{
+    Clock, Column, ColumnSpec, Input, Kind, Order, Piece, Quantity, Standing, Watcher, time,
+};
 use crate::pipeline::{Footprint, Pipeline};
 use crate::{Result, Source};
 
@@ -36,6 +38,9 @@ pub struct ColumnDescription {
     /// Whether its numbers are seconds: since 1970 in UTC, since midnight, or in all.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub temporal: bool,
+    /// Whether those are durations or times of day, and not counted from 1970.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub duration: bool,
     /// The rows without a value.
     pub missing: u64,
     /// The least number, before it is rounded to 32 bits.
@@ -168,6 +173,7 @@ impl Probe {
                 name: name.into(),
                 kind,
                 temporal,
+                duration: temporal && column.clock() == Some(Clock::Span),
                 missing: counted.map_or(0, |values| input.rows - values),
                 min: bounds.map(|bounds| bounds[0]),
                 max: bounds.map(|bounds| bounds[1]),
@@ -297,7 +303,9 @@ impl Display for Description {
         )?;
         for (column, name) in self.columns.iter().zip(names) {
             let shown = |value: f64| match value {
-                _ if column.temporal => time::name(value),
+                _ if column.temporal => {
+                    time::written(value, if column.duration { Clock::Span } else { Clock::Instant })
+                }
                 _ if value == f64::from(value as f32) && value.fract() != 0.0 => {
                     format!("{:?}", value as f32)
                 }

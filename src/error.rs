@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Device,
     /// A custom objective or metric failed.
     Callback,
+    /// Another worker failed, or cannot be reached.
+    Worker,
     /// The job was cancelled.
     Cancelled,
     /// A bug in arrowwood, or a panic in a caller's reader.

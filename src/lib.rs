@@ -58,6 +58,7 @@ mod sketch;
 pub mod sql;
 mod train;
 
+pub use collective::{Collective, abandon};
 pub use custom::{CallbackError, CustomMetric, CustomObjective, Rows};
 pub use dataset::{Appended, Dataset, DatasetInfo, Drift, Retention};
 pub use describe::{ColumnDescription, ColumnKind, Describer, Description};

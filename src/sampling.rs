@@ -1,11 +1,12 @@
 //! Row sampling. A row that is left out gets a gradient of zero, and so adds to no sum.
 //!
-//! Draws are keyed by round, parallel tree and row number. The outputs of a round share them.
+//! Draws are keyed by round, parallel tree and row number, or in a group by the row's mark. The outputs of a round share them.
 
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::math::{from_ordered_bits, ordered_bits};
 
 use crate::Params;
+use crate::pages::draw_key;
 use crate::params::SamplingMethod;
 use crate::random::{Purpose, Stream};
 use crate::sketch::Buckets;
@@ -102,7 +103,7 @@ impl RowSampler {
         &self,
         round: usize,
         threshold: f32,
-        first_row: u64,
+        (first_row, marks): (u64, Option<&[f32]>),
         gradients: &mut [Gradient],
         rows: usize,
     ) {
@@ -114,7 +115,8 @@ impl RowSampler {
             let draws = self.draws(round).child(tree as u64);
             let factor = |row: usize| {
                 let chance = sizes.as_ref().map_or(self.share, |sizes| (sizes[row] / threshold).min(1.0));
-                let kept = draws.uniform(first_row + row as u64) < f64::from(chance);
+                let kept = draws.uniform(marks.map_or(first_row + row as u64, |marks| draw_key(marks[row])))
+                    < f64::from(chance);
                 std::hint::select_unpredictable(kept, if self.by_gradient { 1.0 / chance } else { 1.0 }, 0.0)
             };
             let factors: Vec<f32> = (0..rows).map(factor).collect();
@@ -143,7 +145,7 @@ mod tests {
             .collect();
         sampler.count_sizes(&all, ROWS, &mut sizes);
         let mut sample = all.clone();
-        sampler.apply(0, sampler.threshold(&sizes), 0, &mut sample, ROWS);
+        sampler.apply(0, sampler.threshold(&sizes), (0, None), &mut sample, ROWS);
         let kept = sample.iter().filter(|row| row.h > 0.0).count();
         assert!(kept.abs_diff(ROWS / 5) < 500, "{kept}");
         let total = |rows: &[Gradient]| rows.iter().map(|row| f64::from(row.g)).sum::<f64>();

@@ -237,6 +237,7 @@ static_assert(sizeof(Differentiate) == 136, "");
 
 struct __align__(8) Sample {
     Page page;
+    Ptr<f32> marks;
     u64 draws;
     u32 outputs;
     u32 parallel;
@@ -244,7 +245,7 @@ struct __align__(8) Sample {
     u32 by_gradient;
     f32 threshold;
 };
-static_assert(sizeof(Sample) == 96, "");
+static_assert(sizeof(Sample) == 104, "");
 
 struct __align__(8) SumMagnitudes {
     Page page;

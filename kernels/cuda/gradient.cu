@@ -24,7 +24,7 @@ INLINE Gradient gradient_of(const Differentiate& args, u32 output, u32 row) {
     const f32 prediction = args.predictions[at], label = label_of(args.page, task, output, row);
     const f32 weight = weight_of(args.page, row), factor = label == 1.0f ? task.scale_pos_weight : 1.0f;
     switch (task.objective) {
-        case Objective::SquaredError: return {trimmed(prediction - label) * (weight * factor), weight * factor};
+        case Objective::SquaredError: return {(prediction - label) * (weight * factor), weight * factor};
         case Objective::Logistic: return logistic_gradient(prediction, label, weight * factor);
         case Objective::LogitRaw: return logistic_gradient(sigmoid(prediction), label, weight * factor);
         case Objective::Softmax:
@@ -119,9 +119,10 @@ KERNEL(256) sample(Sample args) {
             }
             chance = fminf(fminf((f32)sqrt(square), MOST_F32) / args.threshold, 1.0f);
         }
+        const u64 key = args.marks ? __float_as_uint(args.marks[row]) & ~(1u << 31) : args.page.first_row + row;
         // Backwards, since the first tree's gradients are the source.
         for (u32 tree = args.parallel; tree-- > 0;) {
-            u64 draw = child_stream(child_stream(args.draws, tree), args.page.first_row + row);
+            u64 draw = child_stream(child_stream(args.draws, tree), key);
             bool kept = (f64)(i64)(draw >> 11) / (f64)(1ull << 53) < (f64)chance;
             f32 factor = !kept ? 0.0f : args.by_gradient ? 1.0f / chance : 1.0f;
             for (u64 at = 0; at < end; at += step) own[at + tree * pitch] = {own[at].g * factor, own[at].h * factor};

@@ -64,9 +64,7 @@ pub enum Derivative {
 pub fn gradient_of(loss: Derivative, p: f32, label: f32, weight: f32) -> Gradient {
     let boosted = |factor: f32| weight * if label == 1.0 { factor } else { 1.0 };
     match loss {
-        Derivative::Squared(factor) => {
-            Gradient { g: trimmed(p - label) * boosted(factor), h: boosted(factor) }
-        }
+        Derivative::Squared(factor) => Gradient { g: (p - label) * boosted(factor), h: boosted(factor) },
         Derivative::Logistic(factor) => Gradient {
             g: trimmed(p - label) * boosted(factor),
             h: trimmed(greater(p * (1.0 - p), TINY)) * boosted(factor),
@@ -79,7 +77,8 @@ pub fn gradient_of(loss: Derivative, p: f32, label: f32, weight: f32) -> Gradien
 }
 
 /// Without its last three bits, a derivative times a whole weight up to 8 is exact. Such a weight
-/// then gives the sums that as many copies of the row would, which scikit-learn expects.
+/// then gives the sums that as many copies of the row would, which scikit-learn expects. Those
+/// bits of a probability are mostly rounding error; a residual's are not, and it keeps them.
 #[inline(always)]
 fn trimmed(value: f32) -> f32 {
     f32::from_bits(value.to_bits() & !7)
@@ -146,7 +145,7 @@ pub fn packed(loss: Derivative, p: f32, label: f32) -> f32 {
 pub fn unpacked(loss: Derivative, packed: f32) -> Gradient {
     let label = f32::from(packed.is_sign_negative());
     match loss {
-        Derivative::Squared(_) => Gradient { g: trimmed(packed), h: 1.0 },
+        Derivative::Squared(_) => Gradient { g: packed, h: 1.0 },
         Derivative::Logistic(_) => gradient_of(loss, packed.abs(), label, 1.0),
         Derivative::Softmax(_) => gradient_of(Derivative::Softmax(1.0), packed.abs(), label, 1.0),
     }

@@ -80,6 +80,22 @@ impl ExactSum {
         self.special += other.special;
     }
 
+    /// As integers that may be added to those of other sums: the digits, and whether it has met each infinity.
+    pub fn to_words(&self) -> [i64; DIGITS + 2] {
+        let (mut sum, mut words) = (self.clone(), [0; DIGITS + 2]);
+        sum.carry();
+        words[..DIGITS].copy_from_slice(&sum.digits);
+        let has = |infinity: f64| i64::from(self.special == infinity || self.special.is_nan());
+        (words[DIGITS], words[DIGITS + 1]) = (has(f64::INFINITY), has(f64::NEG_INFINITY));
+        words
+    }
+
+    /// From the sum of the [words](Self::to_words) of fewer than 2^30 sums.
+    pub fn from_words(words: &[i64; DIGITS + 2]) -> Self {
+        let special = u64::from(words[DIGITS] != 0) | u64::from(words[DIGITS + 1] != 0) << 1;
+        Self::from(&Digits { digits: std::array::from_fn(|at| words[at]), special })
+    }
+
     /// The sum, within one unit in the last place.
     pub fn value(&self) -> f64 {
         if self.special != 0.0 {

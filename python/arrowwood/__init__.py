@@ -21,10 +21,14 @@ from ._errors import (
     InternalError,
     ModelError,
     UsageError,
+    WorkerError,
 )
 from ._native import VERSION as _VERSION
 
 if TYPE_CHECKING:
+    from . import dask as dask
+    from . import mpi as mpi
+    from ._collective import Collective
     from ._custom import Metric, Rows
     from ._dataset import Dataset, describe
     from ._model import Batch, Model, from_xgboost, load
@@ -41,6 +45,7 @@ __all__ = [
     "BudgetError",
     "CallbackError",
     "CheckpointError",
+    "Collective",
     "DataError",
     "Dataset",
     "DeviceError",
@@ -53,6 +58,7 @@ __all__ = [
     "Round",
     "Rows",
     "UsageError",
+    "WorkerError",
     "cv",
     "describe",
     "from_xgboost",
@@ -60,8 +66,9 @@ __all__ = [
     "train",
 ]
 
-# These are imported on first use. The command needs none of them, and scikit-learn may be absent.
+# These are imported on first use. The command needs none of them, and scikit-learn, Dask and MPI may be absent.
 _HOMES = {
+    "_collective": ["Collective"],
     "_custom": ["Metric", "Rows"],
     "_dataset": ["Dataset", "describe"],
     "_model": ["Batch", "Model", "from_xgboost", "load"],
@@ -72,6 +79,8 @@ _HOMES = {
 
 
 def _find(name: str) -> object:
+    if name in ("dask", "mpi"):
+        return importlib.import_module(f".{name}", __name__)
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f".{module}", __name__), name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,23 @@ FEW_ROWS = 1024
 _CHUNK_VALUES = 1 << 19
 
 
-def chunks(data: Any, names: Sequence[str] | None = None) -> Iterator[Chunk]:
+def chunks(
+    data: Any, names: Sequence[str] | None = None, is_unused: Callable[[str], bool] = lambda _name: False
+) -> Iterator[Chunk]:
     """There is at least one. Columns that have no names get `names`, or else `f0`, `f1` and so on."""
     if is_instance(data, "pandas", "DataFrame"):
-        yield from _of_frame(data, names)
+        yield from _of_frame(data, names, is_unused)
+    elif is_instance(data, "dask.dataframe", "DataFrame"):
+        raise DataError("a Dask frame's rows are on its workers; give it to `arrowwood.dask`")
+    elif is_instance(data, "polars", "DataFrame"):
+        yield _of_polars(data)
     elif is_instance(data, "polars", "LazyFrame"):
-        yield from chunks(data.clear().collect())
-        yield from map(_of_stream, data.collect_batches())
+        yield _of_polars(data.clear().collect())
+        yield from map(_of_polars, data.collect_batches())
+    elif is_instance(data, "duckdb", "DuckDBPyRelation"):
+        # A connection has one open result, so this one must not start until it is read.
+        yield _of_stream(data.limit(0)).emptied()
+        yield _of_stream(data)
     elif is_instance(data, "pyarrow.dataset", "Dataset"):
         yield from chunks(data.scanner(batch_readahead=2, fragment_readahead=1))
     elif is_instance(data, "pyarrow.dataset", "Scanner"):
@@ -42,7 +52,7 @@ def chunks(data: Any, names: Sequence[str] | None = None) -> Iterator[Chunk]:
     elif hasattr(data, "__array__") or _is_rows(data):
         yield from _of_matrix(np.asanyarray(data, None if hasattr(data, "__array__") else object), names)
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes) and not hasattr(data, "tocsr"):
-        yield from _of_parts(data, names)
+        yield from _of_parts(data, names, is_unused)
     else:
         raise DataError(
             f"cannot read rows from a {type(data).__name__} here; give a path, an Arrow stream, a data frame, "
@@ -65,11 +75,21 @@ def _column_names(count: int, names: Sequence[str] | None) -> Sequence[str]:
 
 def _is_rows(data: Any) -> bool:
     first = data[0] if isinstance(data, list | tuple) and data else None
+    is_record = isinstance(first, Mapping) and all(np.ndim(value) == 0 for value in first.values())
+    if is_record or hasattr(first, "_fields") or is_instance(first, "pandas", "Series") or isinstance(first, np.void):
+        raise DataError("the data is a list of single rows with named fields; make one table of them, or a dict")
     return isinstance(first, list | tuple | int | float) or getattr(first, "ndim", None) == 1
 
 
 def _of_stream(data: Any) -> Chunk:
     return Chunk.from_stream(data.__arrow_c_stream__())
+
+
+def _of_polars(frame: Any) -> Chunk:
+    """Polars lays out a column of no type against Arrow's rules."""
+    import polars as pl
+
+    return _of_stream(frame.cast({pl.Null: pl.Float32}) if pl.Null in frame.dtypes else frame)
 
 
 def _of_array(data: Any) -> Chunk:
@@ -95,13 +115,17 @@ def _of_matrix(matrix: NDArray[Any], names: Sequence[str] | None) -> Iterator[Ch
         yield Chunk.from_columns([column(name, values) for name, values in zip(names, columns, strict=True)])
 
 
-def _of_frame(frame: Any, names: Sequence[str] | None) -> Iterator[Chunk]:
+def _of_frame(frame: Any, names: Sequence[str] | None, is_unused: Callable[[str], bool]) -> Iterator[Chunk]:
     is_numbered = list(frame.columns) == list(range(frame.shape[1]))
     own = _column_names(frame.shape[1], names) if is_numbered else [str(name) for name in frame.columns]
     if len(set(own)) < len(own):
         raise DataError(f"two columns are named {next(name for name in own if own.count(name) > 1)!r}; rename one")
+    named = [(name, series) for name, (_, series) in zip(own, frame.items(), strict=True)]
+    for at, (name, series) in enumerate(named):
+        if is_unused(name):
+            named[at] = name, type(series)(np.broadcast_to(np.float32("nan"), len(series)), copy=False)
     if importlib.util.find_spec("pyarrow") is None:
-        yield Chunk.from_columns([column(name, series) for name, (_, series) in zip(own, frame.items(), strict=True)])
+        yield Chunk.from_columns([column(name, series) for name, series in named])
         return
     import pyarrow as pa
 
@@ -120,17 +144,27 @@ def _of_frame(frame: Any, names: Sequence[str] | None) -> Iterator[Chunk]:
         lengths = series.dropna().map(len).unique() if pa.types.is_list(found) else []
         return pa.list_(found.value_type, int(lengths[0])) if len(lengths) == 1 and lengths[0] else found
 
-    columns = [(name, series, whole_type(name, series)) for name, (_, series) in zip(own, frame.items(), strict=True)]
+    columns = [(name, series, whole_type(name, series)) for name, series in named]
     for run in _runs(*frame.shape):
         yield _of_array(pa.record_batch([array(name, whole.iloc[run], kind) for name, whole, kind in columns], own))
 
 
-def _of_parts(parts: Iterable[Any], names: Sequence[str] | None) -> Iterator[Chunk]:
+def _copied(part: Any) -> Any:
+    """A generator may fill one buffer again and again, while the engine still holds its last rows."""
+    if isinstance(part, Mapping):
+        return {name: _copied(values) for name, values in part.items()}
+    can_change = isinstance(part, np.ndarray) or any(
+        is_instance(part, "pandas", own) for own in ("DataFrame", "Series")
+    )
+    return part.copy() if can_change else part
+
+
+def _of_parts(parts: Iterable[Any], names: Sequence[str] | None, is_unused: Callable[[str], bool]) -> Iterator[Chunk]:
     first: set[str] | None = None
     for number, part in enumerate(parts, 1):
         if isinstance(part, tuple) and not hasattr(part, "_fields") and any(hasattr(own, "shape") for own in part):
             raise DataError(f"batch {number} is a tuple; yield one table that has the label as a column")
-        for chunk in chunks(part, names):
+        for chunk in chunks(part if isinstance(parts, list | tuple) else _copied(part), names, is_unused):
             first = first or set(chunk.names)
             if odd := first.symmetric_difference(chunk.names):
                 raise DataError(f"only one of batches 1 and {number} has the column {min(odd)!r}; give all the same")

@@ -26,6 +26,10 @@ def column(name: str, values: Any) -> Column:
     """Contiguous floats and 64-bit integers are not copied."""
     if is_instance(values, "pandas", "Series"):
         return _of_series(name, values)
+    if is_instance(values, "pandas.api.extensions", "ExtensionArray") or is_instance(values, "pandas", "Index"):
+        return _of_series(name, sys.modules["pandas"].Series(values))
+    if hasattr(values, "to_pylist") and hasattr(values.type, "index_type"):
+        return name, "str", [None if value is None else _category(value) for value in values.to_pylist()]
     array = np.asarray(values)
     if array.ndim != 1:
         raise DataError(f"column {name!r} has the shape {array.shape}; give one value for each row")
@@ -38,7 +42,8 @@ def column(name: str, values: Any) -> Column:
     if kind == "b":
         return name, "bool", _laid_out(array, "int8")
     if kind in "Mm":
-        unit = "datetime64[us]" if kind == "M" else "timedelta64[us]"
+        step = "ns" if np.datetime_data(array.dtype)[0] == "ns" else "us"
+        unit = f"datetime64[{step}]" if kind == "M" else f"timedelta64[{step}]"
         return name, unit, _laid_out(array, unit).view(np.int64)
     if kind not in "fiu":
         raise DataError(f"column {name!r} is of type {array.dtype}, which cannot be read; give real numbers or text")

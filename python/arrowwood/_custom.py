@@ -60,23 +60,29 @@ def _page(margins: Floats, labels: Floats, weights: Floats, groups: NDArray[np.i
 
 def _shaped(result: Any, shape: tuple[int, ...], dtype: type, what: str) -> NDArray[Any]:
     try:
-        return np.asarray(result, dtype).reshape(shape)
+        values = np.asarray(result, dtype)
+        if len(shape) > 1 and values.ndim > 1 and values.shape != shape:
+            raise ValueError(f"they have the shape {values.shape}")
+        return values.reshape(shape)
     except (TypeError, ValueError) as error:
         raise CallbackError(f"{what} must be numbers of the shape {shape}, for the rows of this page") from error
+
+
+def derivatives(pair: Any, shape: tuple[int, ...]) -> list[Floats]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise CallbackError("the custom objective must return a pair: the gradients and the hessians")
+    return [_shaped(part, shape, np.float32, "derivatives") for part in pair]
 
 
 def native_objective(objective: Objective) -> Callable[..., Floats]:
     if not callable(objective):
         raise UsageError("`objective` takes a function; name a built-in objective in `params`")
 
-    def derivatives(*arrays: Any) -> Floats:
+    def interleaved(*arrays: Any) -> Floats:
         margins, rows = _page(*arrays)
-        pair = objective(margins, rows)
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise CallbackError("the custom objective must return a pair: the gradients and the hessians")
-        return np.stack([_shaped(part, margins.shape, np.float32, "derivatives").T for part in pair], -1).ravel()
+        return np.stack([part.T for part in derivatives(objective(margins, rows), margins.shape)], -1).ravel()
 
-    return derivatives
+    return interleaved
 
 
 def native_metric(metric: Metric) -> tuple[str, bool, Callable[..., Any], Callable[[float], float]]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,12 +14,50 @@ from ._chunks import check_width, chunks
 from ._columns import Column, column, is_instance
 from ._errors import DataError, UsageError
 from ._native import Chunk, Source
+from ._report import warn
 
 Path: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = Any
 """A path or a list of them, anything with `__arrow_c_stream__`, a matrix, a dict of columns, or an iterable of such."""
 Role: TypeAlias = Any
 """A column's name, a list of names, or the values themselves as an array."""
+
+
+@dataclass
+class Share:
+    """One worker's part of the files that all are given."""
+
+    paths: Sequence[Path]
+    index: int
+    count: int
+
+
+@dataclass
+class Partitions:
+    """One worker's rows. Each part has a number, which is its place among those of all the workers."""
+
+    parts: Iterable[tuple[int, Data]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is known of the columns before they are read."""
+
+    names: Sequence[str] | None = None
+    """For columns that have none."""
+    dropped: Collection[str] = ()
+    used: Collection[str] | None = None
+    may_be_none: bool = False
+
+    def using(self, features: Iterable[str], roles: Mapping[str, Role]) -> Layout:
+        """The other columns may hold anything."""
+        named = [name for role in roles.values() if role is not None for name in names_of(role) or ()]
+        # A list or a struct gives several features, whose names start with its own.
+        starts = [name[:end] for name in features for end, letter in enumerate(name) if letter in "_."]
+        return replace(self, used={*features, *starts, *named})
+
+    def is_unused(self, name: str) -> bool:
+        return name in self.dropped or (self.used is not None and name not in self.used)
 
 
 def paths_of(data: Data) -> list[Path] | None:
@@ -39,12 +78,11 @@ def is_sparse(data: Data) -> bool:
 def open_data(
     data: Data,
     roles: Mapping[str, Role],
-    *,
+    layout: Layout | None = None,
     called: Mapping[str, Sequence[str]] | None = None,
-    features: Sequence[str] | None = None,
 ) -> tuple[Source, dict[str, list[str]]]:
     """The source, and the columns of each role. An array is named as `called` says, if it does."""
-    given = {role: value for role, value in roles.items() if value is not None}
+    layout, given = layout or Layout(), {role: value for role, value in roles.items() if value is not None}
     named = {role: names for role, value in given.items() if (names := names_of(value)) is not None}
     arrays = {role: value for role, value in given.items() if role not in named}
 
@@ -59,21 +97,34 @@ def open_data(
             raise DataError(f"the arrays given beside the data differ in length: {lengths}; make them agree")
         return Chunk.from_columns(columns) if columns else None
 
-    if paths := paths_of(data):
+    if paths := data.paths if isinstance(data, Share) else paths_of(data):
         if arrays:
             raise UsageError(f"`{next(iter(arrays))}` holds values, but the data is in files; name its column")
-        return Source.Files(paths), named
+        return Source.Files(paths, (data.index, data.count) if isinstance(data, Share) else None), named
     if is_sparse(data):
-        return _of_sparse(data, features, beside(())), named
-    rest = chunks(data, features)
-    first = next(rest)
+        return _of_sparse(data, layout.names, beside(())), named
+    if data is None and layout.may_be_none:
+        data = Partitions(())
+    rest = _numbered(data, layout) if isinstance(data, Partitions) else chunks(data, layout.names, layout.is_unused)
+    first = next(rest, None) or Chunk.nothing()
     return Source.Chunks(first, rest, beside(first.names)), named
 
 
+def _numbered(partitions: Partitions, layout: Layout) -> Iterator[Chunk]:
+    for number, part in partitions.parts:
+        # A frame without rows says nothing of its columns of objects.
+        for chunk in chunks(part, layout.names, layout.is_unused) if len(part) else ():
+            chunk.set_partition(number)
+            yield chunk
+
+
 def _columns(role: str, values: Any, called: Sequence[str] | None, taken: Collection[str]) -> list[Column]:
-    if hasattr(values, "columns") and not hasattr(values, "column_names"):
-        parts = [(name, values[name]) for name in values.columns]
-    elif np.ndim(values) == 2:
+    if is_sparse(values):
+        raise DataError(f"`{role}` is a sparse matrix; give a dense one, from `toarray()`")
+    if hasattr(values, "columns"):
+        own = list(getattr(values, "column_names", values.columns))
+        parts = [(name, values[name]) for name in (called if called and set(called) == set(own) else own)]
+    elif not hasattr(values, "null_count") and np.ndim(values) == 2:
         parts = [(None, part) for part in np.asarray(values).T]
     else:
         parts = [(getattr(values, "name", None), values)]
@@ -83,6 +134,8 @@ def _columns(role: str, values: Any, called: Sequence[str] | None, taken: Collec
     def free(at: int, own: object) -> str:
         name = role if len(parts) == 1 else f"{role}_{at}"
         name = own if isinstance(own, str) and own and not re.fullmatch(r"f\d+", own) else name
+        if role == "label" and name == own and name in taken:
+            warn(f"the data has a column {name!r} too, which is taken for a feature; if it is the label, name it")
         while name in taken:
             name += "_"
         return name

@@ -37,6 +37,10 @@ class CallbackError(Error, ValueError):
     """A custom objective or metric returned something that cannot be used."""
 
 
+class WorkerError(Error, RuntimeError):
+    """Another worker of a distributed job has failed or died."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in arrowwood."""
 

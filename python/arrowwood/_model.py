@@ -5,7 +5,9 @@ from __future__ import annotations
 import html
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 from . import _native, _plots
 from ._chunks import FEW_ROWS, chunks
 from ._columns import is_instance
-from ._data import Data, Path, Role, is_sparse, names_of, open_data, paths_of
+from ._data import Data, Layout, Path, Role, is_sparse, names_of, open_data
 from ._errors import UsageError
 from ._options import Predicting, Scoring, checked, listed
 from ._report import Reporter, warn
@@ -37,7 +39,16 @@ def from_xgboost(model: Any) -> Model:
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if not hasattr(booster, "save_raw"):
         raise UsageError(f"a {type(model).__name__} is no model of XGBoost's; give a Booster, or `load` a file")
+    missing = getattr(model, "missing", None)
+    if missing is not None and not math.isnan(missing):
+        warn(f"the estimator takes {missing} for a missing value, and a model does not; make those NaN to predict")
     return Model.from_bytes(bytes(booster.save_raw("ubj")))
+
+
+def _tree_number(number: Any) -> int:
+    if not isinstance(number, int | np.integer) or not 0 <= number < 2**32:
+        raise UsageError(f"there is no tree {number!r}; count them from 0")
+    return int(number)
 
 
 class Batch:
@@ -89,6 +100,9 @@ class Model:
         """An `xgboost.Booster` that predicts the same."""
         import xgboost
 
+        for name, categories in zip(self.feature_names, self._native.categories(), strict=True):
+            if categories and all(re.fullmatch(r"-?[\d.]+|true|false", own) for own in categories):
+                warn(f"the categories of {name!r} are text, such as {categories[0]!r}; give XGBoost them as text")
         return xgboost.Booster(model_file=bytearray(self.to_bytes()))
 
     def with_feature_names(self, names: Sequence[str]) -> Model:
@@ -156,7 +170,7 @@ class Model:
 
     def tree(self, number: int = 0, *, dot: bool = False) -> str:
         """One tree as text, or for Graphviz."""
-        return self._native.tree_text(number, dot)
+        return self._native.tree_text(_tree_number(number), dot)
 
     def to_html(self) -> str:
         """A page with the learning curves, the importances and every tree."""
@@ -172,7 +186,7 @@ class Model:
 
     def plot_tree(self, number: int = 0, *, depth: int = 4, ax: Any = None) -> Any:
         """Draw the top of one tree, and return the matplotlib axes."""
-        return _plots.tree(*self._native.tree_outline(number), depth, ax)
+        return _plots.tree(*self._native.tree_outline(_tree_number(number)), depth, ax)
 
     def predict(self, data: Data, kind: Kind = "value", **options: Unpack[Predicting]) -> NDArray[Any]:
         """Score rows into one array, in XGBoost's shapes. Columns are matched by name, or if they have none by place.
@@ -187,28 +201,28 @@ class Model:
         if in_memory and is_plain and data.ndim and len(data) <= FEW_ROWS and kind in ("value", "margin", "class"):
             # Starting threads would take longer than the scoring.
             given = checked(options, Predicting.__annotations__) | {"kind": kind}
-            batch, warnings = self._native.predict_chunk(next(chunks(data, self.feature_names)), given)
+            layout = self._layout(data, ())
+            batch, warnings = self._native.predict_chunk(next(chunks(data, layout.names, layout.is_unused)), given)
             for message in warnings:
                 warn(message)
             return Batch(batch, self, kind, 0).to_numpy()
-        parts = [batch.to_numpy() for batch in self.predict_batches(data, kind, **options)]
-        if len(parts) == 1:
-            return parts[0]
-        return np.concatenate(
-            parts or [self._shaped(np.empty(0, np.int32 if kind == "class" else np.float32), kind, 0)]
-        )
+        parts = [batch.to_numpy() for batch in self._batches(data, kind, (), options)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def predict_batches(
         self, data: Data, kind: Kind = "value", *, keep: Sequence[str] = (), **options: Unpack[Predicting]
     ) -> Iterator[Batch]:
         """Score rows within the budget, as their batches are asked for. `keep` copies columns to the front."""
+        return (batch for batch in self._batches(data, kind, keep, options) if len(batch))
+
+    def _batches(self, data: Data, kind: Kind, keep: Sequence[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+        """There is at least one."""
         model, source, given = self._scoring(data, kind, keep, options)
 
         def batches() -> Iterator[Batch]:
             with Reporter(given.get("verbose")) as reporter:
                 for batch in model.predict(source, given | {"reporter": reporter}):
-                    if len(batch):
-                        yield Batch(batch, self, kind, len(given["keep"]))
+                    yield Batch(batch, self, kind, len(given["keep"]))
 
         return batches()
 
@@ -233,8 +247,10 @@ class Model:
     ) -> dict[str, float]:
         """Measure the model on labelled rows. The metrics and the roles default to those of training."""
         given: dict[str, Any] = checked(options, Scoring.__annotations__) | {"metrics": listed(metrics)}
+        trained = self._facts["labels"]
+        label = label[trained] if trained and set(map(str, getattr(label, "columns", ()))) == set(trained) else label
         roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin}
-        model, source, names = self._open(data, roles)
+        model, source, names = self._open(data, roles, None)
         given |= {role: own if role == "label" or len(own) != 1 else own[0] for role, own in names.items()}
         with Reporter(given.get("verbose")) as reporter:
             return dict(model.evaluate(source, given | {"reporter": reporter}))
@@ -243,18 +259,41 @@ class Model:
         self, data: Data, kind: Kind, keep: Sequence[str], options: Mapping[str, Any]
     ) -> tuple[_native.Model, _native.Source, dict[str, Any]]:
         given = checked(options, Predicting.__annotations__) | {"kind": kind, "keep": listed(keep)}
-        model, source, _ = self._open(data, {"base_margin": given.pop("base_margin", None)})
+        model, source, _ = self._open(data, {"base_margin": given.pop("base_margin", None)}, given["keep"])
         return model, source, given
 
     def _open(
-        self, data: Data, roles: Mapping[str, Role]
+        self, data: Data, roles: Mapping[str, Role], keep: Sequence[str] | None
     ) -> tuple[_native.Model, _native.Source, dict[str, list[str]]]:
         starts, own = roles["base_margin"], self._facts["base_margin"]
         if starts is not None and (not own or names_of(starts) not in (None, own)):
             raise UsageError(f"the model's base margins are {own or 'none'}, and it takes no others; leave them out")
-        features = None if paths_of(data) else self.feature_names
-        source, names = open_data(data, roles, called={"base_margin": own}, features=features)
+        layout = self._layout(data, keep)
+        source, names = open_data(data, roles, layout, called={"base_margin": own})
         return (self._numbered if is_sparse(data) else self._native), source, names
+
+    def _layout(self, data: Data, keep: Sequence[str] | None) -> Layout:
+        """With None for `keep`, any column may be needed."""
+        layout = self._own_layout if keep is not None else Layout(self.feature_names)
+        layout = replace(layout, used={*layout.used, *keep}) if keep and layout.used else layout
+        # Training on a matrix may have dropped some of its columns.
+        width, numbers = (*getattr(data, "shape", ()), 0, 0)[1], self._column_numbers
+        is_whole = numbers and isinstance(width, int) and width > len(numbers) and max(numbers) >= len(numbers)
+        return replace(layout, names=None) if is_whole and not is_sparse(data) else layout
+
+    @cached_property
+    def _own_layout(self) -> Layout:
+        layout = Layout(self.feature_names)
+        # A model without names takes columns by place.
+        return (
+            layout.using([*self.feature_names, *self._facts["base_margin"]], {}) if self.has_feature_names else layout
+        )
+
+    @cached_property
+    def _column_numbers(self) -> list[int]:
+        """Those of the features, if all are called `f0`, `f1` and so on."""
+        names = self.feature_names
+        return [int(name[1:]) for name in names] if all(re.fullmatch(r"f\d+", name) for name in names) else []
 
     @cached_property
     def _numbered(self) -> _native.Model:

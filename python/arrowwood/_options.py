@@ -107,3 +107,9 @@ def as_pairs(params: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> li
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=lambda array: array.tolist())
+
+
+def as_seconds(timeout: Any) -> float:
+    if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
+        raise UsageError(f"`timeout` cannot be {timeout!r}; give a number of seconds above 0")
+    return float(timeout)

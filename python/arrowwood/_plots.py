@@ -77,6 +77,8 @@ def tree(title: str, nodes: Sequence[tuple[str, Sequence[int] | None]], depth: i
             words = answer + (", missing" if children and child == children[2] else "")
             axes.text(x + 0.58, to_y, words, ha="right", va="bottom", size=7, color="dimgrey")
     axes.set(xlim=(-0.5, levels - 0.5), ylim=(len(ends) - 0.3, -0.7))
+    if any(nodes[node][1] is not None for node in ends):
+        title += f"\na dotted box has more below it; raise depth={depth} to see it"
     axes.set_title(title, parse_math=False)
     axes.set_axis_off()
     return axes

@@ -34,6 +34,10 @@ def warn(message: str) -> None:
     warnings.warn(message, ArrowwoodWarning, stacklevel=level)
 
 
+def verbosity(verbose: bool | None, params: Sequence[tuple[str, str]]) -> bool | None:
+    return False if verbose is None and ("verbosity", "0") in params else verbose
+
+
 def _is_watched() -> bool:
     """Whether standard error is a terminal or a notebook's cell."""
     in_notebook = type(sys.stderr).__module__.startswith(("ipykernel", "google.colab", "marimo"))

@@ -10,17 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._collective import Collective, joined
 from ._custom import native_metric, native_objective
-from ._data import Data, Role, open_data
+from ._data import Data, Layout, Role, names_of, open_data
 from ._errors import UsageError
 from ._model import Model, load
 from ._options import Training, as_pairs, as_text, checked
-from ._report import Reporter
+from ._report import Reporter, verbosity
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_ROLES = ("label", "weight", "group", "base_margin", "label_lower", "label_upper")
+ROLES = ("label", "weight", "group", "base_margin", "label_lower", "label_upper")
 
 
 def train(
@@ -29,18 +30,31 @@ def train(
     *,
     label: Role = None,
     rounds: int | None = None,
+    collective: Collective | None = None,
     **options: Unpack[Training],
 ) -> Model:
     """Train a model, by default for 100 rounds. `params` are XGBoost's, and `options` the command's flags.
 
     A role such as `label` or `weight` is a column's name, or an array with a value for each row. Each of `evals` is
-    more data, a pair of data and labels, or a dict with `data` and any roles that are arrays.
+    more data, a pair of data and labels, or a dict with `data` and any roles that are arrays. With a `collective`,
+    `data` is this worker's rows, or None.
 
     >>> model = train({"eta": 0.1}, "examples/flights.parquet", label="late", rounds=5, holdout=0.2, memory="1GiB")
     >>> len(model.metrics["holdout"]["logloss"])
     5
     """
-    model, stats = _run(params, data, {**options, "label": label, "rounds": rounds}, only_folds=False)
+    return fit(params, data, {**options, "label": label, "rounds": rounds}, collective)
+
+
+def fit(
+    params: Mapping[str, Any] | None,
+    data: Data,
+    arguments: Mapping[str, Any],
+    collective: Collective | None,
+    reporter: Reporter | None = None,
+) -> Model:
+    with joined(collective) as transport:
+        model, stats = _run(params, data, arguments, transport=transport, reporter=reporter)
     assert model is not None
     return Model(model, stats)
 
@@ -71,7 +85,13 @@ def cv(
 
 
 def _run(
-    params: Mapping[str, Any] | None, data: Data, arguments: Mapping[str, Any], only_folds: bool
+    params: Mapping[str, Any] | None,
+    data: Data,
+    arguments: Mapping[str, Any],
+    *,
+    only_folds: bool = False,
+    transport: object = None,
+    reporter: Reporter | None = None,
 ) -> tuple[_native.Model | None, Any]:
     options = checked(arguments, [*Training.__annotations__, "label", "rounds"])
     options["params"] = as_pairs(params)
@@ -84,18 +104,25 @@ def _run(
     if "init" in options:
         init = options["init"] if isinstance(options["init"], Model) else load(options["init"])
         options["init"], features = init._native, init.feature_names if init.has_feature_names else None
-    source, names = open_data(data, {role: options.pop(role, None) for role in _ROLES}, features=features)
+    layout = Layout(features, frozenset(options.get("drop", ())), may_be_none=transport is not None)
+    roles = {role: options.pop(role, None) for role in ROLES}
+    if "features" in options:
+        layout = layout.using(options["features"], roles)
+    source, names = open_data(data, roles, layout)
     evals = options.get("evals", [])
-    options["evals"] = [_evaluation_set(own, names, features) for own in (evals if type(evals) is list else [evals])]
-    options |= _roles(names)
+    evals = evals if type(evals) is list else [evals]
+    options["evals"] = [_evaluation_set(own, names, roles, layout) for own in evals]
+    options |= _roles(names) | {"collective": transport}
+    with reporter or Reporter(verbosity(options.get("verbose"), options["params"]), checked_callbacks(options)) as own:
+        model, report = _native.train(source, options | {"reporter": own}, only_folds)
+    return model, json.loads(report)
 
+
+def checked_callbacks(options: Mapping[str, Any]) -> Sequence[Any]:
     callbacks = options.get("callbacks", ())
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise UsageError("`callbacks` must be a list of functions that take an `arrowwood.Round`, not of XGBoost's")
-    is_silent = ("verbosity", "0") in options["params"]
-    with Reporter(options.get("verbose", False if is_silent else None), callbacks) as reporter:
-        model, report = _native.train(source, options | {"reporter": reporter}, only_folds)
-    return model, json.loads(report)
+    return callbacks
 
 
 def _roles(names: Mapping[str, list[str]]) -> dict[str, Any]:
@@ -109,11 +136,20 @@ def _roles(names: Mapping[str, list[str]]) -> dict[str, Any]:
     return roles | ({"bounds": (roles["label_lower"], roles["label_upper"])} if "label_lower" in roles else {})
 
 
-def _evaluation_set(given: Any, names: Mapping[str, list[str]], features: Sequence[str] | None) -> _native.Source:
+def _evaluation_set(
+    given: Any, names: Mapping[str, list[str]], trained: Mapping[str, Role], layout: Layout
+) -> _native.Source:
     if isinstance(given, tuple) and len(given) == 2:
+        if isinstance(given[1], str):
+            raise UsageError(f"one of `evals` is paired with the name {given[1]!r}; give the data alone, in a list")
         given = {"data": given[0], "label": given[1]}
-    roles = dict(given) if isinstance(given, dict) and "data" in given and given.keys() <= {"data", *_ROLES} else {}
-    source, own = open_data(roles.pop("data", given), roles, called=names, features=features)
+    roles = dict(given) if isinstance(given, dict) and "data" in given and given.keys() <= {"data", *ROLES} else {}
+    data = roles.pop("data", given)
+    if "weight" in names and names_of(trained["weight"]) is None and roles.get("weight") is None:
+        # Training's weights are no column, so this set cannot have them as one.
+        arrays = [values for values in roles.values() if values is not None and names_of(values) is None]
+        roles |= {"weight": np.ones(len(arrays[0]))} if arrays else {}
+    source, own = open_data(data, roles, layout, called=names)
     for role in own:
         if own[role] != names.get(role):
             raise UsageError(f"one of `evals` has the `{role}` {own[role]}, and training does not; make them agree")

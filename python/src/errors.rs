@@ -22,6 +22,7 @@ pub fn in_python(message: &str) -> String {
         };
         match value.map(|value| value.trim_matches('\'')) {
             None => name.into(),
+            Some("A,B") if name == "features" => "model.with_feature_names([...])".into(),
             Some(number) if number.parse::<f64>().is_ok() => format!("{name}={number}"),
             Some(names) if ["drop", "features", "categorical", "missing"].contains(&name) => {
                 format!("{name}={:?}", Vec::from_iter(names.split(',').filter(|name| !name.is_empty())))
@@ -41,6 +42,7 @@ pub fn raised(error: Error) -> PyErr {
         ErrorKind::Memory => "BudgetError",
         ErrorKind::Device => "DeviceError",
         ErrorKind::Callback => "CallbackError",
+        ErrorKind::Worker => "WorkerError",
         ErrorKind::Internal => "InternalError",
         _ => "Error",
     };

@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::cast::AsArray;
@@ -55,6 +56,8 @@ fn column(dtype: &str, values: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
         "int64" => plain::<Int64Type>(values),
         "uint64" => plain::<UInt64Type>(values),
         "datetime64[us]" => times::<TimestampMicrosecondType>(values),
+        "datetime64[ns]" => times::<TimestampNanosecondType>(values),
+        "timedelta64[ns]" => times::<DurationNanosecondType>(values),
         "timedelta64[us]" => times::<DurationMicrosecondType>(values),
         // Below 0 is missing.
         "bool" => Ok(Arc::new(BooleanArray::from_iter(
@@ -68,6 +71,7 @@ fn column(dtype: &str, values: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
 #[pyclass(frozen, module = "arrowwood._native")]
 pub struct Chunk {
     reader: Mutex<Option<Reader>>,
+    partition: AtomicU64,
     #[pyo3(get)]
     names: Vec<String>,
 }
@@ -75,11 +79,15 @@ pub struct Chunk {
 impl Chunk {
     fn new(reader: Reader) -> Self {
         let names = reader.schema().fields().iter().map(|field| field.name().clone()).collect();
-        Self { reader: Mutex::new(Some(reader)), names }
+        Self { reader: Mutex::new(Some(reader)), partition: AtomicU64::new(0), names }
     }
 
     fn of(batch: RecordBatch) -> Self {
         Self::new(Box::new(RecordBatchIterator::new([Ok(batch.clone())], batch.schema())))
+    }
+
+    pub fn partition(&self) -> u64 {
+        self.partition.load(Relaxed)
     }
 
     pub fn take(&self) -> PyResult<Reader> {
@@ -96,6 +104,22 @@ impl Chunk {
 
 #[pymethods]
 impl Chunk {
+    /// Says where its rows stand among those of all the workers.
+    fn set_partition(&self, number: u64) {
+        self.partition.store(number, Relaxed);
+    }
+
+    /// Its columns without its rows. The producer is let go.
+    fn emptied(&self) -> PyResult<Self> {
+        Ok(Self::of(RecordBatch::new_empty(self.take()?.schema())))
+    }
+
+    /// No columns and no rows, for a worker that has none.
+    #[staticmethod]
+    fn nothing() -> Self {
+        Self::new(Box::new(RecordBatchIterator::new([], arrow_schema::Schema::empty().into())))
+    }
+
     #[staticmethod]
     fn from_stream(capsule: &Bound<'_, PyCapsule>) -> PyResult<Self> {
         let stream = capsule.pointer_checked(Some(c"arrow_array_stream"))?;

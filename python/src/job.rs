@@ -3,6 +3,7 @@
 //! Whatever needs Python is sent to that thread. So a user's generator or callback runs where the user expects,
 //! its exception is kept as it is, and Ctrl-C is noticed between calls.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,7 @@ impl std::error::Error for Stopped {}
 pub struct Caller {
     calls: Sender<Call>,
     pub cancel: Cancel,
+    is_patient: Arc<AtomicBool>,
 }
 
 impl Caller {
@@ -44,12 +46,25 @@ impl Caller {
         &self,
         work: impl FnOnce(Python<'_>) -> PyResult<T> + Send + 'static,
     ) -> Result<T, Stopped> {
-        let ((reply, answer), cancel) = (bounded(1), self.cancel.clone());
-        let call = move |py: Python<'_>| {
-            if cancel.is_cancelled() { Ok(()) } else { work(py).map(|value| _ = reply.send(value)) }
-        };
-        self.calls.send(Box::new(call)).map_err(|_| Stopped)?;
+        let cancel = self.cancel.clone();
+        self.insist(move |py| (!cancel.is_cancelled()).then(|| work(py)).transpose())?.ok_or(Stopped)
+    }
+
+    /// The same, even once the job has been cancelled.
+    pub fn insist<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Python<'_>) -> PyResult<T> + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (reply, answer) = bounded(1);
+        self.calls
+            .send(Box::new(move |py| work(py).map(|value| _ = reply.send(value))))
+            .map_err(|_| Stopped)?;
         answer.recv().map_err(|_| Stopped)
+    }
+
+    /// Has the Python thread serve a failed job for as long as it takes to end.
+    pub fn wait_for_the_end(&self) {
+        self.is_patient.store(true, Relaxed);
     }
 
     /// Passes events to the methods of a `Reporter`.
@@ -90,7 +105,7 @@ impl<T: Send + 'static> Job<T> {
         W: FnOnce(&dyn Fn(T)) -> arrowwood::Result<()> + Send + 'static,
     {
         let ((calls_in, calls), (results_in, results)) = (bounded(0), bounded(0));
-        let caller = Caller { calls: calls_in, cancel: Cancel::new() };
+        let caller = Caller { calls: calls_in, cancel: Cancel::new(), is_patient: Arc::default() };
         let work = prepare(&caller)?;
         let run = move || {
             if let Err(error) = Error::catch(|| work(&|result| _ = results_in.send(Ok(result)))) {
@@ -122,7 +137,11 @@ impl<T: Send + 'static> Job<T> {
                 (Err(result), None) => return result.transpose().map_err(raised),
                 (Err(Some(Err(error))), Some((raised, _))) => return Err(with_advice(py, raised, &error)),
                 (Err(None), Some((raised, _))) => return Err(raised),
-                (_, Some((raised, since))) if since.elapsed() > GRACE => return Err(raised),
+                (_, Some((raised, since)))
+                    if since.elapsed() > GRACE && !self.caller.is_patient.load(Relaxed) =>
+                {
+                    return Err(raised);
+                }
                 (Err(Some(Ok(_))), earlier) => failure = earlier,
                 (Ok(call), earlier) => {
                     let outcome = call.map_or(Ok(()), |call| call(py)).and_then(|()| py.check_signals());

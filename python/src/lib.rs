@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod callbacks;
+mod collective;
 mod errors;
 #[expect(unsafe_code, reason = "Arrow's C interface and NumPy's memory are foreign")]
 mod ffi;
@@ -20,18 +21,26 @@ fn main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
     py.detach(|| arrowwood::cli::run_hosted(arguments))
 }
 
+/// What the machine has free, within any container's limit.
+#[pyfunction]
+fn available_memory() -> u64 {
+    arrowwood_spill::system::available_memory()
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::ffi::{Batch, Chunk};
+    use super::collective::abandon;
     #[pymodule_export]
-    use super::main;
+    use super::ffi::{Batch, Chunk};
     #[pymodule_export]
     use super::model::{Batches, Model};
     #[pymodule_export]
     use super::source::Source;
     #[pymodule_export]
     use super::train::{append, describe, info, train};
+    #[pymodule_export]
+    use super::{available_memory, main};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

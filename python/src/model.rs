@@ -111,6 +111,7 @@ impl Model {
             "outputs": model.outputs(),
             "base_score": model.base_score(),
             "classes": model.classes(),
+            "labels": model.labels(),
             "base_margin": model.base_margin(),
             "rounds": model.rounds(),
             "best_rounds": model.best_rounds(),
@@ -119,6 +120,10 @@ impl Model {
             "attributes": model.attributes(),
         });
         facts.to_string()
+    }
+
+    fn categories(&self) -> Vec<&[String]> {
+        self.0.categories().collect()
     }
 
     fn importance(&self) -> String {

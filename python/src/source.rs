@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
+use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, Schema, SchemaRef};
 use arrowwood::{SparseMatrix, TextOptions};
 use pyo3::prelude::*;
@@ -17,6 +17,7 @@ use crate::job::Caller;
 pub enum Source {
     Files {
         paths: Vec<PathBuf>,
+        share: Option<(usize, usize)>,
     },
     /// `rest` is an iterator of further chunks.
     Chunks {
@@ -38,19 +39,18 @@ impl Source {
     pub fn open(&self, py: Python<'_>, caller: &Caller, text: &TextOptions) -> PyResult<arrowwood::Source> {
         let batch = |beside: &Option<Py<Chunk>>| beside.as_ref().map(|chunk| chunk.get().batch()).transpose();
         let source = match self {
-            Self::Files { paths } => arrowwood::Source::files(paths),
+            Self::Files { paths, share } => share
+                .iter()
+                .fold(arrowwood::Source::files(paths), |all, &(index, count)| all.share(index, count)),
             Self::Chunks { first, rest, beside } => {
-                let (reader, beside) = (first.get().take()?, batch(beside)?);
+                let (reader, beside, partition) =
+                    (first.get().take()?, batch(beside)?, first.get().partition());
                 let (schema, rest) =
                     (joined(&reader.schema(), beside.as_ref()), Arc::new(rest.clone_ref(py)));
-                arrowwood::Source::stream(Pulled {
+                arrowwood::Source::partitions(
                     schema,
-                    reader,
-                    rest,
-                    beside,
-                    rows: 0,
-                    caller: caller.clone(),
-                })
+                    Pulled { reader, partition, rest, beside, rows: 0, caller: caller.clone() },
+                )
             }
             Self::Sparse { columns, starts, indices, values, beside } => {
                 let (starts, indices) = (borrowed(starts.bind(py))?, borrowed(indices.bind(py))?);
@@ -73,8 +73,8 @@ fn joined(own: &Schema, beside: Option<&RecordBatch>) -> SchemaRef {
 
 /// Reads each chunk on the engine's thread, and asks Python for the next.
 struct Pulled {
-    schema: SchemaRef,
     reader: Reader,
+    partition: u64,
     rest: Arc<Py<PyAny>>,
     beside: Option<RecordBatch>,
     rows: usize,
@@ -95,13 +95,20 @@ impl Pulled {
             }
             let rest = self.rest.clone();
             let next = move |py: Python<'_>| {
-                rest.bind(py).try_iter()?.next().map(|chunk| chunk?.cast::<Chunk>()?.get().take()).transpose()
+                rest.bind(py)
+                    .try_iter()?
+                    .next()
+                    .map(|chunk| {
+                        let chunk = chunk?.cast_into::<Chunk>()?;
+                        Ok((chunk.get().take()?, chunk.get().partition()))
+                    })
+                    .transpose()
             };
             match (
                 self.caller.ask(next).map_err(|stopped| ArrowError::ExternalError(stopped.into()))?,
                 &self.beside,
             ) {
-                (Some(reader), _) => self.reader = reader,
+                (Some(next), _) => (self.reader, self.partition) = next,
                 (None, Some(beside)) if beside.num_rows() != self.rows => {
                     return uneven(beside.num_rows(), &self.rows.to_string());
                 }
@@ -122,15 +129,9 @@ impl Pulled {
 }
 
 impl Iterator for Pulled {
-    type Item = Result<RecordBatch, ArrowError>;
+    type Item = Result<(u64, RecordBatch), ArrowError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.pull().transpose()
-    }
-}
-
-impl RecordBatchReader for Pulled {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        self.pull().transpose().map(|batch| Ok((self.partition, batch?)))
     }
 }

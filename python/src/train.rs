@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::callbacks::{Metric, Objective};
+use crate::collective::Workers;
 use crate::errors::raised;
 use crate::job::{self, Caller};
 use crate::model::Model;
@@ -42,6 +43,9 @@ fn trainer(py: Python<'_>, options: &Options<'_>, caller: &Caller) -> PyResult<T
         .list("metrics")?
         .into_iter()
         .fold(trainer, |own, metric| own.metric(Metric::new(caller, metric)));
+    if let Some(transport) = options.get("collective")? {
+        trainer = trainer.collective(Workers::new(caller, transport)?);
+    }
     for set in options.list::<Py<Source>>("evals")? {
         trainer = trainer.eval(set.get().open(py, caller, &options.text()?)?);
     }

@@ -217,7 +217,8 @@ impl Shell {
             match editor.readline(if text.is_empty() { "sql> " } else { "...> " }) {
                 Ok(line)
                     if text.is_empty()
-                        && ["exit", "quit", "\\q"].contains(&line.trim().trim_end_matches(';')) =>
+                        && ["exit", "quit", "\\q"]
+                            .contains(&&*line.trim().trim_end_matches(';').to_lowercase()) =>
                 {
                     return Ok(());
                 }

@@ -7,7 +7,7 @@ use tempfile::{NamedTempFile, TempPath};
 use crate::archive::{self, Archive, Manifest, SUMMARY, Segment, Snapshot};
 use crate::context::Context;
 use crate::error::{as_argument, quoted};
-use crate::ingest::{Arrival, ColumnSpec, Encoder, Input, Kind, Order, Quantity, Table};
+use crate::ingest::{Arrival, Clock, ColumnSpec, Encoder, Input, Kind, Order, Quantity, Table};
 use crate::{Error, Result, sketch};
 
 const ANYTHING: &str = "anything";
@@ -45,7 +45,7 @@ impl Staged {
                 .filter(|_| !is_free)
                 .inspect(|doubt| context.warn(doubt));
             kinds.extend(
-                word(kind).map(|word| {
+                word(kind, column.clock()).map(|word| {
                     (name.to_owned(), if is_free { ANYTHING } else { word }, column.is_from_text())
                 }),
             );
@@ -106,10 +106,11 @@ impl Staged {
     }
 }
 
-fn word(kind: Kind) -> Option<&'static str> {
+fn word(kind: Kind, clock: Option<Clock>) -> Option<&'static str> {
     match kind {
         Kind::Boolean => Some("booleans"),
         Kind::Number => Some("numbers"),
+        Kind::Time if clock == Some(Clock::Span) => Some("durations"),
         Kind::Time => Some("times"),
         Kind::Text => Some("text"),
         Kind::Null | Kind::Unsupported => None,

@@ -14,6 +14,7 @@ use super::margins::{Scoring, Updater, updater_bytes};
 use super::turn::{Between, Survey, complete, last_steps};
 use super::visit::{Sheet, Step, Visit, Worker};
 use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
+use crate::collective::Team;
 use crate::evaluate::{Candidate, Evaluator, Floor};
 use crate::histogram::{self, Builder, Histogram, Partitioned, Pool, Target};
 use crate::metric::{Measure, Metric};
@@ -43,6 +44,13 @@ pub(crate) struct CpuPlan {
 }
 
 impl CpuPlan {
+    /// Workers must sum the same nodes at once, in one layout.
+    pub fn agreed(self, team: &Team) -> Result<Self> {
+        let all_copy = team.least(self.copy_bytes.is_some().into())? > 0;
+        let (histograms, sketches) = (team.least(self.histograms)?, team.least(self.sketches)?);
+        Ok(Self { histograms, sketches, copy_bytes: self.copy_bytes.filter(|_| all_copy), ..self })
+    }
+
     /// The buffers of one thread.
     pub fn worker_bytes(metrics: &[Metric], outputs: usize, sampler: RowSampler, page_rows: usize) -> usize {
         let sampling = if sampler.share_used() < 1.0 { 16 * page_rows } else { 0 };
@@ -205,7 +213,7 @@ impl<'a, P: Position> Cpu<'a, P> {
         groupings: &[Grouping],
         targets: &[Target<'_>],
     ) -> Result<Vec<Histogram>> {
-        let Learner { context, collective, shape, .. } = self.learner;
+        let Learner { context, shape, .. } = self.learner;
         let pool = self.sketches.as_mut().filter(|_| self.copy.is_none()).unwrap_or(&mut self.pool);
         let (stored, backwards) = (&self.training.layout, self.backwards);
         self.backwards ^= true;
@@ -260,9 +268,7 @@ impl<'a, P: Position> Cpu<'a, P> {
             let sheets = copy.sheets.get_or_insert_default();
             self.workers.iter_mut().for_each(|worker| sheets.append(&mut worker.copies));
         }
-        for histogram in &mut histograms {
-            collective.allreduce(bytemuck::cast_slice_mut(histogram))?;
-        }
+        context.team().sum_all(histograms.iter_mut().map(|histogram| bytemuck::cast_slice_mut(histogram)))?;
         Ok(histograms)
     }
 
@@ -274,10 +280,10 @@ impl<'a, P: Position> Cpu<'a, P> {
     }
 
     /// The metrics of all the rows that the workers have scored since the last call.
-    fn measures(workers: &mut [Worker<P>]) -> Vec<Measure> {
-        let Some((first, others)) = workers.split_first_mut() else { return Vec::new() };
+    fn measures(&mut self) -> Result<Vec<Measure>> {
+        let Some((first, others)) = self.workers.split_first_mut() else { return Ok(Vec::new()) };
         others.iter_mut().for_each(|other| first.updater.tally.absorb(&mut other.updater.tally));
-        first.updater.tally.finish()
+        first.updater.tally.finish_with(self.learner.context.team())
     }
 
     /// Adds whole trees to the margins of some pages, and with `measure` tallies them.
@@ -338,10 +344,10 @@ fn grown_on<'c>(
 }
 
 /// Adds up one sum of each worker, and empties them.
-fn take_sum<P>(workers: &mut [Worker<P>], part: impl Fn(&mut Worker<P>) -> &mut ExactSum) -> f64 {
+fn take_sum<P>(workers: &mut [Worker<P>], part: impl Fn(&mut Worker<P>) -> &mut ExactSum) -> ExactSum {
     let mut sum = ExactSum::default();
     workers.iter_mut().for_each(|worker| sum.merge(&std::mem::take(part(worker))));
-    sum.value()
+    sum
 }
 
 /// The outputs of one node.
@@ -352,7 +358,7 @@ fn outputs(plan: &RoundPlan, tree: usize, group: Option<usize>) -> impl Iterator
 }
 
 impl<P: Position> Survey for Cpu<'_, P> {
-    fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<f64>> {
+    fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<ExactSum>> {
         self.pass(steps)?;
         let sum = |at: usize| take_sum(&mut self.workers, |worker| &mut worker.updater.spreads[at]);
         Ok((0..=self.learner.task.outputs).map(sum).collect())
@@ -417,8 +423,9 @@ impl<P: Position> Backend for Cpu<'_, P> {
         let magnitude = |lane: usize| {
             [0, 1].map(|part| take_sum(&mut self.workers, |worker| &mut worker.magnitudes[lane][part]))
         };
-        let magnitudes = (0..next.map_or(0, |plan| plan.scales.len())).map(magnitude).collect();
-        let metrics = Self::measures(&mut self.workers);
+        let magnitudes = (0..next.map_or(0, |plan| plan.scales.len())).flat_map(magnitude).collect();
+        let magnitudes = learner.context.team().values(magnitudes)?.as_chunks().0.to_vec();
+        let metrics = self.measures()?;
         Ok(Turn { metrics: complete(self, learner, 0, metrics)?, magnitudes, roots })
     }
 
@@ -522,7 +529,7 @@ impl<P: Position> Backend for Cpu<'_, P> {
                 &Vec::from_iter(trees),
                 true,
             )?;
-            let metrics = Self::measures(&mut self.workers);
+            let metrics = self.measures()?;
             complete(self, learner, set + 1, metrics)
         };
         sets.map(validate).collect()

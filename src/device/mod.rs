@@ -16,7 +16,6 @@ pub(crate) use self::cpu::{Cpu, CpuPlan};
 #[cfg(feature = "cuda")]
 pub(crate) use self::cuda::{CacheSettings, Cuda, CudaPlan};
 use crate::Result;
-use crate::collective::Collective;
 use crate::context::Context;
 use crate::evaluate::{Candidate, Evaluator};
 use crate::grow::FeatureSet;
@@ -32,7 +31,6 @@ use crate::sketch::Bins;
 #[derive(Clone, Copy)]
 pub(crate) struct Learner<'a> {
     pub context: &'a Context,
-    pub collective: &'a dyn Collective,
     pub task: &'a Task,
     pub metrics: &'a [Metric],
     pub evaluator: Evaluator<'a>,

@@ -1,5 +1,7 @@
 //! The steps between two rounds, and how they fall into sweeps on any backend.
 
+use arrowwood_kernels::sum::ExactSum;
+
 use super::{Learner, RoundPlan};
 use crate::metric::{Measure, Metric};
 use crate::objective::{Objective, RiskSets, cox_loss};
@@ -30,7 +32,7 @@ pub(super) struct Figures {
 /// The sweeps that find such figures.
 pub(super) trait Survey {
     /// Runs `steps`, and returns the sums of [`Task::add_spread`](crate::objective::Task::add_spread).
-    fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<f64>>;
+    fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<ExactSum>>;
     /// Runs `steps`, which compute gradients and do not sample them, and counts their sizes.
     fn sizes(&mut self, steps: &Between<'_>) -> Result<Sizes>;
     /// Runs `steps`.
@@ -42,7 +44,7 @@ pub(super) trait Survey {
 /// Runs all but the last sweep of a turn, and returns what is left for that.
 pub(super) fn last_steps<'a>(
     backend: &mut impl Survey,
-    Learner { task, sampler, custom, .. }: Learner<'_>,
+    Learner { context, task, sampler, custom, .. }: Learner<'_>,
     finished: &'a [Routes],
     next: Option<&RoundPlan>,
 ) -> Result<Between<'a>> {
@@ -50,7 +52,8 @@ pub(super) fn last_steps<'a>(
     let Some(plan) = next else { return Ok(steps) };
     let (mut spreads, mut threshold) = (vec![0.0; task.outputs], 0.0);
     if task.objective.needs_spread() {
-        spreads = task.spreads(&backend.spreads(&Between { spread: true, ..std::mem::take(&mut steps) })?);
+        let sums = backend.spreads(&Between { spread: true, ..std::mem::take(&mut steps) })?;
+        spreads = task.spreads(&context.team().values(sums)?);
     }
     let mut risk_sets = None;
     if task.objective == Objective::Cox && custom.objective.is_none() {
@@ -61,7 +64,9 @@ pub(super) fn last_steps<'a>(
     }
     steps.differentiate = Some(Figures { round: plan.round, spreads, risk_sets });
     if sampler.needs_threshold() {
-        threshold = sampler.threshold(&backend.sizes(&std::mem::take(&mut steps))?);
+        let mut sizes = backend.sizes(&std::mem::take(&mut steps))?;
+        Sizes::pool(context.team(), vec![&mut sizes])?;
+        threshold = sampler.threshold(&sizes);
     }
     Ok(Between { sample: Some((plan.round, threshold)), ..steps })
 }

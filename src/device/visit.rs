@@ -187,7 +187,9 @@ impl Visit<'_> {
             sampler.count_sizes(gradients, rows, &mut worker.sizes);
             return Ok(edit.commit().map(|_| None)?);
         };
-        sampler.apply(round, threshold, sheet.page.first_row, gradients, rows);
+        let targets = (sheet.page.target_layout.groups > 0).then(|| sheet.page.targets.read()).transpose()?;
+        let marks = targets.as_ref().and_then(|targets| sheet.page.split_targets(targets).groups);
+        sampler.apply(round, threshold, (sheet.page.first_row, marks), gradients, rows);
         self.add_magnitudes(worker, gradients);
         let Some(recoder) = self.recoder else {
             return Ok(Some(Partitioned { codes, gradients: edit.commit()?, lists: Vec::new() }));

@@ -53,6 +53,8 @@ impl Habits {
 #[serde(default)]
 pub(super) struct Census {
     numbers: u64,
+    /// Those that are plain integers of 64 bits.
+    wholes: u64,
     /// Whether a number is other than 0 or 1.
     is_varied: bool,
     times: Sort,
@@ -120,6 +122,10 @@ impl Census {
         };
         mark.iter().for_each(|&mark| self.habits.decimal_comma[usize::from(mark)] = true);
         self.numbers += 1;
+        let digits = cell.strip_prefix(b"-").unwrap_or(cell);
+        self.wholes += u64::from(
+            digits.iter().all(u8::is_ascii_digit) && (digits.len(), digits) <= (19, b"9223372036854775807"),
+        );
         if is_string {
             self.in_strings.add(shown);
         } else if let [b'0', b'0'..=b'9', ..] = cell {
@@ -129,6 +135,7 @@ impl Census {
 
     /// Adds the cells of later rows.
     pub fn merge(&mut self, later: Self) {
+        self.wholes += later.wholes;
         (self.numbers, self.amounts) = (self.numbers + later.numbers, self.amounts + later.amounts);
         (self.is_varied, self.containers) =
             (self.is_varied | later.is_varied, self.containers + later.containers);
@@ -179,6 +186,16 @@ impl Census {
             all if 2 * self.numbers > all && self.numbers > self.in_strings.count => Kind::Number,
             all if 2 * self.times.count > all => Kind::Time,
             _ => Kind::Text,
+        }
+    }
+
+    /// The type that keeps its numbers as they were written: one with leading zeros is a code.
+    #[cfg(feature = "datafusion")]
+    pub fn type_of_numbers(&self) -> arrow_schema::DataType {
+        match self.padded.count {
+            0 if self.wholes == self.numbers => arrow_schema::DataType::Int64,
+            0 => arrow_schema::DataType::Float64,
+            _ => arrow_schema::DataType::Utf8,
         }
     }
 

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::chunks::{TextChunk, TextFile};
 use super::records::Records;
 use super::rows::{MOST_COLUMNS, Sink};
+use super::text::Cell;
 use crate::Result;
 
 impl TextFile {
@@ -42,11 +43,15 @@ impl TextFile {
         Ok(text.len() - header.rest().len())
     }
 
-    /// A number or a time in a header that nobody has confirmed. Names that count from 0 are pandas' own.
+    /// A number, time or boolean in a header that nobody has confirmed. Names that count 0, 1, 2 are pandas' own.
     pub fn name_like_a_value(&self) -> Option<&str> {
-        let values = || self.names.iter().filter(|name| super::header::is_value(name.as_bytes()));
+        let is_value = |name: &&String| {
+            super::header::is_value(name.as_bytes())
+                || matches!(Cell::parse(name.as_bytes()), Cell::Boolean(_))
+        };
+        let values = || self.names.iter().filter(is_value);
         let are_numbered =
-            values().nth(1).is_some() && values().zip(0..).all(|(name, at)| *name == at.to_string());
+            values().nth(2).is_some() && values().zip(0..).all(|(name, at)| *name == at.to_string());
         values()
             .next()
             .filter(|_| !are_numbered && self.file.options.skip_lines.is_none())

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::text::{Cell, whole_number};
 use super::{Kind, Notation, Quantity, rows, time};
 use crate::Result;
+use crate::context::Context;
 use crate::error::quoted;
 
 /// The most names in one column. Ids travel as `f32`, which is exact well past this.
@@ -87,6 +88,25 @@ impl Dictionary {
         names.iter().try_for_each(|name| state.insert(column, name).map(drop))?;
         self.seeded.get_or_init(|| state.ids.len());
         Ok(())
+    }
+
+    /// Marks as `seen`, by id, the names that any worker has so marked.
+    pub fn pool(&self, context: &Context, column: &str, seen: &mut Vec<bool>) -> Result<()> {
+        if context.team().is_alone() {
+            return Ok(());
+        }
+        // A worker's own names are in the budget three times over, and so are the others' once they are here.
+        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+        let own = state.ids.iter().filter(|(_, id)| seen.get(**id as usize) == Some(&true));
+        let own: Vec<String> = own.map(|(name, _)| name.to_string()).collect();
+        context.team().compare(&own, |_, names| {
+            for name in names {
+                let id = state.insert(column, &name)? as usize;
+                seen.resize(seen.len().max(id + 1), false);
+                seen[id] = true;
+            }
+            Ok(())
+        })
     }
 
     pub(super) fn kind(&self) -> Kind {

@@ -165,6 +165,10 @@ impl DataFile {
         matches!(self.home, Home::Segment(..) | Home::Staged(..))
     }
 
+    pub fn is_piped(&self) -> bool {
+        matches!(self.home, Home::Kept(_) | Home::Live(..))
+    }
+
     pub fn is_live(&self) -> bool {
         matches!(self.home, Home::Live(..))
     }

@@ -8,6 +8,7 @@ mod schema;
 mod segment;
 #[cfg(feature = "datafusion")]
 mod typed;
+mod workers;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,7 +18,6 @@ use arrowwood_spill::Reservation;
 use foldhash::HashMap;
 
 pub(crate) use self::column::{Clock, Column, Kind, Standing};
-pub(crate) use self::indexed::INDEX_BYTES;
 pub(crate) use self::pieces::ReadCost;
 use self::schema::Header;
 pub(crate) use self::segment::Arrival;
@@ -83,6 +83,10 @@ struct Opened {
 
 pub(crate) struct Input {
     parts: Vec<Part>,
+    /// The rows to read of each part, if not all. One that cannot be divided has one.
+    shares: Option<Vec<std::ops::Range<u64>>>,
+    pub(super) partitions: super::partitions::Partitions,
+    is_sparse: bool,
     columns: Vec<Column>,
     positions: HashMap<String, usize>,
     /// How many of the columns the first file has itself, and its schema's metadata.
@@ -126,6 +130,9 @@ impl Input {
         let Source(origin, options) = source.resolved()?;
         let mut input = Self {
             parts: Vec::new(),
+            shares: None,
+            partitions: Default::default(),
+            is_sparse: false,
             columns: Vec::new(),
             positions: HashMap::default(),
             own_columns: 0,
@@ -150,7 +157,8 @@ impl Input {
             memory: context.store.budget().nothing(),
         };
         match origin {
-            Origin::Stream(name, schema, mut next) => {
+            Origin::Stream(name, schema, mut next, partitions) => {
+                input.partitions = partitions;
                 let (header, halt) = (Header::typed(&name.into(), schema, Vec::new()), context.halt());
                 let part = Part::Stream(Box::new(std::iter::from_fn(move || next(&halt).transpose())), None);
                 input.add(context, Opened { header, part, has_rows: true, censuses: Vec::new() })?;
@@ -208,6 +216,8 @@ impl Input {
         match empty {
             _ if !self.parts.is_empty() => Ok(()),
             Some(opened) => self.add(context, opened),
+            // Another worker may have rows.
+            None if !context.team().is_alone() => Ok(()),
             None => {
                 bail!(Data, "{} is empty, and no file has any rows; write the data again", first.display())
             }
@@ -218,6 +228,7 @@ impl Input {
         let place = &header.place;
         if self.parts.is_empty() {
             (self.name, self.metadata) = (place.clone(), header.schema.metadata().clone());
+            self.is_sparse = part.is_sparse();
         } else if self.is_sparse() != part.is_sparse() {
             bail!(Data, "only one of {} and {place} is LibSVM; give files of one kind", self.name);
         }
@@ -336,7 +347,8 @@ impl Input {
         Ok((names, censuses))
     }
 
-    fn describe(&mut self, context: &Context, what: &'static str, bytes: usize) -> Result<()> {
+    /// Reserves memory for as long as the rows are being read.
+    pub fn describe(&mut self, context: &Context, what: &'static str, bytes: usize) -> Result<()> {
         self.described_bytes += bytes;
         self.hold(context, what, bytes).map(|memory| self.memory.absorb(memory))
     }

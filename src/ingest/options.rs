@@ -45,6 +45,8 @@ pub struct TextOptions {
     pub(super) missing: Option<Vec<String>>,
     /// A column in which a zero makes the row's other cells count as empty.
     pub(super) weight: Option<String>,
+    /// Which of how many shares to read.
+    pub(super) share: Option<(usize, usize)>,
 }
 
 impl TextOptions {

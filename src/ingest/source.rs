@@ -9,12 +9,17 @@ use arrow_schema::SchemaRef;
 
 use super::TextOptions;
 use super::files::DataFile;
+use super::partitions::Partitions;
 use super::pipe::{Bytes, Opener};
 use crate::Result;
 use crate::context::Halt;
 
 /// What messages call a stream.
 pub(super) const BATCHES: &str = "the record batches";
+
+pub(super) fn stream_failed(cause: arrow_schema::ArrowError) -> crate::Error {
+    error!(Data, "the stream of record batches failed: {cause}")
+}
 
 /// Rows to train on or to score: files, or a stream of record batches.
 ///
@@ -29,7 +34,7 @@ pub(super) enum Origin {
     /// With how many of their parts the user spelt out, unless all.
     Paths(Vec<PathBuf>, Option<usize>),
     /// With its name.
-    Stream(&'static str, SchemaRef, NextBatch),
+    Stream(&'static str, SchemaRef, NextBatch, Partitions),
     /// With its name.
     Pipe(String, Opener),
     File(std::sync::Arc<DataFile>),
@@ -46,12 +51,7 @@ impl Source {
 
     /// A stream, in batches of any size.
     pub fn stream(mut reader: impl RecordBatchReader + Send + 'static) -> Self {
-        Self::waiting(BATCHES, reader.schema(), move |_| {
-            reader
-                .next()
-                .transpose()
-                .map_err(|cause| error!(Data, "the stream of record batches failed: {cause}"))
-        })
+        Self::waiting(BATCHES, reader.schema(), move |_| reader.next().transpose().map_err(stream_failed))
     }
 
     pub(crate) fn waiting(
@@ -59,7 +59,14 @@ impl Source {
         schema: SchemaRef,
         next: impl FnMut(&Halt) -> Result<Option<RecordBatch>> + Send + 'static,
     ) -> Self {
-        Self(Origin::Stream(name, schema, Box::new(next)), TextOptions::new())
+        Self(Origin::Stream(name, schema, Box::new(next), Partitions::default()), TextOptions::new())
+    }
+
+    pub(super) fn with_partitions(mut self, partitions: Partitions) -> Self {
+        if let Origin::Stream(.., own) = &mut self.0 {
+            *own = partitions;
+        }
+        self
     }
 
     /// Bytes that are read once, on a thread of their own, in any of the formats of [`Self::files`]. Prediction scores
@@ -110,7 +117,7 @@ impl Source {
 
     /// Says how its text is written.
     pub fn text_options(self, options: TextOptions) -> Self {
-        Self(self.0, options)
+        Self(self.0, TextOptions { share: self.1.share, ..options })
     }
 }
 

@@ -70,7 +70,8 @@ impl TableSizes {
 
 struct Part {
     rows: usize,
-    /// How many rows of positive weight come before it.
+    partition: u64,
+    /// How many rows of positive weight come before it, on any worker.
     first_number: u64,
     stored: Stored,
 }
@@ -91,7 +92,8 @@ pub(crate) struct Table {
     pub encoder: Encoder,
     pub sizes: TableSizes,
     weight: Option<usize>,
-    /// The values in each column, if the rows are sparse.
+    /// The rows of all the workers, whatever their weight; and their values in each column, if the rows are sparse.
+    pub all_rows: u64,
     counts: Vec<u64>,
     parts: Vec<Part>,
     segments: Vec<Range<usize>>,
@@ -124,11 +126,17 @@ impl Table {
         let batch_rows = sparse
             .as_ref()
             .map_or(sizes.batch_rows, |sparse| (MIB / (20 * sparse.dense_columns())).clamp(16, 4096));
+        let partitions = input.partitions.clone();
         let (pieces, mut memory) = input.pieces(&context.store, &names, sizes.segment_rows, batch_rows);
         let (mut parts, mut spool) = (Vec::new(), Spool::new(context, names.len(), sizes.spool_rows));
-        let mut rows_before = 0;
+        let (mut rows_before, mut rows_read) = (0, 0u64);
         let mut add = |stored, rows| {
-            parts.push(Part { rows, first_number: rows_before, stored });
+            parts.push(Part {
+                rows,
+                partition: partitions.of_row(rows_before),
+                first_number: rows_before,
+                stored,
+            });
             rows_before += rows as u64;
         };
         let kept = |spooled| Stored::Spooled(RwLock::new(Some(spooled)));
@@ -142,7 +150,13 @@ impl Table {
             _ => encoder.encode(&piece.load(&names)?).map(Read::Now),
         };
         Pipeline::new(context, "reading", sizes.spooling)?.run(pieces, read, |read| match read {
-            Read::Now(batch) => spool.push(&batch, |blob, rows| add(spooled(blob), rows)),
+            Read::Now(batch) => {
+                if partitions.of_row(rows_read) != partitions.of_row(rows_read.saturating_sub(1)) {
+                    spool.flush(|blob, rows| add(spooled(blob), rows))?;
+                }
+                rows_read += batch.num_rows() as u64;
+                spool.push(&batch, |blob, rows| add(spooled(blob), rows))
+            }
             Read::Sparse(entries, rows) => sparse_spool
                 .iter_mut()
                 .try_for_each(|spool| spool.push(&entries, rows, |blob, rows| add(scattered(blob), rows))),
@@ -154,8 +168,10 @@ impl Table {
         })?;
         spool.flush(|blob, rows| add(spooled(blob), rows))?;
         sparse_spool.iter_mut().try_for_each(|spool| spool.flush(|blob, rows| add(scattered(blob), rows)))?;
-        let counts = sparse_spool.map_or(Vec::new(), |spool| spool.counts);
+        let mut counts = sparse_spool.map_or(Vec::new(), |spool| spool.counts);
         let frames = counts.iter().sum::<u64>() as usize / 256;
+        context.team().sum(bytemuck::cast_slice_mut(&mut counts))?;
+        let all_rows = context.team().total(rows_before)?;
         memory.absorb(
             context.store.reserve("the list of row groups", 2 * parts.len() * size_of::<Part>() + frames)?,
         );
@@ -163,7 +179,10 @@ impl Table {
         let (mut segments, mut rows) = (Vec::<Range<usize>>::new(), 0);
         for (at, part) in parts.iter().enumerate() {
             rows += part.rows;
-            match segments.last_mut().filter(|_| rows <= sizes.segment_rows) {
+            match segments
+                .last_mut()
+                .filter(|last| rows <= sizes.segment_rows && parts[last.start].partition == part.partition)
+            {
                 Some(segment) => segment.end = at + 1,
                 None => {
                     segments.push(at..at + 1);
@@ -171,10 +190,10 @@ impl Table {
                 }
             }
         }
-        Ok(Self { encoder, sizes, weight, counts, parts, segments, _memory: memory })
+        Ok(Self { encoder, sizes, weight, all_rows, counts, parts, segments, _memory: memory })
     }
 
-    /// The number of rows, whatever their weight.
+    /// The number of this worker's rows, whatever their weight.
     pub fn rows(&self) -> u64 {
         self.parts.iter().map(|part| part.rows as u64).sum()
     }
@@ -186,8 +205,8 @@ impl Table {
 
     /// Numbers the rows of positive weight, which a [`Holdout`] needs.
     pub fn number_rows(&mut self, context: &Context) -> Result<()> {
-        let Some(weight) = self.weight else { return Ok(()) };
-        let count = |part| {
+        let count = |part: &Part| {
+            let Some(weight) = self.weight else { return Ok(part.rows as u64) };
             let mut count = 0;
             self.visit(part, &[weight], |_, weights| {
                 count = weights.iter().filter(|&&weight| weight > 0.0).count() as u64;
@@ -201,12 +220,14 @@ impl Table {
             counts.push(count);
             Ok(())
         })?;
-        let mut number = 0;
-        for (part, count) in self.parts.iter_mut().zip(counts) {
-            part.first_number = number;
-            number += count;
-        }
+        let (numbers, _) = context.team().number(self.parts.iter().map(|part| part.partition).zip(counts))?;
+        self.parts.iter_mut().zip(numbers).for_each(|(part, number)| part.first_number = number);
         Ok(())
+    }
+
+    /// Each segment's partition.
+    pub fn partitions(&self) -> impl Iterator<Item = u64> + Clone {
+        self.segments.iter().map(|segment| self.parts[segment.start].partition)
     }
 
     /// The rows of positive weight, on one side of `holdout` if it is given.

@@ -62,6 +62,9 @@ struct Weighty<'a, S> {
 
 impl<S: Sink> Sink for Weighty<'_, S> {
     fn column(&mut self, name: &str, is_new: bool) -> Result<Option<usize>> {
+        if self.is_zero && name != self.weight {
+            return Ok(None);
+        }
         let column = self.sink.column(name, is_new)?;
         self.column = if name == self.weight { column } else { self.column };
         Ok(column)

@@ -7,6 +7,7 @@ use arrowwood_kernels::math::{self, ordered_bits};
 
 use super::Measure;
 use crate::Result;
+use crate::collective::Team;
 use crate::objective::Scored;
 use crate::sketch::{Bucket, Buckets};
 
@@ -15,8 +16,9 @@ const UNITS: f64 = (1u64 << 48) as f64;
 const HEAVIEST: f32 = (1u64 << 40) as f32;
 
 /// The weight of the positive and of the negative rows, and the number of rows.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Masses(u128, u128, u64);
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Masses(u128, u128, u128);
 
 impl std::ops::AddAssign for Masses {
     fn add_assign(&mut self, other: Self) {
@@ -72,6 +74,11 @@ impl Curves {
         Ok(())
     }
 
+    /// Adds the other workers' rows.
+    pub fn pool(&mut self, team: &Team) -> Result<()> {
+        self.0.chunks_mut(16).try_for_each(|some| Buckets::pool(team, some.iter_mut().collect()))
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.0.iter_mut().zip(other.0).for_each(|(buckets, other)| buckets.merge(&other));
     }
@@ -81,8 +88,8 @@ impl Curves {
     pub fn significance(&self, share: f32) -> Measure {
         let of_output = |buckets: &Buckets<Masses>| {
             let buckets = buckets.sorted();
-            let rows: u64 = buckets.iter().map(|bucket| bucket.weight.2).sum();
-            let wanted = Some((f64::from(share) * rows as f64) as u64).filter(|&top| top > 0 && top < rows);
+            let rows: u128 = buckets.iter().map(|bucket| bucket.weight.2).sum();
+            let wanted = Some((f64::from(share) * rows as f64) as u128).filter(|&top| top > 0 && top < rows);
             let (mut left, mut signal, mut background, mut best, mut last) =
                 (wanted.unwrap_or(rows), 0.0, 10.0, 0f64, 0.0);
             for Bucket { weight: Masses(positive, negative, count), .. } in buckets.into_iter().rev() {

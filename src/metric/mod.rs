@@ -303,6 +303,13 @@ impl Tally {
         }
     }
 
+    /// [`Self::finish`], over the rows of all the workers.
+    pub fn finish_with(&mut self, team: &crate::collective::Team) -> Result<Vec<Measure>> {
+        team.sum_exactly(self.losses.iter_mut().chain(&mut self.own_weights).chain([&mut self.weight]))?;
+        self.curves.iter_mut().try_for_each(|curves| curves.pool(team))?;
+        Ok(self.finish())
+    }
+
     /// The value of each metric, after which the tally is empty. Cox's is left to [`cox_loss`](crate::objective::cox_loss).
     pub fn finish(&mut self) -> Vec<Measure> {
         let full = std::mem::replace(self, Self::new(&self.metrics, &self.task));

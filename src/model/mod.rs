@@ -308,6 +308,11 @@ impl Model {
         self.features.iter().map(|feature| feature.name.as_str())
     }
 
+    /// For each feature, the names of its categories in the order of their codes; none if it is numeric.
+    pub fn categories(&self) -> impl ExactSizeIterator<Item = &[String]> {
+        self.features.iter().map(Feature::categories)
+    }
+
     /// Whether the features have names of their own, and not just `f0`, `f1` and so on.
     pub fn has_feature_names(&self) -> bool {
         self.has_names
@@ -345,6 +350,11 @@ impl Model {
     /// The names of the classes, the positive one second; none if the label was a number.
     pub fn classes(&self) -> &[String] {
         self.about.as_ref().map_or(&[], |about| &about.classes)
+    }
+
+    /// The columns that training took labels from.
+    pub fn labels(&self) -> &[String] {
+        self.about.as_ref().map_or(&[], |about| &about.labels)
     }
 
     /// The columns that training took base margins from. Prediction needs them too.

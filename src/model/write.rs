@@ -24,6 +24,7 @@ fn learner(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
     let own_type = |feature: &Feature| if feature.is_categorical() { "c" } else { "float" };
     let types: Vec<&str> = match &model.as_read {
         Some(file) => file.feature_types.iter().map(String::as_str).collect(),
+        None if !model.has_names && !model.features.iter().any(Feature::is_categorical) => Vec::new(),
         None => model.features.iter().map(own_type).collect(),
     };
     out.member("feature_types")?.array(types.into_iter(), |out, kind| out.text(kind))?;

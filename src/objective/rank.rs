@@ -8,11 +8,12 @@ use arrowwood_kernels::math::{exp, ln, ordered_bits, sigmoid};
 use arrowwood_kernels::sum::ExactSum;
 
 use super::{Objective, Task};
-use crate::Rows;
+use crate::collective::Team;
 use crate::context::lock;
-use crate::pages::{Groups, MOST_ROWS};
+use crate::pages::{Groups, MOST_ROWS, draw_key};
 use crate::params::Named;
 use crate::random::{Purpose, Stream};
+use crate::{Result, Rows};
 
 const TINY: f64 = 1e-16;
 
@@ -132,11 +133,11 @@ impl Ranker {
     }
 
     /// Estimates the biases anew, once a round's gradients are done, and returns them.
-    pub fn update_biases(&self) -> Vec<[f64; 2]> {
-        let costs: Vec<_> =
-            lock(&self.costs).iter_mut().map(|sums| std::mem::take(sums).map(|sum| sum.value())).collect();
+    pub fn update_biases(&self, team: &Team) -> Result<Vec<[f64; 2]>> {
+        let costs = team.values(lock(&self.costs).iter_mut().flat_map(std::mem::take).collect())?;
+        let costs: &[[f64; 2]] = costs.as_chunks().0;
         let mut biases = lock(&self.biases);
-        for (bias, cost) in biases.iter_mut().zip(&costs) {
+        for (bias, cost) in biases.iter_mut().zip(costs) {
             for side in (0..2).filter(|&side| costs[0][side] >= TINY) {
                 let ratio = cost[side] / costs[0][side];
                 bias[side] = if ratio > 1e-300 {
@@ -146,7 +147,7 @@ impl Ranker {
                 };
             }
         }
-        biases.clone()
+        Ok(biases.clone())
     }
 
     pub fn restore_biases(&self, biases: &[[f64; 2]]) {
@@ -160,8 +161,12 @@ impl Ranker {
             let list = List::new(self, rows, group.clone());
             let (mut sums, mut own_costs) =
                 (vec![[0.0; 2]; group.len()], vec![[0.0; 2]; biases.len().min(group.len())]);
-            let (draws, mut total) =
-                (self.draws.child(round as u64).child(rows.first_row + group.start as u64), 0.0);
+            let (draws, mut total) = (
+                self.draws
+                    .child(round as u64)
+                    .child(draw_key(rows.targets.groups.unwrap_or_default()[group.start])),
+                0.0,
+            );
             list.for_each_pair(draws, |better, worse| {
                 let (mut g, mut h, chance, change) = list.derivatives(better, worse);
                 let (better, worse) = (list.order[better], list.order[worse]);

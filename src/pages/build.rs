@@ -41,6 +41,13 @@ pub(crate) struct PageBuilder<'a> {
     pub sparse_threshold: f64,
 }
 
+/// A view's rows in each segment, and the number of each segment's first among those of all the workers.
+#[derive(Debug, Default)]
+pub(crate) struct Numbering {
+    pub rows: Vec<usize>,
+    pub starts: Vec<u64>,
+}
+
 /// One block of a segment, or its targets.
 struct Filled {
     /// The bytes for each page.
@@ -62,9 +69,16 @@ impl PageBuilder<'_> {
         }
     }
 
-    /// Bins a view that has `rows[segment]` rows in each segment. With `release`, each segment's
+    /// Bins a view. With `release`, each segment's
     /// spooled rows are freed as soon as it is done.
-    pub fn build(&self, view: View<'_>, rows: &[usize], layout: Layout, release: bool) -> Result<PageSet> {
+    pub fn build(
+        &self,
+        view: View<'_>,
+        numbering: &Numbering,
+        layout: Layout,
+        release: bool,
+    ) -> Result<PageSet> {
+        let Numbering { rows, starts } = numbering;
         let parts = layout.blocks.len() + 1;
         let tasks = (0..view.segments() * parts).map(|task| Ok((task / parts, task % parts)));
         let fill = |(segment, part): (usize, usize)| {
@@ -77,7 +91,7 @@ impl PageBuilder<'_> {
             };
             Ok((segment, part, filled))
         };
-        let (mut pages, mut digest, mut ordered_digest, mut first_row) = (Vec::new(), 0u64, 0u64, 0);
+        let (mut pages, mut digest, mut ordered_digest) = (Vec::new(), 0u64, 0u64);
         let (mut hashes, mut blocks) = (Vec::new(), Vec::new());
         let store = |(segment, part, filled): (usize, usize, Filled)| {
             hashes.resize(rows[segment], 0u64);
@@ -92,18 +106,17 @@ impl PageBuilder<'_> {
                 let blocks = blocks.iter_mut().filter_map(Iterator::next).collect();
                 pages.push(Page {
                     rows: run.len(),
-                    first_row,
+                    first_row: starts[segment] + run.start as u64,
                     blocks,
                     targets,
                     target_layout: self.targets.layout,
                 });
-                first_row += run.len() as u64;
             }
             hashes.iter_mut().for_each(|hash| *hash = mix(*hash));
             blocks.clear();
-            ordered_digest = hashes.iter().fold(ordered_digest, |digest, hash| {
-                digest.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(*hash)
-            });
+            let placed =
+                (starts[segment]..).zip(&hashes).map(|(number, hash)| hash.wrapping_mul(2 * number + 1));
+            ordered_digest = placed.fold(ordered_digest, u64::wrapping_add);
             digest = hashes.drain(..).fold(digest, u64::wrapping_add);
             if release {
                 view.table.release(segment);
@@ -114,7 +127,13 @@ impl PageBuilder<'_> {
         let footprint =
             Self::footprint(view.table.sizes, layout.row_bytes(), sparse, self.targets.columns.len());
         Pipeline::new(self.context, "binning", footprint)?.run(tasks, fill, store)?;
-        Ok(PageSet { layout, pages, digest, ordered_digest })
+        let team = self.context.team();
+        Ok(PageSet {
+            layout,
+            pages,
+            digest: team.total(digest)?,
+            ordered_digest: team.total(ordered_digest)?,
+        })
     }
 
     /// The rows of each page of a segment.

@@ -8,6 +8,7 @@ mod cut;
 mod layout;
 mod recode;
 mod sort;
+mod spanning;
 mod targets;
 mod waves;
 
@@ -15,12 +16,12 @@ use arrow_buffer::Buffer;
 use arrowwood_kernels::block::{Block, Codes, Sparse};
 use arrowwood_spill::Blob;
 
-pub(crate) use self::build::{PageBuilder, TargetColumns};
+pub(crate) use self::build::{Numbering, PageBuilder, TargetColumns};
 pub(crate) use self::cut::Cutter;
 pub(crate) use self::layout::{BlockLayout, Layout, Purpose};
 pub(crate) use self::recode::Recoder;
 pub(crate) use self::sort::{Groups, Sorter};
-pub(crate) use self::targets::{TargetLayout, Targets};
+pub(crate) use self::targets::{TargetLayout, Targets, draw_key};
 pub(crate) use self::waves::Waves;
 use crate::{Result, Rows};
 
@@ -30,7 +31,7 @@ pub(crate) const MOST_ROWS: usize = 1 << 16;
 #[derive(Debug)]
 pub(crate) struct Page {
     pub rows: usize,
-    /// The number of its first row among the rows of its set.
+    /// The number of its first row among the rows of its set, on all the workers.
     pub first_row: u64,
     pub blocks: Vec<Blob>,
     pub targets: Blob,

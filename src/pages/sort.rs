@@ -11,6 +11,8 @@ use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Tier};
 use rayon::slice::ParallelSliceMut;
 
+use super::spanning::Ids;
+use super::targets::mark;
 use super::{Layout, MOST_ROWS, Page, TargetLayout};
 use crate::Result;
 use crate::context::{Context, MIB};
@@ -49,12 +51,33 @@ pub(crate) struct Sorter<'a> {
 }
 
 impl<'a> Sorter<'a> {
-    /// Sorts `pages`, of which there is at least one, into pages of `page_rows` rows or of one larger group.
+    /// Sorts `pages` into pages of `page_rows` rows or of one larger group. The groups are those of all the workers.
     pub fn sort(
         context: &'a Context,
         layout: &'a Layout,
         pages: Vec<Page>,
         page_rows: usize,
+    ) -> Result<(Vec<Page>, Groups)> {
+        let (team, mut ids) = (context.team(), Ids::new(context));
+        let (pages, mut groups) = match pages.is_empty() {
+            true => Default::default(),
+            false => Self::sort_own(context, layout, pages, page_rows, &mut ids)?,
+        };
+        ids.check()?;
+        context.store.tidy(Tier::Raw);
+        team.sum_exactly([&mut groups.weight])?;
+        Ok((
+            pages,
+            Groups { count: team.total(groups.count)?, largest: team.most(groups.largest)?, ..groups },
+        ))
+    }
+
+    fn sort_own(
+        context: &'a Context,
+        layout: &'a Layout,
+        pages: Vec<Page>,
+        page_rows: usize,
+        ids: &mut Ids<'_>,
     ) -> Result<(Vec<Page>, Groups)> {
         let (targets, rows) = (pages[0].target_layout, pages.iter().map(|page| page.rows).sum::<usize>());
         // Each record also has a place in the order.
@@ -75,9 +98,7 @@ impl<'a> Sorter<'a> {
             });
             runs = longer.collect::<Result<_>>()?;
         }
-        let sorted = sorter.write_pages(runs);
-        context.store.tidy(Tier::Raw);
-        sorted
+        sorter.write_pages(runs, ids)
     }
 
     fn first_runs(&self, pages: Vec<Page>) -> Result<Vec<Run>> {
@@ -170,7 +191,7 @@ impl<'a> Sorter<'a> {
         Ok(())
     }
 
-    fn write_pages(&self, runs: Vec<Run>) -> Result<(Vec<Page>, Groups)> {
+    fn write_pages(&self, runs: Vec<Run>, ids: &mut Ids<'_>) -> Result<(Vec<Page>, Groups)> {
         let (mut pages, mut groups, grouped) = (Vec::new(), Groups::default(), self.targets.groups > 0);
         // The records that are not yet in a page, and where the last group starts among them.
         let (mut records, mut start, mut memory) =
@@ -183,6 +204,7 @@ impl<'a> Sorter<'a> {
             if !grouped || records.is_empty() || key(&records[start..]) != key(record) {
                 (start, in_group, groups.count) = (records.len(), 0, groups.count + 1);
                 groups.weight.add(weight(record).into());
+                ids.push(key(record), number(record))?;
             } else if weight(&records[start..]) != weight(record) {
                 let (first, second) = (weight(&records[start..]), weight(record));
                 let rows = format!("rows {} and {}", number(&records[start..]), number(record));
@@ -233,9 +255,9 @@ impl<'a> Sorter<'a> {
         let blocks = self.layout.blocks.iter().map(|block| put(&field(block.width.map(|_| block.row_bytes))));
         let blocks = blocks.collect::<Result<_, _>>()?;
         let target_layout = TargetLayout { groups: self.targets.groups.min(1), ..self.targets };
-        let mut last = None;
-        let begins = rows.iter().map(|record| f32::from(last.replace(key(record)) != Some(key(record))));
-        targets.extend(begins.filter(|_| target_layout.groups > 0).flat_map(f32::to_ne_bytes));
+        let groups = rows.chunk_by(|a, b| key(a) == key(b)).filter(|_| target_layout.groups > 0);
+        let marks = groups.flat_map(|group| (0..group.len()).map(|place| mark(key(group[0]), place)));
+        targets.extend(marks.flat_map(f32::to_ne_bytes));
         let first_row = previous.map_or(0, |page| page.first_row + page.rows as u64);
         Ok(Page { rows: rows.len(), first_row, blocks, targets: put(&targets)?, target_layout })
     }

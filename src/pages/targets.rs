@@ -7,7 +7,7 @@ pub(crate) struct TargetLayout {
     pub weighted: bool,
     /// The margins before any tree: none, or one for each output.
     pub starts: usize,
-    /// The parts of a group's id. Once rows are sorted, one column that is 1 where a group begins.
+    /// The parts of a group's id. Once rows are sorted, one column of [marks](mark).
     pub groups: usize,
 }
 
@@ -52,4 +52,15 @@ impl Targets<'_> {
                 .for_each(|(margins, &base)| margins.fill(base)),
         }
     }
+}
+
+/// A row's mark, from its group's id and its place in the group. It is positive where a group begins.
+pub(super) fn mark(key: u128, place: usize) -> f32 {
+    let hash = crate::random::mix((key as u64).wrapping_add(place as u64)) as u32;
+    f32::from_bits(hash >> 2 | 1 << 23 | u32::from(place > 0) << 31)
+}
+
+/// The key of a marked row's draws. Its number would depend on how the groups are spread over workers.
+pub(crate) fn draw_key(mark: f32) -> u64 {
+    mark.abs().to_bits().into()
 }

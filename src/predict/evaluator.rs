@@ -88,7 +88,8 @@ impl<'a> Evaluator<'a> {
             model.about.iter().flat_map(|about| about.labels.iter().chain(&about.weight).chain(&about.group));
         let named: Vec<String> =
             about.chain(&self.labels).chain(&self.weight).chain(&self.group).cloned().collect();
-        let input = model.open(context, source.into(), &named, Order::Given)?;
+        let weight = self.weight.clone().or_else(|| model.about.as_ref()?.weight.clone());
+        let input = model.open(context, source.into().weighted_by(weight), &named, Order::Given)?;
         let metrics = self.metrics(&input)?;
         task.check_list_metrics(&metrics)?;
         let (extra, name) = (self.targets(context, &input, &metrics)?, input.name.clone());
@@ -192,7 +193,13 @@ impl<'a> Evaluator<'a> {
     /// How to read the labels, and the weight and the group's id if they are used.
     fn targets(&self, context: &Context, input: &Input, metrics: &[Metric]) -> Result<Vec<ColumnSpec>> {
         let (about, task, classes) = (self.model.about.as_ref(), &self.model.task, self.model.classes());
-        let labels = about.filter(|_| self.labels.is_empty()).map_or(&self.labels, |about| &about.labels);
+        // Training's own labels go to their own outputs, in whatever order they are named.
+        let are_its_own = |own: &[String]| {
+            own.len() == self.labels.len() && own.iter().all(|name| self.labels.contains(name))
+        };
+        let labels = about
+            .filter(|about| self.labels.is_empty() || are_its_own(&about.labels))
+            .map_or(&self.labels, |about| &about.labels);
         let own = Vec::from_iter(input.role(libsvm::LABEL).map(String::from));
         let unknown = |name: &String| self.labels.is_empty() && input.find("label", name).is_err();
         let labels = if !own.is_empty() && labels.iter().all(unknown) { &own } else { labels };

@@ -232,7 +232,8 @@ impl<'a> Predictor<'a> {
         self.assemble(&columns, &schema, ScoredPiece { piece: &piece, encoded, raw, scores })
     }
 
-    /// Predicts a source in parallel and within the budget. `sink` gets the results in input order.
+    /// Predicts a source in parallel and within the budget. `sink` gets the results in input order,
+    /// or one empty batch if there are none.
     pub fn stream<E: From<Error> + Send>(
         &self,
         source: impl Into<Source>,
@@ -240,17 +241,19 @@ impl<'a> Predictor<'a> {
     ) -> Result<(), E> {
         let (context, columns) = (Context::new(self.resources.clone())?, self.columns()?);
         let (scoring, schema) = self.open(&context, &columns, source.into(), &|_| 0)?;
-        let mut failure = None;
+        let (mut failure, mut has_given) = (None, false);
         let outcome = scoring.run(
             |piece| self.assemble(&columns, &schema, piece),
             |batch| {
+                has_given = true;
                 sink(batch).map_err(|error| {
                     failure = Some(error);
                     error!(Cancelled, "the sink failed")
                 })
             },
         );
-        failure.map_or(Ok(()), Err).and(outcome.map_err(E::from))
+        failure.map_or(Ok(()), Err).and(outcome.map_err(E::from))?;
+        if has_given { Ok(()) } else { sink(RecordBatch::new_empty(schema)) }
     }
 
     /// Predicts a source into a `.csv`, `.tsv`, `.parquet`, `.arrow` or `.arrows` file, which

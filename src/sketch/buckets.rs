@@ -68,10 +68,15 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        if other.shift > self.shift {
-            self.rebuild(self.slots.len(), other.shift);
+        self.absorb(other.shift, other.occupied());
+    }
+
+    /// Adds the buckets of another, which dropped so many bits.
+    pub fn absorb(&mut self, shift: u32, buckets: impl Iterator<Item = Bucket<W>>) {
+        if shift > self.shift {
+            self.rebuild(self.slots.len(), shift);
         }
-        other.occupied().for_each(|bucket| self.insert(bucket));
+        buckets.for_each(|bucket| self.insert(bucket));
     }
 
     /// The buckets in ascending order.

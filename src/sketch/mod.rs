@@ -6,6 +6,7 @@
 mod binning;
 mod buckets;
 mod cuts;
+mod pooled;
 pub(crate) mod stored;
 
 use std::sync::Mutex;
@@ -86,9 +87,14 @@ impl Sketcher<'_> {
         Footprint { fixed: bytes.max(each) + each, per_item: scan_bytes + 2 * each }
     }
 
+    /// The memory for the columns that are sketched at one time.
+    fn room(context: &Context) -> usize {
+        (context.allowance.room / 6).min(48 * MIB)
+    }
+
     /// Finds the bins of the view's first `features` columns, and describes them for the model.
     pub fn run(&self, context: &Context, view: View<'_>, features: usize) -> Result<Vec<(Feature, Bins)>> {
-        let room = (context.allowance.room / 6).min(48 * MIB);
+        let room = context.team().least(Self::room(context))?;
         let mut done: Vec<Option<(Feature, Bins)>> = vec![None; features];
         let (mut fresh, mut batch) = ((0..features).peekable(), Vec::<Pending>::new());
         loop {
@@ -109,6 +115,7 @@ impl Sketcher<'_> {
                 &Vec::from_iter(batch.iter().filter(|pending| lock(&pending.summary).is_none())),
                 bytes,
             )?;
+            self.pool(context, view, &batch)?;
             for Pending { column, settled, summary, .. } in std::mem::take(&mut batch) {
                 let summary = unlocked(summary).unwrap_or_else(|| self.empty());
                 let mut buckets = [settled, summary.numbers.sorted()].concat();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Binning, Bucket, Buckets, LEAST_CAPACITY, Pending, Sketcher, Summary};
 use crate::archive::{RecordFile, RecordWriter, SUMMARY, Segment, Snapshot};
-use crate::context::{Context, MIB, unlocked};
+use crate::context::{Context, unlocked};
 use crate::ingest::View;
 use crate::{Error, Result};
 
@@ -42,9 +42,7 @@ pub(crate) fn write(
         let sketcher =
             Sketcher { directions: &[], binning, rows: view.table.rows(), max_weight: 1.0, stored: None };
         let each = Sketcher::column_bytes(binning);
-        for columns in
-            Vec::from_iter(0..specs.len()).chunks(((context.allowance.room / 6).min(48 * MIB) / each).max(1))
-        {
+        for columns in Vec::from_iter(0..specs.len()).chunks((Sketcher::room(context) / each).max(1)) {
             let batch: Vec<Pending> =
                 columns.iter().map(|&column| Pending::new(column, Vec::new(), Vec::new())).collect();
             sketcher.pass(context, view, &Vec::from_iter(&batch), batch.len() * each)?;

@@ -84,8 +84,16 @@ impl Offer {
     }
 }
 
-/// The offers that the trees need, with their names. Every feature must be on offer, needed or not.
-pub(super) fn choose(model: &Model, offers: &[Offer]) -> crate::Result<Vec<(String, Expr)>> {
+/// An argument of a bound call, and the features that are taken from it: itself, or some of its parts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Chosen {
+    pub name: String,
+    pub features: Vec<String>,
+}
+
+/// The offers that the trees need. Every feature must be on offer, needed or not.
+pub(super) fn choose(model: &Model, offers: &[Offer]) -> crate::Result<Vec<(Chosen, Expr)>> {
+    check_overrides(model, offers)?;
     let mut by_name: HashMap<String, Vec<(usize, Field)>> = HashMap::default();
     for (at, offer) in offers.iter().enumerate() {
         for field in nested::fields(&offer.field) {
@@ -117,20 +125,44 @@ pub(super) fn choose(model: &Model, offers: &[Offer]) -> crate::Result<Vec<(Stri
             (first, _) => Ok(first.unwrap_or(&found[0])),
         }
     };
-    let mut chosen =
-        model.base_margin().iter().map(|name| Ok(find(name)?.0)).collect::<crate::Result<Vec<_>>>()?;
+    let mut chosen = std::collections::BTreeMap::<usize, Vec<String>>::new();
+    for name in model.base_margin() {
+        chosen.entry(find(name)?.0).or_default().push(name.clone());
+    }
     for (at, feature) in model.features.iter().enumerate() {
         if model.forest().used.binary_search(&at).is_ok() {
             let (offer, field) = find(&feature.name)?;
             check_type(&feature.kind, field)?;
-            chosen.push(*offer);
+            chosen.entry(*offer).or_default().push(feature.name.clone());
         } else if !by_name.contains_key(&feature.name) {
             find(&feature.name)?;
         }
     }
-    chosen.sort_unstable();
-    chosen.dedup();
-    Ok(chosen.into_iter().map(|at| (offers[at].field.name().clone(), offers[at].expr.clone())).collect())
+    let argument = |(at, features): (usize, _)| {
+        (Chosen { name: offers[at].field.name().clone(), features }, offers[at].expr.clone())
+    };
+    // `ORDER BY` expands a wildcard in another order than `SELECT` does, and the two calls must be equal.
+    let mut arguments = Vec::from_iter(chosen.into_iter().map(argument));
+    arguments.sort_by(|one, other| one.0.features.cmp(&other.0.features));
+    Ok(arguments)
+}
+
+/// Beside a wildcard, a misspelt name would change nothing and go unnoticed.
+fn check_overrides(model: &Model, offers: &[Offer]) -> crate::Result<()> {
+    let known = Vec::from_iter(model.feature_names().chain(model.base_margin().iter().map(String::as_str)));
+    let is_idle = |offer: &&Offer| {
+        offer.is_written && !nested::fields(&offer.field).iter().any(|field| known.contains(&&**field.name()))
+    };
+    let has_wildcard = offers.iter().any(|offer| !offer.is_written);
+    match offers.iter().filter(|_| has_wildcard).find(is_idle) {
+        Some(offer) => bail!(
+            Usage,
+            "{} is not a feature; {}",
+            quoted(offer.field.name()),
+            suggestion(offer.field.name(), known)
+        ),
+        None => Ok(()),
+    }
 }
 
 fn check_type(feature: &FeatureKind, field: &Field) -> crate::Result<()> {

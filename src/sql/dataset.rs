@@ -1,6 +1,6 @@
 //! A dataset's folder as a table. Each query sees the rows that are there when it starts.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
@@ -17,12 +17,14 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::Expr;
 
 use super::literal;
-use super::share::{Share, Tether, apart};
+use super::share::{Share, Tether, apart, free_in};
 use crate::archive::Archive;
+use crate::atomic::extension;
 use crate::context::{Context, MIB, Resources};
 use crate::ingest::{Input, Order};
 
 /// Opens datasets: for `dataset('DIR')`, for `STORED AS DATASET`, and for a path in place of a table's name.
+/// There it also opens the files that DataFusion cannot, and explains a path that leads nowhere.
 #[derive(Clone)]
 pub(crate) struct Datasets(pub Resources);
 
@@ -41,7 +43,10 @@ impl std::fmt::Debug for Datasets {
 
 impl Datasets {
     fn open(&self, folder: &str) -> crate::Result<Arc<dyn TableProvider>> {
-        Archive::open(folder.as_ref())?;
+        Archive::open(folder.as_ref()).and_then(|_| self.open_any(folder))
+    }
+
+    fn open_any(&self, folder: &str) -> crate::Result<Arc<dyn TableProvider>> {
         let context = &Context::new(self.0.clone())?;
         let schema = Input::open(context, folder.into(), Order::Sorted)?.typed_schema(context)?;
         Ok(Arc::new(Table { folder: folder.into(), schema, opener: self.clone() }))
@@ -83,7 +88,18 @@ impl TableProviderFactory for Datasets {
 #[async_trait]
 impl UrlTableFactory for Datasets {
     async fn try_new(&self, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        if Archive::is_at(path.as_ref()) { self.open_apart(path).await.map(Some) } else { Ok(None) }
+        const ONLY_OURS: [&str; 10] =
+            ["tsv", "tab", "jsonl", "ndjson", "arrows", "feather", "svm", "libsvm", "gz", "zst"];
+        let (place, kind) = (Path::new(path), extension(path.as_ref()));
+        let is_absent = (path.contains('/') || !kind.is_empty())
+            && glob::glob(path).is_ok_and(|mut all| all.next().is_none());
+        if path.contains("://")
+            || !(Archive::is_at(place) || ONLY_OURS.contains(&&*kind) || (is_absent && !place.exists()))
+        {
+            return Ok(None);
+        }
+        let (opener, path) = (self.clone(), path.to_owned());
+        Ok(Some(apart(move || opener.open_any(&path)).await?))
     }
 }
 
@@ -120,18 +136,37 @@ impl PartitionStream for Table {
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 1);
         let (Self { folder, schema, opener: Datasets(mut resources) }, batches) = (self.clone(), stream.tx());
         stream.spawn(async move {
-            // More would only hold more pieces at once.
-            let enough = 64 * MIB + schema.fields().len() * MIB;
-            let share = Share::take(&task.runtime_env(), "reading a dataset", enough, &mut resources)?;
             let _tether = Tether::new(&mut resources);
             let read = move || {
-                let context = &Context::new(resources)?;
-                let send = |batch| {
-                    batches.blocking_send(Ok(batch)).map_err(|_| error!(Cancelled, "the query has ended"))
-                };
-                Input::open(context, folder.into(), Order::Sorted)?.typed_batches(context, &schema, send)
+                // One query may have many scans, so each starts small, and grows only if it is refused before its first batch.
+                let (runtime, mut has_sent) = (task.runtime_env(), false);
+                let mut bytes = (free_in(&runtime) / 32).clamp(4 * MIB, 64 * MIB);
+                loop {
+                    let mut own = Resources { memory: Some(bytes as u64), ..resources.clone() };
+                    let _share = Share::take(&runtime, "a scan of a dataset", &mut own)?;
+                    let send = |batch| {
+                        has_sent = true;
+                        batches.blocking_send(Ok(batch)).map_err(|_| error!(Cancelled, "the query has ended"))
+                    };
+                    let context = &Context::new(Resources {
+                        threads: Some(
+                            (bytes / (8 * MIB)).clamp(1, task.session_config().target_partitions()),
+                        ),
+                        ..own
+                    })?;
+                    match Input::open(context, (&folder).into(), Order::Sorted)
+                        .and_then(|input| input.typed_batches(context, &schema, send))
+                    {
+                        Err(error)
+                            if error.kind() == crate::ErrorKind::Memory && !has_sent && bytes < 1 << 40 =>
+                        {
+                            bytes *= 2
+                        }
+                        outcome => return outcome,
+                    }
+                }
             };
-            Ok(apart(move || read().map_err(|error| share.explain(error))).await?)
+            Ok(apart(read).await?)
         });
         stream.build()
     }

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::{Expr, lit};
 
-use super::binding::{Offer, choose};
+use super::binding::{Chosen, Offer, choose};
 use super::{Models, literal};
 use crate::context::Resources;
 use crate::error::quoted;
@@ -42,7 +42,7 @@ pub fn predict(model: impl Into<Arc<Model>>, kind: PredictionKind, schema: &DFSc
         error!(Usage, "interactions are too many for a column; use `Predictor`, or predict contributions")
     })?;
     let call = Call { model: model.into(), kind, resources: Resources::default() };
-    Ok(call.bind(name, "model", &Offer::columns(schema, None))?.alias(name))
+    Ok(call.bind(name, "model", name.into(), &Offer::columns(schema, None))?)
 }
 
 #[derive(Debug)]
@@ -65,11 +65,14 @@ impl ExprPlanner for Planner {
         }
         let offers = rest.iter().map(|argument| Offer::of(argument, rest.len() == 1, schema));
         let offers: Vec<_> = offers.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-        let bound = Call { model, kind, resources: self.0.resources.clone() }.bind(function, name, &offers);
-        let bound =
-            bound.map_err(|error| error.at(format_args!("`{function}` with the model {}", quoted(name))))?;
         let written: Vec<String> = rest.iter().map(|argument| argument.human_display().to_string()).collect();
-        Ok(PlannerResult::Planned(bound.alias(format!("{function}({name}, {})", written.join(", ")))))
+        let (call, title) = (
+            Call { model, kind, resources: self.0.resources.clone() },
+            format!("{function}({name}, {})", written.join(", ")),
+        );
+        let explained =
+            |error: crate::Error| error.at(format_args!("`{function}` with the model {}", quoted(name)));
+        Ok(PlannerResult::Planned(call.bind(function, name, title, &offers).map_err(explained)?))
     }
 }
 
@@ -80,10 +83,16 @@ struct Call {
 }
 
 impl Call {
-    fn bind(self, function: &'static str, name: &str, offers: &[Offer]) -> crate::Result<Expr> {
-        let (columns, exprs): (Vec<String>, Vec<Expr>) = choose(&self.model, offers)?.into_iter().unzip();
+    fn bind(
+        self,
+        function: &'static str,
+        name: &str,
+        title: String,
+        offers: &[Offer],
+    ) -> crate::Result<Expr> {
+        let (columns, exprs): (Vec<Chosen>, Vec<Expr>) = choose(&self.model, offers)?.into_iter().unzip();
         let data_type = self.data_type()?;
-        let bound = Function::new(function, Some(Bound { call: self, columns, data_type }));
+        let bound = Function::new(function, Some(Bound { call: self, title, columns, data_type }));
         Ok(ScalarUDF::from(bound).call([lit(name)].into_iter().chain(exprs).collect()))
     }
 
@@ -148,8 +157,10 @@ fn joined(columns: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef> {
 
 struct Bound {
     call: Call,
-    /// The name of each argument after the model's.
-    columns: Vec<String>,
+    /// The name of its result.
+    title: String,
+    /// The arguments after the model's name.
+    columns: Vec<Chosen>,
     data_type: DataType,
 }
 
@@ -170,10 +181,18 @@ impl Function {
         Ok(self.bound.as_ref().ok_or_else(|| error!(Usage, "`{}` has no model; {advice}", self.name))?)
     }
 
-    fn identity(&self) -> (&str, Option<(*const Model, &[String])>) {
-        (self.name, self.bound.as_ref().map(|bound| (Arc::as_ptr(&bound.call.model), &bound.columns[..])))
+    fn identity(&self) -> (&str, Option<Identity<'_>>) {
+        (
+            self.name,
+            self.bound
+                .as_ref()
+                .map(|bound| (Arc::as_ptr(&bound.call.model), &*bound.title, &bound.columns[..])),
+        )
     }
 }
+
+/// What tells two calls of one function apart: the model, the result's title, and the columns.
+type Identity<'a> = (*const Model, &'a str, &'a [Chosen]);
 
 impl std::fmt::Debug for Function {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -200,6 +219,10 @@ impl ScalarUDFImpl for Function {
         self.name
     }
 
+    fn schema_name(&self, _arguments: &[Expr]) -> Result<String> {
+        Ok(self.bound()?.title.clone())
+    }
+
     fn signature(&self) -> &Signature {
         &self.signature
     }
@@ -212,20 +235,25 @@ impl ScalarUDFImpl for Function {
         &self,
         ScalarFunctionArgs { args, number_rows, .. }: ScalarFunctionArgs,
     ) -> Result<ColumnarValue> {
-        let Bound { call, columns, data_type } = self.bound()?;
-        let arrays = args
-            .into_iter()
-            .skip(1)
-            .map(|value| value.into_array(number_rows))
-            .collect::<Result<Vec<_>>>()?;
-        let fields: Fields = columns
-            .iter()
-            .zip(&arrays)
-            .map(|(name, array)| Field::new(name, array.data_type().clone(), true))
-            .collect();
+        let Bound { call, columns, data_type, .. } = self.bound()?;
+        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        for (Chosen { name, features }, value) in columns.iter().zip(args.into_iter().skip(1)) {
+            let whole = RecordBatch::try_from_iter([(name, value.into_array(number_rows)?)])?;
+            let parts = nested::flatten(&whole, features.iter().map(String::as_str))?;
+            let wanted: foldhash::HashSet<&String> = features.iter().collect();
+            for (field, array) in parts
+                .schema_ref()
+                .fields()
+                .iter()
+                .zip(parts.columns())
+                .filter(|(field, _)| wanted.contains(field.name()))
+            {
+                fields.push(field.clone());
+                arrays.push(array.clone());
+            }
+        }
         let options = RecordBatchOptions::new().with_row_count(Some(number_rows));
         let batch = RecordBatch::try_new_with_options(Schema::new(fields).into(), arrays, &options)?;
-        let batch = nested::flatten(&batch, call.model.forest().encoder.names().into_iter())?;
         Ok(joined(call.predictor().predict_flat(&batch)?.columns(), data_type)?.into())
     }
 }

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use arrowwood_spill::ByteSize;
+use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
 
 use super::Models;
@@ -75,7 +76,12 @@ pub(super) async fn trainer(
     for (key, value) in own {
         trainer = match (&*key, value) {
             ("eval", Setting::Query(query)) => trainer.eval(plan(ctx, *query).await?),
-            ("eval", value) => trainer.eval(ctx.table(value.one(&key)?).await?),
+            ("eval", value) => {
+                // A path has dots too.
+                let name = value.one(&key)?;
+                let is_path = name.contains('/') || std::path::Path::new(&name).exists();
+                trainer.eval(ctx.table(if is_path { TableReference::bare(name) } else { name.into() }).await?)
+            }
             ("label_lower" | "label_upper", value) => {
                 bounds[usize::from(key == "label_upper")] = Some(value.one(&key)?);
                 trainer

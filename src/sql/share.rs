@@ -16,23 +16,26 @@ pub(super) struct Share {
     pool: Option<usize>,
 }
 
+fn limit_of(runtime: &RuntimeEnv) -> Option<usize> {
+    if let MemoryLimit::Finite(limit) = runtime.memory_pool.memory_limit() { Some(limit) } else { None }
+}
+
+pub(super) fn free_in(runtime: &RuntimeEnv) -> usize {
+    let left = limit_of(runtime).map(|limit| limit.saturating_sub(runtime.memory_pool.reserved()));
+    left.unwrap_or_else(|| system::available_memory() as usize)
+}
+
 impl Share {
-    /// Reserves the budget of `resources`. If they have none, it is half of what the pool has free, and at most `cap`.
-    pub fn take(runtime: &RuntimeEnv, job: &str, cap: usize, resources: &mut Resources) -> Result<Self> {
-        let pool = &runtime.memory_pool;
-        let limit = if let MemoryLimit::Finite(limit) = pool.memory_limit() { Some(limit) } else { None };
-        let free = limit.map_or_else(
-            || system::available_memory() as usize,
-            |limit| limit.saturating_sub(pool.reserved()),
-        );
-        let limit = limit.filter(|_| resources.memory.is_none());
-        let bytes = *resources.memory.get_or_insert((free / 2).min(cap) as u64);
+    /// Reserves the budget of `resources`. If they have none, it is half of what the pool has free.
+    pub fn take(runtime: &RuntimeEnv, job: &str, resources: &mut Resources) -> Result<Self> {
+        let (pool, limit) = (&runtime.memory_pool, limit_of(runtime).filter(|_| resources.memory.is_none()));
+        let bytes = *resources.memory.get_or_insert(free_in(runtime) as u64 / 2);
         let memory = MemoryConsumer::new(format!("arrowwood {job}")).register(pool);
         memory.try_grow(bytes as usize).map_err(|cause| {
             let (bytes, cause) = (ByteSize(bytes), cause.strip_backtrace());
             error!(
                 Memory,
-                "the memory pool cannot give {job} {bytes}; lower `--memory`, or enlarge the pool: {cause}"
+                "the memory pool cannot give {job} {bytes}; enlarge the pool, or ask for less: {cause}"
             )
         })?;
         Ok(Self { memory, pool: limit })

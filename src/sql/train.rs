@@ -36,7 +36,7 @@ impl Trainer<'static> {
         source: impl Into<Source>,
     ) -> Result<(Model, Stats)> {
         let (runtime, source) = (ctx.runtime_env(), source.into());
-        let share = Share::take(&runtime, "training", usize::MAX, &mut self.resources)?;
+        let share = Share::take(&runtime, "training", &mut self.resources)?;
         let _tether = Tether::new(&mut self.resources);
         apart(move || {
             spill_with(&runtime, &mut self.resources)?;

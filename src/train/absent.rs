@@ -5,10 +5,13 @@ use super::roles::Roles;
 use super::{Settings, init};
 use crate::context::Context;
 use crate::grow::Limits;
+use crate::ingest::Input;
 use crate::ingest::libsvm::{feature_name, index_of};
-use crate::ingest::{INDEX_BYTES, Input};
 use crate::model::{Feature, FeatureKind, Tree};
 use crate::{Params, Result};
+
+/// The memory for each index: its name while parameters are resolved, and in the end its entry in the model.
+const INDEX_BYTES: usize = 144;
 
 pub(super) struct Absent {
     /// The index of each of the model's features, ascending.
@@ -49,6 +52,10 @@ impl Absent {
         (places.len() < indices.len()).then_some(Self { indices, places })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.all() * INDEX_BYTES
+    }
+
     /// How many features the model has.
     pub fn all(&self) -> usize {
         self.indices.len()
@@ -75,7 +82,7 @@ impl Absent {
         trained: Vec<Feature>,
         trees: &mut [Tree],
     ) -> Result<Vec<Feature>> {
-        let _memory = context.store.reserve("the list of features", self.all() * INDEX_BYTES)?;
+        let _memory = context.store.reserve("the list of features", self.bytes())?;
         let mut all: Vec<_> = self.names().map(|name| Feature { name, kind: FeatureKind::Numeric }).collect();
         self.places.iter().zip(trained).for_each(|(&place, feature)| all[place] = feature);
         for split in trees.iter_mut().flat_map(|tree| &mut tree.nodes).filter_map(|node| node.split.as_mut())

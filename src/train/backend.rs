@@ -75,7 +75,8 @@ impl Hardware {
 }
 
 fn cpu<P: Position>(Work { learner, shape, free, mut sets }: Work<'_>) -> Result<Cpu<'_, P>> {
-    Cpu::new(learner, shape.on_cpu(learner.context.allowance, free), sets.remove(0), sets)
+    let plan = shape.on_cpu(learner.context.allowance, free).agreed(learner.context.team())?;
+    Cpu::new(learner, plan, sets.remove(0), sets)
 }
 
 fn run(

@@ -48,7 +48,7 @@ impl<'b> Binner<'_, 'b> {
     /// `started` is when the job began to read.
     pub fn bin(&mut self, input: Input, cache: Option<&PageCache>, started: Instant) -> Result<Binned> {
         let Self { context, settings, encoder, label, .. } = *self;
-        let (name, snapshot) = (input.name.clone(), input.snapshot());
+        let (name, snapshot) = (input.name.clone(), input.snapshot().filter(|_| context.team().is_alone()));
         let mut table = Table::read(context, input, encoder.clone(), self.weight())?;
         if settings.holdout.is_some() {
             table.number_rows(context)?;
@@ -62,14 +62,14 @@ impl<'b> Binner<'_, 'b> {
             .chain(held_out)
             .map(|view| self.survey(view, self.counts_classes()))
             .collect::<Result<Vec<_>>>()?;
-        match surveys.iter().map(Survey::total_rows).collect::<Vec<_>>()[..] {
-            _ if table.rows() == 0 => bail!(Data, "{name}: there are no rows to train on; check the data"),
+        match surveys.iter().map(|survey| survey.rows).collect::<Vec<_>>()[..] {
+            _ if table.all_rows == 0 => bail!(Data, "{name}: there are no rows to train on; check the data"),
             [0] | [0, 0] => bail!(Data, "{name}: every row has weight zero; check `--weight`"),
             [0, rows] => bail!(Data, "`--holdout` took all {rows} rows; lower it, or add rows"),
             [rows, 0] => bail!(Data, "`--holdout` took none of the {rows} rows; raise it, or add rows"),
             _ => {}
         }
-        self.shape.sources[0].1 = table.rows();
+        (self.shape.sources[0].1, self.shape.all_rows) = (table.rows().max(1), table.all_rows);
         let labels = self.labels(&surveys)?;
         self.stats.seconds.insert("ingest", started.elapsed().as_secs_f64());
 
@@ -77,7 +77,7 @@ impl<'b> Binner<'_, 'b> {
         let sketcher = Sketcher {
             directions: self.directions,
             binning: self.shape.binning,
-            rows: surveys[0].total_rows(),
+            rows: surveys[0].rows,
             max_weight: surveys[0].max_weight,
             stored: snapshot.as_deref().filter(|_| held_out.is_none() && self.weight().is_none()),
         };
@@ -190,7 +190,7 @@ impl<'b> Binner<'_, 'b> {
             (input.name.clone(), evaluation_encoder(self.encoder, self.label, labels, &self.shape.metrics));
         let table = Table::read(self.context, input, encoder, self.weight())?;
         let survey = self.survey(table.view(None), false)?;
-        if survey.total_rows() == 0 {
+        if survey.rows == 0 {
             bail!(
                 Data,
                 "{name}: there are no rows to evaluate on, or none with a weight above zero; check `--eval`"
@@ -276,8 +276,8 @@ impl<'b> Binner<'_, 'b> {
             Layout::new(bins, purpose, sparse_threshold),
         );
         match earlier.filter(|_| !settings.params.refreshes()) {
-            Some(earlier) => earlier.build(builder, view, &survey.rows, layout, release),
-            None => builder.build(view, &survey.rows, layout, release),
+            Some(earlier) => earlier.build(builder, view, &survey.numbering, layout, release),
+            None => builder.build(view, &survey.numbering, layout, release),
         }
     }
 }

@@ -181,7 +181,7 @@ impl Booster<'_> {
                 plan.scales = scales_for(&magnitudes);
                 roots.clear();
             }
-            let biases = self.ranker.map_or(Vec::new(), Ranker::update_biases);
+            let biases = self.ranker.map_or(Ok(Vec::new()), |ranker| ranker.update_biases(context.team()))?;
             let (trees, measures, last);
             (trees, measures, last, turn) = pool.install(|| {
                 if let Some(resketch) = self.resketch {
@@ -232,8 +232,9 @@ impl Booster<'_> {
             }
             context.progress("boosting", progress.rounds() as u64, Some(rounds as u64));
             let round = Round { number: progress.rounds(), curves: &progress.curves };
-            if self.on_round.as_mut().map(|callback| callback(&round)) == Some(ControlFlow::Break(())) || last
-            {
+            let stops =
+                self.on_round.as_mut().map(|callback| callback(&round)) == Some(ControlFlow::Break(()));
+            if last || context.team().total(stops.into())? > 0 {
                 return Ok(());
             }
         }

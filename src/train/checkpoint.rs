@@ -239,6 +239,29 @@ impl Checkpoint {
     }
 }
 
+/// Gives the other workers the rounds that worker 0 has read.
+pub(super) fn spread(
+    context: &Context,
+    features: &[Feature],
+    shape: RoundShape,
+    progress: &mut Progress,
+) -> Result<()> {
+    let team = context.team();
+    for round in (0..team.most(progress.rounds())?).filter(|_| !team.is_alone()) {
+        let own =
+            (team.rank() == 0).then(|| encode(progress, round, (features.len(), shape.trees()))).transpose();
+        let own = own.map_err(|cause| crate::error::internal(&cause.to_string()))?.unwrap_or_default();
+        team.share(&own, |rank, bytes| {
+            if rank > 0 || team.rank() == 0 {
+                return Ok(());
+            }
+            let _parsing = context.store.reserve("the model", 8 * bytes.len())?;
+            progress.push(context, decode(bytes, features, shape, progress.curves.len())?)
+        })?;
+    }
+    Ok(())
+}
+
 enum Record {
     Whole(Vec<u8>),
     /// Absent, or cut short by the end of the file.
@@ -246,7 +269,7 @@ enum Record {
     Damaged,
 }
 
-fn first_difference<'a>(
+pub(super) fn first_difference<'a>(
     old: &'a BTreeMap<String, String>,
     new: &'a BTreeMap<String, String>,
 ) -> Option<&'a String> {

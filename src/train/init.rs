@@ -230,7 +230,7 @@ impl Earlier {
         &self,
         builder: PageBuilder<'_>,
         view: View<'_>,
-        rows: &[usize],
+        rows: &pages::Numbering,
         layout: Layout,
         release: bool,
     ) -> Result<PageSet> {

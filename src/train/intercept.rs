@@ -169,7 +169,8 @@ impl Start<'_> {
         let total = self
             .sums(&[], 1, |rows, sums| (0..rows.rows).for_each(|row| sums[0].add(rows.weight(row).into())))?
             [0];
-        if self.pages.iter().any(|page| page.target_layout.weighted) {
+        let is_weighted = self.pages.iter().any(|page| page.target_layout.weighted);
+        if self.context.team().most(is_weighted.into())? > 0 {
             return self.select(levels.map(|level| level * total).collect());
         }
         let ranks: Vec<f64> = levels.map(|level| (level * (total + 1.0)).clamp(1.0, total)).collect();
@@ -247,6 +248,6 @@ impl Start<'_> {
             totals.iter_mut().zip(&sums).for_each(|(total, sum)| total.merge(sum));
             Ok(())
         })?;
-        Ok(totals.iter().map(ExactSum::value).collect())
+        self.context.team().values(totals)
     }
 }

@@ -10,14 +10,13 @@ use twox_hash::XxHash3_64;
 use super::absent::Absent;
 use super::backend::{Hardware, Work};
 use super::boost::{Booster, Progress};
-use super::checkpoint::{Checkpoint, Identity};
+use super::checkpoint::{self, Checkpoint, Identity};
 use super::intercept::Start;
 use super::labels::Labels;
 use super::plan::Shape;
 use super::prepare::{Prepared, prepare};
 use super::resketch::Resketch;
 use super::{RoundCallback, Settings, Stats, init};
-use crate::collective::Alone;
 use crate::context::Context;
 use crate::device::Learner;
 use crate::evaluate::Evaluator;
@@ -66,7 +65,14 @@ pub(super) fn run(
     on_round: Option<RoundCallback<'_>>,
 ) -> Result<(Model, Stats)> {
     let (started, mut stats) = (Instant::now(), Stats::default());
-    let input = settings.roles.open(context, source)?;
+    let (team, mut input) = (context.team(), settings.roles.open(context, source)?);
+    input.find_features(context)?;
+    if !team.is_alone() {
+        input.take_census(context).and_then(|()| input.agree(context))?;
+    }
+    if team.rank() > 0 {
+        (settings.checkpoint, settings.rescue) = (None, None);
+    }
     settings.roles.complete(&input, &settings.params)?;
     let (settings, recorded) = (&settings, settings.recorded());
     let mut checkpoint =
@@ -85,10 +91,11 @@ pub(super) fn run(
     let mut progress = Progress::new(context, &sets, &job.shape.metrics, &settings.custom, patience);
     if let Some(checkpoint) = &mut checkpoint {
         checkpoint.resume(context, &identity, &job.features, round, rounds, &mut progress)?;
-        stats.resumed_rounds = progress.rounds();
-        if progress.rounds() > 0 {
-            context.note(&format!("resuming after round {}", progress.rounds()));
-        }
+    }
+    checkpoint::spread(context, &job.features, round, &mut progress)?;
+    stats.resumed_rounds = progress.rounds();
+    if progress.rounds() > 0 {
+        context.note(&format!("resuming after round {}", progress.rounds()));
     }
     let sets = [training].into_iter().chain(evaluation).collect();
     let run = Run { sets, groups: &groups, rounds, checkpoint: checkpoint.as_mut(), on_round };
@@ -104,6 +111,7 @@ pub(super) fn run(
         ));
     }
     (stats.spilled_bytes, stats.metrics) = (context.store.spilled_bytes(), progress.curves.clone());
+    stats.summed_bytes = (!team.is_alone()).then(|| team.summed_bytes());
     stats.seconds.insert("total", started.elapsed().as_secs_f64());
     Ok((job.into_model(base_score, progress)?, stats))
 }
@@ -158,7 +166,6 @@ impl Job<'_> {
             custom: &settings.custom,
             ranker: ranker.as_ref(),
             context,
-            collective: &Alone,
             task,
             metrics,
             evaluator,
@@ -168,7 +175,7 @@ impl Job<'_> {
         };
         // They only need to be about right. Where they cannot be had cheaply, the number of rows will do.
         let first_magnitudes = match progress.rounds() > 0 || learner.differentiates_by_page() {
-            true => vec![[sets[0].rows() as f64; 2]; task.outputs],
+            true => vec![[context.team().total(sets[0].rows())? as f64; 2]; task.outputs],
             false => Start { context, task, pages: &sets[0].pages }.magnitudes(&base_margins)?,
         };
         let booster = Booster {

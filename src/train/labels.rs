@@ -5,15 +5,16 @@ use crate::context::Context;
 use crate::error::{listed, quoted, suggestion};
 use crate::ingest::{ColumnSpec, View};
 use crate::objective::{MOST_CLASSES, Objective, Options, Task};
-use crate::pages::PageSet;
+use crate::pages::{Numbering, PageSet};
 use crate::params::Named;
 use crate::pipeline::{Footprint, Pipeline};
 
 /// What a view's labels and weights come to.
 #[derive(Debug, Default)]
 pub(super) struct Survey {
-    /// For each segment.
-    pub rows: Vec<usize>,
+    pub numbering: Numbering,
+    /// The rest is of all the workers' rows.
+    pub rows: u64,
     pub max_weight: f32,
     /// By class number or id, up to the largest that occurs.
     present: Vec<bool>,
@@ -23,9 +24,9 @@ impl Survey {
     /// Reads the `labels` columns, which checks them. With `classes`, notes which values occur.
     pub fn take(context: &Context, view: View<'_>, labels: &[usize], classes: bool) -> Result<Self> {
         let survey = |segment| {
-            let mut found = Self { rows: vec![0], ..Self::default() };
+            let mut found = Self::default();
             view.scan(context, segment, labels, |run| {
-                found.rows[0] = run.offset + run.values.len();
+                found.rows = (run.offset + run.values.len()) as u64;
                 found.max_weight =
                     run.weights.unwrap_or(&[1.0]).iter().copied().fold(found.max_weight, f32::max);
                 run.values.iter().filter(|_| classes).for_each(|&class| found.mark(class as usize));
@@ -39,7 +40,7 @@ impl Survey {
             (0..view.segments()).map(Ok),
             survey,
             |found| {
-                total.rows.extend(&found.rows);
+                total.numbering.rows.push(found.rows as usize);
                 total.max_weight = total.max_weight.max(found.max_weight);
                 (0..found.present.len())
                     .filter(|&class| found.has_class(class))
@@ -47,12 +48,28 @@ impl Survey {
                 Ok(())
             },
         )?;
-        Ok(total)
+        total.pool(context, view, labels[0]).map(|()| total)
+    }
+
+    /// Adds what the other workers have found.
+    fn pool(&mut self, context: &Context, view: View<'_>, label: usize) -> Result<()> {
+        let (team, label) = (context.team(), &view.table.encoder.specs[label]);
+        let rows = self.numbering.rows.iter().map(|&rows| rows as u64);
+        (self.numbering.starts, self.rows) = team.number(view.table.partitions().zip(rows))?;
+        // Weights are not negative, so their bits sort as they do.
+        self.max_weight = f32::from_bits(team.most(self.max_weight.to_bits() as usize)? as u32);
+        match &label.dictionary {
+            Some(dictionary) => dictionary.pool(context, &label.name, &mut self.present),
+            None => team.compare(&self.present.clone(), |_, theirs| {
+                (0..theirs.len()).filter(|&class| theirs[class]).for_each(|class| self.mark(class));
+                Ok(())
+            }),
+        }
     }
 
     /// The same for rows that are already binned, as far as their classes go. None if a label fails its check.
     pub fn of_pages(set: &PageSet, labels: &[ColumnSpec], classes: bool) -> Result<Option<Self>> {
-        let mut found = Self { rows: vec![set.rows() as usize], ..Self::default() };
+        let mut found = Self { rows: set.rows(), ..Self::default() };
         for page in set.pages.iter().filter(|_| labels[0].dictionary.is_none()) {
             let targets = page.targets.read()?;
             for (spec, values) in labels.iter().zip(page.split_targets(&targets).labels.chunks(page.rows)) {
@@ -71,10 +88,6 @@ impl Survey {
             self.present.resize(class + 1, false);
         }
         self.present[class] = true;
-    }
-
-    pub fn total_rows(&self) -> u64 {
-        self.rows.iter().map(|&rows| rows as u64).sum()
     }
 
     fn has_class(&self, class: usize) -> bool {

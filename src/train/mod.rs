@@ -17,6 +17,7 @@ mod prepare;
 mod resketch;
 mod roles;
 mod scale;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -24,9 +25,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use self::roles::Roles;
+use crate::collective::Team;
 use crate::context::{Context, Resources};
 use crate::device::Custom;
-use crate::{Curve, CustomMetric, CustomObjective, DeviceStats, Model, Params, Result, Source};
+use crate::error::{catch_panic, internal};
+use crate::{Collective, Curve, CustomMetric, CustomObjective, DeviceStats, Model, Params, Result, Source};
 
 type RoundCallback<'a> = Box<dyn FnMut(&Round<'_>) -> ControlFlow<()> + Send + 'a>;
 
@@ -74,6 +77,9 @@ pub struct Stats {
     pub device: Option<DeviceStats>,
     /// Each round's metrics.
     pub metrics: Vec<Curve>,
+    /// With other workers, the size of all that this one gave to [`Collective::allreduce`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summed_bytes: Option<u64>,
     /// Whether the binned pages came from a dataset.
     pub reused_pages: bool,
     /// The metrics of [cross-validation](Trainer::cv), if there was any.
@@ -345,6 +351,13 @@ impl<'a> Trainer<'a> {
         self
     }
 
+    /// Trains together with other workers, each on rows of its own and under its own budget. All get the model that
+    /// one machine would make of all the rows, in order of rank. Worker 0 keeps any checkpoint.
+    pub fn collective(mut self, collective: impl Collective + 'static) -> Self {
+        self.resources.team = Team::new(collective).into();
+        self
+    }
+
     resource_setters!();
 
     /// Trains on `source`.
@@ -354,8 +367,15 @@ impl<'a> Trainer<'a> {
 
     /// Trains on `source`, and also says how it went.
     pub fn train_with_stats(mut self, source: impl Into<Source>) -> Result<(Model, Stats)> {
-        let context = self.settle()?;
-        job::run(&context, self.settings, source.into(), self.evals, self.on_round)
+        let team = self.resources.team.clone();
+        let run = || {
+            team.check()?;
+            let context = self.settle()?;
+            workers::agree(&context, &self.settings, self.evals.len())?;
+            job::run(&context, self.settings, source.into(), self.evals, self.on_round)
+        };
+        // Other workers must hear even of a panic.
+        team.finish(if team.is_alone() { run() } else { catch_panic(run, internal) })
     }
 
     /// Only measures, in the folds of [`Self::cv`] or else in five. With early stopping, the curves end at the best round.

@@ -31,6 +31,8 @@ pub(super) struct Shape<'a> {
     pub sure_rounds: usize,
     /// Each source's cost, and its rows or 0; the training source is first.
     pub sources: Vec<(ReadCost, u64)>,
+    /// The training rows of all the workers, once they are known.
+    pub all_rows: u64,
     /// The features, the label and the weight.
     pub columns: usize,
     /// The columns of a page besides its codes.
@@ -82,6 +84,7 @@ impl<'a> Shape<'a> {
             rounds: *rounds,
             sure_rounds: early_stopping.unwrap_or(*rounds).min(*rounds),
             sources,
+            all_rows: 0,
             columns,
             outputs: params
                 .num_class
@@ -143,7 +146,11 @@ impl<'a> Shape<'a> {
     fn within_depth(&self, leaves: usize) -> usize {
         let by_depth =
             if (1..40).contains(&self.params.max_depth) { 1 << self.params.max_depth } else { usize::MAX };
-        self.rows().min(by_depth).min(if leaves == 0 { usize::MAX } else { leaves })
+        self.rows().max(self.all_rows as usize).min(by_depth).min(if leaves == 0 {
+            usize::MAX
+        } else {
+            leaves
+        })
     }
 
     /// A row's codes, label, weight, margins, gradients, positions and place in the lists.
@@ -207,7 +214,11 @@ impl<'a> Shape<'a> {
 
     /// A modest guess at that. The trees may turn out larger, and then take room from pinned pages.
     fn likely_tree_bytes(&self, allowance: Allowance) -> usize {
-        self.tree_bytes(allowance, self.sure_rounds, self.leaves().min(self.rows().div_ceil(16)).min(1024))
+        self.tree_bytes(
+            allowance,
+            self.sure_rounds,
+            self.leaves().min(self.rows().max(self.all_rows as usize).div_ceil(16)).min(1024),
+        )
     }
 
     /// The most bins in a histogram that trees are grown from.

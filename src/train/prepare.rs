@@ -52,18 +52,19 @@ pub(super) fn prepare<'a>(
             roles.group.is_some() || objective.ranks(),
         )?;
     }
-    input.find_features(context)?;
     absent::admit(context, &mut input, settings)?;
     let columns = roles.columns(context, &input)?;
     let names: Vec<&str> = columns.iter().map(String::as_str).collect();
     let label = columns.len() - roles.targets().count();
     let absent = Absent::new(&input, roles, &names[..label]);
+    input.describe(context, "the list of features", absent.as_ref().map_or(0, Absent::bytes))?;
     let mut limits = match &absent {
         Some(absent) => absent.limits(params)?,
         None => Limits::new(params, &names[..label])?,
     };
     let open = |source| {
         let mut input = roles.open(context, source)?;
+        input.agree(context)?;
         input.admit(context, names.iter().copied())?;
         input.check_lists(context, &names[..label]);
         if roles.weight.is_none() && input.role(crate::ingest::libsvm::WEIGHT).is_some() {
@@ -103,7 +104,8 @@ pub(super) fn prepare<'a>(
     let encoder = roles.encoder(context, &input, &columns, objective, params)?;
     check_constraints(&encoder, &limits)?;
     settings.init.iter().try_for_each(|model| init::seed_names(model, &encoder, label, absent.as_ref()))?;
-    let cache = PageCache::new(&input, settings, &encoder, shape.binning, &limits.directions);
+    let cache = PageCache::new(&input, settings, &encoder, shape.binning, &limits.directions)
+        .filter(|_| context.team().is_alone());
     let mut binner = Binner {
         context,
         settings,
@@ -159,7 +161,8 @@ pub(super) fn prepare<'a>(
         context.note(&format!("{} groups, the largest of {} rows", groups.count, groups.largest));
         stats.largest_group = Some(groups.largest);
     }
-    (stats.rows, stats.features) = (training.rows(), absent.as_ref().map_or(label, Absent::all));
+    (stats.rows, stats.features) =
+        (context.team().total(training.rows())?, absent.as_ref().map_or(label, Absent::all));
     limits.sample_among(bins.iter().map(|bins| bins.density > 0.0));
     *stats.seconds.entry("pages").or_default() += started.elapsed().as_secs_f64();
     describe(context, &labels.task, &features, &bins, stats);

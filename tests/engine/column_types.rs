@@ -77,7 +77,7 @@ fn one_instant_is_one_value_in_any_unit_or_zone() {
         (60_000_000_000, Time64(Nanosecond)),
         (60_000_000, Duration(Microsecond)),
     ];
-    for all in [&instants[..], &spans] {
+    for (all, held) in [(&instants[..], "dates or timestamps"), (&spans, "durations or times of day")] {
         let twins = || all.iter().map(|(scale, data_type)| with_label(counts(*scale, data_type)));
         let (folder, first) = (Folder::new(), twins().next().unwrap());
         for job in [job, || job().categorical(["x"])] {
@@ -93,7 +93,7 @@ fn one_instant_is_one_value_in_any_unit_or_zone() {
         );
         assert_mentions(
             job().init(times).train(plain).unwrap_err(),
-            &["`x` holds dates or timestamps in the model"],
+            &[&format!("`x` holds {held} in the model")],
         );
     }
     let (folder, zoned) = (Folder::new(), with_label(counts(instants[4].0, &instants[4].1)));

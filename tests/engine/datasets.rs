@@ -255,3 +255,14 @@ fn a_columns_kind_holds_while_it_has_rows_and_messages_name_the_source() {
     folder.succeed("dataset append d c.csv --keep-last 1");
     assert_eq!(append("b.csv", "x,c,y\n1,3,1\n").unwrap().total_rows, 2);
 }
+
+#[test]
+fn durations_cannot_join_a_column_of_dates() {
+    let folder = Folder::new();
+    let dataset = arrowwood::Dataset::new(folder.path("d"));
+    dataset.append(folder.text("a.csv", "t,y\n1970-01-02,1\n")).unwrap();
+    let error = dataset.append(folder.text("b.csv", "t,y\n9000:00:00,1\n")).unwrap_err();
+    assert_mentions(error, &["`t` holds durations, but in the dataset times"]);
+    assert_mentions(folder.succeed("describe a.csv").0, &["1970-01-02 to"]);
+    assert_mentions(folder.succeed("describe b.csv").0, &["9000:00:00 to"]);
+}

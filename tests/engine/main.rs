@@ -22,3 +22,4 @@ mod same_bytes;
 mod single_row;
 mod support;
 mod text_files;
+mod workers;

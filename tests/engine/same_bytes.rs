@@ -10,10 +10,15 @@ use crate::support::*;
 
 /// Between them, these use every feature of the learner.
 pub fn jobs<'a>() -> Vec<Trainer<'a>> {
+    jobs_with(|job| job.eval(table(700)))
+}
+
+/// `measured` gives some of them rows to evaluate on.
+pub fn jobs_with<'a>(measured: fn(Trainer<'a>) -> Trainer<'a>) -> Vec<Trainer<'a>> {
     vec![
         trainer("y", "max_depth=7 alpha=0.5 max_bin=500"),
         trainer("late", "eval_metric=logloss,error,auc,aucpr scale_pos_weight=2").weight("w"),
-        trainer("grade", "max_depth=4 eval_metric=mlogloss,merror,auc max_delta_step=1").eval(table(700)),
+        measured(trainer("grade", "max_depth=4 eval_metric=mlogloss,merror,auc max_delta_step=1")),
         trainer("y", "objective=reg:quantileerror quantile_alpha=0.1,0.5,0.9 max_depth=3"),
         trainer("y", "objective=reg:expectileerror expectile_alpha=0.2,0.7 max_depth=3").weight("w"),
         trainer("y", "objective=reg:absoluteerror max_depth=3 eval_metric=mae,mape,rmsle,mphe").label("w"),
@@ -21,20 +26,20 @@ pub fn jobs<'a>() -> Vec<Trainer<'a>> {
             "w",
             "objective=reg:tweedie max_depth=3 eval_metric=tweedie-nloglik@1.3,poisson-nloglik,gamma-nloglik",
         ),
-        trainer("grade", "multi_strategy=multi_output_tree max_depth=4 num_parallel_tree=2 colsample_bytree=0.9 monotone_constraints=real:1").eval(table(700)),
+        measured(trainer("grade", "multi_strategy=multi_output_tree max_depth=4 num_parallel_tree=2 colsample_bytree=0.9 monotone_constraints=real:1")),
         survival("max_depth=3 aft_loss_distribution_scale=0.6 eval_metric=aft-nloglik,interval-regression-accuracy").weight("w"),
-        trainer("late", "max_depth=3 rate_drop=0.4 one_drop=1 sample_type=weighted eval_metric=ams@0.2,logloss").base_margin("w").eval(table(700)),
-        trainer("grade", "max_depth=3").init(trainer("grade", "max_depth=3 max_bin=20").train(table(150)).unwrap()).eval(table(700)),
+        measured(trainer("late", "max_depth=3 rate_drop=0.4 one_drop=1 sample_type=weighted eval_metric=ams@0.2,logloss").base_margin("w")),
+        measured(trainer("grade", "max_depth=3").init(trainer("grade", "max_depth=3 max_bin=20").train(table(150)).unwrap())),
         trainer("y", "grow_policy=lossguide max_leaves=20 max_depth=0 monotone_constraints=real:1,count:-1"),
         trainer(
             "late",
             r#"interaction_constraints=[[0,1,2],["town","count"]] colsample_bytree=0.9 colsample_bylevel=0.9 colsample_bynode=0.7 feature_weights=flag:5 num_parallel_tree=2"#,
         ),
-        trainer("late", "max_depth=4 tree_method=approx max_bin=40 monotone_constraints=count:1").weight("w").eval(table(700)),
-        trainer("grade", "max_depth=3 tree_method=approx max_bin=20 sparse_threshold=1 colsample_bytree=0.7").eval(table(700)),
-        trainer("grade", "max_depth=4 sparse_threshold=1 multi_strategy=multi_output_tree").eval(table(700)),
+        measured(trainer("late", "max_depth=4 tree_method=approx max_bin=40 monotone_constraints=count:1").weight("w")),
+        measured(trainer("grade", "max_depth=3 tree_method=approx max_bin=20 sparse_threshold=1 colsample_bytree=0.7")),
+        measured(trainer("grade", "max_depth=4 sparse_threshold=1 multi_strategy=multi_output_tree")),
         trainer("y", "max_depth=4 colsample_bytree=0.4 sparse_threshold=1"),
-        trainer("grade", "process_type=update").init(trainer("grade", "max_depth=4").train(table(400)).unwrap()).eval(table(700)),
+        measured(trainer("grade", "process_type=update").init(trainer("grade", "max_depth=4").train(table(400)).unwrap())),
     ]
 }
 

@@ -268,7 +268,10 @@ fn a_header_that_looks_like_a_row_draws_a_warning() {
         train("a.csv", "5.1,y\n4.9,n\n4.7,y\n", "").1,
         &["`5.1` in its header", "--skip-lines 0"],
     );
-    for (text, flags) in [("2024,y\n1,1\n2,2\n", "--skip-lines 0"), ("0,1,y\n1,1,1\n2,2,2\n", "")] {
+    for text in ["0,1,y\n1,0,n\n1,1,y\n", "true,y\nfalse,n\ntrue,y\n"] {
+        assert_mentions(train("a.csv", text, "").1, &["looks like a value"]);
+    }
+    for (text, flags) in [("2024,y\n1,1\n2,2\n", "--skip-lines 0"), ("0,1,2,y\n1,1,1,1\n2,2,2,2\n", "")] {
         let (model, messages) = train("a.csv", text, flags);
         assert!(model.is_ok() && !messages.contains("warning"), "{messages}");
     }
@@ -281,7 +284,7 @@ fn the_text_of_weightless_rows_has_no_influence() {
     for (name, text) in [
         ("a.csv", "x,w,y\nlost,0,?\n1,1,1\nlost,0.0,?\n2,0.5,2\nlost,-0,?\n"),
         ("a.csv", "x;w;y\n1;1;1\n2;0,5;2\nlost;0,0;?\n"),
-        ("a.jsonl", "{\"x\":\"lost\",\"w\":0}\n{\"x\":1,\"w\":1,\"y\":1}\n{\"x\":2,\"w\":0.5,\"y\":2}"),
+        ("a.jsonl", "{\"new\":1,\"x\":[1],\"w\":0}\n{\"x\":1,\"w\":1,\"y\":1}\n{\"x\":2,\"w\":0.5,\"y\":2}"),
     ] {
         let (model, messages) = train(name, text, "--weight w");
         assert!(model == expected && !messages.contains("warning"), "{text}: {messages}");

@@ -64,6 +64,62 @@ def test_each_source_gives_the_commands_model_and_scores(aw, source):
     assert np.array_equal(model.predict(source(path)), aw.predict(expected, frame()))
 
 
+def test_a_generator_may_fill_one_buffer_again():
+    rows, buffer = np.random.default_rng(0).normal(size=(4000, 3)), np.empty((100, 3), order="F")
+
+    def refilled():
+        for part in np.split(rows, 40):
+            buffer[:] = part
+            yield buffer
+
+    models = [arrowwood.train({}, data, label="f2", rounds=2) for data in (rows, refilled())]
+    assert models[0].to_bytes() == models[1].to_bytes()
+
+
+def test_columns_that_nothing_uses_may_hold_anything():
+    rows = coarse(2000)
+    odd, expected = rows.assign(odd=[1, "a", {}, len] * 500), arrowwood.train({}, rows, label="y", rounds=2)
+    for options in ({"drop": "odd"}, {"features": rows.columns[:-1]}):
+        assert arrowwood.train({}, odd, label="y", rounds=2, **options).to_bytes() == expected.to_bytes()
+    assert np.array_equal(expected.predict(odd), expected.predict(rows))
+    assert np.array_equal(expected.predict(odd[:9]), expected.predict(rows[:9]))
+    empty = pl.from_pandas(rows).with_columns(rare=None)
+    assert np.array_equal(expected.predict(empty), expected.predict(rows.assign(rare=np.nan)))
+    matrix = rows[["count", "y", "level"]].to_numpy()
+    model = arrowwood.train({}, matrix, label="f1", rounds=2)
+    assert np.array_equal(model.predict(matrix), model.predict(matrix[:, ::2]))
+
+
+def test_roles_and_evaluation_sets_come_in_any_form():
+    rows = coarse(600, classes=2).assign(y=lambda own: own.y.map({0: "no", 1: "yes"}), z=np.arange(600.0))
+    X, expected = rows.drop(columns="y"), arrowwood.train({}, rows, label="y", rounds=2).predict(rows)
+    coded = pa.array(rows.y.tolist()).dictionary_encode()
+    for label in (coded, pa.chunked_array([coded]), pd.Categorical(rows.y), pl.Series(coded)):
+        assert np.array_equal(arrowwood.train({}, X, label=label, rounds=2).predict(X), expected)
+    with pytest.warns(arrowwood.ArrowwoodWarning, match="has a column 'y' too"):
+        arrowwood.train({}, rows, label=rows.y, rounds=1)
+    labels, X = rows[["z", "count"]], rows[["level", "town"]]
+    model = arrowwood.train({}, X, label=labels, weight=np.ones(600), evals=[(X, labels[["count", "z"]])], rounds=2)
+    assert model.metrics["eval"] == model.metrics["train"]
+    assert (
+        model.evaluate(X, label=labels[["count", "z"]], weight=np.ones(600))["rmse"]
+        == model.metrics["eval"]["rmse"][-1]
+    )
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    first, second = (connection.sql(f"SELECT range % 7 x, range % 3 y FROM range({count})") for count in (9000, 5000))
+    assert arrowwood.train({}, first, label="y", evals=[second], rounds=1).stats["rows"] == 9000
+
+
+def test_conversions_warn_of_what_they_cannot_carry():
+    rows = coarse(300).select_dtypes("number")
+    with pytest.warns(arrowwood.ArrowwoodWarning, match="the categories of 'count' are text"):
+        arrowwood.train({}, rows, label="y", categorical="count", rounds=1).to_xgboost()
+    with pytest.warns(arrowwood.ArrowwoodWarning, match="takes -1 for a missing value"):
+        model = arrowwood.from_xgboost(xgb.XGBRegressor(n_estimators=1, missing=-1).fit(rows, rows.y))
+    with pytest.raises(arrowwood.UsageError, match="there is no tree -1"):
+        model.tree(-1)
+
+
 def test_pandas_needs_no_pyarrow(monkeypatch):
     rows = frame().astype({"count": "Int32", "flag": "boolean"})
     expected, find = arrowwood.train(PARAMS, rows, label="y", rounds=3), importlib.util.find_spec
@@ -193,6 +249,15 @@ def test_a_custom_objective_and_metric_can_equal_built_in_ones():
         ({"data": {"x": [1, "a"], "y": [1, 2]}}, arrowwood.DataError, "'x'"),
         ({"data": np.ones(4)}, arrowwood.DataError, "shape (4,)"),
         ({"data": pa.chunked_array([[1]])}, arrowwood.DataError, "give a table"),
+        ({"data": [{"x": 1, "y": 2}]}, arrowwood.DataError, "list of single rows"),
+        ({"data": list(coarse(50).itertuples())}, arrowwood.DataError, "list of single rows"),
+        ({"label": scipy.sparse.eye_array(50)}, arrowwood.DataError, "`label` is a sparse matrix"),
+        ({"evals": [(coarse(50), "valid")]}, arrowwood.UsageError, "paired with the name 'valid'"),
+        (
+            {"label": ["y", "count"], "objective": lambda margins, rows: (margins.T, margins.T)},
+            arrowwood.CallbackError,
+            "shape (50, 2)",
+        ),
         ({"data": 7}, arrowwood.DataError, "from a int"),
     ],
 )

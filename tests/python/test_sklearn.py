@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 import xgboost as xgb
 from sklearn.compose import ColumnTransformer
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -92,3 +93,39 @@ def test_a_ranker_takes_groups_and_weights_in_each_form():
     assert len({ranker.model_.to_bytes() for ranker in fitted}) == 1
     plain = Ranker(n_estimators=3).fit(X, rows.y, qid=qid)
     assert plain.score(X.assign(qid=qid), rows.y) == plain.model_.metrics["train"]["ndcg@32"][-1]
+
+
+def test_xgboosts_lesser_arguments_keep_their_meaning():
+    rows = coarse(600, classes=2).select_dtypes("number")
+    X, y, weights = rows.drop(columns="y"), rows.y, np.arange(600) % 3 + 1.0
+
+    def squared(labels, margins, sample_weight):
+        return (margins - labels) * sample_weight**2, sample_weight**2
+
+    for name, arguments in [("Classifier", {"objective": "reg:squarederror"}), ("Regressor", {"objective": squared})]:
+        arguments |= {"n_estimators": 4, "base_score": 0.5, "nthread": -1, "early_stopping_rounds": 0}
+        one, other = (
+            own(**arguments).fit(X, y, sample_weight=weights, eval_set=[(X, y)], verbose=False)
+            for own in (getattr(arrowwood, name), getattr(xgb, f"XGB{name}"))
+        )
+        renamed = {"X": X.add_prefix("_"), "validate_features": False, "iteration_range": (0, 0)}
+        assert_close(one.predict(**renamed), other.predict(**renamed), 1e-4)
+        assert (one.get_num_boosting_rounds(), list(one.evals_result_)) == (4, ["validation_0"])
+    fitted = Regressor(n_estimators=3, colsample_bytree=0.4).fit(X, y, feature_weights=[1e-9, 1, 1e-9])
+    assert fitted.feature_importances_.tolist() == [0, 1, 0]
+    assert Classifier(n_estimators=1).fit(X, y.astype("boolean")).predict(X).dtype == bool
+
+
+def test_classes_never_part_from_their_trees(tmp_path):
+    X = np.arange(60.0).reshape(-1, 1)
+    fitted = Classifier(n_estimators=2).fit(X, np.repeat(["a", "b"], 30))
+    with pytest.raises(arrowwood.DataError, match="`xgb_model` has the classes"):
+        Classifier().fit(X, np.repeat(["b", "c"], 30), xgb_model=fitted)
+    with pytest.raises(arrowwood.UsageError):
+        fitted.set_params(max_depth=-1).fit(X, np.repeat(["b", "c"], 30))
+    with pytest.raises(NotFittedError):
+        fitted.predict(X)
+    for y, positive in [(X[:, 0] > 29, None), (np.repeat(["a", "b"], 30), "a")]:
+        arrowwood.train({}, X, label=y, positive=positive, rounds=3).save(tmp_path / "m.ubj")
+        fitted.load_model(tmp_path / "m.ubj")
+        assert fitted.predict(X).tolist() == y.tolist()

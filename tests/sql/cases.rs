@@ -75,6 +75,9 @@ fn datasets() {
             ("rain", numbers([0.0, 7.0])),
         ]);
         dataset.append(folder.write("b.parquet", &later, 1)).unwrap();
+        Dataset::new(folder.path("codes"))
+            .append(folder.text("d.csv", "zip,id\n00501,9007199254740993\n99999,NA\n"))
+            .unwrap();
         Dataset::new(folder.path("sparse")).append(folder.text("c.svm", "1 2:5\n0 7:1\n")).unwrap();
     });
 }

@@ -54,3 +54,16 @@ fn text_stays_text_and_a_failure_leaves_no_output() {
         assert_eq!((status, folder.listing()), (Some(code), Vec::new()));
     }
 }
+
+#[test]
+fn paths_are_tables_and_many_scans_share_the_pool() {
+    let folder = Folder::new();
+    folder.text("a.tsv", "x\ty\n1\tNA\n2\tb\n");
+    folder.succeed("dataset append d a.tsv");
+    let scans = ["SELECT x, y FROM 'd'"; 10].join(" UNION ALL ");
+    let query = format!("SELECT sum(x), count(y) FROM ({scans} UNION ALL SELECT * FROM 'a.tsv')");
+    assert_mentions(sql(&folder, "--memory 384MiB --threads 2", &query).1, &["33,11"]);
+    assert_mentions(sql(&folder, "", "SELECT * FROM 'b.csv'").2, &["b.csv does not exist"]);
+    let create = "CREATE MODEL m OPTIONS (label x, rounds 1, eval 'a.tsv') AS SELECT * FROM 'd'";
+    assert_mentions(sql(&folder, "", create).1, &["1,eval,rmse"]);
+}

@@ -179,6 +179,8 @@ shared! {
         differentiate(Differentiate) { page: Page, task: Task, predictions: Ptr<f32>, spreads: Ptr<f64>, parallel: u32 }
         sample(Sample) {
             page: Page,
+            /// For rows in groups, what keys their draws in place of their numbers.
+            marks: Ptr<f32>,
             /// The key of the round's stream.
             draws: u64,
             outputs: u32,

@@ -38,6 +38,8 @@ class Arguments(BaseEstimator):  # type: ignore[misc]
     # These two are always so.
     enable_categorical: bool | None = None
     validate_parameters: bool | None = None
+    # As in XGBoost, this has long had no effect.
+    use_label_encoder: bool | None = None
 
     max_depth: int | None = None
     max_leaves: int | None = None
@@ -103,7 +105,7 @@ class Arguments(BaseEstimator):  # type: ignore[misc]
         params = {name: getattr(self, name) for name in names[names.index("max_depth") :]}
         params["objective"] = None if callable(self.objective) else self.objective
         params["eval_metric"] = [metric for metric in self._metrics() if isinstance(metric, str)] or None
-        params["n_jobs"] = self._threads()
+        params["nthread"] = self._threads()
         if isinstance(self.random_state, np.random.Generator):
             params["random_state"] = self.random_state.integers(2**31)
         elif self.random_state is None or isinstance(self.random_state, numbers.Integral):
@@ -117,11 +119,14 @@ class Arguments(BaseEstimator):  # type: ignore[misc]
 
     def _threads(self) -> int | None:
         """As in joblib, -2 is all the processors but one."""
-        if isinstance(self.n_jobs, numbers.Integral) and self.n_jobs < 0:
+        if self.n_jobs and self.nthread and self.n_jobs != self.nthread:
+            raise UsageError(f"`n_jobs` is {self.n_jobs} and `nthread` is {self.nthread}; give one of them")
+        threads = self.n_jobs or self.nthread or None
+        if isinstance(threads, numbers.Integral) and threads < 0:
             import joblib
 
-            return int(joblib.effective_n_jobs(self.n_jobs))
-        return self.n_jobs or None
+            return int(joblib.effective_n_jobs(threads))
+        return threads
 
     def _categorical(self, names: Sequence[str]) -> list[str]:
         if self.feature_types is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
 
 from .._columns import is_instance
-from .._custom import Floats, Objective, Rows
+from .._custom import Floats, Objective, Rows, derivatives
 from .._data import Path, is_sparse
 from .._errors import DataError, UsageError
 from .._model import Kind, Measure, Model, from_xgboost, load
@@ -40,6 +41,9 @@ class Estimator(Arguments):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
 
     def _features(self, X: Any, *, reset: bool = False) -> Any:
         """A frame keeps its text and categories. Anything else must be numbers."""
@@ -73,8 +77,8 @@ class Estimator(Arguments):
         """Rows with their roles, as arrays."""
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        X, label = self._features(X, reset=reset), self._labels(y, reset=reset)
-        if is_instance(y, "pandas", "Series") and label.ndim == 1:
+        X, label = self._features(X, reset=reset), self._labels(_plain(y), reset=reset)
+        if is_instance(y, "pandas", "Series") and label.ndim == 1 and y.name not in self._names():
             label = type(y)(label, name=y.name)
         roles = {role: values for role, values in roles.items() if values is not None}
         if "weight" in roles:
@@ -87,21 +91,32 @@ class Estimator(Arguments):
         check_consistent_length(X, label, *roles.values())
         return {"data": X, "label": label} | {role: np.asarray(values) for role, values in roles.items()}
 
-    def _fit(self, X: Any, y: Any, roles: dict[str, Any], evals: list[Any], verbose: Any, init: Any) -> Self:
+    def _fit(
+        self, X: Any, y: Any, roles: dict[str, Any], evals: list[Any], verbose: Any, init: Any, feature_weights: Any
+    ) -> Self:
         """`evals` are like the first three arguments."""
+        earlier, init = getattr(init, "classes_", None), getattr(init, "model_", init)
+        # A fit that fails must not leave the last one's trees with this one's classes.
+        self.__dict__.pop("model_", None)
         sets = [self._set(X, y, roles, reset=True), *(self._set(*own) for own in evals)]
+        if earlier is not None and not np.array_equal(earlier, getattr(self, "classes_", earlier)):
+            raise DataError(f"`xgb_model` has the classes {earlier.tolist()}, and y has others; give rows of each")
         # Training's sets have weights all or none.
         for own in sets if any("weight" in own for own in sets) else []:
             own.setdefault("weight", np.ones(len(own["label"])))
-        init = getattr(init, "model_", init)
+        for own in sets[1:] if _is_frame(X) else []:
+            if isinstance(own["data"], np.ndarray):
+                own["data"] = dict(zip(self._names(), own["data"].T, strict=True))
         init = from_xgboost(init) if hasattr(init, "save_raw") or hasattr(init, "get_booster") else init
         self.model_ = train(
-            self._defaults() | self.get_xgb_params(),
+            self._defaults()
+            | self.get_xgb_params()
+            | ({} if feature_weights is None else {"feature_weights": feature_weights}),
             **sets[0],
             rounds=self.n_estimators,
             evals=sets[1:],
             categorical=self._categorical(self._names()),
-            early_stopping=self.early_stopping_rounds,
+            early_stopping=self.early_stopping_rounds or None,
             init=init,
             objective=self._objective() if callable(self.objective) else None,
             metrics=[metric for metric in self._metrics() if not isinstance(metric, str)],
@@ -115,21 +130,30 @@ class Estimator(Arguments):
     def _objective(self) -> Objective:
         function = cast(Any, self.objective)
 
+        takes_weights = "sample_weight" in inspect.signature(function).parameters
+
         def weighted(margins: Floats, rows: Rows) -> tuple[ArrayLike, ArrayLike]:
+            if takes_weights:
+                return function(rows.labels, margins, sample_weight=rows.weights)  # type: ignore[no-any-return]
             weights = rows.weights.reshape(-1, *[1] * (margins.ndim - 1))
-            gradients, hessians = function(rows.labels, margins)
-            return np.reshape(gradients, margins.shape) * weights, np.reshape(hessians, margins.shape) * weights
+            gradients, hessians = derivatives(function(rows.labels, margins), margins.shape)
+            return gradients * weights, hessians * weights
 
         return weighted
 
-    def _predict(self, X: Any, kind: Kind, rounds: tuple[int, int] | None, base_margin: Any = None) -> NDArray[Any]:
+    def _predict(
+        self, X: Any, kind: Kind, rounds: tuple[int, int] | None, base_margin: Any = None, by_name: bool = True
+    ) -> NDArray[Any]:
         check_is_fitted(self)
+        if not by_name and _is_frame(X) and X.shape[1] == self.n_features_in_ and hasattr(self, "feature_names_in_"):
+            X = _renamed(X, self._names())
         return self.model_.predict(
             self._features(X),
             kind,
-            rounds=rounds,
+            # As in XGBoost, a range that ends at 0 is the default one.
+            rounds=rounds if rounds and rounds[1] else None,
             base_margin=None if base_margin is None else np.asarray(base_margin),
-            threads=self._threads() or self.nthread or None,
+            threads=self._threads(),
             memory=self.memory,
             device=self.device,
         )
@@ -174,6 +198,14 @@ class Estimator(Arguments):
         sets = [curves for rows, curves in self._fitted().metrics.items() if rows != "train"]
         return {f"validation_{number}": curves for number, curves in enumerate(sets)}
 
+    @property
+    def evals_result_(self) -> dict[str, dict[str, list[float]]]:
+        return self.evals_result()
+
+    def get_num_boosting_rounds(self) -> int:
+        """`n_estimators`, or its default."""
+        return 100 if self.n_estimators is None else self.n_estimators
+
     def get_booster(self) -> Any:
         """The trees as an `xgboost.Booster`, for tools that want one. `model_` needs no XGBoost."""
         return self._fitted().to_xgboost()
@@ -192,6 +224,12 @@ class Estimator(Arguments):
         self.__dict__.pop("feature_names_in_", None)
         if self.model_.has_feature_names:
             self.feature_names_in_ = np.array(self.model_.feature_names, object)
+
+
+def _plain(y: Any) -> Any:
+    """scikit-learn would make floats of pandas' integers and booleans that may be null."""
+    plain = getattr(getattr(y, "dtype", None), "numpy_dtype", None)
+    return y.astype(plain) if plain is not None and plain.kind in "biu" and not y.isna().any() else y
 
 
 def _renamed(frame: Any, names: list[str]) -> Any:

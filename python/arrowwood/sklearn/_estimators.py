@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from .._columns import is_instance
 from .._data import Path
 from .._errors import DataError, UsageError
+from .._model import Kind
 from ._base import ATTRIBUTE, Estimator, eval_sets
 
 if TYPE_CHECKING:
@@ -35,18 +36,29 @@ class _Pointwise(Estimator):
         xgb_model: Any = None,
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
+        feature_weights: Any = None,
     ) -> Self:
         """Train on `X`: a frame, whose text columns are categories, or a dense or sparse matrix."""
         evals = eval_sets(eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set)
-        return self._fit(X, y, {"weight": sample_weight, "base_margin": base_margin}, evals, verbose, xgb_model)
+        return self._fit(
+            X, y, {"weight": sample_weight, "base_margin": base_margin}, evals, verbose, xgb_model, feature_weights
+        )
 
 
 class _Scorer(Estimator):
     def predict(
-        self, X: Any, *, output_margin: bool = False, base_margin: Any = None, iteration_range: Rounds = None
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds = None,
     ) -> NDArray[np.float64]:
         """A number for each row, or for each row and output."""
-        return self._predict(X, "margin" if output_margin else "value", iteration_range, base_margin).astype(float)
+        return self._predict(
+            X, "margin" if output_margin else "value", iteration_range, base_margin, validate_features
+        ).astype(float)
 
 
 class Regressor(RegressorMixin, _Pointwise, _Scorer):  # type: ignore[misc]
@@ -85,7 +97,8 @@ class Classifier(ClassifierMixin, _Pointwise):  # type: ignore[misc]
             raise DataError("y has only one class; training needs rows of at least two")
         if len(new := np.setdiff1d(y, self.classes_)):
             raise DataError(f"`eval_set` has the class {new[0]!r}, and training does not; leave out those rows")
-        return np.searchsorted(self.classes_, y)
+        order = self.classes_.argsort()
+        return order[np.searchsorted(self.classes_, y, sorter=order)]
 
     def _defaults(self) -> dict[str, Any]:
         has_many = self._label_type is None and self.n_classes_ > 2
@@ -102,43 +115,58 @@ class Classifier(ClassifierMixin, _Pointwise):  # type: ignore[misc]
         return params
 
     def predict(
-        self, X: Any, *, output_margin: bool = False, base_margin: Any = None, iteration_range: Rounds = None
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds = None,
     ) -> NDArray[Any]:
         """The likeliest of `classes_` for each row."""
-        margins = self._predict(X, "margin", iteration_range, base_margin)
         if output_margin:
-            return margins.astype(float)
-        if self._label_type is not None:
-            return (margins > 0).astype(self._label_type)
-        return self.classes_[margins.argmax(1) if margins.ndim == 2 else (margins > 0).astype(int)]
+            return self._predict(X, "margin", iteration_range, base_margin, validate_features).astype(float)
+        chances = self.predict_proba(
+            X, validate_features=validate_features, base_margin=base_margin, iteration_range=iteration_range
+        )
+        return (
+            self.classes_[chances.argmax(1)] if self._label_type is None else (chances > 0.5).astype(self._label_type)
+        )
 
-    def predict_proba(self, X: Any, *, base_margin: Any = None, iteration_range: Rounds = None) -> NDArray[np.float64]:
+    def predict_proba(
+        self, X: Any, *, validate_features: bool = True, base_margin: Any = None, iteration_range: Rounds = None
+    ) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`."""
-        margins = self._predict(X, "margin", iteration_range, base_margin).astype(float)
-        if self._label_type is not None:
-            return np.asarray(np.exp(-np.logaddexp(0, -margins)))
-        if self.model_.objective == "binary:hinge":
-            return np.column_stack([margins <= 0, margins > 0]).astype(float)
-        margins = np.column_stack([np.zeros(len(margins)), margins]) if margins.ndim == 1 else margins
-        odds = np.exp(margins - margins.max(1, keepdims=True))
-        return np.asarray(odds / odds.sum(1, keepdims=True))
+        objective = self._fitted().objective
+        has_odds = callable(self.objective) or objective.startswith("multi:") or "logi" in objective
+        kind: Kind = "margin" if has_odds else "value"
+        scores = self._predict(X, kind, iteration_range, base_margin, validate_features).astype(float)
+        if self._label_type is None and scores.ndim == 2:
+            odds = np.exp(scores - scores.max(1, keepdims=True))
+            return np.asarray(odds / odds.sum(1, keepdims=True))
+        chances = np.exp(-np.logaddexp(0, -scores)) if has_odds else scores.clip(0, 1)
+        return np.column_stack([1 - chances, chances]) if self._label_type is None else np.asarray(chances)
 
     def load_model(self, fname: Path) -> None:
         super().load_model(fname)
         facts, has_classes = self.model_._facts, self.model_.objective.startswith("multi:")
         stored = json.loads(facts["attributes"].get(ATTRIBUTE, "[]"))
-        self.classes_ = np.array(stored or self.model_.classes or range(max(2, facts["outputs"])))
+        named = self.model_.classes
+        stored = stored or ([name == "true" for name in named] if sorted(named) == ["false", "true"] else named)
+        self.classes_ = np.array(stored or range(max(2, facts["outputs"])))
         self._label_type = None if has_classes or facts["outputs"] == 1 else np.dtype(int)
 
 
 class Ranker(_Scorer):
-    """In place of `XGBRanker`. Groups are given as `qid`, as sizes in `group`, or as a pandas column called `qid`."""
+    """In place of `XGBRanker`. Groups are given as `qid`, as sizes in `group`, or as a column called `qid`."""
 
     def _defaults(self) -> dict[str, Any]:
         return {"objective": "rank:ndcg"}
 
     def _features(self, X: Any, *, reset: bool = False) -> Any:
-        return super()._features(X if _own_ids(X) is None else X.drop(columns="qid"), reset=reset)
+        return super()._features(
+            X if _own_ids(X) is None else X[[name for name in X.columns if name != "qid"]], reset=reset
+        )
 
     def fit(
         self,
@@ -156,13 +184,16 @@ class Ranker(_Scorer):
         xgb_model: Any = None,
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
+        feature_weights: Any = None,
     ) -> Self:
         """A weight is given for each row, or for each group in the order of their first rows."""
         evals = eval_sets(
             eval_set, group=eval_group, qid=eval_qid, weight=sample_weight_eval_set, base_margin=base_margin_eval_set
         )
         roles = _grouped(X, group=group, qid=qid, weight=sample_weight, base_margin=base_margin)
-        return self._fit(X, y, roles, [(X, y, _grouped(X, **own)) for X, y, own in evals], verbose, xgb_model)
+        return self._fit(
+            X, y, roles, [(X, y, _grouped(X, **own)) for X, y, own in evals], verbose, xgb_model, feature_weights
+        )
 
     def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
         """The last of `eval_metric`, or else the objective's own metric."""
@@ -171,7 +202,8 @@ class Ranker(_Scorer):
 
 
 def _own_ids(X: Any) -> Any:
-    return X["qid"] if is_instance(X, "pandas", "DataFrame") and "qid" in X.columns else None
+    is_frame = is_instance(X, "pandas", "DataFrame") or is_instance(X, "polars", "DataFrame")
+    return X["qid"] if is_frame and "qid" in X.columns else None
 
 
 def _grouped(X: Any, group: Any = None, qid: Any = None, weight: Any = None, base_margin: Any = None) -> dict[str, Any]:

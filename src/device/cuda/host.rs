@@ -41,7 +41,12 @@ impl<'a> Helpers<'a> {
         let fetcher = Fetcher {
             queue: queue.clone(),
             outputs: learner.task.outputs,
-            targets: sets[0].pages[0].target_layout,
+            targets: sets
+                .iter()
+                .flat_map(|set| &set.pages)
+                .next()
+                .map(|page| page.target_layout)
+                .unwrap_or_default(),
             pages,
         };
         let threads = learner.context.threads();
@@ -105,6 +110,16 @@ impl<'a> Helpers<'a> {
             })?;
         }
         Ok(())
+    }
+
+    /// Null unless the rows are in groups.
+    pub fn marks(&self, page: Page) -> Ptr<f32> {
+        let targets = self.fetcher.targets;
+        if targets.groups > 0 {
+            page.labels.after((targets.columns() - 1) * page.pitch as usize)
+        } else {
+            Ptr::NULL
+        }
     }
 
     pub fn take_tally(&mut self) -> Tally {

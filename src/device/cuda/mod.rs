@@ -17,6 +17,7 @@ use std::time::Instant;
 
 use arrowwood_kernels::cuda::{Arguments, Event, Place, Ptr, Stream};
 use arrowwood_kernels::histogram::Bin;
+use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::Reservation;
 
 pub(crate) use self::cache::Settings as CacheSettings;
@@ -113,11 +114,24 @@ impl<'a> Cuda<'a> {
             let lanes = if number == 0 { shape.lanes() } else { 0 };
             let strides = layouts[number].strides();
             (
-                Format::new(lanes, strides, set.pages[0].target_layout, task.outputs),
+                Format::new(
+                    lanes,
+                    strides,
+                    set.pages.first().map(|page| page.target_layout).unwrap_or_default(),
+                    task.outputs,
+                ),
                 set.pages.iter().map(|page| page.rows).collect(),
             )
         };
         let formats: Vec<(Format, Vec<usize>)> = sets.iter().enumerate().map(format).collect();
+        // A device page numbers its rows from its first, so it ends where another worker's rows come between.
+        let follows = |at: usize| {
+            sets[0].pages[at - 1].first_row + sets[0].pages[at - 1].rows as u64 == sets[0].pages[at].first_row
+        };
+        let gaps: Vec<usize> = (1..sets[0].pages.len()).filter(|&at| !follows(at)).collect();
+        sets[1..]
+            .iter_mut()
+            .for_each(|set| set.pages = crate::pages::Page::numbered(std::mem::take(&mut set.pages)));
         let strips = Strips::new(gpu.device.properties(), &layouts[0], evaluator.features);
         let features = Features::new(gpu, evaluator, layout, shape.width, plan.rebins);
         let staging_bytes = Cache::staging_bytes(&formats, (plan.spare_bytes / 32).min(32 * MIB));
@@ -148,10 +162,16 @@ impl<'a> Cuda<'a> {
                 scratch_per_row: Builder::scratch_per_row(shape).max(Rows::scratch_per_row(learner)),
                 host: spare.saturating_sub(histograms * node_bytes),
             };
-            Some(Shares { histograms, buffer_bytes, placement: Placement::new(plan.cache, room, &formats)? })
+            Some(Shares {
+                histograms,
+                buffer_bytes,
+                placement: Placement::new(plan.cache, room, &formats, &gaps)?,
+            })
         };
         let Shares { histograms, buffer_bytes, placement } =
             gpu.require("this job and these cache settings", divide)?;
+
+        let histograms = context.team().least(histograms)?;
 
         let reservation = context.store.reserve("boosting", plan.working_bytes + histograms * node_bytes)?;
         let mut memory =
@@ -223,12 +243,21 @@ impl<'a> Cuda<'a> {
     }
 
     fn end_sweep(&mut self, histograms: Vec<Histogram>) -> Result<Vec<Histogram>> {
-        let Learner { collective, shape, .. } = self.learner;
-        for histogram in histograms.iter().filter(|_| collective.workers() > 1) {
-            let mut bins = vec![Bin::default(); shape.width * self.layouts[0].host.bins()];
-            self.queue.gpu.read(self.queue.stream, histogram.bins, &mut bins)?;
-            collective.allreduce(bytemuck::cast_slice_mut(&mut bins))?;
-            self.queue.write(histogram.bins.cast(), &bins)?;
+        let Learner { context, shape, .. } = self.learner;
+        let (team, len) = (context.team(), shape.width * self.layouts[0].host.bins());
+        for some in
+            histograms.chunks((4 * MIB / (len * size_of::<Bin>())).max(1)).filter(|_| !team.is_alone())
+        {
+            let _memory =
+                context.store.reserve("summing over the workers", some.len() * len * size_of::<Bin>())?;
+            let (mut all, queue) = (vec![Bin::default(); some.len() * len], &self.queue);
+            some.iter()
+                .zip(all.chunks_mut(len))
+                .try_for_each(|(own, bins)| queue.gpu.read(queue.stream, own.bins, bins))?;
+            team.sum(bytemuck::cast_slice_mut(&mut all))?;
+            some.iter()
+                .zip(all.chunks(len))
+                .try_for_each(|(own, bins)| queue.write(own.bins.cast(), bins))?;
         }
         self.queue.gpu.device.record(self.queue.stream, self.swept.0)?;
         Ok(histograms)
@@ -249,7 +278,7 @@ impl<'a> Cuda<'a> {
 }
 
 impl Survey for Cuda<'_> {
-    fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<f64>> {
+    fn spreads(&mut self, steps: &Between<'_>) -> Result<Vec<ExactSum>> {
         self.pass(steps).and_then(|()| self.rows.spreads())
     }
 

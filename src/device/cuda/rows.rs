@@ -79,7 +79,7 @@ impl<'a> Steps<'a> {
         Access {
             reads: Sections::GRADIENTS.only_if(sample && !differentiate)
                 | Sections::CODES.only_if(finish || sample)
-                | Sections::TARGETS.only_if(scores)
+                | Sections::TARGETS.only_if(scores || sample)
                 | Sections::MARGINS.only_if(finish || scores),
             writes: Sections::GRADIENTS.only_if(sample || differentiate) | Sections::MARGINS.only_if(finish),
         }
@@ -235,6 +235,7 @@ impl<'a> Rows<'a> {
                         1,
                         Sample {
                             page,
+                            marks: self.helpers.marks(page),
                             draws,
                             outputs: task.outputs,
                             parallel,
@@ -261,12 +262,8 @@ impl<'a> Rows<'a> {
         Ok(sums.iter().map(ExactSum::from).collect())
     }
 
-    pub fn spreads(&self) -> Result<Vec<f64>> {
-        Ok(self
-            .read_sums(self.spread_sums(), self.learner.task.outputs + 1)?
-            .iter()
-            .map(ExactSum::value)
-            .collect())
+    pub fn spreads(&self) -> Result<Vec<ExactSum>> {
+        self.read_sums(self.spread_sums(), self.learner.task.outputs + 1)
     }
 
     pub fn totals(&mut self) -> Result<Totals> {
@@ -274,9 +271,9 @@ impl<'a> Rows<'a> {
         let sums = self.read_sums(self.sums, measured + 2 * self.learner.shape.lanes())?;
         let mut tally = self.helpers.take_tally();
         tally.add_sums(&sums[0], &sums[1..measured]);
-        let magnitudes =
-            sums[measured..].as_chunks().0.iter().map(|pair| pair.each_ref().map(ExactSum::value)).collect();
-        Ok(Totals { metrics: tally.finish(), magnitudes })
+        let team = self.learner.context.team();
+        let magnitudes = team.values(sums[measured..].into())?.as_chunks().0.to_vec();
+        Ok(Totals { metrics: tally.finish_with(team)?, magnitudes })
     }
 }
 

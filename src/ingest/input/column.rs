@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::error::quoted;
@@ -10,7 +11,7 @@ use crate::ingest::census::Census;
 use crate::ingest::parquet::ColumnCost;
 
 /// What a column holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// Nothing, or nothing that has been looked at.
     Null,
@@ -50,7 +51,7 @@ impl Kind {
 }
 
 /// What the seconds of a temporal column count from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Clock {
     /// 1970: dates and timestamps.
     Instant,
@@ -77,7 +78,7 @@ impl Clock {
 }
 
 /// Whether a column is a feature when nobody names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Standing {
     Plain,
     /// A data frame's row index.
@@ -97,6 +98,8 @@ pub(crate) struct Column {
     pub standing: Standing,
     /// Whether it lies inside a struct or list.
     pub(super) is_part: bool,
+    /// Whether a typed file has it as numbers that a 64-bit integer may not hold.
+    pub(super) has_fractions: bool,
     pub(super) kind: Kind,
     /// Where the kind was learnt.
     pub(super) kind_from: Arc<str>,
@@ -105,6 +108,8 @@ pub(crate) struct Column {
     /// A file that has it twice, and one that lacks it.
     pub(super) twice_in: Option<Arc<str>>,
     pub(super) absent_from: Option<Arc<str>>,
+    /// That of the first worker with values in it.
+    pub(super) agreed_clock: Option<Clock>,
     pub(super) cost: ColumnCost,
     /// Of its cells in text files and folder names, with the first such file.
     pub(super) census: Option<Box<(Census, Arc<str>)>>,
@@ -116,11 +121,13 @@ impl Column {
             field,
             standing: Standing::Plain,
             is_part: false,
+            has_fractions: false,
             kind: Kind::Null,
             kind_from: place.clone(),
             conflict: None,
             twice_in: None,
             absent_from: None,
+            agreed_clock: None,
             cost: ColumnCost::default(),
             census: None,
         }
@@ -183,7 +190,8 @@ impl Column {
     /// None unless it is temporal.
     pub fn clock(&self) -> Option<Clock> {
         let typed = || Clock::of(self.field.data_type());
-        (self.kind == Kind::Time).then(|| self.census().and_then(Census::clock).unwrap_or_else(typed))
+        (self.kind == Kind::Time)
+            .then(|| self.agreed_clock.or(self.census().and_then(Census::clock)).unwrap_or_else(typed))
     }
 
     /// What its names were before they were text.

@@ -15,13 +15,10 @@ use crate::ingest::libsvm::{SparseRows, feature_name, index_of};
 use crate::ingest::{Notation, Piece};
 use crate::pipeline::Pipeline;
 
-/// The memory for an index that is not listed: its counts, and its entry in the model as that is saved.
-pub(crate) const INDEX_BYTES: usize = 176;
-
 impl Input {
     /// Whether the rows are LibSVM, or a sparse matrix.
     pub fn is_sparse(&self) -> bool {
-        self.parts.first().is_some_and(Part::is_sparse)
+        self.is_sparse
     }
 
     /// `name`, if the files are LibSVM and have that column, whose role the format gives.
@@ -100,16 +97,15 @@ impl Input {
     /// Has LibSVM files count as having at least so many indices.
     pub fn reach(&mut self, context: &Context, indices: usize) -> Result<()> {
         if let Some(more) = indices.checked_sub(self.indices()).filter(|&more| more > 0) {
-            self.describe(context, "the list of columns", more * INDEX_BYTES)?;
+            self.describe(context, "the list of columns", 2 * more * size_of::<(u64, [f32; 2])>())?;
             self.counts.resize(indices, (0, [f32::NAN; 2]));
         }
         Ok(())
     }
 
-    fn list(&mut self, context: &Context, mut indices: Vec<usize>) -> Result<()> {
+    pub(super) fn list(&mut self, context: &Context, mut indices: Vec<usize>) -> Result<()> {
         indices.sort_unstable();
         indices.dedup();
-        self.reach(context, indices.last().map_or(0, |last| last + 1))?;
         indices.retain(|&index| !self.positions.contains_key(&feature_name(index)));
         if indices.is_empty() {
             return Ok(());
@@ -127,7 +123,9 @@ impl Input {
 
     /// How many rows have a value in a column, if that is known.
     pub fn values_in(&self, name: &str) -> Option<u64> {
-        Some(self.counts.get(index_of(name)?)?.0)
+        index_of(name)
+            .filter(|_| self.is_sparse)
+            .map(|index| self.counts.get(index).map_or(0, |count| count.0))
     }
 
     /// The least and the greatest of those values.

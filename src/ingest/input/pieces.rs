@@ -1,5 +1,6 @@
 //! Cutting an input's rows into pieces, and the memory that reading them takes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -104,7 +105,12 @@ impl Input {
     ) -> (impl Iterator<Item = Result<Piece>> + Send + use<>, Reservation) {
         let (wanted, at_once, store) = (Wanted::new(names), self.reads_parts(names), store.clone());
         let (answers, has_usual_missing) = (self.answers, self.options.missing.is_none());
-        let pieces = self.parts.into_iter().flat_map(move |part| {
+        let shares = self.shares.into_iter().flatten().chain(std::iter::repeat(0..u64::MAX));
+        let own = self.parts.into_iter().zip(shares).filter(|(_, share)| !share.is_empty());
+        let pieces = own.flat_map(move |(part, share)| {
+            let within = move |rows: Range<u64>| {
+                Some(rows.start.max(share.start)..rows.end.min(share.end)).filter(|rows| !rows.is_empty())
+            };
             let format = part.file().map(|file| file.format);
             let mut notation = Notation {
                 answers,
@@ -118,14 +124,26 @@ impl Input {
             let chunks =
                 |file| or_error(Chunks::open(file, &store).map(|chunks| chunks.of_at_most(batch_rows)));
             let rows: Box<dyn Iterator<Item = Result<Rows>> + Send> = match part {
-                Part::Parquet(parquet) if at_once => Box::new(sliced(
-                    or_error(parquet.batches(&wanted)),
-                    Some(parquet.file.clone()),
-                    batch_rows,
-                )),
+                Part::Parquet(parquet) if at_once => {
+                    let all =
+                        sliced(or_error(parquet.batches(&wanted)), Some(parquet.file.clone()), batch_rows);
+                    Box::new(all.filter_map(move |rows| match rows {
+                        Ok(Rows::Batch(batch, file, first)) => {
+                            within(first..first + batch.num_rows() as u64).map(|own| {
+                                Ok(Rows::Batch(
+                                    batch.slice((own.start - first) as usize, (own.end - own.start) as usize),
+                                    file,
+                                    own.start,
+                                ))
+                            })
+                        }
+                        other => Some(other),
+                    }))
+                }
                 Part::Parquet(file) => Box::new(
                     file.clone()
                         .ranges(parquet_rows as u64)
+                        .filter_map(within)
                         .map(move |rows| Ok(Rows::Parquet(file.clone(), rows))),
                 ),
                 Part::Text(file) => Box::new(chunks(file).map(|chunk| chunk.map(Rows::Text))),

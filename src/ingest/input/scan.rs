@@ -87,8 +87,9 @@ impl Input {
 
     /// Decides how the text of `specs` is written, and warns of whatever may surprise. Call it before [`Self::pieces`].
     pub fn settle(&mut self, context: &Context, specs: &[ColumnSpec]) -> Result<()> {
-        self.verify(context)?;
         self.take_census(context)?;
+        self.take_share()?;
+        self.verify(context)?;
         let is_numeric = |spec: &&ColumnSpec| spec.dictionary.is_none() && spec.id_part.is_none();
         let (numeric, named): (Vec<_>, Vec<_>) = specs.iter().partition(is_numeric);
         let numeric: Vec<_> = numeric.into_iter().map(|spec| &spec.name).collect();

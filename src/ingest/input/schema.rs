@@ -101,6 +101,8 @@ impl Input {
                     // So a column that has parts in only some files is refused.
                     column.standing = Standing::Plain;
                 }
+                column.has_fractions |= kind == Kind::Number
+                    && (!field.data_type().is_integer() || *field.data_type() == DataType::UInt64);
                 if column.field.data_type().is_null() || (kind == Kind::Unsupported && column.kind != kind) {
                     column.field = field;
                 } else if kind != Kind::Null && column.kind != Kind::Unsupported {
@@ -133,7 +135,7 @@ impl Input {
     }
 
     /// Where a column is, once it has been added if it is new.
-    fn position(&mut self, context: &Context, field: &Field, place: &Arc<str>) -> Result<usize> {
+    pub(super) fn position(&mut self, context: &Context, field: &Field, place: &Arc<str>) -> Result<usize> {
         if let Some(&position) = self.positions.get(field.name()) {
             return Ok(position);
         } else if self.columns.len() == MOST_COLUMNS {

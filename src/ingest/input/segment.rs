@@ -49,6 +49,9 @@ impl Source {
         context: &Context,
     ) -> Result<Box<dyn Iterator<Item = Result<Arrival>> + '_>> {
         let (found, options) = match self.resolved()? {
+            Self(_, options) if options.share.is_some() => {
+                bail!(Usage, "a share of some files cannot be appended; give whole files")
+            }
             Self(Origin::Paths(paths, given), options) => {
                 (listing::expand(context, &paths, given)?, Arc::new(options))
             }
@@ -89,15 +92,14 @@ impl Input {
     pub fn snapshot(&self) -> Option<Arc<Snapshot>> {
         let Home::Segment(snapshot, _) = &self.parts.first()?.file()?.home else { return None };
         let is_own = |part: &Part| matches!(part.file().map(|file| &file.home), Some(Home::Segment(own, _)) if Arc::ptr_eq(own, snapshot));
-        self.parts.iter().all(is_own).then(|| snapshot.clone())
+        (self.parts.iter().all(is_own) && self.options.share.is_none()).then(|| snapshot.clone())
     }
 
     /// Compares any segments with their checksums.
     pub(super) fn verify(&self, context: &Context) -> Result<()> {
-        let files: Vec<_> = self
-            .parts
-            .iter()
-            .filter_map(Part::file)
+        let is_own = |at: usize| self.shares.as_ref().is_none_or(|shares| !shares[at].is_empty());
+        let files: Vec<_> = (self.parts.iter().enumerate())
+            .filter_map(|(at, part)| part.file().filter(|_| is_own(at)))
             .filter(|file| matches!(file.home, Home::Segment(..)))
             .collect();
         let verify = |file: &Arc<DataFile>| match &file.home {

@@ -11,6 +11,7 @@ use super::{Clock, Column, Input, Kind};
 use crate::Result;
 use crate::context::{Context, MIB};
 use crate::error::{internal, quoted};
+use crate::ingest::census::Census;
 use crate::ingest::{Loaded, Notation, Piece, Quantity, values};
 use crate::pipeline::{Footprint, Pipeline};
 
@@ -18,7 +19,10 @@ impl Column {
     fn typed(&self) -> DataType {
         match (self.field.data_type(), self.kind(false), self.clock()) {
             (DataType::Utf8, Ok(Kind::Boolean), _) => DataType::Boolean,
-            (DataType::Utf8, Ok(Kind::Number), _) => DataType::Float64,
+            (DataType::Utf8, Ok(Kind::Number), _) => match self.census().map(Census::type_of_numbers) {
+                Some(own) if own == DataType::Utf8 || !self.has_fractions => own,
+                _ => DataType::Float64,
+            },
             (DataType::Utf8, Ok(_), Some(Clock::Instant)) => DataType::Timestamp(TimeUnit::Microsecond, None),
             (DataType::Utf8, Ok(_), Some(Clock::Span)) => DataType::Duration(TimeUnit::Microsecond),
             (DataType::RunEndEncoded(_, values), ..) => values.data_type().clone(),
@@ -110,7 +114,29 @@ fn converted(
     let strict = arrow_cast::CastOptions { safe: false, ..Default::default() };
     let cast = |array: &dyn Array, wanted| arrow_cast::cast_with_options(array, wanted, &strict);
     let numbers = match (Kind::of(array.data_type()), Kind::of(wanted)) {
-        _ if array.data_type() == wanted => return Ok(array.clone()),
+        _ if array.data_type() == wanted && !notation.has_missing_names => return Ok(array.clone()),
+        (Kind::Text, _) if *wanted == DataType::Int64 => {
+            let whole = |cell: Option<&str>| {
+                let cell = cell.filter(|cell| !notation.value(cell, Quantity::Number).is_ok_and(f64::is_nan));
+                cell.map(str::parse::<i64>).transpose()
+            };
+            return Ok(Arc::new(
+                cast(array, &DataType::Utf8)?
+                    .as_string::<i32>()
+                    .iter()
+                    .map(whole)
+                    .collect::<Result<Int64Array, _>>()?,
+            ));
+        }
+        (Kind::Number, _) if wanted.is_integer() && !array.data_type().is_integer() => {
+            return Err("it may have fractions".into());
+        }
+        (Kind::Text, Kind::Text) if notation.has_missing_names => {
+            let text = cast(array, &DataType::Utf8)?;
+            let names =
+                text.as_string::<i32>().iter().map(|cell| cell.filter(|cell| !notation.is_missing(cell)));
+            return Ok(cast(&names.collect::<arrow_array::StringArray>(), wanted)?);
+        }
         (Kind::Text, kind @ (Kind::Boolean | Kind::Number | Kind::Time)) => {
             let value = |cell: Option<&str>| {
                 cell.map_or(Ok(f64::NAN), |cell| notation.value(cell, Quantity::of(kind)))

@@ -324,3 +324,14 @@ pub fn device_memory_is_released(device: Device, times: usize) {
     Predictor::new(&model).device(device).predict(&rows).unwrap();
     assert_eq!(free(), before);
 }
+
+pub fn workers_give_the_same_bytes(device: Device, scale: usize) {
+    use crate::workers::{assert_all, dealt, jobs, together};
+    let (rows, count) = (table(1500 * scale), jobs().len());
+    for number in [1, 3, count - 8, count - 7, count - 4, count - 2] {
+        let job = || jobs().remove(number);
+        let workers =
+            (0..3).map(|rank| (job().device(device).device_memory(64 << 20), dealt(&rows, rank, 3)));
+        assert_all(together(workers.collect()), &job().train(rows.clone()).unwrap(), number);
+    }
+}

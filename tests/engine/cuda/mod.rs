@@ -89,6 +89,7 @@ on_both! {
     what_stays_on_the_host_gives_the_same_bytes,
     wide_codes_and_many_categories_give_the_same_bytes on LittleSharedMemory,
     many_columns_and_nodes_give_the_same_bytes,
+    workers_give_the_same_bytes,
     sparse_pages_give_the_same_bytes,
     every_cache_setting_gives_the_same_bytes,
     pages_pass_from_spill_files_to_the_device,

@@ -50,3 +50,10 @@ error: the first argument of `dataset` must be a folder and no other, in single 
 CREATE EXTERNAL TABLE other (x int) STORED AS DATASET LOCATION '$DIR/sales'
 ----
 error: a dataset knows its own columns and files; give only `LOCATION`, with one folder
+
+-- Codes keep their zeros, and ids their digits.
+SELECT * FROM dataset('$DIR/codes')
+----
+zip | id
+00501 | 9007199254740993
+99999 | NULL

@@ -65,7 +65,7 @@ SET datafusion.explain.logical_plan_only = true;
 EXPLAIN SELECT predict('m', t.*) AS p FROM t
 ----
 plan_type | plan
-logical_plan | Projection: predict(Utf8("m"), t.x, t.c) AS predict(m, t.*) AS p
+logical_plan | Projection: predict(Utf8("m"), t.x, t.c) AS p
   TableScan: t projection=[x, c]
 
 CREATE TABLE u AS SELECT id, c, x * 0 + 2 AS x FROM t;
@@ -136,3 +136,17 @@ error: there is no model `kinds`; did you mean `kind`?
 SELECT predict_class('m', t.*) FROM t
 ----
 error: `predict_class` with the model `m`: this `reg:squarederror` model has no classes to choose one from; predict a value or a margin
+
+SELECT predict('m', t.*, {X: 2}) FROM t
+----
+error: `predict` with the model `m`: `X` is not a feature; did you mean `x`?
+
+SELECT c, avg(predict('m', t.*)) FROM t GROUP BY c ORDER BY avg(predict('m', t.*)) DESC
+----
+error: Schema error: Schema contains duplicate unqualified field name "avg(predict(m, t.*))"
+
+SELECT predict('nested', *, {"geo.x": 2}) AS a, predict('nested', *, {e: arrow_cast([0, 0], 'FixedSizeList(2, Int64)'), e_1: 5}) AS b
+    FROM (SELECT {x: 1} AS geo, arrow_cast([1, 0], 'FixedSizeList(2, Int64)') AS e)
+----
+a | b
+8.0 | 4.0

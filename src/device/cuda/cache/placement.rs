@@ -73,16 +73,24 @@ pub(in crate::device) struct Placement {
 }
 
 impl Placement {
-    /// `sets` has each set's format and the rows of its stored pages; the training set is first.
-    pub fn new(settings: Settings, room: Room, sets: &[(Format, Vec<usize>)]) -> Option<Self> {
+    /// `sets` has each set's format and the rows of its stored pages; the training set is first, and each of
+    /// its pages in `gaps` is joined to no earlier one.
+    pub fn new(
+        settings: Settings,
+        room: Room,
+        sets: &[(Format, Vec<usize>)],
+        gaps: &[usize],
+    ) -> Option<Self> {
         let size = settings
             .min_cache_page_bytes
             .unwrap_or((room.device_memory as f64 * settings.cache_page_ratio) as usize);
         // Places in the scratch are 32 bits wide.
         let most_rows = (1 << 31) / room.scratch_per_row.max(4);
-        let mut pages: Vec<Joined> =
-            (0..sets.len()).flat_map(|set| join(set, &sets[set], size, most_rows)).collect();
-        let scratch_bytes = pages.iter().map(|page| pitch(page.rows)).max()? * room.scratch_per_row;
+        let mut pages: Vec<Joined> = (0..sets.len())
+            .flat_map(|set| join(set, &sets[set], if set == 0 { gaps } else { &[] }, size, most_rows))
+            .collect();
+        let scratch_bytes =
+            pages.iter().map(|page| pitch(page.rows)).fold(0, usize::max) * room.scratch_per_row;
 
         // Training pages are read once a level and the others once a round, so those give way first.
         let training = pages.iter().filter(|page| page.set == 0).count();
@@ -134,14 +142,24 @@ impl Away {
 }
 
 /// Runs of stored pages that come to at most `size` bytes, or else single ones.
-fn join(set: usize, (format, parts): &(Format, Vec<usize>), size: usize, most_rows: usize) -> Vec<Joined> {
+fn join(
+    set: usize,
+    (format, parts): &(Format, Vec<usize>),
+    gaps: &[usize],
+    size: usize,
+    most_rows: usize,
+) -> Vec<Joined> {
     let (row_bytes, state_bytes) =
         (format.row_bytes(), format.bytes_in(Sections::GRADIENTS | Sections::MARGINS));
     let joined = |(parts, rows): (Range<usize>, usize)| {
         let (bytes, state_bytes) = (pitch(rows) * row_bytes, pitch(rows) * state_bytes);
         Joined { set, parts, rows, bytes, state_bytes, tier: Tier::Store }
     };
-    runs(parts.iter().copied(), (size / row_bytes).min(most_rows)).into_iter().map(joined).collect()
+    let stretch = |(&start, &end): (&usize, &usize)| {
+        let own = runs(parts[start..end].iter().copied(), (size / row_bytes).min(most_rows));
+        own.into_iter().map(move |(run, rows)| (start + run.start..start + run.end, rows))
+    };
+    [0].iter().chain(gaps).zip(gaps.iter().chain([&parts.len()])).flat_map(stretch).map(joined).collect()
 }
 
 /// Runs of pages whose pitch is at most `most`, or else single ones, and the rows of each.

@@ -69,7 +69,7 @@ impl<'a> Rig<'a> {
         };
         let shapes: Vec<_> = sets.iter().map(|&pages| (format(), vec![ROWS; pages])).collect();
         let room = Room { device_memory: limit, device: limit, scratch_per_row: 0, host: host * PAGE_BYTES };
-        let placement = Placement::new(Settings::new(&params), room, &shapes)?;
+        let placement = Placement::new(Settings::new(&params), room, &shapes, &[])?;
         let pages = sets.iter().map(|&pages| (format(), (0..pages).map(page).collect())).collect();
         let stream = gpu.device.new_stream().unwrap();
         let cache =

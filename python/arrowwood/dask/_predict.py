@@ -1,0 +1,91 @@
+"""Prediction, a partition at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import dask
+import distributed
+
+from .._data import Data, Share, names_of
+from .._errors import UsageError
+from .._model import Kind, Model
+from .._options import Predicting, checked, listed
+from ._cluster import files_or_frame, workers_of
+from ._worker import budget
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_NO_SHARE = 2**40
+"""The first of so many shares has no rows."""
+
+
+def predict(
+    client: Any,
+    model: Model,
+    data: Data,
+    kind: Kind = "value",
+    *,
+    keep: Sequence[str] = (),
+    partitions: int | None = None,
+    **options: Unpack[Predicting],
+) -> Any:
+    """A lazy Dask frame of the `keep` columns and then the prediction's, in the order of the rows.
+
+    For a Dask frame it has the same partitions and index. Files are divided into so many `partitions`, by default one
+    for each of the cluster's threads.
+    """
+    import dask.dataframe as dd
+
+    addresses, rows = workers_of(client), files_or_frame(data)
+    given = checked(options, Predicting.__annotations__)
+    if not isinstance(model, Model):
+        raise UsageError(f"a {type(model).__name__} is no model; give one from `train`, `load` or `from_xgboost`")
+    if "base_margin" in given and names_of(given["base_margin"]) is None:
+        raise UsageError("`base_margin` must be a column's name here; add the values to the frame with `assign`")
+    if partitions is not None and not (isinstance(rows, list) and isinstance(partitions, int) and partitions > 0):
+        raise UsageError("`partitions` must be a count above 0, and is only for files; a frame has `repartition`")
+    scorer = _Scorer(model, kind, listed(keep), given, len(addresses))
+    shared = dask.delayed(scorer, traverse=False)
+    if not isinstance(rows, list):
+        return rows.map_partitions(_score, shared, meta=_score(rows._meta, scorer))
+    count = partitions or sum(client.nthreads().values())
+    # Only the workers may be able to open the files.
+    meta = client.submit(_score, Share(rows, 0, _NO_SHARE), scorer, pure=False).result()
+    return dd.from_delayed([dask.delayed(_score)(Share(rows, index, count), shared) for index in range(count)], meta)
+
+
+@dataclass
+class _Scorer:
+    model: Model
+    kind: Kind
+    keep: list[str]
+    options: dict[str, Any]
+    workers: int
+
+
+def _score(rows: Any, scorer: _Scorer) -> Any:
+    import pyarrow as pa
+
+    options = {"threads": 1, "verbose": False} | _limits(scorer.workers) | scorer.options
+    is_share = isinstance(rows, Share)
+    batches = scorer.model._batches(rows, scorer.kind, scorer.keep if is_share else (), options)
+    scores = pa.Table.from_batches(map(pa.record_batch, batches)).to_pandas()
+    if is_share:
+        return scores
+    for name in scorer.keep:
+        if name not in rows.columns or name in scores.columns:
+            raise UsageError(f"`keep` has {name!r}, which is no column or is also a prediction's; take it out")
+    return rows[scorer.keep].assign(**{name: scores[name].array for name in scores.columns})
+
+
+def _limits(workers: int) -> dict[str, Any]:
+    """Each of a worker's threads may be scoring a partition."""
+    try:
+        worker = distributed.get_worker()
+    except ValueError:
+        return {}
+    return {"memory": budget(worker, workers) // worker.state.nthreads}

@@ -1,0 +1,150 @@
+"""The client's part in training: it hands out the rows, and watches the workers."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import queue
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import distributed
+from distributed.comm import get_address_host
+
+from .._data import Data, Share, names_of
+from .._errors import UsageError, WorkerError
+from .._model import Model, load
+from .._options import Training, as_pairs, as_seconds, checked, listed
+from .._report import Reporter, verbosity
+from .._training import ROLES, checked_callbacks
+from ._cluster import files_or_frame, workers_of
+from ._mailbox import close_mailbox, lost, open_mailbox
+from ._worker import Held, Task
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_TICK = 0.1
+_GRACE = 10
+"""The seconds that a stopped job's workers get to write its checkpoint and free their memory."""
+
+
+def train(
+    client: Any,
+    params: Mapping[str, Any] | None,
+    data: Data,
+    *,
+    label: str | Sequence[str] | None = None,
+    rounds: int | None = None,
+    workers: Sequence[str] | None = None,
+    timeout: float = 60,
+    **options: Unpack[Training],
+) -> Model:
+    """As `arrowwood.train`, on the client's `workers`, by default all. `data` and `evals` are paths or Dask frames.
+
+    `memory` and `threads` are each worker's. One that does not answer for `timeout` seconds fails the job.
+    """
+    given = checked({**options, "label": label, "rounds": rounds}, [*Training.__annotations__, "label", "rounds"])
+    for role in given.keys() & ROLES:
+        if names_of(given[role]) is None:
+            raise UsageError(f"`{role}` must be a column's name here; add the values to the frame with `assign`")
+    checked_callbacks(given)
+    if "init" in given and not isinstance(given["init"], Model):
+        given["init"] = load(given["init"])
+    addresses, evals, timeout = workers_of(client, workers), given.pop("evals", []), as_seconds(timeout)
+    sets = [files_or_frame(rows) for rows in [data, *(evals if isinstance(evals, list) else [evals])]]
+    # These stay referred to until the end, so that their partitions stay.
+    held = [None if isinstance(rows, list) else _persisted(client, rows, workers and addresses) for rows in sets]
+    places = [_places(client, futures, addresses) if futures else None for futures in held]
+    if all(places):
+        addresses = [address for address in addresses if any(address in own for own in places if own)]
+
+    job, hosts = f"arrowwood-{uuid.uuid4().hex}", collections.Counter(map(get_address_host, addresses))
+    tasks = {}
+    for rank, address in enumerate(addresses):
+        shares = [
+            Held(own.get(address, [])) if own else Share(rows, rank, len(addresses))
+            for rows, own in zip(sets, places, strict=True)
+        ]
+        tasks[address] = Task(job, params, shares, given, hosts[get_address_host(address)])
+    with Reporter(verbosity(given.get("verbose"), as_pairs(params))) as reporter:
+        results = _run(client, job, tasks, timeout, reporter)
+        for method, *arguments in {repr(report): report for _, _, kept in results for report in kept}.values():
+            getattr(reporter, method)(*arguments)
+    model = Model.from_bytes(results[0][0])
+    model.stats = results[0][1] | {"workers": [stats for _, stats, _ in results]}
+    return model
+
+
+def _persisted(client: Any, frame: Any, addresses: Sequence[str] | None) -> list[Any]:
+    """The future of each partition, in order, once it has been computed."""
+    futures = client.compute(frame.to_delayed(), workers=addresses, allow_other_workers=False if addresses else None)
+    distributed.wait(futures)
+    for future in futures:
+        if future.status != "finished":
+            future.result()
+    return list(futures)
+
+
+def _places(client: Any, futures: Sequence[Any], addresses: Sequence[str]) -> dict[str, list[tuple[int, Any]]]:
+    holders, places = client.who_has(futures), collections.defaultdict[str, list[tuple[int, Any]]](list)
+    for number, future in enumerate(futures):
+        near = [address for address in holders[future.key] if address in addresses]
+        places[min(near or addresses, key=lambda address: len(places.get(address, ())))].append((number, future.key))
+    return dict(places)
+
+
+def _run(client: Any, job: str, tasks: Mapping[str, Task], timeout: float, reporter: Reporter) -> list[Any]:
+    addresses, news, futures = list(tasks), queue.SimpleQueue[Any](), []
+    client.subscribe_topic(job, lambda event: news.put(event[1]))
+    try:
+        try:
+            client.run(open_mailbox, job, addresses, timeout, workers=addresses, callback_timeout=timeout)
+        except (OSError, TimeoutError) as error:
+            raise WorkerError(
+                f"a worker does not answer ({error}); restart it, or leave it out of `workers`"
+            ) from error
+        for rank, (address, task) in enumerate(tasks.items()):
+            futures.append(client.submit(task, key=f"{job}-{rank}", workers=[address], priority=100))
+        while not _have_finished(client, futures, addresses):
+            while not news.empty():
+                for method, *arguments in news.get():
+                    getattr(reporter, method)(*arguments)
+        return list(client.gather(futures))
+    finally:
+        with contextlib.suppress(Exception):
+            client.unsubscribe_topic(job)
+            _stop(client, job, addresses)
+            client.cancel(futures)
+
+
+def _have_finished(client: Any, futures: Sequence[Any], addresses: Sequence[str]) -> bool:
+    """Waits a moment. Of several failures it raises the cause, and not the others' reports of it."""
+    with contextlib.suppress(distributed.TimeoutError):
+        distributed.wait(futures, _TICK)
+    if all(future.status == "finished" for future in futures):
+        return True
+    if any(future.status == "error" for future in futures):
+        with contextlib.suppress(distributed.TimeoutError):
+            distributed.wait(futures, 1)
+    errors = [(rank, future.exception()) for rank, future in enumerate(futures) if future.status == "error"]
+    living = client.nthreads()
+    for rank, address in enumerate(addresses):
+        if address not in living or futures[rank].status in ("lost", "cancelled"):
+            raise WorkerError(lost(rank, address, "has died"))
+    if errors:
+        rank, error = min(errors, key=lambda failure: isinstance(failure[1], WorkerError))
+        if hasattr(error, "add_note") and not isinstance(error, WorkerError):
+            error.add_note(f"on worker {rank} at {addresses[rank]}")
+        raise error
+    return False
+
+
+def _stop(client: Any, job: str, addresses: Sequence[str]) -> None:
+    deadline = time.monotonic() + _GRACE
+    while time.monotonic() < deadline and (living := listed(client.nthreads().keys() & addresses)):
+        if all(client.run(close_mailbox, job, workers=living, on_error="ignore", callback_timeout=2).values()):
+            return
+        time.sleep(_TICK)

@@ -1,0 +1,105 @@
+"""One worker's part in training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import distributed
+
+from .. import _native, _training
+from .._collective import with_limits
+from .._data import Data, Partitions
+from .._errors import WorkerError
+from .._report import Reporter
+from ._mailbox import Mailbox, mailboxes
+
+
+@dataclass
+class Held:
+    """The number and key of each partition that a worker holds. As futures they would all be loaded at once."""
+
+    partitions: list[tuple[int, Any]]
+
+
+@dataclass
+class Task:
+    """Dask leaves an object of this class as it is, where it would search a list or a dict for its own keys."""
+
+    job: str
+    params: Mapping[str, Any] | None
+    sets: Sequence[Data]
+    """To train on, and then to evaluate."""
+    options: dict[str, Any]
+    neighbours: int
+    """The workers on this one's machine."""
+
+    def __call__(self) -> tuple[bytes | None, Any, list[tuple[Any, ...]]]:
+        """The model, from the first worker alone; the stats; and the reports that must not be lost."""
+        worker = distributed.get_worker()
+        box = mailboxes(worker).get(self.job)
+        if box is None:
+            raise WorkerError(f"the worker at {worker.address} has been restarted or stopped; train again")
+        box.is_running = True
+        try:
+            # Another job's task may be waiting for this thread, and this one for that job's on another worker.
+            distributed.secede()
+            data, *evals = (_read(box, rows) if isinstance(rows, Held) else rows for rows in self.sets)
+            limits = {"threads": worker.state.nthreads, "spill_dir": worker.local_directory}
+            options = with_limits(self.options, self.params, memory=budget(worker, self.neighbours), **limits)
+            relay = _Relay(box, (options.get("callbacks") or ()) if box.rank == 0 else ())
+            model = _training.fit(self.params, data, options | {"evals": evals}, box, relay)
+            return None if box.rank else model.to_bytes(), model.stats, relay.kept + relay.last_round
+        finally:
+            box.is_running = False
+
+
+def budget(worker: Any, neighbours: int) -> int:
+    """Half of Dask's limit, or else of the worker's part of what is free."""
+    return int(worker.memory_manager.memory_limit or _native.available_memory() // neighbours) // 2
+
+
+def _read(box: Mailbox, held: Held) -> Partitions:
+    async def load(key: Any) -> Any:
+        if key in box.worker.data:
+            return box.worker.data[key]
+        # Dask has moved it, or has dropped this copy for another.
+        found = await box.worker.scheduler.gather(keys=[key])
+        if found["status"] != "OK":
+            raise WorkerError(f"the partition {key} was lost with its worker; train again")
+        return found["data"][key]
+
+    def partitions() -> Iterator[tuple[int, Data]]:
+        for number, key in held.partitions:
+            yield number, box.call(load(key))
+
+    return Partitions(partitions())
+
+
+class _Relay(Reporter):
+    """Sends the first worker's progress to the client, and notices when the client has stopped the job."""
+
+    def __init__(self, box: Mailbox, callbacks: Any) -> None:
+        super().__init__(False, callbacks)
+        self._box = box
+        self.kept: list[tuple[Any, ...]] = []
+        self.last_round: list[tuple[Any, ...]] = []
+
+    def _tell(self, *reports: tuple[Any, ...]) -> None:
+        self._box.check()
+        if self._box.rank == 0:
+            self._box.worker.log_event(self._box.job, reports)
+
+    def note(self, message: str) -> None:
+        self._tell(("note", message))
+
+    def warn(self, message: str) -> None:
+        self.kept.append(("warn", message))
+
+    def progress(self, stage: str, done: int, total: int | None) -> None:
+        self._tell(*self.last_round, ("progress", stage, done, total))
+
+    def round(self, number: int, values: list[tuple[str, str, float]]) -> bool:
+        self.last_round = [("round", number, values)]
+        return super().round(number, values)

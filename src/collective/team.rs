@@ -1,0 +1,251 @@
+//! The steps that workers take together. On one machine each does nothing.
+//!
+//! Every step starts by summing a frame of one size. A worker that has failed sends that frame too, with a mark,
+//! so the others learn of it at their next step, whichever that is, and all leave the transport in order.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use arrowwood_kernels::sum::ExactSum;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Collective;
+use crate::context::MIB;
+use crate::error::internal;
+use crate::{CallbackError, Result};
+
+/// The mark, a check that all are at the same step, and room for a small sum.
+const FRAME: usize = 512;
+const HEAD: usize = 2;
+/// The most that is sent or gathered at once, unless one worker's part is larger.
+const MESSAGE: usize = 4 * MIB;
+
+#[derive(Default)]
+pub(crate) struct Team {
+    /// None for one machine.
+    others: Option<Box<dyn Collective>>,
+    /// Once the workers have parted, none may call the transport again.
+    has_parted: AtomicBool,
+    summed_bytes: AtomicU64,
+}
+
+impl Team {
+    /// A message, and the transport's copies of it.
+    pub const BYTES: usize = 6 * MESSAGE;
+
+    pub fn new(collective: impl Collective + 'static) -> Self {
+        Self { others: Some(Box::new(collective)), ..Self::default() }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.others.as_ref().map_or(0, |others| others.rank())
+    }
+
+    pub fn size(&self) -> usize {
+        self.others.as_ref().map_or(1, |others| others.world_size())
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.size() == 1
+    }
+
+    pub fn summed_bytes(&self) -> u64 {
+        self.summed_bytes.load(Relaxed)
+    }
+
+    /// Refuses a rank that cannot be.
+    pub fn check(&self) -> Result<()> {
+        if self.rank() >= self.size() {
+            self.has_parted.store(true, Relaxed);
+            bail!(
+                Usage,
+                "the collective has rank {} of {} workers; number them from 0",
+                self.rank(),
+                self.size()
+            );
+        }
+        Ok(())
+    }
+
+    fn call<T>(&self, call: impl FnOnce(&dyn Collective) -> Result<T, CallbackError>) -> Result<T> {
+        let others = self.others.as_deref().ok_or_else(|| internal("one machine has no transport"))?;
+        call(others)
+            .map_err(|cause| self.part(error!(Worker, "worker {} lost the others: {cause}", self.rank())))
+    }
+
+    fn part(&self, error: crate::Error) -> crate::Error {
+        self.has_parted.store(true, Relaxed);
+        error
+    }
+
+    fn allreduce(&self, values: &mut [i64]) -> Result<()> {
+        self.summed_bytes.fetch_add(size_of_val(values) as u64, Relaxed);
+        self.call(|others| others.allreduce(values))
+    }
+
+    fn allgather(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let all = self.call(|others| others.allgather(own))?;
+        if all.len() != self.size() || all[self.rank()] != own {
+            return Err(self.part(error!(
+                Callback,
+                "the collective's `allgather` must give every worker's bytes, by rank"
+            )));
+        }
+        Ok(all)
+    }
+
+    /// Sums `values`, which fit the frame. Fails if any worker has, or is at another `step`.
+    fn meet(&self, step: usize, values: &mut [i64], failure: Option<&str>) -> Result<()> {
+        let (mut frame, step) = ([0; FRAME], crate::random::mix(step as u64 + 1) as i64);
+        (frame[0], frame[1]) = (failure.is_some().into(), step);
+        frame[HEAD..][..values.len()].copy_from_slice(values);
+        self.allreduce(&mut frame)?;
+        values.copy_from_slice(&frame[HEAD..][..values.len()]);
+        if frame[0] != 0 {
+            let causes = self.allgather(failure.unwrap_or_default().as_bytes())?;
+            let (rank, cause) =
+                causes.into_iter().enumerate().find(|(_, cause)| !cause.is_empty()).unwrap_or_default();
+            return Err(self.part(error!(
+                Worker,
+                "worker {rank} failed: {}",
+                String::from_utf8_lossy(&cause)
+            )));
+        } else if frame[1] != step.wrapping_mul(self.size() as i64) {
+            return Err(self.part(error!(
+                Worker,
+                "the workers are out of step; give each job a collective of its own, whose `allreduce` adds"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The last step. It succeeds on all the workers or on none.
+    pub fn finish<T>(&self, outcome: Result<T>) -> Result<T> {
+        if self.is_alone() || self.has_parted.load(Relaxed) {
+            return outcome;
+        }
+        let met =
+            self.meet(usize::MAX - 1, &mut [], outcome.as_ref().err().map(ToString::to_string).as_deref());
+        outcome.and_then(|value| met.map(|()| value))
+    }
+
+    /// Replaces each value by its sum over the workers.
+    pub fn sum(&self, values: &mut [i64]) -> Result<()> {
+        match values.len() {
+            _ if self.is_alone() => Ok(()),
+            len if len <= FRAME - HEAD => self.meet(len, values, None),
+            len => {
+                self.meet(len, &mut [], None)?;
+                values.chunks_mut(MESSAGE / 8).try_for_each(|values| self.allreduce(values))
+            }
+        }
+    }
+
+    /// The same for many slices, in few messages.
+    pub fn sum_all<'v>(&self, all: impl Iterator<Item = &'v mut [i64]>) -> Result<()> {
+        let mut all = all.filter(|_| !self.is_alone()).peekable();
+        while let Some(first) = all.next() {
+            let (mut len, mut some) = (first.len(), vec![first]);
+            while let Some(next) = all.next_if(|next| len + next.len() <= MESSAGE / 8) {
+                len += next.len();
+                some.push(next);
+            }
+            if let [only] = &mut some[..] {
+                self.sum(only)?;
+                continue;
+            }
+            let mut joined = Vec::with_capacity(len);
+            some.iter().for_each(|values| joined.extend_from_slice(values));
+            self.sum(&mut joined)?;
+            some.into_iter().fold(&joined[..], |rest, values| {
+                values.copy_from_slice(&rest[..values.len()]);
+                &rest[values.len()..]
+            });
+        }
+        Ok(())
+    }
+
+    pub fn sum_exactly<'s>(&self, sums: impl IntoIterator<Item = &'s mut ExactSum>) -> Result<()> {
+        let sums: Vec<_> = sums.into_iter().filter(|_| !self.is_alone()).collect();
+        let mut words: Vec<_> = sums.iter().map(|sum| sum.to_words()).collect();
+        if !words.is_empty() {
+            self.sum(words.as_flattened_mut())?;
+        }
+        sums.into_iter().zip(words).for_each(|(sum, words)| *sum = ExactSum::from_words(&words));
+        Ok(())
+    }
+
+    /// The values of `sums` over all the workers.
+    pub fn values(&self, mut sums: Vec<ExactSum>) -> Result<Vec<f64>> {
+        self.sum_exactly(&mut sums).map(|()| sums.iter().map(ExactSum::value).collect())
+    }
+
+    pub fn total(&self, own: u64) -> Result<u64> {
+        let mut values = [own as i64];
+        self.sum(&mut values).map(|()| values[0] as u64)
+    }
+
+    /// Every worker's number, by rank.
+    pub fn each(&self, own: usize) -> Result<impl Iterator<Item = usize> + Clone + use<>> {
+        let mut all = vec![0; self.size()];
+        all[self.rank()] = own as i64;
+        self.sum(&mut all).map(|()| all.into_iter().map(|value| value as usize))
+    }
+
+    pub fn least(&self, own: usize) -> Result<usize> {
+        Ok(self.each(own)?.fold(own, usize::min))
+    }
+
+    pub fn most(&self, own: usize) -> Result<usize> {
+        Ok(self.each(own)?.fold(own, usize::max))
+    }
+
+    /// Gives `each` every worker's bytes with its rank, in order. Memory does not grow with the workers.
+    pub fn share(&self, own: &[u8], mut each: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        if self.is_alone() {
+            return each(0, own);
+        }
+        let sizes = self.each(own.len())?;
+        if sizes.clone().sum::<usize>() <= MESSAGE {
+            return self.allgather(own)?.iter().enumerate().try_for_each(|(rank, bytes)| each(rank, bytes));
+        }
+        sizes.enumerate().try_for_each(|(rank, len)| {
+            let mut bytes = if rank == self.rank() { own.to_vec() } else { vec![0; len] };
+            self.meet(len, &mut [], None)?;
+            bytes
+                .chunks_mut(MESSAGE)
+                .try_for_each(|part| self.call(|others| others.broadcast(part, rank)))?;
+            each(rank, &bytes)
+        })
+    }
+
+    /// The same, for a value.
+    pub fn compare<T: Serialize + DeserializeOwned>(
+        &self,
+        own: &T,
+        mut each: impl FnMut(usize, T) -> Result<()>,
+    ) -> Result<()> {
+        let garbled =
+            |cause| error!(Worker, "a message is garbled: {cause}; give every worker the same release");
+        self.share(&serde_json::to_vec(own).map_err(garbled)?, |rank, bytes| {
+            each(rank, serde_json::from_slice(bytes).map_err(garbled)?)
+        })
+    }
+
+    /// Numbers the rows of all the workers. Each of `runs` is a partition and so many rows. Partitions go by number, and equal
+    /// ones by rank. Returns the number of each run's first row, and the total.
+    pub fn number(&self, runs: impl Iterator<Item = (u64, u64)> + Clone) -> Result<(Vec<u64>, u64)> {
+        let (mut own, mut all) = (BTreeMap::<u64, u64>::new(), BTreeMap::new());
+        runs.clone().for_each(|(partition, rows)| *own.entry(partition).or_default() += rows);
+        self.compare(&own, |rank, theirs| {
+            all.extend(theirs.into_iter().map(|(partition, rows)| ((partition, rank), rows)));
+            Ok(())
+        })?;
+        let total = all.values_mut().fold(0, |start, rows| start + std::mem::replace(rows, start));
+        let start = |(partition, rows)| {
+            all.get_mut(&(partition, self.rank())).map_or(0, |next| std::mem::replace(next, *next + rows))
+        };
+        Ok((runs.map(start).collect(), total))
+    }
+}

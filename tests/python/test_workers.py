@@ -1,0 +1,237 @@
+"""Training on several workers: by a collective in Python, on Dask's processes and under mpiexec."""
+
+import concurrent.futures
+import itertools
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+
+import arrowwood
+from arrowwood.dask._pairwise import Pairwise
+from conftest import PACKAGE_ENV, coarse
+
+SAMPLED = {"max_depth": 4, "subsample": 0.7, "colsample_bytree": 0.8}
+JOBS = [
+    (SAMPLED, {"label": "y", "weight": "w", "holdout": 0.2, "early_stopping": 2, "rounds": 30}),
+    ({"tree_method": "approx", "max_bin": 16, "eval_metric": "auc"}, {"label": "kind", "rounds": 2}),
+    ({"multi_strategy": "multi_output_tree"}, {"label": ["y", "noise"], "rounds": 2}),
+    ({"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}, {"label": "y", "rounds": 2}),
+]
+
+
+def table(rows=4000):
+    """The last rows alone have one class and one town."""
+    frame, number = coarse(rows).astype({"town": "str"}), np.arange(rows)
+    frame.loc[rows - 40 :, "town"] = "last"
+    kind = np.where(number >= rows - 50, "rare", np.where(frame.y > 1, "high", "low"))
+    return frame.assign(noise=np.random.default_rng(1).normal(size=rows), w=number % 4 / 3, kind=kind)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rows")
+    for number, (start, end) in enumerate(itertools.pairwise([0, 100, 2900, 4000])):
+        table()[start:end].to_parquet(folder / f"{number}.parquet", index=False, row_group_size=500)
+    return str(folder / "*.parquet")
+
+
+def alone(params, data, **options):
+    return arrowwood.train(params, data, **options).to_bytes()
+
+
+class Threads(Pairwise):
+    def __init__(self, rank, count, lines):
+        super().__init__(rank, count)
+        self.lines, self.received = lines, 0
+
+    def send(self, peer, payload):
+        self.lines[self.rank, peer].put(bytes(payload))
+
+    def receive(self, peer):
+        payload = self.lines[peer, self.rank].get(timeout=60)
+        self.received += len(payload)
+        return payload
+
+
+def on_threads(count, work):
+    lines = {pair: queue.SimpleQueue() for pair in itertools.product(range(count), repeat=2)}
+    with concurrent.futures.ThreadPoolExecutor(count) as pool:
+        return [pool.submit(work, Threads(rank, count, lines)) for rank in range(count)]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7, 8, 13])
+def test_pairs_of_workers_make_a_collective_in_which_none_receives_all(count):
+    parts = np.random.default_rng(count).integers(-(2**63), 2**63, (count, 50_001))
+
+    def work(own):
+        assert np.array_equal(own.allreduce(parts[own.rank].copy()), parts.sum(0))
+        assert own.received < 3 * parts[0].nbytes
+        assert np.array_equal(own.allreduce(parts[own.rank, :5].copy()), parts[:, :5].sum(0))
+        assert own.allgather(b"x" * own.rank) == [b"x" * rank for rank in range(count)]
+        return own.broadcast(bytes([own.rank]), count // 2)
+
+    assert [done.result() for done in on_threads(count, work)] == [bytes([count // 2])] * count
+
+
+def test_a_collective_in_python_takes_any_rows_or_none():
+    rows, (params, options) = table(), JOBS[0]
+    parts = [rows[:1500], None, (rows[start : start + 500] for start in range(1500, 4000, 500))]
+    done = on_threads(3, lambda own: alone(params, parts[own.rank], collective=own, **options))
+    assert {own.result() for own in done} == {alone(params, rows, **options)}
+
+
+@pytest.mark.parametrize(
+    ("odd", "own", "others"),
+    [
+        ({"params": {"eta": 0.5}}, "`eta` is 0.3 on worker 0, but 0.5 on worker 1", None),
+        ({"data": table().drop(columns="shop")}, "worker 0 has the column `shop`, and worker 1 does not", None),
+        ({"roudns": 1}, "did you mean `rounds`", "worker 1 failed: there is no argument"),
+        ({"data": "absent.parquet"}, "absent.parquet", "worker 1 failed: .*absent.parquet"),
+        ({"callbacks": [lambda done: 1 / 0]}, "division by zero", "worker 1 failed"),
+    ],
+)
+def test_one_workers_fault_fails_them_all(odd, own, others):
+    def work(team):
+        arguments = {"params": {}, "data": table(), "label": "y"} | (odd if team.rank == 1 else {})
+        return arrowwood.train(**arguments, collective=team)
+
+    for rank, done in enumerate(on_threads(3, work)):
+        with pytest.raises(Exception, match=own if rank == 1 else others or own):
+            done.result()
+
+
+def cluster(workers):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    limits = {"threads_per_worker": 1, "memory_limit": "2GiB", "scheduler_kwargs": {"dashboard": False}}
+    return Client(n_workers=workers, env={"PYTHONPATH": PACKAGE_ENV["PYTHONPATH"]}, **options, **limits)
+
+
+def test_dask_gives_one_machines_model_and_scores(files):
+    rows = pd.read_parquet(Path(files).parent)
+    with cluster(8) as client:
+        addresses, frame = sorted(client.nthreads()), dd.from_pandas(rows, npartitions=11).persist()
+        for count, (params, options) in [*zip([1, 2, 3], JOBS[1:], strict=True), (3, JOBS[0]), (8, JOBS[0])]:
+            model = arrowwood.dask.train(client, params, files, workers=addresses[:count], **options)
+            assert model.to_bytes() == alone(params, files, **options)
+            assert len(model.stats["workers"]) == count
+
+        def places():
+            return {key: set(own) for key, own in client.who_has(client.futures_of(frame)).items()}
+
+        before = places()
+        options = {"label": "y", "weight": "w", "rounds": 3}
+        model = arrowwood.dask.train(client, SAMPLED, frame, evals=[files, frame[frame.w > 0.5]], **options)
+        assert model.to_bytes() == alone(SAMPLED, rows, evals=[files, rows[rows.w > 0.5]], **options)
+        assert (len(before), places()) == (11, before)
+
+        model = arrowwood.train({}, rows, label="kind", rounds=2)
+        for data, more in [(files, {"partitions": 5}), (frame, {})]:
+            scores = arrowwood.dask.predict(client, model, data, keep="count", **more).compute()
+            assert np.array_equal(scores, np.column_stack([rows["count"], model.predict(rows)]))
+        classes = arrowwood.dask.predict(client, model, frame[frame["count"] == 7].repartition(npartitions=99), "class")
+        expected = pd.Series(model.predict(rows, "class"))[rows["count"] == 7]
+        assert classes.compute().squeeze().to_dict() == expected.to_dict()
+
+        for options, error, words in [
+            ({"label": "z"}, arrowwood.DataError, "`z` is not there"),
+            ({"label": frame.y}, arrowwood.UsageError, "`label` must be a column's name"),
+            ({"params": {"objective": "survival:cox"}}, arrowwood.UsageError, "`survival:cox` cannot be distributed"),
+            ({"label": "flag", "group": "count"}, arrowwood.DataError, "group"),
+            ({"callbacks": [lambda done: 1 / 0]}, ZeroDivisionError, "division"),
+        ]:
+            with pytest.raises(error, match=words):
+                arrowwood.dask.train(client, **{"params": {}, "data": frame, "label": "y"} | options)
+        assert not any(client.run(lambda dask_worker: list(dask_worker.extensions["arrowwood"])).values())
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_dead_dask_worker_fails_the_job_which_resumes_on_fewer(files, tmp_path, blow):
+    with cluster(3) as client:
+        processes = sorted(client.run(os.getpid).items())
+        victim, pages = processes[2][1], []
+
+        def strike(margins, rows):
+            pages.append(None)
+            if os.getpid() == victim and len(pages) == 4:
+                os.kill(victim, blow)
+            return margins - rows.labels, rows.weights
+
+        options, started = {"label": "y", "rounds": 8, "objective": strike}, time.monotonic()
+        try:
+            with pytest.raises(arrowwood.WorkerError, match=f"worker 2 at {processes[2][0]}"):
+                arrowwood.dask.train(client, SAMPLED, files, checkpoint=tmp_path, timeout=4, **options)
+        finally:
+            if blow == signal.SIGSTOP:
+                os.kill(victim, signal.SIGKILL)
+        assert time.monotonic() - started < 90
+
+        def count(done):
+            (tmp_path.parent / f"{tmp_path.name}-round-{done.number}").touch()
+
+        living = [address for address, _ in processes[:2]]
+        model = arrowwood.dask.train(
+            client, SAMPLED, files, checkpoint=tmp_path, workers=living, callbacks=[count], **options
+        )
+    assert model.to_bytes() == alone(SAMPLED, files, **options)
+    assert 0 < len(list(tmp_path.parent.glob(f"{tmp_path.name}-round-*"))) < 8
+
+
+def mpiexec(count, folder, body, *arguments):
+    """Its processes talk through shared memory, and reach the launcher on 127.0.0.1."""
+    head = "import os, pickle, signal, sys, arrowwood\nfrom mpi4py import MPI\nrank = MPI.COMM_WORLD.rank\n"
+    (folder / "job.py").write_text(head + textwrap.dedent(body))
+    launcher = [Path(sys.executable).with_name("mpiexec"), "-launcher", "fork", "-hosts", "127.0.0.1"]
+    words = [*launcher, "-localhost", "127.0.0.1", "-n", count, sys.executable, "job.py", *arguments]
+    env = PACKAGE_ENV | {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
+    return subprocess.run(list(map(str, words)), cwd=folder, env=env, capture_output=True, text=True, timeout=200)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 8])
+def test_mpi_gives_one_machines_model(files, tmp_path, count):
+    (tmp_path / "jobs").write_bytes(pickle.dumps(JOBS))
+    body = """
+        import glob
+        jobs, own = pickle.load(open("jobs", "rb")), sorted(glob.glob(sys.argv[1]))
+        models = [arrowwood.mpi.train(params, sys.argv[1], **options) for params, options in jobs]
+        own = own[rank:] if rank == MPI.COMM_WORLD.size - 1 else own[rank : rank + 1]
+        models.append(arrowwood.mpi.train(jobs[0][0], own or None, same_files=False, **jobs[0][1]))
+        pickle.dump([model.to_bytes() for model in models], open(f"models{rank}", "wb"))
+    """
+    done = mpiexec(count, tmp_path, body, files)
+    assert done.returncode == 0, done.stderr
+    expected = [alone(params, files, **options) for params, options in [*JOBS, JOBS[0]]]
+    assert all(pickle.loads((tmp_path / f"models{rank}").read_bytes()) == expected for rank in range(count))
+
+
+@pytest.mark.parametrize(("blow", "words"), [("SIGKILL", "Killed"), ("SIGSTOP", "has waited 8 s for the others")])
+def test_a_dead_mpi_worker_fails_the_job_which_resumes_on_fewer(files, tmp_path, blow, words):
+    body = f"""
+        pages = []
+        def strike(margins, rows):
+            pages.append(None)
+            if rank == 2 and len(pages) == 4:
+                os.kill(os.getpid(), signal.{blow})
+            return margins - rows.labels, rows.weights
+        MPI.COMM_WORLD.Barrier()
+        options = dict(label="y", rounds=8, objective=strike, checkpoint="saved", timeout=8)
+        tell = [lambda done: print(done.number, end="")] * (rank == 0)
+        arrowwood.mpi.train({SAMPLED}, sys.argv[1], callbacks=tell, **options).save(f"{{rank}}.ubj")
+    """
+    done = mpiexec(3, tmp_path, body, files)
+    assert (done.returncode != 0, words in done.stdout + done.stderr) == (True, True), done.stderr
+    done = mpiexec(2, tmp_path, body, files)
+    assert (done.returncode, done.stdout[-4:], done.stdout[0] != "1") == (0, "5678", True), done.stderr
+    expected = alone(SAMPLED, files, label="y", rounds=8, objective=lambda own, rows: (own - rows.labels, rows.weights))
+    assert (tmp_path / "1.ubj").read_bytes() == expected

@@ -95,7 +95,7 @@ def test_a_collective_in_python_takes_any_rows_or_none():
 @pytest.mark.parametrize(
     ("odd", "own", "others"),
     [
-        ({"params": {"eta": 0.5}}, "`eta` is 0.3 on worker 0, but 0.5 on worker 1", None),
+        ({"params": {"eta": 0.5}}, "`learning_rate` is 0.3 on worker 0, but 0.5 on worker 1", None),
         ({"data": table().drop(columns="shop")}, "worker 0 has the column `shop`, and worker 1 does not", None),
         ({"roudns": 1}, "did you mean `rounds`", "worker 1 failed: there is no argument"),
         ({"data": "absent.parquet"}, "absent.parquet", "worker 1 failed: .*absent.parquet"),

@@ -1,7 +1,7 @@
 """Training and prediction on a Dask cluster, with one machine's model. See docs/distributed.md.
 
 >>> from distributed import Client
->>> with Client(n_workers=2, processes=False, host="127.0.0.1", dashboard_address=None) as client:
+>>> with Client(n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as client:
 ...     model = train(client, {"max_depth": 4}, "examples/flights.parquet", label="late", rounds=3)
 ...     len(predict(client, model, "examples/flights.parquet", keep="dest"))
 40919

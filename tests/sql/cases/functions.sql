@@ -65,7 +65,7 @@ SET datafusion.explain.logical_plan_only = true;
 EXPLAIN SELECT predict('m', t.*) AS p FROM t
 ----
 plan_type | plan
-logical_plan | Projection: predict(Utf8("m"), t.x, t.c) AS p
+logical_plan | Projection: predict(Utf8("m"), t.c, t.x) AS p
   TableScan: t projection=[x, c]
 
 CREATE TABLE u AS SELECT id, c, x * 0 + 2 AS x FROM t;
@@ -143,7 +143,9 @@ error: `predict` with the model `m`: `X` is not a feature; did you mean `x`?
 
 SELECT c, avg(predict('m', t.*)) FROM t GROUP BY c ORDER BY avg(predict('m', t.*)) DESC
 ----
-error: Schema error: Schema contains duplicate unqualified field name "avg(predict(m, t.*))"
+c | avg(predict(m, t.*))
+b | 8.0
+a | 4.0
 
 SELECT predict('nested', *, {"geo.x": 2}) AS a, predict('nested', *, {e: arrow_cast([0, 0], 'FixedSizeList(2, Int64)'), e_1: 5}) AS b
     FROM (SELECT {x: 1} AS geo, arrow_cast([1, 0], 'FixedSizeList(2, Int64)') AS e)

@@ -1,6 +1,6 @@
 """Two one-thread workers beside one two-thread process and xgboost.dask: `workers.py tall.train.parquet`.
 
-Each is timed from the file to the model, on workers that have already started. The package must be importable, and built in release.
+Each is timed from file to model, on workers that have started. The package must be importable, and built in release.
 """
 
 import statistics

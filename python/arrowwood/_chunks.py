@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ._columns import column, is_instance
 from ._errors import DataError
+from ._layout import Layout
 from ._native import Chunk
 
 FEW_ROWS = 1024
@@ -18,12 +19,10 @@ FEW_ROWS = 1024
 _CHUNK_VALUES = 1 << 19
 
 
-def chunks(
-    data: Any, names: Sequence[str] | None = None, is_unused: Callable[[str], bool] = lambda _name: False
-) -> Iterator[Chunk]:
-    """There is at least one. Columns that have no names get `names`, or else `f0`, `f1` and so on."""
+def chunks(data: Any, layout: Layout) -> Iterator[Chunk]:
+    """There is at least one. Columns that have no names get the layout's, or else `f0`, `f1` and so on."""
     if is_instance(data, "pandas", "DataFrame"):
-        yield from _of_frame(data, names, is_unused)
+        yield from _of_frame(data, layout)
     elif is_instance(data, "dask.dataframe", "DataFrame"):
         raise DataError("a Dask frame's rows are on its workers; give it to `arrowwood.dask`")
     elif is_instance(data, "polars", "DataFrame"):
@@ -36,9 +35,9 @@ def chunks(
         yield _of_stream(data.limit(0)).emptied()
         yield _of_stream(data)
     elif is_instance(data, "pyarrow.dataset", "Dataset"):
-        yield from chunks(data.scanner(batch_readahead=2, fragment_readahead=1))
+        yield from chunks(data.scanner(batch_readahead=2, fragment_readahead=1), layout)
     elif is_instance(data, "pyarrow.dataset", "Scanner"):
-        yield from chunks(data.to_reader())
+        yield from chunks(data.to_reader(), layout)
     elif is_instance(data, "pyarrow", "RecordBatchReader"):
         # Through Python, so that an exception in a generator behind it stays what it is.
         yield _of_stream(data.schema.empty_table())
@@ -50,9 +49,9 @@ def chunks(
     elif isinstance(data, Mapping):
         yield Chunk.from_columns([column(str(name), values) for name, values in data.items()])
     elif hasattr(data, "__array__") or _is_rows(data):
-        yield from _of_matrix(np.asanyarray(data, None if hasattr(data, "__array__") else object), names)
+        yield from _of_matrix(np.asanyarray(data, None if hasattr(data, "__array__") else object), layout.names)
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes) and not hasattr(data, "tocsr"):
-        yield from _of_parts(data, names, is_unused)
+        yield from _of_parts(data, layout)
     else:
         raise DataError(
             f"cannot read rows from a {type(data).__name__} here; give a path, an Arrow stream, a data frame, "
@@ -103,7 +102,7 @@ def _runs(rows: int, columns: int) -> Iterator[slice]:
 
 def _of_matrix(matrix: NDArray[Any], names: Sequence[str] | None) -> Iterator[Chunk]:
     if matrix.ndim == 1 and matrix.dtype.names:
-        yield from chunks({name: matrix[name] for name in matrix.dtype.names})
+        yield from chunks({name: matrix[name] for name in matrix.dtype.names}, Layout())
         return
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise DataError(f"the array has the shape {matrix.shape}; give it rows and columns, as `reshape(1, -1)` does")
@@ -115,14 +114,14 @@ def _of_matrix(matrix: NDArray[Any], names: Sequence[str] | None) -> Iterator[Ch
         yield Chunk.from_columns([column(name, values) for name, values in zip(names, columns, strict=True)])
 
 
-def _of_frame(frame: Any, names: Sequence[str] | None, is_unused: Callable[[str], bool]) -> Iterator[Chunk]:
+def _of_frame(frame: Any, layout: Layout) -> Iterator[Chunk]:
     is_numbered = list(frame.columns) == list(range(frame.shape[1]))
-    own = _column_names(frame.shape[1], names) if is_numbered else [str(name) for name in frame.columns]
+    own = _column_names(frame.shape[1], layout.names) if is_numbered else [str(name) for name in frame.columns]
     if len(set(own)) < len(own):
         raise DataError(f"two columns are named {next(name for name in own if own.count(name) > 1)!r}; rename one")
     named = [(name, series) for name, (_, series) in zip(own, frame.items(), strict=True)]
     for at, (name, series) in enumerate(named):
-        if is_unused(name):
+        if layout.is_unused(name):
             named[at] = name, type(series)(np.broadcast_to(np.float32("nan"), len(series)), copy=False)
     if importlib.util.find_spec("pyarrow") is None:
         yield Chunk.from_columns([column(name, series) for name, series in named])
@@ -159,15 +158,20 @@ def _copied(part: Any) -> Any:
     return part.copy() if can_change else part
 
 
-def _of_parts(parts: Iterable[Any], names: Sequence[str] | None, is_unused: Callable[[str], bool]) -> Iterator[Chunk]:
-    first: set[str] | None = None
+def _of_parts(parts: Iterable[Any], layout: Layout) -> Iterator[Chunk]:
+    first: Chunk | None = None
     for number, part in enumerate(parts, 1):
         if isinstance(part, tuple) and not hasattr(part, "_fields") and any(hasattr(own, "shape") for own in part):
             raise DataError(f"batch {number} is a tuple; yield one table that has the label as a column")
-        for chunk in chunks(part if isinstance(parts, list | tuple) else _copied(part), names, is_unused):
-            first = first or set(chunk.names)
-            if odd := first.symmetric_difference(chunk.names):
+        for chunk in chunks(part if isinstance(parts, list | tuple) else _copied(part), layout):
+            first = first or chunk
+            if odd := set(first.names) ^ set(chunk.names):
                 raise DataError(f"only one of batches 1 and {number} has the column {min(odd)!r}; give all the same")
+            if not layout.has_kinds and (late := set(first.untyped) - set(chunk.untyped) - set(chunk.numeric)):
+                raise DataError(
+                    f"column {min(late)!r} has no type in batch 1, which makes it numbers, but has others in batch "
+                    f"{number}; give it its type from the start, as `astype('string')` does"
+                )
             yield chunk
     if first is None:
         raise DataError("the stream has no batches; if it is a generator, it may have been read already")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ._chunks import check_width, chunks
 from ._columns import Column, column, is_instance
 from ._errors import DataError, UsageError
+from ._layout import Layout
 from ._native import Chunk, Source
 from ._report import warn
 
@@ -34,30 +35,9 @@ class Share:
 
 @dataclass
 class Partitions:
-    """One worker's rows. Each part has a number, which is its place among those of all the workers."""
+    """One worker's pandas frames. Each has a number, which is its place among those of all the workers."""
 
-    parts: Iterable[tuple[int, Data]]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What is known of the columns before they are read."""
-
-    names: Sequence[str] | None = None
-    """For columns that have none."""
-    dropped: Collection[str] = ()
-    used: Collection[str] | None = None
-    may_be_none: bool = False
-
-    def using(self, features: Iterable[str], roles: Mapping[str, Role]) -> Layout:
-        """The other columns may hold anything."""
-        named = [name for role in roles.values() if role is not None for name in names_of(role) or ()]
-        # A list or a struct gives several features, whose names start with its own.
-        starts = [name[:end] for name in features for end, letter in enumerate(name) if letter in "_."]
-        return replace(self, used={*features, *starts, *named})
-
-    def is_unused(self, name: str) -> bool:
-        return name in self.dropped or (self.used is not None and name not in self.used)
+    read: Callable[[], Iterable[tuple[int, Data]]]
 
 
 def paths_of(data: Data) -> list[Path] | None:
@@ -104,16 +84,28 @@ def open_data(
     if is_sparse(data):
         return _of_sparse(data, layout.names, beside(())), named
     if data is None and layout.may_be_none:
-        data = Partitions(())
-    rest = _numbered(data, layout) if isinstance(data, Partitions) else chunks(data, layout.names, layout.is_unused)
+        data = Partitions(tuple)
+    rest = _numbered(data, layout) if isinstance(data, Partitions) else chunks(data, layout)
     first = next(rest, None) or Chunk.nothing()
     return Source.Chunks(first, rest, beside(first.names)), named
 
 
 def _numbered(partitions: Partitions, layout: Layout) -> Iterator[Chunk]:
-    for number, part in partitions.parts:
-        # A frame without rows says nothing of its columns of objects.
-        for chunk in chunks(part, layout.names, layout.is_unused) if len(part) else ():
+    """The first chunk has no rows, and gives each column of objects the type of its first value in any frame."""
+    sample = None
+    for _, frame in partitions.read():
+        if len(frame):
+            sample = frame.iloc[:1].copy() if sample is None else sample
+            untyped = [name for name in sample if sample[name].dtype == object and sample[name].isna().all()]
+            for name in untyped:
+                if len(found := frame[name].dropna()):
+                    sample[name] = found.iloc[:1].set_axis(sample.index)
+            if not untyped:
+                break
+    if sample is not None:
+        yield next(chunks(sample, layout)).emptied()
+    for number, frame in partitions.read():
+        for chunk in chunks(frame, layout) if len(frame) else ():
             chunk.set_partition(number)
             yield chunk
 

@@ -25,7 +25,8 @@ class FileError(Error, OSError):
     """Reading or writing a file failed."""
 
 
-class BudgetError(Error, MemoryError):
+# In the other order, Dask could not send it from a worker.
+class BudgetError(MemoryError, Error):
     """The memory budget is too small."""
 
 

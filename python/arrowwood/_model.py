@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from . import _native, _plots
 from ._chunks import FEW_ROWS, chunks
 from ._columns import is_instance
-from ._data import Data, Layout, Path, Role, is_sparse, names_of, open_data
+from ._data import Data, Path, Role, is_sparse, names_of, open_data
 from ._errors import UsageError
+from ._layout import Layout
 from ._options import Predicting, Scoring, checked, listed
 from ._report import Reporter, warn
 
@@ -201,8 +202,7 @@ class Model:
         if in_memory and is_plain and data.ndim and len(data) <= FEW_ROWS and kind in ("value", "margin", "class"):
             # Starting threads would take longer than the scoring.
             given = checked(options, Predicting.__annotations__) | {"kind": kind}
-            layout = self._layout(data, ())
-            batch, warnings = self._native.predict_chunk(next(chunks(data, layout.names, layout.is_unused)), given)
+            batch, warnings = self._native.predict_chunk(next(chunks(data, self._layout(data, ()))), given)
             for message in warnings:
                 warn(message)
             return Batch(batch, self, kind, 0).to_numpy()
@@ -274,7 +274,7 @@ class Model:
 
     def _layout(self, data: Data, keep: Sequence[str] | None) -> Layout:
         """With None for `keep`, any column may be needed."""
-        layout = self._own_layout if keep is not None else Layout(self.feature_names)
+        layout = self._own_layout if keep is not None else Layout(self.feature_names, has_kinds=True)
         layout = replace(layout, used={*layout.used, *keep}) if keep and layout.used else layout
         # Training on a matrix may have dropped some of its columns.
         width, numbers = (*getattr(data, "shape", ()), 0, 0)[1], self._column_numbers
@@ -283,11 +283,9 @@ class Model:
 
     @cached_property
     def _own_layout(self) -> Layout:
-        layout = Layout(self.feature_names)
+        layout = Layout(self.feature_names, has_kinds=True)
         # A model without names takes columns by place.
-        return (
-            layout.using([*self.feature_names, *self._facts["base_margin"]], {}) if self.has_feature_names else layout
-        )
+        return layout.using([*self.feature_names, *self._facts["base_margin"]]) if self.has_feature_names else layout
 
     @cached_property
     def _column_numbers(self) -> list[int]:

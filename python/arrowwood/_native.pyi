@@ -10,6 +10,8 @@ VERSION: str
 
 class Chunk:
     names: list[str]
+    untyped: list[str]
+    numeric: list[str]
     def emptied(self) -> Chunk: ...
     def set_partition(self, number: int) -> None: ...
     @staticmethod

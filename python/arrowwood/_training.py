@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from . import _native
 from ._collective import Collective, joined
 from ._custom import native_metric, native_objective
-from ._data import Data, Layout, Role, names_of, open_data
+from ._data import Data, Role, names_of, open_data
 from ._errors import UsageError
+from ._layout import Layout
 from ._model import Model, load
 from ._options import Training, as_pairs, as_text, checked
 from ._report import Reporter, verbosity
@@ -107,7 +108,7 @@ def _run(
     layout = Layout(features, frozenset(options.get("drop", ())), may_be_none=transport is not None)
     roles = {role: options.pop(role, None) for role in ROLES}
     if "features" in options:
-        layout = layout.using(options["features"], roles)
+        layout = layout.using([*options["features"], *(name for own in roles.values() for name in names_of(own) or ())])
     source, names = open_data(data, roles, layout)
     evals = options.get("evals", [])
     evals = evals if type(evals) is list else [evals]

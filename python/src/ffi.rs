@@ -74,12 +74,31 @@ pub struct Chunk {
     partition: AtomicU64,
     #[pyo3(get)]
     names: Vec<String>,
+    /// Those of the columns that have no type, and of those that hold numbers.
+    #[pyo3(get)]
+    untyped: Vec<String>,
+    #[pyo3(get)]
+    numeric: Vec<String>,
 }
 
 impl Chunk {
     fn new(reader: Reader) -> Self {
-        let names = reader.schema().fields().iter().map(|field| field.name().clone()).collect();
-        Self { reader: Mutex::new(Some(reader)), partition: AtomicU64::new(0), names }
+        let schema = reader.schema();
+        let names_of = |wanted: fn(&DataType) -> bool| {
+            schema
+                .fields()
+                .iter()
+                .filter(|field| wanted(field.data_type()))
+                .map(|field| field.name().clone())
+                .collect()
+        };
+        Self {
+            reader: Mutex::new(Some(reader)),
+            partition: AtomicU64::new(0),
+            names: names_of(|_| true),
+            untyped: names_of(DataType::is_null),
+            numeric: names_of(|own| own.is_numeric() || *own == DataType::Boolean),
+        }
     }
 
     fn of(batch: RecordBatch) -> Self {

@@ -47,6 +47,8 @@ pub struct TextOptions {
     pub(super) weight: Option<String>,
     /// Which of how many shares to read.
     pub(super) share: Option<(usize, usize)>,
+    /// Whether no share may end within a file.
+    pub(super) shares_whole_files: bool,
 }
 
 impl TextOptions {

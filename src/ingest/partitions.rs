@@ -23,9 +23,14 @@ impl Partitions {
 
 impl Source {
     /// Share `index` of `count`, for a worker among so many that are all given the same files. Parquet is divided by
-    /// rows, and other files go whole. Every worker looks at all the files' columns, and so reads all text once.
+    /// rows unless they have groups, and other files go whole. Every worker looks at all the files' columns, and so reads all text once.
     pub fn share(self, index: usize, count: usize) -> Self {
         Self(self.0, TextOptions { share: Some((index, count)), ..self.1 })
+    }
+
+    /// For rows in groups, which a cut within a file would part.
+    pub(crate) fn in_whole_files(self, shares_whole_files: bool) -> Self {
+        Self(self.0, TextOptions { shares_whole_files, ..self.1 })
     }
 
     /// A worker's stream, in which each batch has the number of its partition. Sampling counts the rows of all the

@@ -66,7 +66,7 @@ impl<'a> Ids<'a> {
                 bail!(
                     Data,
                     "a query group spans workers: it has row {first} of worker {one} and row {second} of worker {other}; \
-                     put each group's rows in one partition, or in the files of one worker"
+                     put each group's rows in one partition or file, and give no two groups one id"
                 );
             }
             let Some(shown) = shown else { return Ok(()) };

@@ -34,7 +34,11 @@ pub(super) struct Roles {
 impl Roles {
     /// Opens rows to train or evaluate on.
     pub fn open(&self, context: &Context, source: Source) -> Result<Input> {
-        Input::open(context, source.weighted_by(self.weight.clone()), Order::Sorted)
+        Input::open(
+            context,
+            source.weighted_by(self.weight.clone()).in_whole_files(self.group.is_some()),
+            Order::Sorted,
+        )
     }
 
     /// Gives LibSVM's own columns their roles, unless the user has given them or the roles otherwise.

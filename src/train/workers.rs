@@ -42,8 +42,11 @@ pub(super) fn agree(context: &Context, settings: &Settings, evals: usize) -> Res
     team.compare(&own, |rank, theirs| {
         let first = first.get_or_insert_with(|| theirs.clone());
         let Some(name) = super::checkpoint::first_difference(first, &theirs) else { return Ok(()) };
-        let [one, other] = [&*first, &theirs]
-            .map(|all| all.get(name).map_or(Params::default_of(name).unwrap_or("not given"), |value| value));
+        let [one, other] = [&*first, &theirs].map(|all| {
+            all.get(name)
+                .filter(|value| !value.is_empty())
+                .map_or(Params::default_of(name).unwrap_or("not given"), |value| value)
+        });
         bail!(
             Usage,
             "`{name}` is {one} on worker 0, but {other} on worker {rank}; give every worker the same"

@@ -258,6 +258,11 @@ def test_a_custom_objective_and_metric_can_equal_built_in_ones():
             arrowwood.CallbackError,
             "shape (50, 2)",
         ),
+        (
+            {"data": iter([pa.table({"x": [own], "y": [1]}) for own in (None, "1")])},
+            arrowwood.DataError,
+            "no type in batch 1",
+        ),
         ({"data": 7}, arrowwood.DataError, "from a int"),
     ],
 )

@@ -12,6 +12,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -118,7 +119,7 @@ def cluster(workers):
     return Client(n_workers=workers, env={"PYTHONPATH": PACKAGE_ENV["PYTHONPATH"]}, **options, **limits)
 
 
-def test_dask_gives_one_machines_model_and_scores(files):
+def test_dask_gives_one_machines_model_and_scores(files, tmp_path, monkeypatch):
     rows = pd.read_parquet(Path(files).parent)
     with cluster(8) as client:
         addresses, frame = sorted(client.nthreads()), dd.from_pandas(rows, npartitions=11).persist()
@@ -144,7 +145,29 @@ def test_dask_gives_one_machines_model_and_scores(files):
         expected = pd.Series(model.predict(rows, "class"))[rows["count"] == 7]
         assert classes.compute().squeeze().to_dict() == expected.to_dict()
 
+        late = rows.assign(c=pd.Series([None] * 3000 + [str(n % 3) for n in range(1000)], dtype=object))
+        with dask.config.set({"dataframe.convert-string": False}):
+            model = arrowwood.dask.train(
+                client, {}, dd.from_pandas(late, 30), label="y", rounds=2, workers=addresses[:2]
+            )
+        assert model.to_bytes() == alone({}, late, label="y", rounds=2)
+
+        monkeypatch.chdir(tmp_path)
+        ids = pd.array([None, *range(2**60, 2**60 + 3999)], "Int64")
+        for query, part in rows.assign(id=ids, c="0").groupby(rows["count"] % 5):
+            part.assign(query=query).to_parquet(f"{query}.parquet", index=False)
+        options = {"label": "flag", "group": "query", "drop": "id", "rounds": 2}
+        assert arrowwood.dask.train(client, {}, "*.parquet", **options).to_bytes() == alone({}, "*.parquet", **options)
+        kept = arrowwood.dask.predict(client, model, "*.parquet", keep="id").id.compute()
+        assert set(kept.dropna()) == set(ids.dropna())
+
         for options, error, words in [
+            ({"memory": "1MiB"}, arrowwood.BudgetError, "budget"),
+            (
+                {"data": dd.from_pandas(rows.assign(y=rows.y.mask(rows.index == 3009)), 40)},
+                ValueError,
+                "partition 30, row 10",
+            ),
             ({"label": "z"}, arrowwood.DataError, "`z` is not there"),
             ({"label": frame.y}, arrowwood.UsageError, "`label` must be a column's name"),
             ({"params": {"objective": "survival:cox"}}, arrowwood.UsageError, "`survival:cox` cannot be distributed"),

@@ -9,7 +9,7 @@ from typing import Any
 import distributed
 
 from .._columns import is_instance
-from .._data import Data, paths_of
+from .._data import Data, Path, paths_of
 from .._errors import UsageError
 from .._options import listed
 
@@ -27,13 +27,18 @@ def workers_of(client: Any, chosen: Sequence[str] | None = None) -> list[str]:
     return addresses
 
 
+def absolute(path: Path) -> str:
+    """A worker may be in another directory."""
+    return os.fspath(path) if "://" in os.fspath(path) else os.path.abspath(path)
+
+
 def files_or_frame(data: Data) -> Any:
     """A list of paths, or a Dask frame."""
     if paths := paths_of(data):
-        return [os.fspath(path) for path in paths]
+        return [absolute(path) for path in paths]
     if not is_instance(data, "dask.dataframe", "DataFrame"):
         raise UsageError(
             f"a cluster cannot read a {type(data).__name__}; give paths that every worker can open, "
-            "or a Dask DataFrame that has the label as a column"
+            "or a Dask DataFrame that has the label as a column; `evals` is a list of those"
         )
     return data

@@ -68,14 +68,20 @@ class _Scorer:
 
 
 def _score(rows: Any, scorer: _Scorer) -> Any:
+    import pandas as pd
     import pyarrow as pa
 
     options = {"threads": 1, "verbose": False} | _limits(scorer.workers) | scorer.options
     is_share = isinstance(rows, Share)
     batches = scorer.model._batches(rows, scorer.kind, scorer.keep if is_share else (), options)
-    scores = pa.Table.from_batches(map(pa.record_batch, batches)).to_pandas()
+    table = pa.Table.from_batches(map(pa.record_batch, batches))
+    scores = table.to_pandas()
     if is_share:
-        return scores
+        # Whether or not this share has a null, and without passing through floats.
+        exact = [
+            name for name in scorer.keep if table[name].type == pa.bool_() or pa.types.is_integer(table[name].type)
+        ]
+        return scores.assign(**{name: table[name].to_pandas(types_mapper=pd.ArrowDtype) for name in exact})
     for name in scorer.keep:
         if name not in rows.columns or name in scores.columns:
             raise UsageError(f"`keep` has {name!r}, which is no column or is also a prediction's; take it out")

@@ -19,7 +19,7 @@ from .._model import Model, load
 from .._options import Training, as_pairs, as_seconds, checked, listed
 from .._report import Reporter, verbosity
 from .._training import ROLES, checked_callbacks
-from ._cluster import files_or_frame, workers_of
+from ._cluster import absolute, files_or_frame, workers_of
 from ._mailbox import close_mailbox, lost, open_mailbox
 from ._worker import Held, Task
 
@@ -53,6 +53,8 @@ def train(
     checked_callbacks(given)
     if "init" in given and not isinstance(given["init"], Model):
         given["init"] = load(given["init"])
+    if "checkpoint" in given:
+        given["checkpoint"] = absolute(given["checkpoint"])
     addresses, evals, timeout = workers_of(client, workers), given.pop("evals", []), as_seconds(timeout)
     sets = [files_or_frame(rows) for rows in [data, *(evals if isinstance(evals, list) else [evals])]]
     # These stay referred to until the end, so that their partitions stay.

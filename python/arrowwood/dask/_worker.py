@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ import distributed
 from .. import _native, _training
 from .._collective import with_limits
 from .._data import Data, Partitions
-from .._errors import WorkerError
+from .._errors import DataError, WorkerError
 from .._report import Reporter
 from ._mailbox import Mailbox, mailboxes
 
@@ -45,11 +46,18 @@ class Task:
         try:
             # Another job's task may be waiting for this thread, and this one for that job's on another worker.
             distributed.secede()
-            data, *evals = (_read(box, rows) if isinstance(rows, Held) else rows for rows in self.sets)
+            readers = [_Reader(box, rows) if isinstance(rows, Held) else None for rows in self.sets]
+            data, *evals = (Partitions(own.read) if own else rows for own, rows in zip(readers, self.sets, strict=True))
             limits = {"threads": worker.state.nthreads, "spill_dir": worker.local_directory}
             options = with_limits(self.options, self.params, memory=budget(worker, self.neighbours), **limits)
             relay = _Relay(box, (options.get("callbacks") or ()) if box.rank == 0 else ())
-            model = _training.fit(self.params, data, options | {"evals": evals}, box, relay)
+            try:
+                model = _training.fit(self.params, data, options | {"evals": evals}, box, relay)
+            except DataError as error:
+                # Of several frames, the message does not say which it means.
+                if len(frames := [own for own in readers if own]) == 1:
+                    error.args = (re.sub(r"^the record batches, row (\d+)", frames[0].place, str(error)),)
+                raise
             return None if box.rank else model.to_bytes(), model.stats, relay.kept + relay.last_round
         finally:
             box.is_running = False
@@ -60,21 +68,34 @@ def budget(worker: Any, neighbours: int) -> int:
     return int(worker.memory_manager.memory_limit or _native.available_memory() // neighbours) // 2
 
 
-def _read(box: Mailbox, held: Held) -> Partitions:
-    async def load(key: Any) -> Any:
-        if key in box.worker.data:
-            return box.worker.data[key]
+class _Reader:
+    def __init__(self, box: Mailbox, held: Held) -> None:
+        self._box, self._held = box, held
+        self._sizes: dict[int, int] = {}
+
+    async def _load(self, key: Any) -> Any:
+        if key in self._box.worker.data:
+            return self._box.worker.data[key]
         # Dask has moved it, or has dropped this copy for another.
-        found = await box.worker.scheduler.gather(keys=[key])
+        found = await self._box.worker.scheduler.gather(keys=[key])
         if found["status"] != "OK":
             raise WorkerError(f"the partition {key} was lost with its worker; train again")
         return found["data"][key]
 
-    def partitions() -> Iterator[tuple[int, Data]]:
-        for number, key in held.partitions:
-            yield number, box.call(load(key))
+    def read(self) -> Iterator[tuple[int, Data]]:
+        for number, key in self._held.partitions:
+            frame = self._box.call(self._load(key))
+            self._sizes[number] = len(frame)
+            yield number, frame
 
-    return Partitions(partitions())
+    def place(self, found: re.Match[str]) -> str:
+        """The engine counts all this worker's rows as one stream."""
+        row = int(found[1])
+        for number, size in self._sizes.items():
+            if row <= size:
+                return f"partition {number}, row {row}"
+            row -= size
+        return found[0]
 
 
 class _Relay(Reporter):

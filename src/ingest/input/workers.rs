@@ -44,11 +44,12 @@ impl Input {
         let own = |(part, size): (&Part, u128)| -> Range<u64> {
             // A file that cannot be cut counts as one row, and goes to the share that has its middle.
             let rows = if let Part::Parquet(parquet) = part { parquet.rows() } else { 1 };
+            let (pieces, each) = if self.options.shares_whole_files { (1, rows) } else { (rows, 1) };
             let row_at =
                 |share: usize| ((total * share as u128).clamp(start, start + size) - start, size.max(1));
             let [first, end] = [index, index + 1]
                 .map(row_at)
-                .map(|(at, size)| ((at * u128::from(rows) + size / 2) / size) as u64);
+                .map(|(at, size)| ((at * u128::from(pieces) + size / 2) / size) as u64 * each);
             start += size;
             first..end
         };

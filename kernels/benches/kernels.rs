@@ -135,7 +135,7 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
     compare(criterion, "advance", ROWS * 7, |simd| {
         positions.fill(0);
         match simd {
-            Some(simd) => partition::advance(simd, &[Codes::Dense(block)], &rules, 7, &mut positions),
+            Some(_) => partition::advance(&[Codes::Dense(block)], &rules, 7, &mut positions),
             None => partition::advance_scalar(&[Codes::Dense(block)], &rules, 7, &mut positions),
         }
     });
@@ -145,7 +145,7 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
     let mut scratch = Vec::new();
     compare(criterion, "group", ROWS, |simd| {
         black_box(match simd {
-            Some(simd) => partition::group(simd, &positions, &table, 128, &mut scratch),
+            Some(_) => partition::group(&positions, &table, 128, &mut scratch),
             None => partition::group_scalar(&positions, &table, 128),
         });
     });

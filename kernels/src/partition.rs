@@ -16,6 +16,7 @@
 use bytemuck::Pod;
 
 use crate::block::{Block, Codes, Width};
+use crate::simd::prefetch;
 
 /// A node id, as narrow as the tree allows.
 pub trait Position: Pod + Send + Sync {
@@ -40,16 +41,6 @@ macro_rules! position {
     )*};
 }
 position!(u8, u16, u32);
-
-/// One vectorised pass, which spares the loops that follow a check on each row.
-#[inline(always)]
-fn all_below<P: Position>(positions: &[P], nodes: usize) -> bool {
-    let mut top = 0;
-    for position in positions {
-        top = top.max(position.index() as u32);
-    }
-    (top as usize) < nodes
-}
 
 /// Where one node sends its rows: to `left`, or to `left + 1` if the code is in `range` or `set`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -78,10 +69,9 @@ impl Rule {
         self.range.is_empty() && self.set.is_empty()
     }
 
-    /// The dense block that it reads, or any if it reads none.
+    /// The block that it reads, if that is dense.
     fn dense<'a>(&self, blocks: &[Codes<'a>]) -> Option<Block<'a>> {
         match blocks[self.block as usize] {
-            _ if self.moves_none() => Some(Block::new(&[0; 4], 1, Width::One)),
             Codes::Dense(block) => Some(block),
             Codes::Sparse(_) => None,
         }
@@ -101,16 +91,19 @@ impl Rule {
 
 /// A [`Rule`] with its address worked out for one page, and a test of type `T`.
 #[derive(Clone, Copy)]
-#[repr(C, align(64))]
+#[repr(C, align(32))]
 struct Bound<T> {
     codes: *const u8,
-    stride: usize,
+    stride: u32,
     left: u32,
     test: T,
 }
 
-/// Whether the code in the low bytes of a word goes right.
+/// Whether a code goes right.
 trait Test {
+    /// Whether the code is one byte. If not, it is in the low bytes of a word.
+    const BYTE: bool;
+
     fn goes_right(&self, word: u32) -> bool;
 }
 
@@ -128,92 +121,154 @@ impl Bits {
 }
 
 impl Test for Bits {
+    const BYTE: bool = true;
+
     #[inline(always)]
     fn goes_right(&self, word: u32) -> bool {
         self.0[usize::from(word as u8) / 32] >> (word % 32) & 1 == 1
     }
 }
 
-/// For a code of any width, with a set only if `SETS`.
-struct Span<'a, const SETS: bool> {
-    mask: u32,
+/// For a one-byte code, and a rule without a set.
+struct Span {
     low: u32,
     len: u32,
-    set: &'a [u64],
 }
 
-impl<'a, const SETS: bool> Span<'a, SETS> {
-    fn new(rule: &'a Rule, width: Width) -> Self {
-        let set = if rule.set.is_empty() { &[0] } else { &rule.set[..] };
-        Self {
-            mask: u32::MAX >> (32 - 8 * width.bytes()),
-            low: rule.range.start,
-            len: rule.range.len() as u32,
-            set,
-        }
+impl Span {
+    fn new(rule: &Rule) -> Self {
+        Self { low: rule.range.start, len: rule.range.len() as u32 }
     }
 }
 
-impl<const SETS: bool> Test for Span<'_, SETS> {
+impl Test for Span {
+    const BYTE: bool = true;
+
+    #[inline(always)]
+    fn goes_right(&self, code: u32) -> bool {
+        code.wrapping_sub(self.low) < self.len
+    }
+}
+
+/// For a code of any width, with a set only if `SETS`.
+struct Wide<'a, const SETS: bool> {
+    mask: u32,
+    span: Span,
+    set: &'a [u64],
+}
+
+impl<'a, const SETS: bool> Wide<'a, SETS> {
+    fn new(rule: &'a Rule, width: Width) -> Self {
+        let set = if rule.set.is_empty() { &[0] } else { &rule.set[..] };
+        Self { mask: u32::MAX >> (32 - 8 * width.bytes()), span: Span::new(rule), set }
+    }
+}
+
+impl<const SETS: bool> Test for Wide<'_, SETS> {
+    const BYTE: bool = false;
+
     #[inline(always)]
     fn goes_right(&self, word: u32) -> bool {
         let code = word & self.mask;
         let at = code as usize / 64;
         let in_set =
             || (at < self.set.len()) & (self.set[at.min(self.set.len() - 1)] >> (code % 64) & 1 == 1);
-        (code.wrapping_sub(self.low) < self.len) | (SETS && in_set())
+        self.span.goes_right(code) | (SETS && in_set())
     }
 }
 
-multiversion! {
-    /// Moves every row `levels` levels down; `rules` has an entry for each node.
-    pub fn advance<P: Position>(blocks: &[Codes<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
-        let widest = rules.iter().try_fold(Width::One, |widest, rule| Some(rule.dense(blocks)?.width.max(widest)));
-        match widest {
-            None => advance_from(blocks, rules, levels, 0, positions),
-            Some(_) if rules.iter().all(|rule| rule.set.is_empty()) => {
-                advance_with(blocks, rules, levels, positions, Span::<false>::new)
-            }
-            Some(Width::One) => advance_with(blocks, rules, levels, positions, |rule, _| Bits::new(rule)),
-            Some(_) => advance_with(blocks, rules, levels, positions, Span::<true>::new),
-        }
-    }
+/// Is told each row's new node.
+trait Arrivals {
+    fn offer(&mut self, _row: usize, _node: u32) {}
 }
 
-/// For rules that read only dense blocks.
-#[inline(always)]
-fn advance_with<'a, P: Position, T: Test>(
+impl Arrivals for () {}
+
+/// Moves every row `levels` levels down; `rules` has an entry for each node.
+pub fn advance<P: Position>(blocks: &[Codes<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
+    advance_with(blocks, rules, levels, positions, ());
+}
+
+fn advance_with<P: Position, A: Arrivals>(
     blocks: &[Codes<'_>],
-    rules: &'a [Rule],
+    rules: &[Rule],
     levels: usize,
     positions: &mut [P],
-    test: impl Fn(&'a Rule, Width) -> T,
-) {
-    const RUN: usize = 512;
+    arrivals: A,
+) -> A {
     assert!(blocks.iter().all(|block| block.rows() == positions.len()));
+    let widest =
+        rules.iter().try_fold(Width::One, |widest, rule| Some(rule.dense(blocks)?.width.max(widest)));
+    // Wide codes are read four bytes at a time, which could pass the end in the last three rows.
+    let (head, tail) = positions.split_at_mut(widest.map_or(0, |_| positions.len().saturating_sub(3)));
+    let pass = (blocks, rules, levels);
+    let mut arrivals = match (widest, rules.iter().any(|rule| !rule.set.is_empty())) {
+        (None, _) => arrivals,
+        (Some(Width::One), false) => advance_dense(pass, head, |rule, _| Span::new(rule), arrivals),
+        (Some(Width::One), true) => advance_dense(pass, head, |rule, _| Bits::new(rule), arrivals),
+        (_, false) => advance_dense(pass, head, Wide::<false>::new, arrivals),
+        (_, true) => advance_dense(pass, head, Wide::<true>::new, arrivals),
+    };
+    advance_from(blocks, rules, levels, head.len(), tail);
+    (head.len()..).zip(tail).for_each(|(row, position)| arrivals.offer(row, position.index() as u32));
+    arrivals
+}
+
+/// For rules that read only dense blocks, which have at least three rows more than `positions`.
+fn advance_dense<'a, P: Position, T: Test, A: Arrivals>(
+    (blocks, rules, levels): (&[Codes<'_>], &'a [Rule], usize),
+    positions: &mut [P],
+    test: impl Fn(&'a Rule, Width) -> T,
+    mut arrivals: A,
+) -> A {
     let bind = |rule: &'a Rule| {
         let block = rule.dense(blocks).expect("the caller has checked");
-        let (column, stride) = if rule.moves_none() { (0, 0) } else { (rule.column as usize, block.stride) };
-        assert!(column < block.columns());
-        let codes = block.bytes.as_ptr().wrapping_add(column * block.width.bytes());
-        Bound { codes, stride, left: rule.left, test: test(rule, block.width) }
+        assert!((rule.column as usize) < block.columns());
+        let codes = block.bytes.as_ptr().wrapping_add(rule.column as usize * block.width.bytes());
+        Bound { codes, stride: block.stride as u32, left: rule.left, test: test(rule, block.width) }
     };
     let bound: Vec<Bound<T>> = rules.iter().map(bind).collect();
-    // Codes are read four bytes at a time, which could pass the end in the last three rows.
-    let (head, tail) = positions.split_at_mut(positions.len().saturating_sub(3));
+    let is_even = bound.iter().all(|rule| rule.stride == bound[0].stride);
+    let step = if is_even { step::<P, T, A, true> } else { step::<P, T, A, false> };
     // A run of rows goes all the way down while its codes are in cache.
-    for (run, positions) in head.chunks_mut(RUN).enumerate() {
+    let run = if levels == 1 { usize::MAX } else { 512 };
+    for (first, positions) in (0..).step_by(run).zip(positions.chunks_mut(run)) {
         for _ in 0..levels {
-            for (row, position) in (run * RUN..).zip(&mut *positions) {
-                let rule = &bound[position.index()];
-                // SAFETY: the code is in a block that has at least three more rows after this one,
-                // or else is the first of four bytes, with a stride of 0.
-                let word = unsafe { rule.codes.add(row * rule.stride).cast::<u32>().read_unaligned() };
-                *position = P::of(rule.left.wrapping_add(rule.test.goes_right(u32::from_le(word)).into()));
-            }
+            // SAFETY: each rule's code is in its block, which has these rows and three more.
+            arrivals = unsafe { step(&bound, first, positions, arrivals) };
         }
     }
-    advance_from(blocks, rules, levels, head.len(), tail);
+    arrivals
+}
+
+/// Moves rows from `first` on down one level. It is out of line so that its loop has all the registers.
+///
+/// # Safety
+/// For each rule and row, four bytes can be read at the code. If `EVEN`, the rules have one stride.
+#[inline(never)]
+unsafe fn step<P: Position, T: Test, A: Arrivals, const EVEN: bool>(
+    bound: &[Bound<T>],
+    first: usize,
+    positions: &mut [P],
+    arrivals: A,
+) -> A {
+    /// The processor's own guess does not reach far enough to keep memory busy.
+    const AHEAD: usize = 2048;
+    let (stride, mut arrivals) = (bound[0].stride as usize, arrivals);
+    for (at, position) in positions.iter_mut().enumerate() {
+        let row = first + at;
+        let rule = &bound[position.index()];
+        let code = rule.codes.wrapping_add(row * if EVEN { stride } else { rule.stride as usize });
+        prefetch(code.wrapping_add(AHEAD));
+        // SAFETY: the caller vouches for it.
+        let word = unsafe {
+            if T::BYTE { code.read().into() } else { u32::from_le(code.cast::<u32>().read_unaligned()) }
+        };
+        let child = rule.left.wrapping_add(rule.test.goes_right(word).into());
+        *position = P::of(child);
+        arrivals.offer(row, child);
+    }
+    arrivals
 }
 
 /// The twin of [`advance`].
@@ -255,30 +310,59 @@ impl RowLists {
     }
 }
 
-multiversion! {
-    /// Lists the rows of `groups` groups, given each node's group. `scratch` is reused memory.
-    pub fn group<P: Position>(
-        positions: &[P],
-        group_of_node: &[u16],
-        groups: usize,
-        scratch: &mut Vec<u32>,
-    ) -> RowLists {
-        assert!(positions.len() <= 1 << 16);
-        if scratch.len() < positions.len() {
-            scratch.resize(positions.len(), 0);
-        }
-        assert!(all_below(positions, group_of_node.len()));
-        let mut count = 0;
-        for (row, position) in positions.iter().enumerate() {
-            // SAFETY: positions were just checked; `count` is at most `row`, and `scratch` is as
-            // long as `positions`.
-            unsafe {
-                let group = *group_of_node.get_unchecked(position.index());
-                *scratch.get_unchecked_mut(count) = u32::from(group) << 16 | row as u32;
-                count += usize::from(group != NO_GROUP);
-            }
-        }
-        let wanted = &scratch[..count];
+/// Lists the rows of `groups` groups, given each node's group. `scratch` is reused memory.
+pub fn group<P: Position>(
+    positions: &[P],
+    group_of_node: &[u16],
+    groups: usize,
+    scratch: &mut Vec<u32>,
+) -> RowLists {
+    let mut wanted = Wanted::new(positions.len(), group_of_node, scratch);
+    positions.iter().enumerate().for_each(|(row, position)| wanted.offer(row, position.index() as u32));
+    wanted.sorted(groups)
+}
+
+/// [`advance`] by one level and then [`group`], in one pass: rows are listed while later ones' codes are on their way.
+pub fn advance_and_group<P: Position>(
+    blocks: &[Codes<'_>],
+    rules: &[Rule],
+    positions: &mut [P],
+    group_of_node: &[u16],
+    groups: usize,
+    scratch: &mut Vec<u32>,
+) -> RowLists {
+    let wanted = Wanted::new(positions.len(), group_of_node, scratch);
+    advance_with(blocks, rules, 1, positions, wanted).sorted(groups)
+}
+
+/// The rows that are in some group, each under its group's number.
+struct Wanted<'a> {
+    /// Each node's group, in the high half.
+    marks: &'a [u32],
+    entries: &'a mut [u32],
+    count: usize,
+}
+
+impl Arrivals for Wanted<'_> {
+    #[inline(always)]
+    fn offer(&mut self, row: usize, node: u32) {
+        let mark = self.marks[node as usize];
+        self.entries[self.count] = mark | row as u32;
+        self.count += usize::from(mark < u32::from(NO_GROUP) << 16);
+    }
+}
+
+impl<'a> Wanted<'a> {
+    fn new(rows: usize, group_of_node: &[u16], scratch: &'a mut Vec<u32>) -> Self {
+        assert!(rows <= 1 << 16);
+        scratch.resize(scratch.len().max(group_of_node.len() + rows), 0);
+        let (marks, entries) = scratch.split_at_mut(group_of_node.len());
+        marks.iter_mut().zip(group_of_node).for_each(|(mark, &group)| *mark = u32::from(group) << 16);
+        Self { marks, entries, count: 0 }
+    }
+
+    fn sorted(self, groups: usize) -> RowLists {
+        let (wanted, count) = (&self.entries[..self.count], self.count);
         if groups == 1 {
             let rows = wanted.iter().map(|&entry| entry as u16).collect();
             return RowLists { rows, bounds: vec![0, count as u32] };

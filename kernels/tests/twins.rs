@@ -244,13 +244,12 @@ proptest! {
         let mut expected = vec![0u16; blocks[0].rows()];
         partition::advance_scalar(&blocks, &rules, levels, &mut expected);
         let lists = partition::group_scalar(&expected, &table, groups.into());
-        for simd in Simd::available() {
-            let (mut narrow, mut wide) = (vec![0u16; expected.len()], vec![0u32; expected.len()]);
-            partition::advance(simd, &blocks, &rules, levels, &mut narrow);
-            partition::advance(simd, &blocks, &rules, levels, &mut wide);
-            prop_assert_eq!(&narrow, &expected);
-            prop_assert_eq!(&partition::group(simd, &wide, &table, groups.into(), &mut Vec::new()), &lists);
-        }
+        let (mut narrow, mut wide, scratch) = (vec![0u16; expected.len()], vec![0u32; expected.len()], &mut Vec::new());
+        partition::advance(&blocks, &rules, levels, &mut narrow);
+        prop_assert_eq!(&narrow, &expected);
+        prop_assert_eq!(&partition::group(&narrow, &table, groups.into(), scratch), &lists);
+        let mut step = || partition::advance_and_group(&blocks, &rules, &mut wide, &table, groups.into(), scratch);
+        prop_assert!((0..levels).map(|_| step()).last().is_none_or(|last| last == lists));
     }
 
     #[test]
@@ -284,7 +283,7 @@ proptest! {
         }
         for simd in Simd::available() {
             let (mut positions, mut bins) = (vec![0u8; dense.rows()], empty.clone());
-            partition::advance(simd, &[Codes::Sparse(sparse)], &rules(true), 3, &mut positions);
+            partition::advance(&[Codes::Sparse(sparse)], &rules(true), 3, &mut positions);
             histogram::accumulate_sparse(simd, sparse, &rows, gradients, &mut bins);
             prop_assert_eq!((&positions, &bins), (&expected, &sums));
         }

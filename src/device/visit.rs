@@ -82,31 +82,45 @@ impl Visit<'_> {
 
     /// Nothing if there are no rows to sum.
     pub fn run<P: Position>(&self, worker: &mut Worker<P>, sheet: &mut Sheet) -> Result<Option<Partitioned>> {
-        let (simd, rows, codes) = (self.learner.context.simd, sheet.page.rows, sheet.page.load()?);
-        let positions = match self.step {
+        let (rows, codes) = (sheet.page.rows, sheet.page.load()?);
+        let (scratch, mut lists) = (&mut worker.list_scratch, Vec::with_capacity(self.groupings.len()));
+        match self.step {
             Step::Between(steps) => return self.between(steps, worker, sheet, codes),
             Step::Advance(trees) => {
                 let (blocks, mut edit) = (codes.blocks(self.layout), sheet.positions.edit(!self.at_roots)?);
                 if self.at_roots {
                     edit.fill(0);
                 }
-                for (routes, positions) in
-                    trees.iter().zip(bytemuck::cast_slice_mut::<_, P>(&mut edit).chunks_exact_mut(rows))
+                let positions = bytemuck::cast_slice_mut::<_, P>(&mut edit).chunks_exact_mut(rows);
+                for ((Routes { rules, .. }, positions), Grouping { group_of_node, groups }) in
+                    trees.iter().zip(positions).zip(self.groupings)
                 {
-                    partition::advance(simd, &blocks, &routes.rules, 1, positions);
+                    lists.push(if *groups > 0 {
+                        partition::advance_and_group(
+                            &blocks,
+                            rules,
+                            positions,
+                            group_of_node,
+                            *groups,
+                            scratch,
+                        )
+                    } else {
+                        partition::advance(&blocks, rules, 1, positions);
+                        RowLists::default()
+                    });
                 }
-                Some(edit.commit()?)
+                edit.commit()?;
             }
-            Step::Stay => self.stored_positions(sheet)?,
-        };
-        let trees = positions.iter().flat_map(|all| bytemuck::cast_slice::<_, P>(all).chunks_exact(rows));
-        let list = |(positions, grouping): (&[P], &Grouping)| match grouping.groups {
-            0 => RowLists::default(),
-            groups => {
-                partition::group(simd, positions, &grouping.group_of_node, groups, &mut worker.list_scratch)
+            Step::Stay => {
+                let stored = self.stored_positions(sheet)?;
+                let trees =
+                    stored.iter().flat_map(|all| bytemuck::cast_slice::<_, P>(all).chunks_exact(rows));
+                lists.extend(trees.zip(self.groupings).map(|(positions, grouping)| match grouping.groups {
+                    0 => RowLists::default(),
+                    groups => partition::group(positions, &grouping.group_of_node, groups, scratch),
+                }));
             }
-        };
-        let lists = trees.zip(self.groupings).map(list).collect();
+        }
         let stored = sheet.gradients.read()?;
         if let Some(recoder) = self.recoder {
             return self.copy(recoder, worker, &codes, bytemuck::cast_slice(&stored));

@@ -54,6 +54,25 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
         self.insert(Bucket { min: key, max: key, weight });
     }
 
+    /// Drops at once the low bits that `keys` alone would force out, where adding them would rebuild the table for each bit.
+    pub fn expect(&mut self, keys: impl Iterator<Item = u32>) {
+        /// Prefixes are marked with this many bits dropped.
+        const SHIFT: u32 = 13;
+        if self.used > 0 || keys.size_hint().1.is_some_and(|most| most <= self.capacity) {
+            return;
+        }
+        let mut seen = vec![0u64; 1 << (32 - SHIFT - 6)];
+        keys.for_each(|key| seen[(key >> (SHIFT + 6)) as usize] |= 1 << ((key >> SHIFT) % 64));
+        for more in 0..6 {
+            let firsts = u64::MAX / (u64::MAX >> (64 - (1 << more)));
+            if seen.iter().map(|word| (word & firsts).count_ones() as usize).sum::<usize>() <= self.capacity {
+                return;
+            }
+            self.shift = self.shift.max(SHIFT + more + 1);
+            seen.iter_mut().for_each(|word| *word |= *word >> (1 << more));
+        }
+    }
+
     /// Adds many keys, keeping the table's address and shape in registers between new buckets.
     #[inline]
     pub fn extend(&mut self, mut entries: impl Iterator<Item = (u32, W)>) {
@@ -165,6 +184,7 @@ mod tests {
             values.iter().for_each(|&value| whole.add(ordered_bits(value), 1));
             for values in values.rchunks(part) {
                 let mut buckets = Buckets::new(1024);
+                buckets.expect(values.iter().map(|&value| ordered_bits(value)));
                 buckets.extend(values.iter().map(|&value| (ordered_bits(value), 1)));
                 merged.merge(&buckets);
             }

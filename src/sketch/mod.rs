@@ -202,6 +202,9 @@ impl Sketcher<'_> {
             return ids.for_each(|id| summary.ids[id] = true);
         }
         let keys = present.map(|(row, &value)| (row, ordered_bits(value)));
+        if coarse.is_empty() {
+            summary.numbers.expect(keys.clone().map(|(_, key)| key));
+        }
         if coarse.is_empty() && run.weights.is_none() {
             return summary.numbers.extend(keys.map(|(_, key)| (key, 1)));
         }

@@ -101,7 +101,7 @@ fn main() -> arrowwood::Result<()> {
     for (name, extra) in ways {
         let (same, stats) = train(&batches, &[extra, &[("device", "cuda")]].concat())?;
         assert!(
-            same.to_bytes(ModelFormat::Ubjson) == model.to_bytes(ModelFormat::Ubjson),
+            same.to_bytes(ModelFormat::Ubjson)? == model.to_bytes(ModelFormat::Ubjson)?,
             "{name}: another model"
         );
         let (seconds, card) = (per_tree(&stats), stats.device.as_ref().expect("it ran on the card"));

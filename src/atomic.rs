@@ -27,13 +27,16 @@ impl AtomicFile {
         if existing.as_ref().is_some_and(|facts| !facts.is_file()) {
             return Err(Error::io("write", path, "it is not an ordinary file; name another"));
         }
+        let kept = existing.map(|facts| facts.permissions());
         let temporary = tempfile::Builder::new()
             .prefix(TEMPORARY)
-            .permissions(existing.map_or(Permissions::from_mode(0o666), |facts| facts.permissions()))
+            .permissions(kept.clone().unwrap_or(Permissions::from_mode(0o666)))
             .tempfile_in(folder_of(&target))
             .map_err(|cause| {
                 Error::io("write", path, cause.kind()).and("check that its folder exists and is writable")
             })?;
+        // The umask has taken bits away. Some file systems have no modes to set.
+        let _ = kept.map(|mode| temporary.as_file().set_permissions(mode));
         Ok(Self { temporary, target })
     }
 

@@ -94,6 +94,13 @@ macro_rules! resource_setters {
             self
         }
     };
+    (spill) => {
+        /// Adds a folder for what does not fit the budget. Several are used in turn.
+        pub fn spill_dir(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
+            self.resources.spill_dirs.push(folder.into());
+            self
+        }
+    };
     (host) => {
         /// Bounds the memory that the job adds to the process, in bytes. The default is half of
         /// what is available.
@@ -252,10 +259,7 @@ impl Context {
 
     /// Fails once the job has been cancelled. Stages call this between small steps.
     pub fn check_cancelled(&self) -> Result<()> {
-        if self.resources.cancel.is_cancelled() {
-            bail!(Cancelled, "interrupted");
-        }
-        Ok(())
+        self.resources.cancel.check()
     }
 
     pub fn halt(&self) -> Halt {
@@ -316,10 +320,7 @@ impl Halt {
     pub const PATIENCE: std::time::Duration = std::time::Duration::from_millis(50);
 
     pub fn check(&self) -> Result<()> {
-        if self.0.iter().any(Cancel::is_cancelled) {
-            bail!(Cancelled, "interrupted");
-        }
-        Ok(())
+        self.0.iter().try_for_each(Cancel::check)
     }
 
     pub fn or(mut self, flag: Cancel) -> Self {

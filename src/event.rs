@@ -48,6 +48,14 @@ impl Cancel {
         self.flag.load(Relaxed) || self.parent.as_ref().is_some_and(|parent| parent.is_cancelled())
     }
 
+    /// Fails once it has been cancelled.
+    pub(crate) fn check(&self) -> crate::Result<()> {
+        if self.is_cancelled() {
+            bail!(Cancelled, "interrupted");
+        }
+        Ok(())
+    }
+
     /// A handle that this one cancels too, but not the reverse.
     #[cfg(feature = "datafusion")]
     pub(crate) fn child(&self) -> Self {

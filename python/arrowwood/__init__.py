@@ -28,6 +28,7 @@ from ._native import VERSION as _VERSION
 if TYPE_CHECKING:
     from . import dask as dask
     from . import mpi as mpi
+    from . import sklearn as sklearn
     from ._collective import Collective
     from ._custom import Metric, Rows
     from ._dataset import Dataset, describe
@@ -79,7 +80,7 @@ _HOMES = {
 
 
 def _find(name: str) -> object:
-    if name in ("dask", "mpi"):
+    if name in ("dask", "mpi", "sklearn"):
         return importlib.import_module(f".{name}", __name__)
     for module, names in _HOMES.items():
         if name in names:

@@ -243,10 +243,12 @@ class Model:
         weight: Role = None,
         group: Role = None,
         base_margin: Role = None,
+        spill_dir: Path | Sequence[Path] | None = None,
         **options: Unpack[Scoring],
     ) -> dict[str, float]:
         """Measure the model on labelled rows. The metrics and the roles default to those of training."""
-        given: dict[str, Any] = checked(options, Scoring.__annotations__) | {"metrics": listed(metrics)}
+        given = checked({**options, "spill_dir": spill_dir}, [*Scoring.__annotations__, "spill_dir"])
+        given["metrics"] = listed(metrics)
         trained = self._facts["labels"]
         label = label[trained] if trained and set(map(str, getattr(label, "columns", ()))) == set(trained) else label
         roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin}

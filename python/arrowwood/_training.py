@@ -73,9 +73,8 @@ def cv(
     >>> sorted(cv({}, "examples/flights.parquet", label="late", rounds=2, folds=3))
     ['test-logloss-mean', 'test-logloss-std', 'train-logloss-mean', 'train-logloss-std']
     """
-    for name in ("evals", "checkpoint", "callbacks"):
-        if options.get(name):
-            raise UsageError(f"`cv` trains no model of its own, and so takes no `{name}`; use `train` with `folds`")
+    if options.get("callbacks"):
+        raise UsageError("`cv` trains no model of its own, and so takes no `callbacks`; use `train` with `folds`")
     folds = 5 if options.get("folds") is None else options["folds"]
     _, curves = _run(params, data, {**options, "label": label, "rounds": rounds, "folds": folds}, only_folds=True)
     return {

@@ -34,7 +34,7 @@ mod _native {
     #[pymodule_export]
     use super::ffi::{Batch, Chunk};
     #[pymodule_export]
-    use super::model::{Batches, Model};
+    use super::model::Model;
     #[pymodule_export]
     use super::source::Source;
     #[pymodule_export]

@@ -98,7 +98,7 @@ impl Model {
     }
 
     fn to_bytes(&self, py: Python<'_>, as_json: bool) -> PyResult<Vec<u8>> {
-        detached(py, || Ok(self.0.to_bytes(if as_json { ModelFormat::Json } else { ModelFormat::Ubjson })))
+        detached(py, || self.0.to_bytes(if as_json { ModelFormat::Json } else { ModelFormat::Ubjson }))
     }
 
     /// All that is quick to tell, as JSON.
@@ -203,6 +203,8 @@ impl Model {
             let mut evaluator = with_resources!(Evaluator::shared(self.0.clone()), options, caller, device);
             evaluator = options.list::<String>("label")?.into_iter().fold(evaluator, Evaluator::label);
             evaluator = options.list::<String>("metrics")?.into_iter().fold(evaluator, Evaluator::metric);
+            evaluator =
+                options.list::<PathBuf>("spill_dir")?.into_iter().fold(evaluator, Evaluator::spill_dir);
             evaluator = options.apply::<_, String>(evaluator, "weight", Evaluator::weight)?;
             evaluator = options.apply::<_, String>(evaluator, "group", Evaluator::group)?;
             let source = source.open(py, caller, &options.text()?)?;

@@ -49,6 +49,15 @@ fn trainer(py: Python<'_>, options: &Options<'_>, caller: &Caller) -> PyResult<T
     for set in options.list::<Py<Source>>("evals")? {
         trainer = trainer.eval(set.get().open(py, caller, &options.text()?)?);
     }
+    Ok(trainer)
+}
+
+/// Has the reporter hear of each round, and end training if it says so.
+fn reporting(
+    trainer: Trainer<'static>,
+    options: &Options<'_>,
+    caller: &Caller,
+) -> PyResult<Trainer<'static>> {
     let (reporter, caller) = (options.reporter()?, caller.clone());
     Ok(trainer.on_round(move |round: &Round<'_>| {
         let metrics = Vec::from_iter(
@@ -74,6 +83,7 @@ pub fn train(
     let options = Options(options);
     job::run(py, |caller| {
         let (trainer, source) = (trainer(py, &options, caller)?, source.open(py, caller, &options.text()?)?);
+        let trainer = if only_folds { trainer } else { reporting(trainer, &options, caller)? };
         Ok(move || match only_folds {
             true => {
                 trainer.cross_validate(source).map(|curves| (None, serde_json::json!(curves).to_string()))

@@ -365,6 +365,8 @@ pub(super) struct Eval {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub metric: Vec<String>,
     #[command(flatten)]
+    pub spill: Spill,
+    #[command(flatten)]
     pub common: Common,
     #[command(flatten)]
     pub hardware: Hardware,

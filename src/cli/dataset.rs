@@ -90,7 +90,7 @@ fn watch(args: args::Watch) -> Result<()> {
     {
         console.note(&format!("{} is up to date; the flags apply from the next arrival", path.display()));
     }
-    let publish = |watcher: &Watcher, path: &std::path::Path, through| {
+    let publish = |watcher: &mut Watcher, path: &std::path::Path, through| {
         let (init, mut params) = (start(), params.clone());
         let refreshes = update == Update::Refresh && init.is_some();
         params.set("process_type", if refreshes { "update" } else { "default" })?;
@@ -110,7 +110,7 @@ fn watch(args: args::Watch) -> Result<()> {
                 return Ok(is_settling);
             };
             if let Some(through) = watcher.unpublished(path)?.filter(|&through| failed_at != Some(through)) {
-                match publish(&watcher, path, through) {
+                match publish(&mut watcher, path, through) {
                     // More rows may well put it right.
                     Err(error) if error.kind() == ErrorKind::Data => {
                         console.clear();
@@ -125,10 +125,7 @@ fn watch(args: args::Watch) -> Result<()> {
         });
         console.clear();
         match step {
-            Ok(false) if args.once && watcher.has_passed_over() => {
-                bail!(Data, "some files were passed over; see the warnings above")
-            }
-            Ok(false) if args.once => break failure,
+            Ok(false) if args.once => break watcher.finish().and(failure),
             Err(error) => break Err(error),
             Ok(_) => {}
         }

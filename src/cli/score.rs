@@ -38,6 +38,7 @@ pub(super) fn eval(args: args::Eval) -> Result<()> {
     evaluator = args.weight.into_iter().fold(evaluator, Evaluator::weight);
     evaluator = args.group.into_iter().fold(evaluator, Evaluator::group);
     evaluator = args.metric.into_iter().fold(evaluator, Evaluator::metric);
+    evaluator = args.spill.spill_dir.into_iter().fold(evaluator, Evaluator::spill_dir);
     let values = evaluator.run(args.common.source(&args.data)?);
     console.clear();
     let lines: String = values?.iter().map(|(metric, value)| format!("{metric}\t{value}\n")).collect();

@@ -65,7 +65,7 @@ impl<'a> Job<'a> {
         check_distinct(model, inputs.iter().copied())?;
         AtomicFile::create(model)?;
         if let Some(stats) = &self.flags.stats {
-            check_distinct(stats, inputs.into_iter().chain([model]))?;
+            check_distinct(stats, inputs.into_iter().chain([model]).chain(&self.flags.init))?;
             AtomicFile::create(stats)?;
         }
         Ok(())

@@ -78,12 +78,7 @@ impl Dataset {
         self
     }
 
-    /// Adds a folder for what does not fit the budget. Several are used in turn.
-    pub fn spill_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.resources.spill_dirs.push(folder.into());
-        self
-    }
-
+    resource_setters!(spill);
     resource_setters!(host);
 
     /// Adds all the rows or none, and returns once they would outlive a loss of power. A file whose

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Dataset;
 use crate::archive::{self, Archive, Published, Watched};
 use crate::atomic::extension;
-use crate::context::Context;
+use crate::context::{Context, Resources};
 use crate::ingest::listing;
 use crate::{Error, ErrorKind, Model, ModelFormat, Result, Source, TextOptions};
 
@@ -33,6 +33,8 @@ fn version(path: &Path) -> Option<Version> {
 
 pub(crate) struct Watcher {
     dataset: Dataset,
+    /// For looking at the folder and the manifest. It has one thread and stores nothing, so it can outlast the jobs.
+    idle: Context,
     archive: Archive,
     folder: PathBuf,
     options: TextOptions,
@@ -40,7 +42,11 @@ pub(crate) struct Watcher {
     settle: Duration,
     /// The files that are waiting for that, and since when.
     waiting: BTreeMap<PathBuf, (Version, Instant)>,
-    /// Bad ones that could not be moved.
+    /// Those that have settled, but are still open for writing.
+    open: BTreeMap<PathBuf, (Version, Instant)>,
+    /// The checksum of the published model, while its file stays the same.
+    published: Option<(Version, String)>,
+    /// Bad files that could not be moved.
     stuck: BTreeSet<(PathBuf, Version)>,
 }
 
@@ -50,14 +56,18 @@ impl Watcher {
         let Some(folder) = folder.is_dir().then(|| resolved(folder)).transpose()? else {
             bail!(Usage, "{} is not a folder; make it, or check the path", folder.display());
         };
-        let archive = Archive::create(&Context::new(dataset.resources.clone())?, &dataset.folder)?;
+        let idle = Context::new(Resources { threads: Some(1), ..dataset.resources.clone() })?;
+        let archive = Archive::create(&idle, &dataset.folder)?;
         let watcher = Self {
             dataset,
+            idle,
             archive,
             folder,
             options,
             settle,
             waiting: BTreeMap::new(),
+            open: BTreeMap::new(),
+            published: None,
             stuck: BTreeSet::new(),
         };
         watcher.check_outside(&watcher.archive.folder).map(|()| watcher)
@@ -75,7 +85,7 @@ impl Watcher {
     ///
     /// Until the dataset has had the `targets`, a refusal may be the fault of a flag, and the file is left where it is.
     pub fn poll(&mut self, targets: &[String], check: &dyn Fn(Source) -> Result<()>) -> Result<bool> {
-        let context = &Context::new(self.dataset.resources.clone())?;
+        let context = &self.idle;
         let (taken, mut found) = (self.archive.snapshot(context)?.manifest.watched, Vec::new());
         match listing::collect(context, self.folder.clone(), 0, &mut found) {
             // A folder inside may have been renamed meanwhile.
@@ -89,7 +99,8 @@ impl Watcher {
             Err(error) if error.kind() != ErrorKind::Io || !self.folder.is_dir() => return Err(error),
             _ => {}
         }
-        let before = std::mem::take(&mut self.waiting);
+        let mut before = std::mem::take(&mut self.waiting);
+        before.append(&mut self.open);
         for path in found.into_iter().filter(|path| !UNFINISHED.contains(&&*extension(path))) {
             let Some(now) = version(&path).filter(|now| now.0 > 0) else { continue };
             let is_taken =
@@ -103,9 +114,13 @@ impl Watcher {
         let mut ready: Vec<_> =
             self.waiting.extract_if(.., |_, (_, since)| since.elapsed() >= self.settle).collect();
         ready.sort_by(|a, b| (a.1.0.1, &a.0).cmp(&(b.1.0.1, &b.0)));
-        let mut refused = Vec::new();
-        let open = if ready.is_empty() { BTreeSet::new() } else { being_written() };
-        for (path, (seen, _)) in ready.into_iter().filter(|(path, _)| !open.contains(path)) {
+        let written = if ready.is_empty() { BTreeSet::new() } else { being_written() };
+        self.open.extend(ready.extract_if(.., |(path, _)| written.contains(path)));
+        if ready.is_empty() {
+            return Ok(!self.waiting.is_empty());
+        }
+        let (context, mut refused) = (&Context::new(self.dataset.resources.clone())?, Vec::new());
+        for (path, (seen, _)) in ready {
             match self.take(context, &path, seen, check) {
                 Err(_) if version(&path) != Some(seen) => {}
                 // What is wrong with the dataset, the disk or the budget is no fault of the file's.
@@ -127,9 +142,18 @@ impl Watcher {
         Ok(!self.waiting.is_empty())
     }
 
-    /// Whether any bad file is still where it arrived.
-    pub fn has_passed_over(&self) -> bool {
-        !self.stuck.is_empty()
+    /// For a run that ends now: fails if any file has been left where it arrived.
+    pub fn finish(&self) -> Result<()> {
+        for path in self.open.keys() {
+            self.idle.warn(&format!(
+                "{} is still open for writing, and is passed over; run again once it is closed",
+                path.display()
+            ));
+        }
+        if !(self.stuck.is_empty() && self.open.is_empty()) {
+            bail!(Data, "some files were passed over; see the warnings above");
+        }
+        Ok(())
     }
 
     fn take(
@@ -208,19 +232,24 @@ impl Watcher {
     }
 
     /// The newest segment's number, unless there is none or the model at `path` has seen it.
-    pub fn unpublished(&self, path: &Path) -> Result<Option<u64>> {
-        let context = &Context::new(self.dataset.resources.clone())?;
+    pub fn unpublished(&mut self, path: &Path) -> Result<Option<u64>> {
+        let context = &self.idle;
         let manifest = self.archive.snapshot(context)?.manifest;
-        let own = path.exists().then(|| archive::checksum_of(context, path)).transpose()?;
+        let now = version(path);
+        if now != self.published.as_ref().map(|(seen, _)| *seen) {
+            self.published =
+                now.map(|now| archive::checksum_of(context, path).map(|sum| (now, sum))).transpose()?;
+        }
+        let own = self.published.as_ref().map(|(_, checksum)| checksum);
         let mut records = manifest.published.get(&*located(path).to_string_lossy()).into_iter().flatten();
         let is_current =
-            records.any(|record| record.through == manifest.count && Some(&record.checksum) == own.as_ref());
+            records.any(|record| record.through == manifest.count && Some(&record.checksum) == own);
         Ok(Some(manifest.count).filter(|&count| count > 0 && !is_current))
     }
 
     /// The manifest hears first, so that after a crash the file's checksum tells whether it was replaced.
-    pub fn publish(&self, model: &Model, path: &Path, through: u64) -> Result<()> {
-        let context = &Context::new(self.dataset.resources.clone())?;
+    pub fn publish(&mut self, model: &Model, path: &Path, through: u64) -> Result<()> {
+        let context = &self.idle;
         let checksum = format!("{:032x}", model.checksum(ModelFormat::of(path)?));
         self.archive.snapshot(context)?.commit(context, |manifest| {
             let records = manifest.published.entry(located(path).to_string_lossy().into()).or_default();
@@ -228,6 +257,7 @@ impl Watcher {
             records.push(Published { through, checksum });
             Ok(())
         })?;
+        self.published = None;
         model.save(path)
     }
 }

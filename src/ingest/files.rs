@@ -36,11 +36,28 @@ pub(super) enum Packing {
 }
 
 impl Packing {
-    pub fn of(magic: &[u8]) -> Self {
-        match magic {
-            [0x1f, 0x8b, ..] => Self::Gzip,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd(23),
-            _ => Self::Plain,
+    /// The largest window that zstd takes unless it is asked to.
+    const USUAL_LOG: u32 = 23;
+    /// For zstd whose first frame is out of sight or cut off.
+    pub const USUAL_ZSTD: Self = Self::Zstd(Self::USUAL_LOG);
+    /// How far into the bytes the first zstd frame is looked for.
+    pub const HEAD: usize = 64 << 10;
+
+    /// That of the bytes which start with `head`; none if more of them are needed to tell.
+    pub fn of(mut head: &[u8]) -> Option<Self> {
+        // A skippable frame of zstd.
+        while let [0x50..=0x5f, 0x2a, 0x4d, 0x18, rest @ ..] = head {
+            let (len, rest) = rest.split_first_chunk()?;
+            head = rest.get(u32::from_le_bytes(*len) as usize..).filter(|rest| rest.len() >= 4)?;
+        }
+        match head {
+            [0x1f, 0x8b, ..] => Some(Self::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd, header @ ..] => {
+                let log =
+                    zstd_window(header)?.clamp(1 << Self::USUAL_LOG, 1 << 31).next_power_of_two().ilog2();
+                Some(Self::Zstd(log))
+            }
+            _ => Some(Self::Plain),
         }
     }
 
@@ -48,6 +65,18 @@ impl Packing {
     pub fn bytes(self) -> usize {
         if let Self::Zstd(log) = self { (1 << log) + MIB } else { 0 }
     }
+}
+
+/// The bytes of a frame's window, from the header that follows its magic number (RFC 8878, 3.1.1.1).
+fn zstd_window(header: &[u8]) -> Option<u64> {
+    let (&flags, rest) = header.split_first()?;
+    if flags & 0x20 == 0 {
+        let (exponent, eighths) = rest.first().map(|byte| (byte >> 3, u64::from(byte & 7)))?;
+        return Some((8 + eighths) << (7 + exponent));
+    }
+    // The frame is one segment, so the window is its size.
+    let size = rest.get([0, 1, 2, 4][usize::from(flags & 3)]..)?.get(..1 << (flags >> 6))?;
+    Some(size.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
 }
 
 /// Where a file's bytes are.
@@ -104,12 +133,13 @@ impl DataFile {
         }
         let (handle, mut magic) = (file.open()?, [0; 6]);
         handle.read_at(&mut magic, 0).map_err(|cause| file.failed(cause))?;
-        let opens = |log: &u32| {
-            unpacked(handle.clone(), Packing::Zstd(*log)).and_then(|mut text| text.read(&mut [0])).is_ok()
-        };
         file.packing = match Packing::of(&magic) {
-            Packing::Zstd(least) => Packing::Zstd((least..=31).find(opens).unwrap_or(least)),
-            other => other,
+            Some(packing) => packing,
+            None => {
+                let mut head = vec![0; Packing::HEAD.min(file.len as usize)];
+                handle.read_at(&mut head, 0).map_err(|cause| file.failed(cause))?;
+                Packing::of(&head).unwrap_or(Packing::USUAL_ZSTD)
+            }
         };
         let own = &file.place();
         let is_packed = ["gz", "gzip", "zst", "zstd"].contains(&&*extension(own));

@@ -146,9 +146,10 @@ pub(super) fn open(
         halt: context.halt(),
         _memory: reserve((WAITING + 3) * READ_BYTES)?,
     };
-    let (magic, bytes) =
-        peek(Box::new(pipe), |head| head.len() >= 4 || head.ends_with(b"\n")).map_err(failed)?;
-    let packing = Packing::of(&magic);
+    let shows_packing =
+        |head: &[u8]| (head.len() >= 4 || head.ends_with(b"\n")) && Packing::of(head).is_some();
+    let (magic, bytes) = peek(Box::new(pipe), shows_packing).map_err(failed)?;
+    let packing = Packing::of(&magic).unwrap_or(Packing::USUAL_ZSTD);
     let has_line = |head: &[u8]| {
         head.starts_with(&[0xff; 4]) || head.trim_ascii_start().iter().any(|byte| b"\r\n".contains(byte))
     };

@@ -140,12 +140,13 @@ impl Rest<'_> {
 
     /// `H:MM[:SS[.F]] [AM|PM]`, as seconds and nanoseconds.
     fn clock(&mut self) -> Option<(i64, i64)> {
-        let sixtieths = |rest: &mut Self| rest.number(2..=2).filter(|&count| count <= 60);
+        let sixtieths = |rest: &mut Self, most| rest.number(2..=2).filter(|&count| count <= most);
         let mut hours = self.number(1..=6)?;
         let (minutes, mut seconds, mut nanoseconds) =
-            (self.one_of(b":").and_then(|_| sixtieths(self))?, 0, 0);
+            (self.one_of(b":").and_then(|_| sixtieths(self, 59))?, 0, 0);
         if self.one_of(b":").is_some() {
-            seconds = sixtieths(self)?;
+            // A leap second is the 60th.
+            seconds = sixtieths(self, 60)?;
             if self.one_of(b".,").is_some() {
                 let before = self.0.len();
                 nanoseconds = self.number(1..=9)? * 10i64.pow((9 + self.0.len() - before) as u32);

@@ -193,15 +193,18 @@ pub(crate) struct Measure {
 
 impl Measure {
     /// What to tell the user, if the value deserves less trust than usual.
-    pub fn caveat(self, metric: Metric) -> Option<String> {
+    pub fn caveat(self, metric: Metric, name: &str) -> Option<String> {
+        let name = quoted(name);
         if self.value.is_nan() {
-            let needs =
-                if metric.is_curve() { "rows of every class" } else { "labels and predictions in its range" };
-            return Some(format!("`{metric}` is NaN, because it needs {needs}"));
+            return Some(match metric {
+                Metric::Custom(..) => format!("{name} is NaN"),
+                _ if metric.is_curve() => format!("{name} is NaN, because it needs rows of every class"),
+                _ => format!("{name} is NaN, because it needs labels and predictions in its range"),
+            });
         }
         (self.error_bound > 0.002).then(|| {
             format!(
-                "`{metric}` could be off by up to {:.4}, because many scores are nearly equal",
+                "{name} could be off by up to {:.4}, because many scores are nearly equal",
                 self.error_bound
             )
         })

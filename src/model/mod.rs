@@ -253,14 +253,7 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let format = ModelFormat::of(path)?;
-        let needs_escape = |name: &&str| name.contains(|c: char| c < ' ' && !['\t', '\n', '\r'].contains(&c));
-        if let Some(name) = self.feature_names().find(needs_escape).filter(|_| format == ModelFormat::Json) {
-            let (path, name) = (path.display(), crate::error::quoted(name));
-            bail!(
-                Model,
-                "{path}: XGBoost cannot read the control character in {name} from JSON; use a .ubj file"
-            );
-        }
+        self.check_fits(format).map_err(|error| error.at(path.display()))?;
         let mut file = AtomicFile::create(path)?;
         let mut out = BufWriter::with_capacity(1 << 16, &mut file);
         self.write(&mut out, format)
@@ -270,15 +263,25 @@ impl Model {
         file.commit()
     }
 
-    /// The contents of a model file.
-    pub fn to_bytes(&self, format: ModelFormat) -> Vec<u8> {
+    /// The contents of a model file. JSON cannot hold a feature whose name has a control character.
+    pub fn to_bytes(&self, format: ModelFormat) -> Result<Vec<u8>> {
+        self.check_fits(format)?;
         let mut bytes = Vec::new();
-        self.write(&mut bytes, format).expect("writing to memory cannot fail");
-        bytes
+        self.write(&mut bytes, format).map_err(|cause| crate::error::internal(&cause.to_string()))?;
+        Ok(bytes)
+    }
+
+    /// Refuses a file that XGBoost could not read.
+    fn check_fits(&self, format: ModelFormat) -> Result<()> {
+        let needs_escape = |name: &&str| name.contains(|c: char| c < ' ' && !['\t', '\n', '\r'].contains(&c));
+        if let Some(name) = self.feature_names().find(needs_escape).filter(|_| format == ModelFormat::Json) {
+            let name = crate::error::quoted(name);
+            bail!(Model, "XGBoost cannot read the control character in {name} from JSON; use a .ubj file");
+        }
+        Ok(())
     }
 
     /// The 128-bit XXH3 of its file.
-    #[cfg(feature = "cli")]
     pub(crate) fn checksum(&self, format: ModelFormat) -> u128 {
         struct Hasher(twox_hash::XxHash3_128);
         impl Write for Hasher {

@@ -79,6 +79,7 @@ impl<'a> Evaluator<'a> {
     }
 
     resource_setters!();
+    resource_setters!(spill);
 
     /// Each metric's name and value.
     pub fn run(&self, source: impl Into<Source>) -> Result<Vec<(String, f64)>> {
@@ -160,7 +161,7 @@ impl<'a> Evaluator<'a> {
         unlocked(tallies).iter_mut().for_each(|tally| total.absorb(tally));
         let measures = finish(context, &metrics, total, pages).map_err(|error| error.at(&name))?;
         let report = metrics.iter().zip(measures).map(|(&metric, measure)| {
-            measure.caveat(metric).inspect(|caveat| context.warn(caveat));
+            measure.caveat(metric, &metric.to_string()).inspect(|caveat| context.warn(caveat));
             (metric.to_string(), measure.value)
         });
         Ok(report.collect())

@@ -227,7 +227,8 @@ impl<'a> Predictor<'a> {
         if let Some(warning) = forest.encoder.unseen_warning() {
             forest.warned[0].call_once(|| self.resources.warn(&warning));
         }
-        let scores = self.engine(&columns)?.run(&columns.query, &encoded, || Ok(()))?;
+        let scores =
+            self.engine(&columns)?.run(&columns.query, &encoded, || self.resources.cancel.check())?;
         let raw = kept.iter().map(|&column| vec![batch.column(column).clone()]).collect();
         self.assemble(&columns, &schema, ScoredPiece { piece: &piece, encoded, raw, scores })
     }

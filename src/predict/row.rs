@@ -202,9 +202,16 @@ impl RowScorer {
             (Value::Number(number), Some(_)) if number.is_nan() => Some(f32::NAN),
             (Value::Number(number), Some(categories)) => {
                 // Room for any float in full.
-                let mut text = std::io::Cursor::new([0; 352]);
-                write!(text, "{number}").ok()?;
-                Some(self.code(categories, str::from_utf8(&text.get_ref()[..text.position() as usize]).ok()?))
+                let mut room = [0; 352];
+                let name = printed(number, &mut room)?;
+                // A column of 32-bit floats names a fraction by fewer digits.
+                if !categories.1.contains_key(name)
+                    && number.fract() != 0.0
+                    && f64::from(number as f32) == number
+                {
+                    return Some(self.code(categories, printed(number as f32, &mut room)?));
+                }
+                Some(self.code(categories, name))
             }
         }
     }
@@ -263,4 +270,12 @@ impl RowScorer {
             }
         });
     }
+}
+
+/// `number` as text, in `room`.
+fn printed(number: impl std::fmt::Display, room: &mut [u8]) -> Option<&str> {
+    let mut text = std::io::Cursor::new(&mut *room);
+    write!(text, "{number}").ok()?;
+    let len = text.position() as usize;
+    str::from_utf8(&room[..len]).ok()
 }

@@ -244,7 +244,7 @@ impl Booster<'_> {
     fn check(&self, measures: &[Measure], progress: &Progress, warned: &mut [bool]) -> Result<()> {
         let all = measures.iter().zip(self.metrics.iter().cycle()).zip(progress.curves.iter().zip(warned));
         for (at, ((measure, &metric), (curve, warned))) in all.enumerate() {
-            let Some(caveat) = measure.caveat(metric) else { continue };
+            let Some(caveat) = measure.caveat(metric, &curve.metric) else { continue };
             if measure.value.is_nan() && at + 1 == measures.len() && progress.watch.is_some() {
                 bail!(
                     Data,

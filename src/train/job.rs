@@ -310,8 +310,7 @@ fn fingerprints(prepared: &Prepared<'_>, init: Option<&Model>) -> BTreeMap<Strin
     };
     let sets = prepared.evaluation.iter().map(|(name, set)| (format!("{name} rows"), set.digest));
     let all = [("columns, their roles or their values".into(), columns.finish()), training];
-    let init = init.map(|model| {
-        ("models to continue".into(), XxHash3_64::oneshot(&model.to_bytes(crate::ModelFormat::Ubjson)))
-    });
+    let init =
+        init.map(|model| ("models to continue".into(), model.checksum(crate::ModelFormat::Ubjson) as u64));
     all.into_iter().chain(init).chain(sets).map(|(name, hash)| (name, format!("{hash:016x}"))).collect()
 }

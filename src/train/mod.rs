@@ -338,12 +338,6 @@ impl<'a> Trainer<'a> {
         self
     }
 
-    /// Adds a folder for what does not fit the budget. Several are used in turn.
-    pub fn spill_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.resources.spill_dirs.push(folder.into());
-        self
-    }
-
     /// Calls `callback` on the training thread after each round. If it breaks, training ends
     /// with the rounds so far.
     pub fn on_round(mut self, callback: impl FnMut(&Round<'_>) -> ControlFlow<()> + Send + 'a) -> Self {
@@ -359,6 +353,7 @@ impl<'a> Trainer<'a> {
     }
 
     resource_setters!();
+    resource_setters!(spill);
 
     /// Trains on `source`.
     pub fn train(self, source: impl Into<Source>) -> Result<Model> {
@@ -379,6 +374,8 @@ impl<'a> Trainer<'a> {
     }
 
     /// Only measures, in the folds of [`Self::cv`] or else in five. With early stopping, the curves end at the best round.
+    ///
+    /// It trains no model of its own, and so refuses evaluation sets, checkpoints and [`Self::on_round`].
     pub fn cross_validate(mut self, source: impl Into<Source>) -> Result<Vec<FoldCurve>> {
         (self.settings.folds, self.settings.only_folds) = (self.settings.folds.or(Some(5)), true);
         self.train_with_stats(source).map(|(_, stats)| stats.cv)
@@ -411,6 +408,20 @@ impl<'a> Trainer<'a> {
     }
 
     fn settle(&mut self) -> Result<Context> {
+        let for_a_model = [
+            ("--eval", !self.evals.is_empty()),
+            ("--checkpoint", self.settings.checkpoint.is_some()),
+            ("checkpoint_on_failure", self.settings.rescue.is_some()),
+            ("on_round", self.on_round.is_some()),
+        ];
+        if let Some((name, _)) =
+            for_a_model.iter().find(|(_, is_given)| *is_given && self.settings.only_folds)
+        {
+            bail!(
+                Usage,
+                "cross-validation alone trains no model, and so takes no `{name}`; leave it out, or train with `--cv`"
+            );
+        }
         self.settings.check(self.evals.len())?;
         init::adopt(&mut self.settings)?;
         self.settings.params.apply_to(&mut self.resources)?;

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use twox_hash::XxHash3_64;
-
 use super::Settings;
 use crate::context::Context;
 use crate::objective::Objective;
@@ -23,7 +21,7 @@ pub(super) fn agree(context: &Context, settings: &Settings, evals: usize) -> Res
         bail!(Usage, "`--cv` cannot be distributed; use `--holdout`, or train on one machine");
     }
     let names = |names: &[String]| Some(format!("{names:?}")).filter(|_| !names.is_empty());
-    let init = settings.init.as_ref().map(|model| XxHash3_64::oneshot(&model.to_bytes(ModelFormat::Ubjson)));
+    let init = settings.init.as_ref().map(|model| model.checksum(ModelFormat::Ubjson) as u64);
     let more = [
         ("the release", Some(env!("CARGO_PKG_VERSION").into())),
         ("the device", Some(if context.resources.card()?.is_some() { "cuda" } else { "cpu" }.into())),

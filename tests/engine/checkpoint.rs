@@ -111,3 +111,13 @@ fn cancelling_keeps_the_finished_rounds() {
     );
     assert!(bytes(&model) == bytes(&job(&Folder::new()).train(rows).unwrap()));
 }
+
+#[test]
+fn a_checkpoint_knows_the_model_that_it_continues_by_its_checksum() {
+    let (rows, folder) = (table(300), Folder::new());
+    let [first, other] = [1, 2].map(|rounds| trainer("late", "").rounds(rounds).train(rows.clone()).unwrap());
+    let checksum = format!("{:016x}", twox_hash::XxHash3_128::oneshot(&bytes(&first)) as u64);
+    job(&folder).init(first).train(rows.clone()).unwrap();
+    assert_mentions(String::from_utf8_lossy(&read(folder.path("kept/rounds.log"))), &[&checksum]);
+    assert_mentions(job(&folder).init(other).train(rows).unwrap_err(), &["models to continue differ"]);
+}

@@ -217,7 +217,8 @@ fn infinities_are_ordered_values_and_no_threshold_is_one() {
         let model = Trainer::new(params("eta=1 lambda=0")).label("y").rounds(1).train(rows.clone()).unwrap();
         assert_eq!(column(&model.predict(&rows).unwrap(), 0), y);
         // Strict JSON has no way to write an infinity.
-        let file: serde_json::Value = serde_json::from_slice(&model.to_bytes(ModelFormat::Json)).unwrap();
+        let file: serde_json::Value =
+            serde_json::from_slice(&model.to_bytes(ModelFormat::Json).unwrap()).unwrap();
         let thresholds =
             file["learner"]["gradient_booster"]["model"]["trees"][0]["split_conditions"].as_array().unwrap();
         assert!(thresholds.iter().all(|threshold| (threshold.as_f64().unwrap() as f32).is_finite()));

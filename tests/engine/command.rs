@@ -86,3 +86,25 @@ fn a_failed_prediction_leaves_no_output() {
         assert!(!output.status.success() && folder.listing() == before);
     }
 }
+
+#[test]
+fn stats_cannot_replace_the_model_to_continue() {
+    let folder = Folder::new();
+    folder.text("a.csv", "x,y\n1,1\n2,5\n");
+    folder.succeed("train a.csv --label y --model base.json --rounds 1");
+    let before = read(folder.path("base.json"));
+    let output = folder.run("train a.csv --label y --model m.json --init base.json --stats base.json");
+    assert_mentions(String::from_utf8_lossy(&output.stderr), &["base.json is named twice"]);
+    assert!(read(folder.path("base.json")) == before);
+    folder.succeed("train a.csv --label y --model base.json --init base.json --rounds 1");
+}
+
+#[test]
+fn eval_spills_where_it_is_told() {
+    let folder = Folder::new();
+    folder.text("a.csv", "x,y\n1,1\n2,5\n");
+    folder.succeed("train a.csv --label y --model m.json --rounds 1");
+    assert!(folder.succeed("eval a.csv --model m.json --spill-dir .").0.starts_with("rmse\t"));
+    let output = folder.run("eval a.csv --model m.json --spill-dir a.csv/spill");
+    assert_mentions(String::from_utf8_lossy(&output.stderr), &["a.csv/spill", "a writable folder"]);
+}

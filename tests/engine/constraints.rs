@@ -34,7 +34,8 @@ fn train(seed: u64, text: &str) -> Model {
 
 /// For each tree, the features on the way to each leaf.
 fn paths(model: &Model) -> Vec<Vec<Vec<i64>>> {
-    let file: serde_json::Value = serde_json::from_slice(&model.to_bytes(ModelFormat::Json)).unwrap();
+    let file: serde_json::Value =
+        serde_json::from_slice(&model.to_bytes(ModelFormat::Json).unwrap()).unwrap();
     let of_tree = |tree: &serde_json::Value| {
         let (mut waiting, mut paths) = (vec![(0, Vec::new())], Vec::new());
         while let Some((node, path)) = waiting.pop() {

@@ -28,7 +28,7 @@ proptest! {
         let init = continued.then(|| job().train(table(1000).slice(900, 100)).unwrap());
         let (training, other) = (table(rows), table(1200).slice(700, 500));
         let model = init.into_iter().fold(job(), Trainer::init).eval(other.clone()).train(training.clone()).unwrap();
-        let model = Model::from_bytes(&model.to_bytes(ModelFormat::Ubjson)).unwrap();
+        let model = Model::from_bytes(&model.to_bytes(ModelFormat::Ubjson).unwrap()).unwrap();
         // A metric is an exact sum, so it is equal only if every margin is.
         for (curve, rows) in model.metrics().iter().zip([training, other]) {
             prop_assert_eq!(Evaluator::new(&model).run(rows).unwrap()[0].1, curve.values[model.rounds() - 1]);

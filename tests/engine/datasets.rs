@@ -266,3 +266,23 @@ fn durations_cannot_join_a_column_of_dates() {
     assert_mentions(folder.succeed("describe a.csv").0, &["1970-01-02 to"]);
     assert_mentions(folder.succeed("describe b.csv").0, &["9000:00:00 to"]);
 }
+
+#[test]
+fn an_idle_watcher_starts_no_jobs() {
+    let folder = Folder::new();
+    folder.text("in/a.csv", "x,y\n1,1\n");
+    let (_, messages) = folder.succeed("dataset watch d in --once --settle 0.3 --memory 64MiB --threads 16");
+    assert_eq!(messages.matches("using 8 threads").count(), 1, "{messages}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn watching_once_fails_on_a_file_that_is_still_being_written() {
+    let folder = Folder::new();
+    folder.text("in/whole.csv", "x,y\n1,1\n");
+    let _writer =
+        std::fs::File::options().append(true).open(folder.text("in/open.csv", "x,y\n2,2\n")).unwrap();
+    let output = folder.run("dataset watch d in --once --settle 0");
+    assert_mentions(String::from_utf8_lossy(&output.stderr), &["open.csv is still open for writing"]);
+    assert_eq!((output.status.code(), Dataset::new(folder.path("d")).info().unwrap().rows), (Some(1), 1));
+}

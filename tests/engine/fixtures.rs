@@ -156,7 +156,7 @@ fn saving_loses_nothing() {
     for fixture in fixtures() {
         let (model, name) = (fixture.model("ubj"), fixture.path.display().to_string());
         let (mut original, saved) =
-            (fixture.document()["learner"].take(), document(&model.to_bytes(ModelFormat::Json)));
+            (fixture.document()["learner"].take(), document(&model.to_bytes(ModelFormat::Json).unwrap()));
         // Only the layout changes: DART's weights move in beside the trees, and old vector leaves get rows.
         let booster = &mut original["gradient_booster"];
         if booster["name"] == "dart" {
@@ -169,7 +169,10 @@ fn saving_loses_nothing() {
         };
         faults.extend(losses(&original, &saved["learner"], &name).into_iter().filter(|place| !moved(place)));
         for format in [ModelFormat::Json, ModelFormat::Ubjson] {
-            assert!(bytes(&Model::from_bytes(&model.to_bytes(format)).unwrap()) == bytes(&model), "{name}");
+            assert!(
+                bytes(&Model::from_bytes(&model.to_bytes(format).unwrap()).unwrap()) == bytes(&model),
+                "{name}"
+            );
         }
         if name.ends_with("pruned") {
             let trees = original["gradient_booster"]["model"]["trees"].as_array().unwrap();
@@ -210,7 +213,7 @@ fn integer_categories_keep_all_their_bits() {
     document["learner"]["gradient_booster"]["model"]["cats"]["enc"][3] = sizes.clone();
     let model =
         Model::from_bytes(&bytes(&Model::from_bytes(document.to_string().as_bytes()).unwrap())).unwrap();
-    let saved = self::document(&model.to_bytes(ModelFormat::Json));
+    let saved = self::document(&model.to_bytes(ModelFormat::Json).unwrap());
     assert_eq!(saved["learner"]["gradient_booster"]["model"]["cats"]["enc"][3], sizes);
     let trees: String = (0..3).map(|tree| model.tree_text(tree).unwrap()).collect();
     assert!(trees.contains("1152921504606846977") || trees.contains("18446744073709551615"), "{trees}");

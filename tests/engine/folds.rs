@@ -74,3 +74,18 @@ fn a_refresh_keeps_the_splits_and_on_the_same_rows_the_predictions() {
         assert_ne!(score(&other, PredictionKind::Margin), score(&old, PredictionKind::Margin));
     }
 }
+
+#[test]
+fn cross_validation_alone_refuses_what_only_a_model_would_use() {
+    let (job, folder) = (|| trainer("y", ""), Folder::new());
+    for (job, name) in [
+        (job().eval(table(9)), "`--eval`"),
+        (job().checkpoint(folder.path("kept")), "`--checkpoint`"),
+        (job().checkpoint_on_failure(folder.path("kept")), "`checkpoint_on_failure`"),
+        (job().on_round(|_| std::ops::ControlFlow::Continue(())), "`on_round`"),
+    ] {
+        assert_mentions(job.cross_validate(table(50)).unwrap_err(), &["trains no model", name]);
+    }
+    assert!(folder.listing().is_empty());
+    assert_eq!(job().cross_validate(table(50)).unwrap()[1].mean.len(), 3);
+}

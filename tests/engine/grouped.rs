@@ -199,3 +199,24 @@ fn groups_that_make_no_sense_are_refused() {
     assert_eq!(job().train_with_stats(one_group(65_536)).unwrap().1.largest_group, Some(65_536));
     assert_mentions(job().train(one_group(65_537)).unwrap_err(), &["over 65536 rows"]);
 }
+
+#[test]
+fn an_undefined_custom_metric_is_called_by_its_name() {
+    struct Undefined;
+    impl CustomMetric for Undefined {
+        fn name(&self) -> String {
+            "regret".into()
+        }
+
+        fn values(&self, _: Rows<'_>, _: &mut [f64]) -> Result<(), CallbackError> {
+            Ok(())
+        }
+
+        fn finish(&self, _: f64) -> f64 {
+            f64::NAN
+        }
+    }
+    let error =
+        trainer("y", "").metric(Undefined).holdout(0.5).early_stopping(1).train(table(50)).unwrap_err();
+    assert_mentions(error, &["on the holdout rows, `regret` is NaN; early stopping"]);
+}

@@ -32,7 +32,7 @@ fn a_model_can_be_shared_between_threads() {
 
 #[test]
 fn damage_is_named() {
-    let text = String::from_utf8(small().to_bytes(ModelFormat::Json)).unwrap();
+    let text = String::from_utf8(small().to_bytes(ModelFormat::Json).unwrap()).unwrap();
     for (old, new, words) in [
         ("\"left_children\":[1,", "\"left_children\":[0,", &["trees[0]", "node 0", "children"][..]),
         ("\"left_children\":[1,3,5", "\"left_children\":[1,3", &["trees[0].left_children", "7 entries"]),
@@ -67,7 +67,7 @@ fn damage_is_named() {
 #[test]
 fn no_truncation_loads_and_no_flipped_bit_panics() {
     let (model, rows) = (small(), table(20));
-    for whole in [ModelFormat::Json, ModelFormat::Ubjson].map(|format| model.to_bytes(format)) {
+    for whole in [ModelFormat::Json, ModelFormat::Ubjson].map(|format| model.to_bytes(format).unwrap()) {
         for at in (0..whole.len()).step_by(7) {
             assert_eq!(Model::from_bytes(&whole[..at]).unwrap_err().kind(), ErrorKind::Model);
             let mut damaged = whole.clone();
@@ -77,4 +77,35 @@ fn no_truncation_loads_and_no_flipped_bit_panics() {
             }
         }
     }
+}
+
+#[test]
+fn a_name_that_xgboost_cannot_read_from_json_is_refused_there() {
+    let (model, folder) =
+        (small().with_feature_names(["a\x01", "b", "c", "d", "e", "f"]).unwrap(), Folder::new());
+    assert_mentions(model.to_bytes(ModelFormat::Json).unwrap_err(), &["control character", ".ubj"]);
+    assert_mentions(model.save(folder.path("m.json")).unwrap_err(), &["m.json", "control character"]);
+    assert_eq!(Model::from_bytes(&bytes(&model)).unwrap().feature_names().next(), Some("a\x01"));
+}
+
+#[test]
+fn a_replaced_file_keeps_its_mode() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::new();
+    let path = folder.text("m.ubj", "");
+    for mode in [0o666, 0o600] {
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(mode)).unwrap();
+        small().save(&path).unwrap();
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, mode);
+    }
+}
+
+#[test]
+fn scoring_a_batch_can_be_cancelled() {
+    let (model, cancel) = (small(), arrowwood::Cancel::new());
+    let predictor = arrowwood::Predictor::new(&model).kind(arrowwood::PredictionKind::Contribs);
+    let predictor = predictor.cancel_with(cancel.clone());
+    assert_eq!(predictor.predict(&table(50)).unwrap().num_rows(), 50);
+    cancel.cancel();
+    assert_eq!(predictor.predict(&table(50)).unwrap_err().kind(), ErrorKind::Cancelled);
 }

@@ -122,3 +122,21 @@ fn producers_on_several_threads_give_the_model_of_one_table() {
     assert_mentions(trainer("y", "").train(source).unwrap_err(), &["dropped before `finish`"]);
     assert_eq!(writer.write(rows).unwrap_err().kind(), ErrorKind::Cancelled);
 }
+
+#[test]
+fn a_long_zstd_window_is_read_from_a_pipe_as_from_a_file() {
+    let (folder, text) = (Folder::new(), format!("x,y\n{}", format!("1,{}\n", "a".repeat(997)).repeat(9000)));
+    let packed = |size: Option<usize>| {
+        let mut packer = zstd::Encoder::new(Vec::new(), 1).unwrap();
+        packer.window_log(25).unwrap();
+        packer.set_pledged_src_size(size.map(|size| size as u64)).unwrap();
+        packer.write_all(text.as_bytes()).unwrap();
+        packer.finish().unwrap()
+    };
+    let after_a_skippable_frame = [&b"\x50\x2a\x4d\x18\x01\0\0\0?"[..], &packed(None)].concat();
+    for bytes in [packed(None), packed(Some(text.len())), after_a_skippable_frame] {
+        for source in [folder.text("a.csv.zst", &bytes).into(), Source::pipe(Cursor::new(bytes))] {
+            assert_eq!(arrowwood::Describer::new().run(source).unwrap().rows, 9000);
+        }
+    }
+}

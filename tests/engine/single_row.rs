@@ -110,3 +110,16 @@ fn a_bad_row_is_an_error() {
     assert_mentions(scorer.predict(&[Value::Missing; 5], &mut [0.0]).unwrap_err(), &["5 values"]);
     assert_mentions(scorer.predict(&["oops".into(); 6], &mut [0.0]).unwrap_err(), &["`real`", "oops"]);
 }
+
+#[test]
+fn a_category_of_32_bit_floats_is_found() {
+    let levels = arrow_array::Float32Array::from(vec![0.1, 0.2]);
+    let rows = batch([("level", std::sync::Arc::new(levels)), ("y", numbers([0.0, 8.0]))]);
+    let job = Trainer::new(params("eta=1 lambda=0")).label("y").categorical(["level"]).rounds(1);
+    let scorer = Predictor::new(&job.train(rows).unwrap()).row_scorer(["level"]).unwrap();
+    for (level, expected) in [(0.1f32, 0.0), (0.2, 8.0)] {
+        let mut out = [f32::NAN];
+        scorer.predict(&[level.into()], &mut out).unwrap();
+        assert_eq!(out, [expected]);
+    }
+}

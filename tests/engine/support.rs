@@ -113,7 +113,7 @@ pub fn survival<'a>(text: &str) -> Trainer<'a> {
 }
 
 pub fn bytes(model: &Model) -> Vec<u8> {
-    model.to_bytes(ModelFormat::Ubjson)
+    model.to_bytes(ModelFormat::Ubjson).unwrap()
 }
 
 pub fn slices(batch: &RecordBatch, rows: usize) -> Vec<RecordBatch> {

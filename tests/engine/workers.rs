@@ -285,7 +285,7 @@ proptest! {
         ends.sort_unstable();
         let job = || Trainer::new(params(&format!("max_bin={BINS} max_depth=15 lambda=0"))).label("y").weight("w").rounds(1);
         let (model, _) = together(ends.windows(2).map(|run| (job(), rows.slice(run[0], run[1] - run[0]).into())).collect()).remove(0).unwrap();
-        let file: serde_json::Value = serde_json::from_slice(&model.to_bytes(ModelFormat::Json)).unwrap();
+        let file: serde_json::Value = serde_json::from_slice(&model.to_bytes(ModelFormat::Json).unwrap()).unwrap();
         let tree = &file["learner"]["gradient_booster"]["model"]["trees"][0];
         let nodes = tree["split_conditions"].as_array().unwrap().iter().zip(tree["left_children"].as_array().unwrap());
         let mut cuts: Vec<f32> = nodes.filter(|(_, left)| *left != -1).map(|(cut, _)| cut.as_f64().unwrap() as f32).collect();

@@ -129,3 +129,11 @@ def test_classes_never_part_from_their_trees(tmp_path):
         arrowwood.train({}, X, label=y, positive=positive, rounds=3).save(tmp_path / "m.ubj")
         fitted.load_model(tmp_path / "m.ubj")
         assert fitted.predict(X).tolist() == y.tolist()
+
+
+def test_scoring_keeps_to_the_device_settings():
+    X, y, qid = np.arange(8.0).reshape(-1, 1), np.arange(8) % 2, np.arange(8) // 4
+    ranker = Ranker(n_estimators=1).fit(X, y, qid=qid).set_params(device_memory="1GiB")
+    for score in [lambda: ranker.predict(X), lambda: ranker.score(X, y, qid=qid)]:
+        with pytest.raises(ValueError, match="`device_memory` does not apply to the CPU"):
+            score()

@@ -15,7 +15,7 @@ from .._custom import Floats, Objective, Rows, derivatives
 from .._data import Path, is_sparse
 from .._errors import DataError, UsageError
 from .._model import Kind, Measure, Model, from_xgboost, load
-from .._options import listed
+from .._options import Scoring, listed
 from .._training import train
 from ._arguments import Arguments
 
@@ -153,9 +153,13 @@ class Estimator(Arguments):
             # As in XGBoost, a range that ends at 0 is the default one.
             rounds=rounds if rounds and rounds[1] else None,
             base_margin=None if base_margin is None else np.asarray(base_margin),
-            threads=self._threads(),
-            memory=self.memory,
-            device=self.device,
+            **self._resources(),
+        )
+
+    def _resources(self) -> Scoring:
+        """What scoring may use."""
+        return Scoring(
+            threads=self._threads(), memory=self.memory, device=self.device, device_memory=self.device_memory
         )
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> NDArray[Any]:

@@ -198,7 +198,7 @@ class Ranker(_Scorer):
     def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
         """The last of `eval_metric`, or else the objective's own metric."""
         rows = self._set(X, y, _grouped(X, group=group, qid=qid))
-        return list(self._fitted().evaluate(**rows, threads=self._threads(), memory=self.memory).values())[-1]
+        return list(self._fitted().evaluate(**rows, spill_dir=self.spill_dir, **self._resources()).values())[-1]
 
 
 def _own_ids(X: Any) -> Any:

@@ -33,6 +33,18 @@ pub(crate) struct Resources {
     pub whole_process: Option<usize>,
 }
 
+impl std::fmt::Debug for Resources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Resources")
+            .field("memory", &self.memory)
+            .field("threads", &self.threads)
+            .field("spill_dirs", &self.spill_dirs)
+            .field("device", &self.device)
+            .field("device_memory", &self.device_memory)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Resources {
     /// The number of the CUDA device, if one was asked for.
     pub fn card(&self) -> Result<Option<usize>> {
@@ -70,7 +82,7 @@ impl Resources {
 
     pub fn warn(&self, message: &str) {
         match &self.observer {
-            Some(observer) => observer(Event::Warning(message)),
+            Some(observer) => observer(Event::Warning { message }),
             None => log::warn!("{message}"),
         }
     }
@@ -263,7 +275,7 @@ impl Context {
     }
 
     pub fn halt(&self) -> Halt {
-        Halt(vec![self.resources.cancel.clone(), self.stopping.clone().into()])
+        Halt(vec![self.resources.cancel.clone(), Cancel::of_flag(self.stopping.clone())])
     }
 
     pub fn progress(&self, stage: &'static str, done: u64, total: Option<u64>) {
@@ -274,7 +286,7 @@ impl Context {
 
     pub fn note(&self, message: &str) {
         match &self.resources.observer {
-            Some(observer) => observer(Event::Note(message)),
+            Some(observer) => observer(Event::Note { message }),
             None => log::info!("{message}"),
         }
     }
@@ -358,7 +370,7 @@ mod tests {
         let warnings = Arc::new(Mutex::new(Vec::new()));
         let heard = warnings.clone();
         let observer = move |event: Event<'_>| {
-            if let Event::Warning(message) = event {
+            if let Event::Warning { message } = event {
                 lock(&heard).extend(message.contains("may need").then(|| message.to_owned()));
             }
         };

@@ -18,6 +18,12 @@ pub struct Rows<'a> {
     pub(crate) count: usize,
 }
 
+impl std::fmt::Debug for Rows<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Rows").field("count", &self.count).finish_non_exhaustive()
+    }
+}
+
 impl<'a> Rows<'a> {
     /// The number of rows, which is at least one.
     pub fn count(&self) -> usize {
@@ -90,10 +96,35 @@ impl<'a> Rows<'a> {
 pub trait CustomObjective: Send + Sync {
     /// Gives each row the first and second derivatives of its weighted loss, with respect to one
     /// output's margin. Both must be finite, and the second not negative.
+    ///
+    /// One thread asks for all the outputs of a page, in ascending order, before it asks about another page.
     fn gradients(&self, rows: Rows<'_>, output: usize, out: &mut [[f32; 2]]) -> Result<(), CallbackError>;
 }
 
 /// A metric that follows from the weighted mean of a value for each row.
+///
+/// ```
+/// use arrowwood::{CallbackError, CustomMetric, Params, Rows, Trainer};
+///
+/// struct Bias;
+///
+/// impl CustomMetric for Bias {
+///     fn name(&self) -> String {
+///         "bias".into()
+///     }
+///
+///     fn values(&self, rows: Rows<'_>, out: &mut [f64]) -> Result<(), CallbackError> {
+///         for (row, out) in out.iter_mut().enumerate() {
+///             *out = (rows.margins(0)[row] - rows.labels(0)[row]).into();
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let model = Trainer::new(Params::new()).label("distance").metric(Bias).rounds(1).train("examples/flights.parquet")?;
+/// assert_eq!(model.metrics()[1].metric, "bias");
+/// # Ok::<(), arrowwood::Error>(())
+/// ```
 pub trait CustomMetric: Send + Sync {
     /// What its curves are called.
     fn name(&self) -> String;

@@ -82,7 +82,7 @@ pub struct Description {
 /// assert!(found.columns.iter().any(|column| column.name == "origin" && column.categories == Some(3)));
 /// # Ok::<(), arrowwood::Error>(())
 /// ```
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Describer {
     resources: Resources,
 }

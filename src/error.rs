@@ -8,6 +8,9 @@ use arrowwood_spill as spill;
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// How the message of a cancelled job starts. Any advice follows after a semicolon.
+pub const INTERRUPTED: &str = "interrupted";
+
 /// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -37,6 +40,14 @@ pub enum ErrorKind {
 }
 
 /// A failure. Its message names the place, the cause and the remedy.
+///
+/// The message includes that of any underlying error, so there is no [`source`](std::error::Error::source).
+/// Its wording may change between releases; a program should look at [`Self::kind`].
+///
+/// ```
+/// let error = arrowwood::Params::new().with("max_dept", 4).unwrap_err();
+/// assert_eq!(error.kind(), arrowwood::ErrorKind::Usage);
+/// ```
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -49,32 +60,12 @@ impl Error {
         self.kind
     }
 
-    /// For a front end: runs `work`, and turns a panic into an error.
-    #[doc(hidden)]
-    pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-        catch_panic(work, internal)
-    }
-
-    /// For a front end with its own spelling. `spell` rewrites each flag in the message, from its name as an identifier and any value.
-    #[doc(hidden)]
-    pub fn with_flags_as(self, spell: impl Fn(&str, Option<&str>) -> String) -> Self {
-        Self { message: Self::flags_as(&self.message, spell), ..self }
-    }
-
-    /// The same, for a note or a warning.
-    #[doc(hidden)]
-    pub fn flags_as(message: &str, spell: impl Fn(&str, Option<&str>) -> String) -> String {
-        let part = |(at, text): (usize, &str)| {
-            let Some(flag) = text.strip_prefix("--").filter(|_| at % 2 == 1) else { return text.into() };
-            let (name, value) =
-                flag.split_once(' ').map_or((flag, None), |(name, value)| (name, Some(value)));
-            spell(&name.replace('-', "_"), value)
-        };
-        message.split('`').enumerate().map(part).collect::<Vec<String>>().join("`")
-    }
-
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn interrupted() -> Self {
+        Self::new(ErrorKind::Cancelled, INTERRUPTED)
     }
 
     pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
@@ -100,6 +91,7 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
+#[doc(hidden)]
 impl From<spill::Error> for Error {
     fn from(error: spill::Error) -> Self {
         let (kind, remedy) = match &error {
@@ -122,6 +114,16 @@ impl From<spill::Error> for Error {
         };
         Self::new(kind, format!("{error}; {remedy}"))
     }
+}
+
+/// For a front end with its own spelling. `spell` rewrites each flag in `message`, from its name as an identifier and any value.
+pub fn flags_as(message: &str, spell: impl Fn(&str, Option<&str>) -> String) -> String {
+    let part = |(at, text): (usize, &str)| {
+        let Some(flag) = text.strip_prefix("--").filter(|_| at % 2 == 1) else { return text.into() };
+        let (name, value) = flag.split_once(' ').map_or((flag, None), |(name, value)| (name, Some(value)));
+        spell(&name.replace('-', "_"), value)
+    };
+    message.split('`').enumerate().map(part).collect::<Vec<String>>().join("`")
 }
 
 /// Makes an [`Error`] of a kind from a format string.

@@ -4,13 +4,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Something that a job reports while it runs.
+///
+/// ```
+/// # use arrowwood::{Event, Params, Trainer};
+/// let trainer = Trainer::new(Params::new()).on_event(|event| {
+///     if let Event::Warning { message, .. } = event {
+///         eprintln!("{message}");
+///     }
+/// });
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
     /// A stage has got further.
     #[non_exhaustive]
     Progress {
-        /// The stage, as a word for people.
+        /// The stage, as a word for people. The words may change between releases.
         stage: &'static str,
         /// Steps done.
         done: u64,
@@ -18,14 +27,30 @@ pub enum Event<'a> {
         total: Option<u64>,
     },
     /// A fact that the user should see, such as which class is positive.
-    Note(&'a str),
+    #[non_exhaustive]
+    Note {
+        /// In words for people.
+        message: &'a str,
+    },
     /// Something that may be a mistake.
-    Warning(&'a str),
+    #[non_exhaustive]
+    Warning {
+        /// In words for people.
+        message: &'a str,
+    },
 }
 
 /// Stops a job from another thread. Clones share one flag.
 ///
 /// The job then fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
+///
+/// ```
+/// # use arrowwood::{Cancel, ErrorKind, Params, Trainer};
+/// let handle = Cancel::new();
+/// let trainer = Trainer::new(Params::new()).label("late").cancel_with(handle.clone());
+/// handle.cancel();
+/// assert_eq!(trainer.train("examples/flights.parquet").unwrap_err().kind(), ErrorKind::Cancelled);
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Cancel {
     flag: Arc<AtomicBool>,
@@ -48,10 +73,15 @@ impl Cancel {
         self.flag.load(Relaxed) || self.parent.as_ref().is_some_and(|parent| parent.is_cancelled())
     }
 
+    /// Setting `flag`, from a signal handler say, cancels.
+    pub(crate) fn of_flag(flag: Arc<AtomicBool>) -> Self {
+        Self { flag, parent: None }
+    }
+
     /// Fails once it has been cancelled.
     pub(crate) fn check(&self) -> crate::Result<()> {
         if self.is_cancelled() {
-            bail!(Cancelled, "interrupted");
+            return Err(crate::Error::interrupted());
         }
         Ok(())
     }
@@ -65,12 +95,5 @@ impl Cancel {
     #[cfg(all(feature = "cli", feature = "datafusion"))]
     pub(crate) fn reset(&self) {
         self.flag.store(false, Relaxed);
-    }
-}
-
-/// Setting the flag, from a signal handler say, cancels.
-impl From<Arc<AtomicBool>> for Cancel {
-    fn from(flag: Arc<AtomicBool>) -> Self {
-        Self { flag, parent: None }
     }
 }

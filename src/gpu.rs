@@ -11,6 +11,7 @@ use crate::{Error, Result};
 /// Every part of an allocation starts on a multiple of this.
 pub(crate) const ALIGN: usize = 256;
 
+#[doc(hidden)]
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {

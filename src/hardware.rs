@@ -44,7 +44,8 @@ impl fmt::Display for Device {
     }
 }
 
-/// How training used a card. Pages are the device's, of training and evaluation rows alike.
+/// How training used a card.
+// The hidden fields describe the page cache, over training and evaluation rows alike, and change with it.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 #[non_exhaustive]
 pub struct DeviceStats {
@@ -55,16 +56,22 @@ pub struct DeviceStats {
     /// The most that was allocated on it at once.
     pub peak_memory_bytes: u64,
     /// The pages that stayed on the device.
+    #[doc(hidden)]
     pub device_pages: usize,
     /// Those that were in pinned host memory.
+    #[doc(hidden)]
     pub pinned_pages: usize,
     /// Those that were left to the host's page store and its spill files.
+    #[doc(hidden)]
     pub stored_pages: usize,
     /// Visits that found their page on the device.
+    #[doc(hidden)]
     pub hits: u64,
     /// Visits that copied it there.
+    #[doc(hidden)]
     pub misses: u64,
     /// Visits that read it from pinned memory.
+    #[doc(hidden)]
     pub reads_in_place: u64,
     /// The bytes of pages copied to the device.
     pub bytes_to_device: u64,

@@ -16,19 +16,33 @@
 //! assert_eq!(model.rounds(), 10);
 //! # Ok::<(), arrowwood::Error>(())
 //! ```
+//!
+//! # Stability
+//!
+//! Later releases keep all that these pages show, and open the model files, checkpoints and datasets of earlier ones.
+//! They may add variants, fields, methods and provided methods of traits. Hidden items, the wording of messages and the
+//! names of stages may change.
+//!
+//! Types of [`arrow_array`], [`arrow_buffer`] and [`arrow_schema`] are in the signatures, as are DataFusion's under that
+//! feature. So a new major version of either is a new major version of arrowwood.
 
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 #[macro_use]
 mod error;
 #[macro_use]
 mod context;
+#[macro_use]
+mod named;
 
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
 mod archive;
 mod atomic;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 mod collective;
 mod custom;
 mod dataset;
@@ -58,7 +72,9 @@ mod sketch;
 pub mod sql;
 mod train;
 
-pub use collective::{Collective, abandon};
+pub use {arrow_array, arrow_buffer, arrow_schema};
+
+pub use collective::Collective;
 pub use custom::{CallbackError, CustomMetric, CustomObjective, Rows};
 pub use dataset::{Appended, Dataset, DatasetInfo, Drift, Retention};
 pub use describe::{ColumnDescription, ColumnKind, Describer, Description};
@@ -67,9 +83,9 @@ pub use event::{Cancel, Event};
 pub use hardware::{Device, DeviceStats};
 pub use ingest::{BatchWriter, DateOrder, DecimalMark, Source, SparseMatrix, TextOptions};
 pub use inspect::Importance;
-pub use model::{Curve, Model, ModelFormat};
+pub use model::{Curve, Model, ModelFormat, RoundMetric};
 pub use params::Params;
-pub use predict::{Evaluator, PredictionKind, Predictor, RowScorer, Value};
+pub use predict::{Evaluator, Measurement, PredictionKind, Predictor, RowScorer, Value};
 #[cfg(feature = "datafusion")]
 pub use sql::sql;
 pub use train::{FoldCurve, Round, Stats, Trainer};

@@ -1,5 +1,5 @@
 //! The `arrowwood` command.
 
 fn main() -> std::process::ExitCode {
-    arrowwood::cli::main()
+    arrowwood::__private::main()
 }

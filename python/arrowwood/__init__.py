@@ -6,7 +6,7 @@
 (40919,)
 """
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 from ._errors import (
@@ -89,7 +89,8 @@ def _find(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    # Whatever lists the package may get each name, and that must not need scikit-learn.
+    return [*__all__, *(_HOMES["sklearn"] if importlib.util.find_spec("sklearn") else [])]
 
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from . import _native
 from ._errors import UsageError
 
 
-@runtime_checkable
 class Collective(Protocol):
     """The workers that train one model, each on its own rows. Give one to `train` as `collective`, on every worker.
 
@@ -64,7 +63,7 @@ def joined(collective: Collective | None) -> Iterator[object]:
     if collective is None:
         yield None
         return
-    if not isinstance(collective, Collective):
+    if not all(hasattr(collective, name) for name in ("rank", "world_size", "allreduce", "allgather", "broadcast")):
         raise UsageError("`collective` needs `rank`, `world_size`, `allreduce`, `allgather` and `broadcast`; add them")
     watched = _Watched(collective)
     try:

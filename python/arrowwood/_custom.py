@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,9 +14,17 @@ from ._errors import CallbackError, UsageError
 Floats: TypeAlias = NDArray[np.float32]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rows:
-    """The rows of a page. Where pages end depends on the budget, except that a group is never divided."""
+    """The rows of a page. Where pages end depends on the budget, except that a group is never divided.
+
+    >>> import arrowwood
+    >>> def squared_error(margins, rows):
+    ...     return (margins - rows.labels) * rows.weights, rows.weights
+    >>> model = arrowwood.train({"eta": 1, "lambda": 0}, {"x": [1, 2], "y": [0, 8]}, label="y", objective=squared_error)
+    >>> model.predict({"x": [2]}).round().tolist()
+    [8.0]
+    """
 
     labels: Floats
     """A class is its number. Several labels are the columns of a matrix."""
@@ -47,6 +55,7 @@ class Metric:
     name: str
     values: Callable[[Floats, Rows], ArrayLike]
     """From margins to each row's value, not yet weighted."""
+    _: KW_ONLY
     higher_is_better: bool = False
     finish: Callable[[float], float] = float
 
@@ -55,7 +64,7 @@ def _page(margins: Floats, labels: Floats, weights: Floats, groups: NDArray[np.i
     def by_row(values: Floats) -> Floats:
         return values if len(values) == len(weights) else values.reshape(-1, len(weights)).T
 
-    return by_row(margins), Rows(by_row(labels), weights, groups)
+    return by_row(margins), Rows(labels=by_row(labels), weights=weights, groups=groups)
 
 
 def _shaped(result: Any, shape: tuple[int, ...], dtype: type, what: str) -> NDArray[Any]:

@@ -31,12 +31,17 @@ Measure: TypeAlias = Literal["weight", "gain", "cover", "total_gain", "total_cov
 
 
 def load(path: Path) -> Model:
-    """Read a `.json` or `.ubj` model file, arrowwood's or XGBoost's."""
+    """Read a `.json` or `.ubj` model file, arrowwood's or XGBoost's. `Model` has an example."""
     return Model(_native.Model.load(path))
 
 
 def from_xgboost(model: Any) -> Model:
-    """The model of an `xgboost.Booster`, or of one of XGBoost's fitted estimators."""
+    """The model of an `xgboost.Booster`, or of one of XGBoost's fitted estimators.
+
+    >>> import xgboost
+    >>> from_xgboost(xgboost.XGBRegressor(n_estimators=2).fit([[1.0], [2.0]], [0, 8])).rounds
+    2
+    """
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if not hasattr(booster, "save_raw"):
         raise UsageError(f"a {type(model).__name__} is no model of XGBoost's; give a Booster, or `load` a file")
@@ -53,9 +58,18 @@ def _tree_number(number: Any) -> int:
 
 
 class Batch:
-    """Some rows of a prediction. `pyarrow.record_batch(batch)` and `polars.DataFrame(batch)` take it without a copy."""
+    """Some rows of a prediction. `pyarrow.record_batch(batch)` and `polars.DataFrame(batch)` take it without a copy.
 
-    def __init__(self, native: _native.Batch, model: Model, kind: Kind, kept: int) -> None:
+    It comes from `Model.predict_batches`; its constructor is private.
+
+    >>> import arrowwood
+    >>> rows = {"town": ["a", "a", "b", "b"], "price": [1, 2, 7, 8]}
+    >>> for batch in arrowwood.train({}, rows, label="price", rounds=2).predict_batches(rows, keep=["town"]):
+    ...     batch.names, batch.to_numpy().shape
+    (['town', 'prediction'], (4,))
+    """
+
+    def __init__(self, native: _native.Batch, model: Model, kind: Kind, kept: int, /) -> None:
         self._native, self._model, self._kind, self._kept = native, model, kind, kept
 
     def __len__(self) -> int:
@@ -75,12 +89,29 @@ class Batch:
 
 
 class Model:
-    """Boosted trees, from `train` or `load`. It never changes, and can be pickled and shared between threads."""
+    """Boosted trees, from `train` or `load`. It never changes, and can be pickled and shared between threads.
 
-    def __init__(self, native: _native.Model, stats: dict[str, Any] | None = None) -> None:
-        self._native = native
-        self.stats = stats
+    Its constructor is private.
+
+    >>> import arrowwood, os, tempfile
+    >>> rows = {"town": ["a", "a", "b", "b"], "price": [1, 2, 7, 8]}
+    >>> model = arrowwood.train({}, rows, label="price", rounds=20)
+    >>> list(model.importance()), round(model.evaluate(rows, "mae")["mae"], 1)
+    (['town'], 0.5)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model.predict_to(os.path.join(folder, "prices.csv"), rows, keep=["town"])
+    ...     model.save(os.path.join(folder, "model.ubj"))
+    ...     arrowwood.load(os.path.join(folder, "model.ubj")).rounds
+    20
+    """
+
+    def __init__(self, native: _native.Model, stats: dict[str, Any] | None = None, /) -> None:
+        self._native, self._stats = native, stats
+
+    @property
+    def stats(self) -> dict[str, Any] | None:
         """Facts about the run that has just trained it, as from `--stats`. They are not saved."""
+        return self._stats
 
     @staticmethod
     def from_bytes(contents: bytes) -> Model:

@@ -16,9 +16,14 @@ from ._errors import ArrowwoodWarning
 _LOG = logging.getLogger("arrowwood")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Round:
-    """A round that has just finished. A callback that returns true ends training with it."""
+    """A round that has just finished. A callback that returns true ends training with it.
+
+    >>> import arrowwood
+    >>> arrowwood.train({}, {"x": [1, 2], "y": [0, 8]}, label="y", callbacks=[lambda round: round.number == 3]).rounds
+    3
+    """
 
     number: int
     """How many rounds have been trained, not counting those of `init`."""
@@ -96,7 +101,7 @@ class Reporter:
         metrics: dict[str, dict[str, float]] = {}
         for rows, name, value in values:
             metrics.setdefault(rows, {})[name] = value
-        stops = [bool(callback(Round(number, metrics))) for callback in self._callbacks]
+        stops = [bool(callback(Round(number=number, metrics=metrics))) for callback in self._callbacks]
         return any(stops)
 
     def _clear(self) -> None:

@@ -47,6 +47,10 @@ def train(
 
     Paths are the same on every process, and each reads its share; with `same_files=False` each reads all that it is
     given. Other data is the process's own rows, or None. No process waits for the others over `timeout` seconds.
+
+    In a script that is run as `mpiexec -n 4 python script.py`:
+
+        model = arrowwood.mpi.train({"max_depth": 8}, "data/*.parquet", label="y", rounds=200)
     """
     transport = _Transport(MPI.COMM_WORLD if comm is None else comm, as_seconds(timeout))
 

@@ -88,7 +88,7 @@ pub fn abandon(py: Python<'_>, transport: Bound<'_, PyAny>, cause: String) -> Py
     job::run(py, |caller| {
         let workers = Workers::new(caller, transport)?;
         Ok(move || {
-            arrowwood::abandon(workers, &cause);
+            arrowwood::__private::abandon(workers, &cause);
             Ok(())
         })
     })

@@ -1,5 +1,6 @@
 //! The engine's errors as the package's exceptions.
 
+use arrowwood::__private::{catch, flags_as};
 use arrowwood::{Error, ErrorKind};
 use pyo3::prelude::*;
 
@@ -13,7 +14,7 @@ pub fn exception(name: &str, message: impl Into<String>) -> PyErr {
 
 /// A message with the command's flags written as keyword arguments.
 pub fn in_python(message: &str) -> String {
-    Error::flags_as(message, |name, value| {
+    flags_as(message, |name, value| {
         let name = match name {
             "eval" => "evals",
             "cv" => "folds",
@@ -51,5 +52,5 @@ pub fn raised(error: Error) -> PyErr {
 
 /// Runs a short step without the GIL.
 pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> arrowwood::Result<T> + Send) -> PyResult<T> {
-    py.detach(|| Error::catch(work)).map_err(raised)
+    py.detach(|| catch(work)).map_err(raised)
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use arrowwood::__private::{INTERRUPTED, catch};
 use arrowwood::{Cancel, Error, Event};
 use crossbeam_channel::{Receiver, Sender, bounded, select};
 use pyo3::prelude::*;
@@ -26,7 +27,7 @@ pub struct Stopped;
 
 impl std::fmt::Display for Stopped {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("interrupted")
+        f.write_str(INTERRUPTED)
     }
 }
 
@@ -74,8 +75,8 @@ impl Caller {
             let (reporter, mut last) =
                 (reporter.clone(), last.lock().unwrap_or_else(PoisonError::into_inner));
             let (method, text) = match event {
-                Event::Warning(text) => ("warn", in_python(text)),
-                Event::Note(text) => ("note", in_python(text)),
+                Event::Warning { message: text, .. } => ("warn", in_python(text)),
+                Event::Note { message: text, .. } => ("note", in_python(text)),
                 Event::Progress { stage, done, total, .. } if last.elapsed() >= 2 * TICK => {
                     *last = Instant::now();
                     _ = caller
@@ -108,7 +109,7 @@ impl<T: Send + 'static> Job<T> {
         let caller = Caller { calls: calls_in, cancel: Cancel::new(), is_patient: Arc::default() };
         let work = prepare(&caller)?;
         let run = move || {
-            if let Err(error) = Error::catch(|| work(&|result| _ = results_in.send(Ok(result)))) {
+            if let Err(error) = catch(|| work(&|result| _ = results_in.send(Ok(result)))) {
                 _ = results_in.send(Err(error));
             }
         };
@@ -161,7 +162,7 @@ impl<T> Drop for Job<T> {
 
 /// Notes on the user's own exception where the finished rounds are.
 fn with_advice(py: Python<'_>, raised: PyErr, error: &Error) -> PyErr {
-    if let Some((_, advice)) = error.to_string().split_once("interrupted; ") {
+    if let Some((_, advice)) = error.to_string().split_once(&format!("{INTERRUPTED}; ")) {
         // Python has notes from 3.11.
         _ = raised.value(py).call_method1("add_note", (in_python(advice),));
     }

@@ -18,13 +18,13 @@ use pyo3::prelude::*;
 /// Runs the command in a process that already holds an interpreter. Returns its exit code.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
-    py.detach(|| arrowwood::cli::run_hosted(arguments))
+    py.detach(|| arrowwood::__private::run_hosted(arguments))
 }
 
 /// What the machine has free, within any container's limit.
 #[pyfunction]
 fn available_memory() -> u64 {
-    arrowwood_spill::system::available_memory()
+    arrowwood::__private::available_memory()
 }
 
 #[pymodule]
@@ -47,7 +47,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
-        arrowwood::cli::hush_panics();
+        arrowwood::__private::hush_panics();
         Ok(())
     }
 }

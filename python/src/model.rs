@@ -1,10 +1,12 @@
 //! A model, and the jobs that score with it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
-use arrowwood::{Evaluator, Event, ModelFormat, PredictionKind, Predictor};
+use arrowwood::__private::{Outline, shared_evaluator, shared_predictor, tree_outline};
+use arrowwood::{Evaluator, Event, ModelFormat, Predictor};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -35,17 +37,7 @@ impl Batches {
 impl Model {
     /// With what to predict, but no resources.
     fn predictor(&self, options: &Options<'_>) -> PyResult<Predictor<'static>> {
-        use PredictionKind::*;
-        let kinds = [
-            ("value", Value),
-            ("margin", Margin),
-            ("class", Class),
-            ("leaf", Leaf),
-            ("contribs", Contribs),
-            ("interactions", Interactions),
-        ];
-        let predictor =
-            Predictor::shared(self.0.clone()).kind(options.choice("kind", &kinds)?.unwrap_or_default());
+        let predictor = shared_predictor(self.0.clone()).kind(options.parsed("kind")?.unwrap_or_default());
         let rounds = |own: Predictor<'static>, (start, end)| {
             own.rounds(start..if end == 0 { self.0.rounds() } else { end })
         };
@@ -111,13 +103,13 @@ impl Model {
             "outputs": model.outputs(),
             "base_score": model.base_score(),
             "classes": model.classes(),
-            "labels": model.labels(),
-            "base_margin": model.base_margin(),
+            "labels": model.label_columns(),
+            "base_margin": model.base_margin_columns(),
             "rounds": model.rounds(),
             "best_rounds": model.best_rounds(),
             "trees": model.tree_count(),
             "metrics": model.metrics(),
-            "attributes": model.attributes(),
+            "attributes": BTreeMap::from_iter(model.attributes()),
         });
         facts.to_string()
     }
@@ -142,10 +134,8 @@ impl Model {
         if as_dot { self.0.tree_dot(number) } else { self.0.tree_text(number) }.map_err(raised)
     }
 
-    /// The title, and each node's text and the children for yes, no and missing.
-    #[expect(clippy::type_complexity)]
-    fn tree_outline(&self, number: usize) -> PyResult<(String, Vec<(String, Option<[u32; 3]>)>)> {
-        self.0.tree_outline(number).map_err(raised)
+    fn tree_outline(&self, number: usize) -> PyResult<Outline> {
+        tree_outline(&self.0, number).map_err(raised)
     }
 
     /// Scores a few rows on this thread, and also returns any warnings.
@@ -158,7 +148,7 @@ impl Model {
         let (batch, warnings) = (chunk.batch()?, Arc::new(Mutex::new(Vec::new())));
         let heard = warnings.clone();
         let predictor = self.predictor(&Options(options))?.on_event(move |event| {
-            if let (Event::Warning(text), Ok(mut heard)) = (event, heard.lock()) {
+            if let (Event::Warning { message: text, .. }, Ok(mut heard)) = (event, heard.lock()) {
                 heard.push(in_python(text));
             }
         });
@@ -200,7 +190,7 @@ impl Model {
     ) -> PyResult<Vec<(String, f64)>> {
         let options = Options(options);
         job::run(py, |caller| {
-            let mut evaluator = with_resources!(Evaluator::shared(self.0.clone()), options, caller, device);
+            let mut evaluator = with_resources!(shared_evaluator(self.0.clone()), options, caller, device);
             evaluator = options.list::<String>("label")?.into_iter().fold(evaluator, Evaluator::label);
             evaluator = options.list::<String>("metrics")?.into_iter().fold(evaluator, Evaluator::metric);
             evaluator =
@@ -208,7 +198,7 @@ impl Model {
             evaluator = options.apply::<_, String>(evaluator, "weight", Evaluator::weight)?;
             evaluator = options.apply::<_, String>(evaluator, "group", Evaluator::group)?;
             let source = source.open(py, caller, &options.text()?)?;
-            Ok(move || evaluator.run(source))
+            Ok(move || Ok(evaluator.run(source)?.into_iter().map(|one| (one.metric, one.value)).collect()))
         })
     }
 }

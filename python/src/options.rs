@@ -3,8 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use arrowwood::{DateOrder, DecimalMark, TextOptions};
-use arrowwood_spill::ByteSize;
+use arrowwood::__private::ByteSize;
+use arrowwood::TextOptions;
 use pyo3::conversion::FromPyObjectOwned;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -70,27 +70,13 @@ impl<'py> Options<'py> {
         self.get(name).or_else(|_| Ok(self.parsed::<ByteSize>(name)?.map(|size| size.0)))
     }
 
-    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> PyResult<Option<T>> {
-        let find = |text: String| {
-            choices.iter().find(|choice| choice.0 == text).map(|choice| choice.1).ok_or_else(|| {
-                let known = Vec::from_iter(choices.iter().map(|choice| choice.0));
-                exception("UsageError", format!("`{name}` cannot be {text:?}; choose from {known:?}"))
-            })
-        };
-        self.get(name)?.map(find).transpose()
-    }
-
     pub fn reporter(&self) -> PyResult<Arc<Py<PyAny>>> {
         Ok(Arc::new(self.0.as_any().get_item("reporter")?.unbind()))
     }
 
     pub fn text(&self) -> PyResult<TextOptions> {
-        let marks =
-            self.choice("decimal", &[("point", DecimalMark::Point), ("comma", DecimalMark::Comma)])?;
-        let orders = self
-            .choice("dates", &[("day-first", DateOrder::DayFirst), ("month-first", DateOrder::MonthFirst)])?;
-        let mut text = marks.into_iter().fold(TextOptions::new(), TextOptions::decimal);
-        text = orders.into_iter().fold(text, TextOptions::dates);
+        let mut text = self.parsed("decimal")?.into_iter().fold(TextOptions::new(), TextOptions::decimal);
+        text = self.parsed("dates")?.into_iter().fold(text, TextOptions::dates);
         text = self.apply(text, "skip_lines", TextOptions::skip_lines)?;
         text = self.apply(text, "missing", |text, cells: Vec<String>| text.missing(cells))?;
         text = self.get("delimiter")?.into_iter().try_fold(text, TextOptions::delimiter).map_err(raised)?;

@@ -17,7 +17,7 @@ use crate::source::Source;
 
 fn trainer(py: Python<'_>, options: &Options<'_>, caller: &Caller) -> PyResult<Trainer<'static>> {
     let (pairs, mut params) = (options.list::<(String, String)>("params")?, Params::new());
-    params.set_all(pairs.iter().map(|(name, value)| (&**name, &**value))).map_err(raised)?;
+    params.set_all(pairs).map_err(raised)?;
     let mut trainer = with_resources!(Trainer::new(params), options, caller, device)
         .features(options.list::<String>("features")?)
         .drop(options.list::<String>("drop")?)
@@ -60,9 +60,8 @@ fn reporting(
 ) -> PyResult<Trainer<'static>> {
     let (reporter, caller) = (options.reporter()?, caller.clone());
     Ok(trainer.on_round(move |round: &Round<'_>| {
-        let metrics = Vec::from_iter(
-            round.metrics().map(|(set, metric, value)| (set.to_owned(), metric.to_owned(), value)),
-        );
+        let metrics =
+            Vec::from_iter(round.metrics().map(|one| (one.set.to_owned(), one.metric.to_owned(), one.value)));
         let (reporter, number) = (reporter.clone(), round.number());
         // After an exception the job is cancelled, which keeps its rounds in any checkpoint.
         match caller.ask(move |py| reporter.bind(py).call_method1("round", (number, metrics))?.is_truthy()) {

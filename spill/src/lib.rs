@@ -3,6 +3,8 @@
 //! Whoever needs memory first asks the [`Store`] for a [`Reservation`]. Stored blobs live in whatever
 //! is not reserved, and move to disk when a reservation needs their room. Readers cannot tell where
 //! a blob was.
+//!
+//! This crate is internal to arrowwood, and any release may change it.
 
 mod blob;
 mod budget;

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use arrowwood_spill::ByteSize;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
+use crate::named::Named;
 use crate::{DateOrder, DecimalMark, Device, PredictionKind, Retention, Source, TextOptions};
 
 /// Gradient-boosted trees on data of any size, within a memory budget.
@@ -58,10 +60,10 @@ pub(super) struct Common {
     #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = "Text files")]
     delimiter: Option<char>,
     /// The mark before decimals [default: found from the cells]
-    #[arg(long, value_name = "MARK", value_enum, help_heading = "Text files")]
+    #[arg(long, value_name = "MARK", value_parser = one_of(MARKS), help_heading = "Text files")]
     decimal: Option<DecimalMark>,
     /// The order in dates such as 03/04/2024 [default: found from the cells]
-    #[arg(long, value_name = "ORDER", value_enum, help_heading = "Text files")]
+    #[arg(long, value_name = "ORDER", value_parser = one_of(ORDERS), help_heading = "Text files")]
     dates: Option<DateOrder>,
     /// Such as utf-16le or shift_jis [default: UTF-8, UTF-16 with a byte-order mark, or else Windows-1252]
     #[arg(long, value_name = "NAME", help_heading = "Text files")]
@@ -333,7 +335,7 @@ pub(super) struct Predict {
     #[arg(long, value_name = "A:B", value_parser = rounds)]
     pub rounds: Option<(usize, Option<usize>)>,
     /// What to predict
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_parser = one_of(KINDS), default_value_t)]
     pub kind: PredictionKind,
     #[command(flatten)]
     pub common: Common,
@@ -421,6 +423,27 @@ pub(super) enum Measure {
     Cover,
     TotalGain,
     TotalCover,
+}
+
+const MARKS: &[(DecimalMark, &str)] = &[(DecimalMark::Point, "1,234.5"), (DecimalMark::Comma, "1.234,5")];
+const ORDERS: &[(DateOrder, &str)] =
+    &[(DateOrder::DayFirst, "31/01/2024"), (DateOrder::MonthFirst, "01/31/2024")];
+const KINDS: &[(PredictionKind, &str)] = &[
+    (PredictionKind::Value, "The objective's prediction, such as a probability"),
+    (PredictionKind::Margin, "The sum of the trees, before the objective's transform"),
+    (PredictionKind::Class, "The likeliest class, by name if the label had names"),
+    (PredictionKind::Leaf, "The node that the row ends in, for each tree"),
+    (PredictionKind::Contribs, "Each feature's share of the margin (TreeSHAP), and then the bias"),
+    (PredictionKind::Interactions, "Those shares, divided among pairs of features"),
+];
+
+/// Takes one of `choices` by name. Each comes with its help.
+fn one_of<T>(choices: &[(T, &'static str)]) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: Named + std::str::FromStr<Err = crate::Error> + Send + Sync,
+{
+    let values = choices.iter().map(|&(value, help)| PossibleValue::new(value.name()).help(help));
+    PossibleValuesParser::new(values).try_map(|name| name.parse())
 }
 
 /// Column names from one argument.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use crate::context::lock;
-use crate::{Event, Round};
+use crate::{Event, Round, RoundMetric};
 
 /// Off a terminal, a stage reports at most this often, and a round a quarter as often.
 const QUIET_TIME: Duration = Duration::from_secs(8);
@@ -38,8 +38,8 @@ impl Console {
 
     pub fn event(&self, event: Event<'_>) {
         match event {
-            Event::Warning(message) => self.line(format_args!("warning: {message}")),
-            Event::Note(message) => self.note(message),
+            Event::Warning { message } => self.line(format_args!("warning: {message}")),
+            Event::Note { message } => self.note(message),
             Event::Progress { stage, done, total } if !self.quiet => self.progress(stage, done, total),
             Event::Progress { .. } => {}
         }
@@ -135,8 +135,8 @@ impl Console {
 }
 
 /// Metrics on one line, such as `train-logloss 0.41233  holdout-logloss 0.44871`.
-pub(super) fn metrics<'a>(values: impl Iterator<Item = (&'a str, &'a str, f64)>) -> String {
-    let shown = values.map(|(set, metric, value)| match value.abs() {
+pub(super) fn metrics<'a>(values: impl Iterator<Item = RoundMetric<'a>>) -> String {
+    let shown = values.map(|RoundMetric { set, metric, value }| match value.abs() {
         0.0 | 1e-3..1e7 => format!("{set}-{metric} {value:.5}"),
         _ => format!("{set}-{metric} {value:.4e}"),
     });

@@ -1,4 +1,4 @@
-//! The `arrowwood` command. It is public only so that the binary and the Python package can call it.
+//! The `arrowwood` command.
 
 mod args;
 mod console;
@@ -24,7 +24,7 @@ use self::args::{Cli, Command, Hardware, Limits};
 use self::console::{Console, say};
 use crate::context::Resources;
 use crate::error::{catch_panic, internal};
-use crate::{ErrorKind, Result};
+use crate::{Cancel, ErrorKind, Result};
 
 /// What the process held before the command began, if that is an interpreter.
 static HOST_BYTES: OnceLock<usize> = OnceLock::new();
@@ -99,8 +99,8 @@ impl Session {
                 .then(watch_signals)
                 .transpose()
                 .map_err(|cause| internal(&cause.to_string()))?
-                .unwrap_or_default()
-                .into(),
+                .map(Cancel::of_flag)
+                .unwrap_or_default(),
             observer: Some(Arc::new(move |event| observer.event(event))),
             ..whole_process()
         };

@@ -41,7 +41,7 @@ pub(super) fn eval(args: args::Eval) -> Result<()> {
     evaluator = args.spill.spill_dir.into_iter().fold(evaluator, Evaluator::spill_dir);
     let values = evaluator.run(args.common.source(&args.data)?);
     console.clear();
-    let lines: String = values?.iter().map(|(metric, value)| format!("{metric}\t{value}\n")).collect();
+    let lines: String = values?.iter().map(|one| format!("{}\t{}\n", one.metric, one.value)).collect();
     print(&lines)
 }
 

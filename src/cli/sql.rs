@@ -167,7 +167,7 @@ impl Shell {
             }
         };
         let outcome = match self.runtime.block_on(select(pin!(interrupted), pin!(work))) {
-            Either::Left(_) => Err(error!(Cancelled, "interrupted")),
+            Either::Left(_) => Err(Error::interrupted()),
             Either::Right((outcome, _)) => outcome.map_err(failed),
         };
         self.console.clear();

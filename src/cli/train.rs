@@ -13,7 +13,7 @@ use super::stdout::print;
 use super::{Session, check_distinct};
 use crate::atomic::AtomicFile;
 use crate::context::Resources;
-use crate::{Error, FoldCurve, Model, ModelFormat, Params, Result, Stats, Trainer};
+use crate::{Error, Model, ModelFormat, Params, Result, Stats, Trainer};
 
 pub(super) fn run(args: args::Train) -> Result<()> {
     let (flags, params) = (&args.training, params(&args.training, &args.hardware)?);
@@ -110,23 +110,22 @@ impl<'a> Job<'a> {
 
     /// Says how a model that has been saved did.
     pub fn report(self, model: &Model, stats: &Stats, path: &Path) -> Result<()> {
-        let rounds = model.best_rounds().unwrap_or(model.rounds());
-        if let Some(last) = rounds.checked_sub(1) {
-            let values =
-                model.metrics().iter().map(|curve| (&*curve.set, &*curve.metric, curve.values[last]));
+        let rounds = model.used_rounds();
+        if rounds > 0 {
             let which = if model.best_rounds().is_some() { "best round" } else { "round" };
-            self.console.note(&format!("{which} {rounds}/{}  {}", model.rounds(), metrics(values)));
+            self.console.note(&format!(
+                "{which} {rounds}/{}  {}",
+                model.rounds(),
+                metrics(model.final_metrics())
+            ));
         }
         self.console.note(&format!("saved {} after {:.1} s", path.display(), stats.seconds["total"]));
         self.flags.stats.iter().try_for_each(|path| write_stats(path, stats))?;
         // Cross-validation's figures are the result that was asked for.
-        let Some(last) = stats.metrics.first().and_then(|curve| curve.values.len().checked_sub(1)) else {
-            return Ok(());
-        };
-        let line = |curve: &FoldCurve| {
-            format!("cv-{}-{}\t{}\t{}\n", curve.set, curve.metric, curve.mean[last], curve.deviation[last])
-        };
-        print(&stats.cv.iter().map(line).collect::<String>())
+        let lines = stats.final_folds().map(|(curve, mean, deviation)| {
+            format!("cv-{}-{}\t{mean}\t{deviation}\n", curve.set, curve.metric)
+        });
+        print(&lines.collect::<String>())
     }
 }
 
@@ -164,13 +163,11 @@ pub(super) fn params(args: &args::Training, hardware: &args::Hardware) -> Result
             json.deserialize_map(Pairs).and_then(|pairs| json.end().map(|()| pairs)).map_err(|cause| {
                 error!(Usage, "{}: {cause}; write a JSON object such as {{\"max_depth\": 8}}", path.display())
             })?;
-        params
-            .set_all(pairs.iter().map(|(key, value)| (&**key, &**value)))
-            .map_err(|error| error.at(path.display()))?;
+        params.set_all(pairs).map_err(|error| error.at(path.display()))?;
     }
     // Like `-p`, the flag overrides the file.
     let device = hardware.device.map(|device| ("device".into(), device.to_string()));
-    params.set_all(args.pairs.iter().chain(&device).map(|(key, value)| (&**key, &**value)))?;
+    params.set_all(args.pairs.iter().cloned().chain(device))?;
     Ok(params)
 }
 

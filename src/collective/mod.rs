@@ -43,9 +43,3 @@ pub trait Collective: Send + Sync {
     /// Replaces `bytes` by those of worker `root`. They have one length on all the workers.
     fn broadcast(&self, bytes: &mut [u8], root: usize) -> Result<(), CallbackError>;
 }
-
-/// For a front end whose worker fails before it can start training: has the others fail too, with this `cause`.
-#[doc(hidden)]
-pub fn abandon(collective: impl Collective + 'static, cause: &str) {
-    let _ = Team::new(collective).finish::<()>(Err(error!(Usage, "{cause}")));
-}

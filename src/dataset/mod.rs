@@ -30,7 +30,7 @@ use crate::{Result, Source};
 /// let model = Trainer::new(Params::new()).label("late").rounds(2).train(folder.path())?;
 /// # Ok::<(), arrowwood::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Dataset {
     folder: PathBuf,
     retention: Option<Retention>,

@@ -67,7 +67,7 @@ fn next(batches: &Receiver<RecordBatch>, dropped: &Cancel, halt: &Halt) -> Resul
                 "a `BatchWriter` was dropped before `finish`, so rows may be lacking; finish each clone"
             )
         }
-        next => next.map_err(|_| error!(Cancelled, "interrupted")),
+        next => next.map_err(|_| crate::Error::interrupted()),
     }
 }
 

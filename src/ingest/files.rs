@@ -218,7 +218,7 @@ impl DataFile {
     fn version(&self) -> Result<(u64, Option<SystemTime>)> {
         match &self.home {
             #[cfg(feature = "remote")]
-            Home::Remote(object) if object.cancel.is_cancelled() => bail!(Cancelled, "interrupted"),
+            Home::Remote(object) if object.cancel.is_cancelled() => return Err(Error::interrupted()),
             #[cfg(feature = "remote")]
             Home::Remote(object) => return Ok((object.len, None)),
             Home::Kept(_) | Home::Live(..) => return Ok((self.len, None)),

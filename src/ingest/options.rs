@@ -4,10 +4,10 @@ use encoding_rs::Encoding;
 
 use crate::Result;
 use crate::error::quoted;
+use crate::named::Named;
 
-/// The mark before a number's decimals.
+/// The mark before a number's decimals. As text it is `point` or `comma`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum DecimalMark {
     /// 1,234.5
@@ -16,9 +16,14 @@ pub enum DecimalMark {
     Comma,
 }
 
-/// The order of day and month in a date that ends with its year.
+impl Named for DecimalMark {
+    const NAMES: &'static [(&'static str, Self)] = &[("point", Self::Point), ("comma", Self::Comma)];
+}
+
+as_text!(DecimalMark, "a decimal mark");
+
+/// The order of day and month in a date that ends with its year. As text it is `day-first` or `month-first`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum DateOrder {
     /// 31/01/2024
@@ -26,6 +31,13 @@ pub enum DateOrder {
     /// 01/31/2024
     MonthFirst,
 }
+
+impl Named for DateOrder {
+    const NAMES: &'static [(&'static str, Self)] =
+        &[("day-first", Self::DayFirst), ("month-first", Self::MonthFirst)];
+}
+
+as_text!(DateOrder, "an order of dates");
 
 /// How to read text. Whatever is left unset is found from the files, or asked for in an error.
 ///

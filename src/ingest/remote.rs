@@ -99,7 +99,7 @@ pub(super) fn find(address: &str, cancel: &Cancel) -> Result<Vec<Found>> {
         ),
     };
     let failed = |cause: io::Error| match cancel.is_cancelled() {
-        true => error!(Cancelled, "interrupted"),
+        true => Error::interrupted(),
         false => Error::io("read", Path::new(&name), cause).and(match in_s3 {
             Some(_) => "check the address, and `AWS_REGION`, `AWS_ENDPOINT_URL` and the credentials",
             None => "check the address, and that the server answers requests for ranges",

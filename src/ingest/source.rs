@@ -25,6 +25,17 @@ pub(super) fn stream_failed(cause: arrow_schema::ArrowError) -> crate::Error {
 ///
 /// Files may be read several times, and it is an error if they change meanwhile. A stream is read
 /// once. Paths and record batches convert to a `Source` by themselves.
+///
+/// ```
+/// use arrowwood::{Describer, Source};
+/// use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+///
+/// let rows = |source| Describer::new().run(source).map(|found| found.rows);
+/// let reader = ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open("examples/weather.parquet")?)?.build()?;
+/// assert_eq!(rows(Source::stream(reader))?, rows(Source::files(["examples/weath*.parquet"]))?);
+/// assert_eq!(rows(Source::pipe("x,y\n1,2\n".as_bytes()))?, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Source(pub(super) Origin, pub(super) TextOptions);
 
 /// Gives none at the end. If it has to wait, it watches the halt.

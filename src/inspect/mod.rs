@@ -5,6 +5,7 @@ mod tree;
 
 use std::fmt::{self, Display};
 
+pub use self::tree::Outline;
 use crate::Model;
 use crate::error::{listed, printable};
 use crate::model::Tree;
@@ -85,12 +86,11 @@ impl Model {
             ("Rounds", format!("{}{best}", self.rounds())),
             ("Trees", format!("{} ({leaves} leaves, depth up to {depth}){kinds}", trees.len())),
             ("Base score", scores.join(", ") + if self.base_score.len() > 12 { ", …" } else { "" }),
-            ("Base margin", names(self.base_margin())),
+            ("Base margin", names(self.base_margin_columns())),
         ];
-        let last = self.best_rounds().unwrap_or(self.rounds()).wrapping_sub(1);
-        let metrics = self.metrics().iter().filter_map(|curve| {
-            Some((printable(&format!("{} {}", curve.set, curve.metric)), short(*curve.values.get(last)?)))
-        });
+        let metrics = self
+            .final_metrics()
+            .map(|one| (printable(&format!("{} {}", one.set, one.metric)), short(one.value)));
         let facts = facts.into_iter().filter(|fact| !fact.1.is_empty());
         facts.map(|(heading, text)| (heading.to_owned(), text)).chain(metrics).collect()
     }

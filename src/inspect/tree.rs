@@ -8,6 +8,9 @@ use crate::model::{Split, Test, Tree};
 use crate::predict::suffixes;
 use crate::{Model, Result};
 
+/// A tree's title, and each node's words with its children for yes, no and missing.
+pub type Outline = (String, Vec<(String, Option<[u32; 3]>)>);
+
 impl Model {
     /// Tree `number`, a line for each node. The nodes have the ids that [`crate::PredictionKind::Leaf`] gives.
     pub fn tree_text(&self, number: usize) -> Result<String> {
@@ -66,10 +69,8 @@ impl Model {
         Ok(text + "}\n")
     }
 
-    /// For drawing tree `number`: its title, and each node's words with its children for yes, no and missing.
-    #[doc(hidden)]
-    #[expect(clippy::type_complexity)]
-    pub fn tree_outline(&self, number: usize) -> Result<(String, Vec<(String, Option<[u32; 3]>)>)> {
+    /// For drawing tree `number`.
+    pub(crate) fn tree_outline(&self, number: usize) -> Result<Outline> {
         let (tree, title) = self.titled(number)?;
         let node = |(id, node): (usize, &crate::model::Node)| match &node.split {
             None => {

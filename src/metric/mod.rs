@@ -13,8 +13,8 @@ use arrowwood_kernels::sum::ExactSum;
 use self::curve::Curves;
 pub(crate) use self::list::{ListKind, ListMetric};
 use crate::error::{quoted, suggestion};
+use crate::named::Named;
 use crate::objective::{Objective, Options, Scored, Task};
-use crate::params::Named;
 use crate::{CustomMetric, Result, Rows};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

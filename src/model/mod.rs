@@ -20,8 +20,8 @@ use self::document::Cursor;
 pub(crate) use self::tree::{Node, RoundShape, Split, Test, Tree};
 use crate::atomic::{AtomicFile, extension};
 use crate::ingest::Clock;
+use crate::named::Named;
 use crate::objective::Task;
-use crate::params::Named;
 use crate::{Error, ErrorKind, Result};
 
 /// The attribute that holds [`About`], and the version of its contents.
@@ -100,6 +100,7 @@ pub(crate) struct AsRead {
 }
 
 /// One metric on one set of rows, round by round.
+// Model files hold these, so a new field needs `#[serde(default)]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Curve {
@@ -110,6 +111,18 @@ pub struct Curve {
     /// The value after each round.
     #[serde(deserialize_with = "null_as_nan")]
     pub values: Vec<f64>,
+}
+
+/// One metric on one set of rows, after a [`Round`](crate::Round).
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct RoundMetric<'a> {
+    /// As in [`Curve::set`].
+    pub set: &'a str,
+    /// The metric's name.
+    pub metric: &'a str,
+    /// Its value.
+    pub value: f64,
 }
 
 fn null_as_nan<'de, D: serde::Deserializer<'de>>(values: D) -> Result<Vec<f64>, D::Error> {
@@ -137,6 +150,26 @@ impl ModelFormat {
 }
 
 /// Boosted trees, with the names and kinds of their features. It can be shared between threads.
+///
+/// ```
+/// use std::sync::Arc;
+/// use arrowwood::arrow_array::{ArrayRef, Float32Array, RecordBatch, StringArray};
+/// use arrowwood::{Model, Params, Trainer};
+///
+/// let rows = RecordBatch::try_from_iter([
+///     ("town", Arc::new(StringArray::from(vec!["a", "a", "b", "b"])) as ArrayRef),
+///     ("price", Arc::new(Float32Array::from(vec![1.0, 2.0, 7.0, 8.0]))),
+/// ])?;
+/// # let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("model.ubj");
+/// Trainer::new(Params::new()).label("price").rounds(5).train(rows.clone())?.save(&path)?;
+///
+/// let model = Model::load(&path)?;
+/// assert_eq!(model.predict(&rows)?.schema().field(0).name(), "prediction");
+/// assert_eq!(model.importance()[0].feature, "town");
+/// println!("{model}{}", model.tree_text(0)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Model {
     pub(crate) features: Vec<Feature>,
@@ -331,9 +364,14 @@ impl Model {
         &self.base_score
     }
 
-    /// The texts that the file holds under a key, such as `best_iteration`.
-    pub fn attributes(&self) -> &BTreeMap<String, String> {
-        &self.attributes
+    /// The texts that the file holds, such as `best_iteration`, in the order of their keys.
+    pub fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.attributes.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// One of those.
+    pub fn attribute(&self, key: &str) -> Option<&str> {
+        self.attributes.get(key).map(String::as_str)
     }
 
     /// Sets one of those.
@@ -346,7 +384,7 @@ impl Model {
     }
 
     /// The objective's name.
-    pub fn objective(&self) -> &'static str {
+    pub fn objective(&self) -> &str {
         self.task.objective.name()
     }
 
@@ -356,12 +394,12 @@ impl Model {
     }
 
     /// The columns that training took labels from.
-    pub fn labels(&self) -> &[String] {
+    pub fn label_columns(&self) -> &[String] {
         self.about.as_ref().map_or(&[], |about| &about.labels)
     }
 
     /// The columns that training took base margins from. Prediction needs them too.
-    pub fn base_margin(&self) -> &[String] {
+    pub fn base_margin_columns(&self) -> &[String] {
         self.about.as_ref().map_or(&[], |about| &about.base_margin)
     }
 
@@ -383,6 +421,19 @@ impl Model {
     pub fn best_rounds(&self) -> Option<usize> {
         let index: usize = self.attributes.get("best_iteration")?.parse().ok()?;
         (index < self.rounds()).then(|| index + 1)
+    }
+
+    /// How many rounds prediction uses by default.
+    pub(crate) fn used_rounds(&self) -> usize {
+        self.best_rounds().unwrap_or(self.rounds())
+    }
+
+    /// The recorded metrics at the last of those.
+    pub(crate) fn final_metrics(&self) -> impl Iterator<Item = RoundMetric<'_>> {
+        let last = self.used_rounds().checked_sub(1);
+        self.metrics().iter().filter_map(move |Curve { set, metric, values }| {
+            Some(RoundMetric { set, metric, value: *values.get(last?)? })
+        })
     }
 
     /// The metrics that training recorded.

@@ -9,8 +9,8 @@ use super::{
 use crate::Result;
 use crate::error::quoted;
 use crate::ingest::Clock;
+use crate::named::Named;
 use crate::objective::{MOST_CLASSES, Objective, Options, Task};
-use crate::params::Named;
 
 /// A file can claim features without spending bytes on them.
 const MOST_FEATURES: usize = 1 << 22;

@@ -4,8 +4,8 @@ use std::io;
 
 use super::document::{Encoder, Storage};
 use super::{ATTRIBUTE, Feature, Model, categories, tree_file};
+use crate::named::Named;
 use crate::objective::Objective;
-use crate::params::Named;
 
 pub(super) fn model(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
     out.object(|out| {

@@ -5,7 +5,7 @@
 
 use arrowwood_kernels::math::{exp, ln};
 
-use crate::params::Named;
+use crate::named::Named;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Distribution {

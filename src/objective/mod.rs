@@ -17,7 +17,7 @@ pub(crate) use self::options::Options;
 pub(crate) use self::rank::{Pairing, RankOptions, Ranker, descending};
 use crate::ingest::Check;
 use crate::metric::{ListKind, ListMetric, Metric};
-use crate::params::Named;
+use crate::named::Named;
 
 pub(crate) const MOST_CLASSES: usize = 65_536;
 

@@ -2,7 +2,7 @@
 
 use super::aft::{self, Distribution};
 use super::{Objective, RankOptions};
-use crate::params::Named;
+use crate::named::Named;
 use crate::{Params, Result};
 
 #[derive(Clone, Debug, PartialEq)]

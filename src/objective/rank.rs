@@ -10,8 +10,8 @@ use arrowwood_kernels::sum::ExactSum;
 use super::{Objective, Task};
 use crate::collective::Team;
 use crate::context::lock;
+use crate::named::Named;
 use crate::pages::{Groups, MOST_ROWS, draw_key};
-use crate::params::Named;
 use crate::random::{Purpose, Stream};
 use crate::{Result, Rows};
 

@@ -1,6 +1,6 @@
 //! Parameters whose value is one of a few words.
 
-use super::Named;
+use crate::named::Named;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TreeMethod {

@@ -11,7 +11,6 @@ use choices::{Booster, MultiStrategy, ProcessType, Updater};
 pub(crate) use choices::{DropSampling, DropWeighting, GrowPolicy, SamplingMethod, TreeMethod};
 pub(crate) use features::FeatureRef;
 use features::{EachFeature, FeatureGroups, PerFeature};
-pub(crate) use value::Named;
 use value::{
     AnyDevice, AnyMetric, Bytes, Domain, List, NOT_NEGATIVE, Optional, Real, SHARE, UNBOUNDED, Whole, one_of,
 };
@@ -240,9 +239,13 @@ impl Params {
 
     /// Sets several at once. Naming one twice with different values is an error, except that
     /// `eval_metric` collects them.
-    pub fn set_all<'a>(&mut self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<()> {
+    pub fn set_all(
+        &mut self,
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl Display)>,
+    ) -> Result<()> {
         let (mut given, mut metrics) = (BTreeMap::new(), Vec::new());
-        for (name, text) in pairs {
+        let pairs = Vec::from_iter(pairs.into_iter().map(|(name, value)| (name, value.to_string())));
+        for (name, text) in pairs.iter().map(|(name, text)| (name.as_ref(), text.as_str())) {
             let (own_name, value) = self.assign(name, text.trim())?;
             if own_name == "eval_metric" && !self.eval_metric.is_empty() {
                 metrics.append(&mut self.eval_metric);

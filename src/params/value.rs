@@ -7,6 +7,7 @@ use arrowwood_spill::ByteSize;
 use crate::Device;
 use crate::error::{quoted, suggestion};
 use crate::metric::Metric;
+use crate::named::Named;
 
 /// A sort of value, with its limits.
 pub(super) trait Domain {
@@ -68,24 +69,6 @@ impl<T: std::str::FromStr + PartialOrd + std::fmt::Display> Domain for Whole<T> 
     }
 }
 
-/// Something with a fixed set of names. A value may have several; the first is its own.
-pub(crate) trait Named: Copy + PartialEq + 'static {
-    const NAMES: &'static [(&'static str, Self)];
-
-    fn from_name(name: &str) -> Option<Self> {
-        Self::NAMES.iter().find(|(known, _)| *known == name).map(|&(_, value)| value)
-    }
-
-    fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(_, value)| *value == self).map_or("", |(name, _)| name)
-    }
-
-    /// Why a name that XGBoost knows is refused.
-    fn refusal(_name: &str) -> Option<&'static str> {
-        None
-    }
-}
-
 /// One of the names of `T`.
 pub(super) struct OneOf<T>(PhantomData<T>);
 
@@ -110,11 +93,6 @@ impl<T: Named> Domain for OneOf<T> {
     fn describe(&self) -> String {
         T::NAMES.iter().map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     }
-}
-
-impl Named for bool {
-    const NAMES: &'static [(&'static str, Self)] =
-        &[("true", true), ("false", false), ("True", true), ("False", false), ("1", true), ("0", false)];
 }
 
 /// A value that may be left to arrowwood.

@@ -14,13 +14,25 @@ use crate::objective::{Objective, Ranker, cox_loss};
 use crate::pages::{Layout, Page, Sorter, TargetLayout, in_order};
 use crate::{Model, Result, Rows, Source};
 
+/// One metric of a model on some rows.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// The metric's name.
+    pub metric: String,
+    /// Its value, which is NaN if the rows do not define it.
+    pub value: f64,
+    /// How far that can be from the true value. It is 0 except for metrics that count scores in buckets, as `auc` does.
+    pub error_bound: f64,
+}
+
 /// Computes metrics of a model on a source of any size, exactly as training does.
 ///
-/// ```no_run
-/// let model = arrowwood::Model::load("model.ubj")?;
-/// for (metric, value) in arrowwood::Evaluator::new(&model).metric("auc").run("test.parquet")? {
-///     println!("{metric}: {value}");
-/// }
+/// ```
+/// # use arrowwood::{Evaluator, Params, Trainer};
+/// let model = Trainer::new(Params::new()).label("late").rounds(2).train("examples/flights.parquet")?;
+/// let found = Evaluator::new(&model).metric("auc").run("examples/flights.parquet")?;
+/// assert!(found[0].metric == "auc" && found[0].value > 0.6);
 /// # Ok::<(), arrowwood::Error>(())
 /// ```
 pub struct Evaluator<'a> {
@@ -32,18 +44,25 @@ pub struct Evaluator<'a> {
     resources: Resources,
 }
 
+impl std::fmt::Debug for Evaluator<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Evaluator")
+            .field("labels", &self.labels)
+            .field("weight", &self.weight)
+            .field("group", &self.group)
+            .field("metrics", &self.metrics)
+            .field("resources", &self.resources)
+            .finish_non_exhaustive()
+    }
+}
+
 impl<'a> Evaluator<'a> {
     /// Uses the label, the weight, the group and the metrics that the model was trained with.
     pub fn new(model: &'a Model) -> Self {
         Self::of(Held::Borrowed(model))
     }
 
-    /// The same, for an evaluator that goes to another thread.
-    pub fn shared(model: Arc<Model>) -> Self {
-        Self::of(Held::Shared(model))
-    }
-
-    fn of(model: Held<'a>) -> Self {
+    pub(crate) fn of(model: Held<'a>) -> Self {
         Self {
             model,
             labels: Vec::new(),
@@ -81,8 +100,8 @@ impl<'a> Evaluator<'a> {
     resource_setters!();
     resource_setters!(spill);
 
-    /// Each metric's name and value.
-    pub fn run(&self, source: impl Into<Source>) -> Result<Vec<(String, f64)>> {
+    /// Measures each metric on `source`.
+    pub fn run(&self, source: impl Into<Source>) -> Result<Vec<Measurement>> {
         let (model, task) = (&*self.model, &self.model.task);
         let context = &Context::new(self.resources.clone())?;
         let about =
@@ -161,8 +180,9 @@ impl<'a> Evaluator<'a> {
         unlocked(tallies).iter_mut().for_each(|tally| total.absorb(tally));
         let measures = finish(context, &metrics, total, pages).map_err(|error| error.at(&name))?;
         let report = metrics.iter().zip(measures).map(|(&metric, measure)| {
-            measure.caveat(metric, &metric.to_string()).inspect(|caveat| context.warn(caveat));
-            (metric.to_string(), measure.value)
+            let name = metric.to_string();
+            measure.caveat(metric, &name).inspect(|caveat| context.warn(caveat));
+            Measurement { metric: name, value: measure.value, error_bound: measure.error_bound }
         });
         Ok(report.collect())
     }

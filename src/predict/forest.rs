@@ -180,7 +180,7 @@ impl<'a> Query<'a> {
 
     /// An output's base margins, if the model has columns for them.
     pub fn starts<'b>(&self, encoded: &'b RecordBatch, output: usize) -> Option<&'b [f32]> {
-        (!self.model.base_margin().is_empty())
+        (!self.model.base_margin_columns().is_empty())
             .then(|| floats(encoded, self.model.forest().used.len() + output))
     }
 
@@ -303,5 +303,5 @@ fn specs(model: &Model, used: &[usize]) -> Vec<ColumnSpec> {
         ColumnSpec { dictionary, quantity, clock: feature.kind.clock(), ..ColumnSpec::new(&feature.name) }
     };
     let start = |name: &String| ColumnSpec::checked(name, Check::base_margin());
-    used.iter().map(spec).chain(model.base_margin().iter().map(start)).collect()
+    used.iter().map(spec).chain(model.base_margin_columns().iter().map(start)).collect()
 }

@@ -21,7 +21,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use self::columns::Columns;
 pub(crate) use self::columns::suffixes;
 use self::engine::Engine;
-pub use self::evaluator::Evaluator;
+pub use self::evaluator::{Evaluator, Measurement};
 pub(crate) use self::forest::Forest;
 use self::output::{Format, Writer};
 pub use self::row::{RowScorer, Value};
@@ -30,11 +30,11 @@ use crate::atomic::AtomicFile;
 use crate::context::{Allowance, Context, MIB, Resources, lock};
 use crate::error::{internal, quoted};
 use crate::ingest::{Input, Loaded, Order, nested};
+use crate::named::Named;
 use crate::{Error, Model, Result, Source};
 
-/// What to predict.
+/// What to predict. As text it is the name in lower case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum PredictionKind {
     /// The objective's prediction, such as a probability.
@@ -51,6 +51,19 @@ pub enum PredictionKind {
     /// Those shares, divided among pairs of features.
     Interactions,
 }
+
+impl Named for PredictionKind {
+    const NAMES: &'static [(&'static str, Self)] = &[
+        ("value", Self::Value),
+        ("margin", Self::Margin),
+        ("class", Self::Class),
+        ("leaf", Self::Leaf),
+        ("contribs", Self::Contribs),
+        ("interactions", Self::Interactions),
+    ];
+}
+
+as_text!(PredictionKind, "a kind of prediction");
 
 impl Model {
     /// Predicts each row of `batch`, whose columns are matched by name.
@@ -77,7 +90,7 @@ impl Model {
             false => self.feature_names().collect(),
         };
         input.check_lists(context, &features);
-        let others = self.base_margin().iter().chain(others).map(String::as_str);
+        let others = self.base_margin_columns().iter().chain(others).map(String::as_str);
         input.admit(context, features.into_iter().chain(others))?;
         Ok(input)
     }
@@ -92,7 +105,7 @@ impl Model {
 
     /// The trees of some rounds: by default all, or those up to the best.
     fn trees_of(&self, rounds: Option<&Range<usize>>) -> Result<Range<usize>> {
-        let Range { start, end } = rounds.cloned().unwrap_or(0..self.best_rounds().unwrap_or(self.rounds()));
+        let Range { start, end } = rounds.cloned().unwrap_or(0..self.used_rounds());
         if start > end || end > self.rounds() {
             bail!(
                 Usage,
@@ -105,7 +118,7 @@ impl Model {
 }
 
 /// A model that is borrowed, or shared with another thread.
-enum Held<'a> {
+pub(crate) enum Held<'a> {
     Borrowed(&'a Model),
     Shared(Arc<Model>),
 }
@@ -123,11 +136,20 @@ impl std::ops::Deref for Held<'_> {
 
 /// Scores rows with a model.
 ///
-/// ```no_run
-/// use arrowwood::{Model, PredictionKind, Predictor};
+/// ```
+/// use arrowwood::{Params, PredictionKind, Predictor, Trainer};
 ///
-/// let model = Model::load("model.ubj")?;
-/// Predictor::new(&model).kind(PredictionKind::Class).keep(["id"]).write("rows/*.parquet", "classes.csv")?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// let rows = "examples/flights.parquet";
+/// let model = Trainer::new(Params::new()).label("late").features(["carrier"]).rounds(2).train(rows)?;
+/// let predictor = Predictor::new(&model).kind(PredictionKind::Class).keep(["carrier"]);
+///
+/// predictor.write(rows, folder.path().join("classes.csv"))?;
+/// predictor.stream(rows, |batch| {
+///     // It has kept the only feature, so it can be scored again.
+///     assert_eq!(predictor.predict(&batch)?, batch);
+///     Ok::<(), arrowwood::Error>(())
+/// })?;
 /// # Ok::<(), arrowwood::Error>(())
 /// ```
 pub struct Predictor<'a> {
@@ -140,6 +162,17 @@ pub struct Predictor<'a> {
     engine: Mutex<Option<(Choices, Arc<Engine>)>>,
 }
 
+impl std::fmt::Debug for Predictor<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Predictor")
+            .field("kind", &self.kind)
+            .field("rounds", &self.rounds)
+            .field("keep", &self.keep)
+            .field("resources", &self.resources)
+            .finish_non_exhaustive()
+    }
+}
+
 type Choices = (PredictionKind, Range<usize>, Option<crate::Device>, Option<u64>);
 
 impl<'a> Predictor<'a> {
@@ -148,12 +181,7 @@ impl<'a> Predictor<'a> {
         Self::of(Held::Borrowed(model))
     }
 
-    /// The same, for a predictor that goes to another thread.
-    pub fn shared(model: Arc<Model>) -> Self {
-        Self::of(Held::Shared(model))
-    }
-
-    fn of(model: Held<'a>) -> Self {
+    pub(crate) fn of(model: Held<'a>) -> Self {
         Self {
             model,
             kind: PredictionKind::default(),
@@ -186,7 +214,7 @@ impl<'a> Predictor<'a> {
 
     /// Predicts one batch on this thread. A CUDA device keeps the model until the predictor is dropped.
     pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let others = self.model.base_margin().iter().chain(&self.keep).map(String::as_str);
+        let others = self.model.base_margin_columns().iter().chain(&self.keep).map(String::as_str);
         if let Some(warning) =
             nested::outgrown(nested::list_parts(batch.schema_ref()), self.model.feature_names())
         {

@@ -85,6 +85,16 @@ pub struct RowScorer {
     warn_of_unseen: Box<dyn Fn() + Send + Sync>,
 }
 
+impl std::fmt::Debug for RowScorer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RowScorer")
+            .field("trees", &self.trees)
+            .field("cells", &self.cells)
+            .field("outputs", &self.outputs)
+            .finish_non_exhaustive()
+    }
+}
+
 /// Where a row has one of the model's inputs.
 struct Input {
     name: String,

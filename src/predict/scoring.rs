@@ -52,7 +52,7 @@ impl Scoring<'_> {
         let model = self.query.model;
         let features = model.forest().used.iter().map(|&feature| &model.features[feature].name);
         features
-            .chain(model.base_margin())
+            .chain(model.base_margin_columns())
             .chain(self.extra.iter().map(|spec| &spec.name))
             .chain(self.raw)
             .map(String::as_str)
@@ -89,7 +89,10 @@ impl Scoring<'_> {
         let mut listed = model.feature_names().filter(|name| !input.implies(name));
         let features = listed.try_for_each(|name| input.column("feature", name).map(drop));
         features.map_err(|error| model.if_unnamed(error))?;
-        model.base_margin().iter().try_for_each(|name| input.column("base margin", name).map(drop))?;
+        model
+            .base_margin_columns()
+            .iter()
+            .try_for_each(|name| input.column("base margin", name).map(drop))?;
         let least = |allowance| self.sizes(allowance).footprint.least() + self.input.held(allowance);
         self.context.require("scoring these rows", least)
     }

@@ -126,7 +126,7 @@ pub(super) fn choose(model: &Model, offers: &[Offer]) -> crate::Result<Vec<(Chos
         }
     };
     let mut chosen = std::collections::BTreeMap::<usize, Vec<String>>::new();
-    for name in model.base_margin() {
+    for name in model.base_margin_columns() {
         chosen.entry(find(name)?.0).or_default().push(name.clone());
     }
     for (at, feature) in model.features.iter().enumerate() {
@@ -149,7 +149,8 @@ pub(super) fn choose(model: &Model, offers: &[Offer]) -> crate::Result<Vec<(Chos
 
 /// Beside a wildcard, a misspelt name would change nothing and go unnoticed.
 fn check_overrides(model: &Model, offers: &[Offer]) -> crate::Result<()> {
-    let known = Vec::from_iter(model.feature_names().chain(model.base_margin().iter().map(String::as_str)));
+    let known =
+        Vec::from_iter(model.feature_names().chain(model.base_margin_columns().iter().map(String::as_str)));
     let is_idle = |offer: &&Offer| {
         offer.is_written && !nested::fields(&offer.field).iter().any(|field| known.contains(&&**field.name()))
     };

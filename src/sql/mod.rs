@@ -38,10 +38,18 @@ pub use self::functions::predict;
 pub(crate) use self::parse::is_complete;
 pub(crate) use self::parse::parse;
 use crate::context::{Resources, lock};
-use crate::error::{quoted, suggestion};
+use crate::error::{flags_as, quoted, suggestion};
 use crate::{Error, ErrorKind, Model, Result};
 
 /// The models that a context's SQL can name. Clones share them.
+///
+/// ```
+/// # use arrowwood::{Params, Trainer};
+/// let models = arrowwood::sql::register(&datafusion::prelude::SessionContext::new());
+/// models.insert("delay", Trainer::new(Params::new()).label("late").rounds(1).train("examples/flights.parquet")?);
+/// assert_eq!(models.names(), ["delay"]);
+/// # Ok::<(), arrowwood::Error>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Models {
     by_name: Arc<Mutex<BTreeMap<String, Arc<Model>>>>,
@@ -84,7 +92,7 @@ impl Models {
     }
 }
 
-/// Adds arrowwood's functions to `ctx`, unless it has them already, and returns its models.
+/// Adds arrowwood's functions to `ctx`, unless it has them already, and returns its [`Models`].
 pub fn register(ctx: &SessionContext) -> Models {
     register_with(ctx, Resources::default())
 }
@@ -124,10 +132,11 @@ pub async fn sql(ctx: &SessionContext, text: &str) -> Result<DataFrame, DataFusi
 /// The message names options as SQL writes them.
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
-        let error = error.with_flags_as(|name, value| match value {
+        let message = flags_as(&error.to_string(), |name, value| match value {
             Some(value) => format!("{name} '{}'", value.trim_matches('\'')),
             None => name.into(),
         });
+        let error = Error::new(error.kind(), message);
         match error.kind() {
             ErrorKind::Memory => Self::ResourcesExhausted(error.to_string()),
             _ => Self::External(error.into()),

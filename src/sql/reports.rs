@@ -79,17 +79,12 @@ fn metrics(model: &Model) -> Result<RecordBatch> {
 
 /// The metrics at the round that prediction uses, and their means over any folds.
 pub(super) fn outcome(model: &Model, stats: &Stats) -> Result<RecordBatch> {
-    let round = model.best_rounds().unwrap_or(model.rounds());
-    let own = model
-        .metrics()
-        .iter()
-        .map(|curve| (curve.set.clone(), &*curve.metric, curve.values.get(round.wrapping_sub(1))));
-    let last = stats.metrics.first().map_or(0, |curve| curve.values.len()).wrapping_sub(1);
-    let folds =
-        stats.cv.iter().map(|curve| (format!("cv-{}", curve.set), &*curve.metric, curve.mean.get(last)));
-    measures(&Vec::from_iter(
-        own.chain(folds).filter_map(|(set, metric, value)| Some((round, set, metric, *value?))),
-    ))
+    let round = model.used_rounds();
+    let own = model.final_metrics().map(|one| (round, one.set.to_owned(), one.metric, one.value));
+    let folds = stats
+        .final_folds()
+        .map(|(curve, mean, _)| (round, format!("cv-{}", curve.set), &*curve.metric, mean));
+    measures(&Vec::from_iter(own.chain(folds)))
 }
 
 pub(super) fn models(models: &Models) -> Result<RecordBatch> {

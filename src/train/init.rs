@@ -14,9 +14,9 @@ use crate::context::Context;
 use crate::error::quoted;
 use crate::ingest::{Clock, ColumnSpec, Encoder, Quantity, View};
 use crate::model::{Curve, Feature, FeatureKind, Test, Tree};
+use crate::named::Named;
 use crate::objective::Task;
 use crate::pages::{self, Layout, Page, PageBuilder, PageSet, Purpose, TargetLayout};
-use crate::params::Named;
 use crate::partition::Routes;
 use crate::pipeline::for_each;
 use crate::sketch::{BinKind, Bins};
@@ -28,7 +28,7 @@ const REMEDY: &str = "make them agree, or leave out `--init`";
 pub(super) fn adopt(settings: &mut Settings) -> Result<()> {
     let Settings { init: Some(model), params, rounds, has_rounds, .. } = settings else { return Ok(()) };
     if params.refreshes() {
-        *rounds = if *has_rounds { *rounds } else { model.best_rounds().unwrap_or(model.rounds()) };
+        *rounds = if *has_rounds { *rounds } else { model.used_rounds() };
         if *rounds > model.rounds() {
             bail!(
                 Usage,
@@ -168,7 +168,7 @@ impl Earlier {
                 shown(task),
                 shown(&model.task)
             );
-        } else if settings.roles.base_margin.is_empty() != model.base_margin().is_empty()
+        } else if settings.roles.base_margin.is_empty() != model.base_margin_columns().is_empty()
             && model.about.is_some()
         {
             bail!(Usage, "only one of this job and the model to continue has a base margin; {REMEDY}");

@@ -5,9 +5,9 @@ use arrowwood_kernels::math::{self, from_ordered_bits, ordered_bits};
 use arrowwood_kernels::sum::ExactSum;
 
 use crate::context::{Context, MIB};
+use crate::named::Named;
 use crate::objective::{Link, Objective, RiskSets, Scored, Task};
 use crate::pages::{Page, Targets};
-use crate::params::Named;
 use crate::pipeline::{Footprint, Pipeline};
 use crate::{Result, Rows};
 

@@ -4,9 +4,9 @@ use crate::Result;
 use crate::context::Context;
 use crate::error::{listed, quoted, suggestion};
 use crate::ingest::{ColumnSpec, View};
+use crate::named::Named;
 use crate::objective::{MOST_CLASSES, Objective, Options, Task};
 use crate::pages::{Numbering, PageSet};
-use crate::params::Named;
 use crate::pipeline::{Footprint, Pipeline};
 
 /// What a view's labels and weights come to.

@@ -29,7 +29,9 @@ use crate::collective::Team;
 use crate::context::{Context, Resources};
 use crate::device::Custom;
 use crate::error::{catch_panic, internal};
-use crate::{Collective, Curve, CustomMetric, CustomObjective, DeviceStats, Model, Params, Result, Source};
+use crate::{
+    Collective, Curve, CustomMetric, CustomObjective, DeviceStats, Model, Params, Result, RoundMetric, Source,
+};
 
 type RoundCallback<'a> = Box<dyn FnMut(&Round<'_>) -> ControlFlow<()> + Send + 'a>;
 
@@ -40,15 +42,20 @@ pub struct Round<'a> {
     curves: &'a [Curve],
 }
 
-impl Round<'_> {
+impl<'a> Round<'a> {
     /// How many rounds have been trained, not counting those of a model that is being continued.
     pub fn number(&self) -> usize {
         self.number
     }
 
-    /// The set of rows, name and value of each metric.
-    pub fn metrics(&self) -> impl Iterator<Item = (&str, &str, f64)> {
-        self.curves.iter().map(|curve| (&*curve.set, &*curve.metric, curve.values[self.number - 1]))
+    /// Each metric on each set of rows. Early stopping watches the last.
+    pub fn metrics(&self) -> impl Iterator<Item = RoundMetric<'a>> + use<'a> {
+        let at = self.number - 1;
+        self.curves.iter().map(move |Curve { set, metric, values }| RoundMetric {
+            set,
+            metric,
+            value: values[at],
+        })
     }
 }
 
@@ -69,7 +76,7 @@ pub struct Stats {
     pub spilled_bytes: u64,
     /// The rounds that came from a checkpoint.
     pub resumed_rounds: usize,
-    /// For each stage. `boosting` includes `partition`, `histogram` and `evaluate`. On a CUDA
+    /// For each stage, whose names may change between releases. `boosting` includes `partition`, `histogram` and `evaluate`. On a CUDA
     /// device, partitioning is part of `histogram`.
     pub seconds: BTreeMap<&'static str, f64>,
     /// How a CUDA device was used, if one was.
@@ -85,6 +92,17 @@ pub struct Stats {
     /// The metrics of [cross-validation](Trainer::cv), if there was any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cv: Vec<FoldCurve>,
+}
+
+impl Stats {
+    /// Each curve of [`Self::cv`], with its mean and deviation at the model's last round.
+    #[cfg(any(feature = "cli", feature = "datafusion"))]
+    pub(crate) fn final_folds(&self) -> impl Iterator<Item = (&FoldCurve, f64, f64)> {
+        let last = self.metrics.first().and_then(|curve| curve.values.len().checked_sub(1));
+        self.cv
+            .iter()
+            .filter_map(move |curve| Some((curve, *curve.mean.get(last?)?, *curve.deviation.get(last?)?)))
+    }
 }
 
 /// One metric over the folds of a cross-validation, round by round.
@@ -184,12 +202,51 @@ impl Settings {
     }
 }
 
-/// Trains a model. The [crate's front page](crate) has an example.
+/// Trains a model. The [crate's front page](crate) has the simplest use.
+///
+/// ```
+/// use std::ops::ControlFlow;
+/// use arrowwood::{Params, Trainer};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let (train, valid) = ("examples/flights.parquet", "examples/flights.parquet");
+/// let job = || Trainer::new(Params::new()).label("late").features(["carrier", "distance"]).rounds(3);
+///
+/// // Watch other rows, report each round, and be able to resume.
+/// let watched = job().eval(valid).early_stopping(2).checkpoint(folder.path()).on_round(|round| {
+///     round.metrics().for_each(|one| println!("{}: {}-{} {}", round.number(), one.set, one.metric, one.value));
+///     ControlFlow::Continue(())
+/// });
+/// let (model, stats) = watched.train_with_stats(train)?;
+/// assert_eq!(stats.features, 2);
+///
+/// // Add rounds to that model.
+/// assert_eq!(job().init(model).train(train)?.rounds(), 6);
+///
+/// // Only measure, in two folds.
+/// assert_eq!(job().cv(2).cross_validate(train)?[1].set, "holdout");
+///
+/// // Rank the rows of each group.
+/// let ranking = Trainer::new(Params::new().with("objective", "rank:ndcg")?).label("late").group("dest");
+/// assert_eq!(ranking.rounds(1).train(train)?.metrics()[0].metric, "ndcg@32");
+/// # Ok::<(), arrowwood::Error>(())
+/// ```
 pub struct Trainer<'a> {
     settings: Settings,
     evals: Vec<Source>,
     on_round: Option<RoundCallback<'a>>,
     pub(crate) resources: Resources,
+}
+
+impl std::fmt::Debug for Trainer<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Trainer")
+            .field("params", &self.settings.params)
+            .field("roles", &self.settings.roles)
+            .field("evals", &self.evals)
+            .field("resources", &self.resources)
+            .finish_non_exhaustive()
+    }
 }
 
 fn names(columns: impl IntoIterator<Item = impl Into<String>>) -> impl Iterator<Item = String> {

@@ -18,9 +18,9 @@ use crate::grow::Limits;
 use crate::ingest::{Encoder, Input};
 use crate::metric::Metric;
 use crate::model::Feature;
+use crate::named::Named;
 use crate::objective::{Objective, Options, Task};
 use crate::pages::{Groups, Page, PageSet, Sorter};
-use crate::params::Named;
 use crate::sketch::{Binning, Bins};
 use crate::{Result, Source};
 

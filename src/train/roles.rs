@@ -10,9 +10,9 @@ use crate::ingest::{
     Check, ColumnSpec, Dictionary, Encoder, ID_PARTS, Input, Kind, Order, Precision, Quantity, Standing,
     libsvm,
 };
+use crate::named::Named;
 use crate::objective::Objective;
 use crate::pages::TargetLayout;
-use crate::params::Named;
 use crate::{Params, Result, Source};
 
 /// The columns that the user named.

@@ -96,7 +96,7 @@ fn cancelling_keeps_the_finished_rounds() {
         .cancel_with(cancel.clone())
         .checkpoint_on_failure(folder.path("kept"))
         .on_round(|round| {
-            reported.extend(round.metrics().map(|(set, metric, value)| (format!("{set}-{metric}"), value)));
+            reported.extend(round.metrics().map(|one| (format!("{}-{}", one.set, one.metric), one.value)));
             (round.number() == 2).then(|| cancel.cancel());
             ControlFlow::Continue(())
         })

@@ -304,7 +304,7 @@ fn a_longer_list_than_the_models_draws_a_warning() {
     for (length, expected) in [(3, 0), (4, 2)] {
         let (sender, warnings) = std::sync::mpsc::channel();
         let predictor = Predictor::new(&model).threads(1).on_event(move |event| {
-            if let arrowwood::Event::Warning(text) = event {
+            if let arrowwood::Event::Warning { message: text, .. } = event {
                 sender.send(text.contains("`x` is longer than the 3 values")).unwrap()
             }
         });

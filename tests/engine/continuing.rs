@@ -31,7 +31,7 @@ proptest! {
         let model = Model::from_bytes(&model.to_bytes(ModelFormat::Ubjson).unwrap()).unwrap();
         // A metric is an exact sum, so it is equal only if every margin is.
         for (curve, rows) in model.metrics().iter().zip([training, other]) {
-            prop_assert_eq!(Evaluator::new(&model).run(rows).unwrap()[0].1, curve.values[model.rounds() - 1]);
+            prop_assert_eq!(Evaluator::new(&model).run(rows).unwrap()[0].value, curve.values[model.rounds() - 1]);
         }
     }
 }

@@ -109,10 +109,10 @@ fn exercise(file: &[u8], rows: &RecordBatch) -> bool {
     assert!(model.to_html().len() > model.to_string().len());
     assert_eq!([model.tree_text(0).is_ok(), model.tree_dot(0).is_ok()], [model.tree_count() > 0; 2]);
     for format in [ModelFormat::Json, ModelFormat::Ubjson] {
-        assert_eq!(
-            Model::from_bytes(&model.to_bytes(format).unwrap()).unwrap().tree_count(),
-            model.tree_count()
-        );
+        let has_control = |name: &str| name.contains(|c: char| c < ' ' && !"\t\n\r".contains(c));
+        let is_unfit = format == ModelFormat::Json && model.feature_names().any(has_control);
+        let trees = model.to_bytes(format).map(|bytes| Model::from_bytes(&bytes).unwrap().tree_count());
+        assert_eq!(trees.ok(), (!is_unfit).then(|| model.tree_count()));
     }
     true
 }

@@ -135,7 +135,7 @@ fn evaluating_gives_what_training_measured() {
         let measured = Evaluator::new(&model).run(stream(slices(&other, 1000))).unwrap();
         let recorded = model.metrics().iter().rev().take(measured.len()).rev();
         assert_eq!(
-            measured,
+            Vec::from_iter(measured.into_iter().map(|one| (one.metric, one.value))),
             recorded.map(|curve| (curve.metric.clone(), curve.values[2])).collect::<Vec<_>>()
         );
     }

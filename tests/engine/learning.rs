@@ -158,7 +158,7 @@ fn cached_margins_give_the_metrics_of_a_fresh_prediction() {
                 .concat();
         let cached: Vec<_> =
             model.metrics().iter().map(|curve| (curve.metric.clone(), curve.values[11])).collect();
-        assert_eq!(cached, fresh);
+        assert_eq!(cached, Vec::from_iter(fresh.into_iter().map(|one| (one.metric, one.value))));
     }
 }
 

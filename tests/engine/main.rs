@@ -20,6 +20,8 @@ mod pipes;
 mod reading;
 mod same_bytes;
 mod single_row;
+mod stored;
 mod support;
+mod surface;
 mod text_files;
 mod workers;

@@ -76,7 +76,7 @@ fn a_stream_that_is_cut_off_is_an_error_or_between_batches_a_warning() {
         let (sender, warnings) = mpsc::channel();
         let job = arrowwood::Trainer::new(params("")).label("y").rounds(0).threads(1);
         let job = job.on_event(move |event| {
-            if let arrowwood::Event::Warning(text) = event {
+            if let arrowwood::Event::Warning { message: text, .. } = event {
                 sender.send(text.to_owned()).unwrap()
             }
         });

@@ -7,6 +7,7 @@ mod pool;
 #[path = "../engine/support.rs"]
 #[expect(dead_code, reason = "the engine's tests use the rest")]
 mod support;
+mod surface;
 
 /// One thread, so that anything that blocked the runtime would hang the test.
 fn run<T>(work: impl Future<Output = T>) -> T {

@@ -75,9 +75,8 @@ def train(
         results = _run(client, job, tasks, timeout, reporter)
         for method, *arguments in {repr(report): report for _, _, kept in results for report in kept}.values():
             getattr(reporter, method)(*arguments)
-    model = Model.from_bytes(results[0][0])
-    model.stats = results[0][1] | {"workers": [stats for _, stats, _ in results]}
-    return model
+    stats = results[0][1] | {"workers": [stats for _, stats, _ in results]}
+    return Model(Model.from_bytes(results[0][0])._native, stats)
 
 
 def _persisted(client: Any, frame: Any, addresses: Sequence[str] | None) -> list[Any]:

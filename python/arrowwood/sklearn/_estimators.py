@@ -62,7 +62,11 @@ class _Scorer(Estimator):
 
 
 class Regressor(RegressorMixin, _Pointwise, _Scorer):  # type: ignore[misc]
-    """In place of `XGBRegressor`. A matrix `y` has a column for each output."""
+    """In place of `XGBRegressor`. A matrix `y` has a column for each output.
+
+    >>> Regressor(n_estimators=50).fit([[1], [2]], [0, 8]).predict([[2]]).round().tolist()
+    [8.0]
+    """
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -158,7 +162,12 @@ class Classifier(ClassifierMixin, _Pointwise):  # type: ignore[misc]
 
 
 class Ranker(_Scorer):
-    """In place of `XGBRanker`. Groups are given as `qid`, as sizes in `group`, or as a column called `qid`."""
+    """In place of `XGBRanker`. Groups are given as `qid`, as sizes in `group`, or as a column called `qid`.
+
+    >>> X, y, qid = [[1], [2], [1], [2]], [0, 1, 0, 1], [7, 7, 9, 9]
+    >>> Ranker(n_estimators=3, min_child_weight=0).fit(X, y, qid=qid).score(X, y, qid=qid)
+    1.0
+    """
 
     def _defaults(self) -> dict[str, Any]:
         return {"objective": "rank:ndcg"}

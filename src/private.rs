@@ -1,0 +1,40 @@
+//! What the binary and the Python package need beyond the public surface. Any release may change it.
+
+use std::sync::Arc;
+
+pub use arrowwood_spill::ByteSize;
+pub use arrowwood_spill::system::available_memory;
+
+#[cfg(feature = "cli")]
+pub use crate::cli::{hush_panics, main, run_hosted};
+use crate::collective::Team;
+pub use crate::error::{INTERRUPTED, flags_as};
+use crate::error::{catch_panic, internal};
+pub use crate::inspect::Outline;
+use crate::predict::Held;
+use crate::{Collective, Evaluator, Model, Predictor, Result};
+
+/// Runs `work`, and turns a panic into an error.
+pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_panic(work, internal)
+}
+
+/// For a worker that fails before it can start training: has the others fail too, with this `cause`.
+pub fn abandon(collective: impl Collective + 'static, cause: &str) {
+    let _ = Team::new(collective).finish::<()>(Err(error!(Usage, "{cause}")));
+}
+
+/// A predictor that can go to another thread.
+pub fn shared_predictor(model: Arc<Model>) -> Predictor<'static> {
+    Predictor::of(Held::Shared(model))
+}
+
+/// An evaluator that can go to another thread.
+pub fn shared_evaluator(model: Arc<Model>) -> Evaluator<'static> {
+    Evaluator::of(Held::Shared(model))
+}
+
+/// For drawing tree `number`.
+pub fn tree_outline(model: &Model, number: usize) -> Result<Outline> {
+    model.tree_outline(number)
+}

@@ -1,0 +1,59 @@
+//! Files of the first release, which every later one must open. They are never made again.
+//!
+//! In tests/fixtures/model-1, `arrowwood train rows.csv --label grade --weight w --holdout 0.25 -p max_depth=3` made
+//! the models and, with `--checkpoint ../checkpoint-1`, the log, in 4 rounds. `predict` wrote expected.csv, and
+//! resumed.csv from a model of 6 rounds.
+
+use std::path::{Path, PathBuf};
+
+use arrow_array::RecordBatch;
+use arrowwood::{Model, Predictor, Trainer};
+
+use crate::support::*;
+
+fn stored(name: &str) -> PathBuf {
+    Path::new("tests/fixtures/model-1").join(name)
+}
+
+/// The greatest distance between the model's predictions and those in a stored file.
+fn distance(model: &Model, expected: &str) -> f32 {
+    let mut ours = Vec::new();
+    let sink = |batch: RecordBatch| {
+        let classes = Vec::from_iter((0..batch.num_columns()).map(|at| column(&batch, at)));
+        ours.extend((0..batch.num_rows()).flat_map(|row| classes.iter().map(move |class| class[row])));
+        Ok::<_, arrowwood::Error>(())
+    };
+    Predictor::new(model).stream(stored("rows.csv"), sink).unwrap();
+    let text = String::from_utf8(read(stored(expected))).unwrap();
+    let theirs = Vec::from_iter(text.lines().skip(1).flat_map(|line| line.split(',')).map(str::parse::<f32>));
+    assert_eq!([ours.len(), theirs.len()], [3 * 120; 2]);
+    let gaps = ours.iter().zip(theirs).map(|(ours, theirs)| (ours - theirs.unwrap()).abs());
+    gaps.max_by(f32::total_cmp).unwrap()
+}
+
+fn job<'a>() -> Trainer<'a> {
+    Trainer::new(params("max_depth=3")).label("grade").weight("w").holdout(0.25)
+}
+
+#[test]
+fn a_model_of_format_1_opens_predicts_and_continues() {
+    for name in ["model.ubj", "model.json"] {
+        let model = Model::load(stored(name)).unwrap();
+        assert_eq!(distance(&model, "expected.csv"), 0.0);
+        assert_eq!(Vec::from_iter(model.feature_names()), ["x", "town", "day", "wait", "flag"]);
+        assert_eq!([model.label_columns().join(" "), model.classes().join(" ")], ["grade", "high low mid"]);
+        assert_eq!((&*model.metrics()[1].set, model.metrics()[1].values.len()), ("holdout", 4));
+        assert_eq!(job().init(model).rounds(1).train(stored("rows.csv")).unwrap().rounds(), 5);
+    }
+}
+
+#[test]
+fn a_checkpoint_of_format_1_resumes() {
+    let folder = Folder::new();
+    folder.text("kept/rounds.log", read("tests/fixtures/checkpoint-1/rounds.log"));
+    for (rounds, expected) in [(4, "expected.csv"), (6, "resumed.csv")] {
+        let job = job().rounds(rounds).checkpoint(folder.path("kept"));
+        let (model, stats) = job.train_with_stats(stored("rows.csv")).unwrap();
+        assert_eq!((stats.resumed_rounds, distance(&model, expected)), (4, 0.0));
+    }
+}

@@ -34,7 +34,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def with_xgboost(client: Client, path: str) -> None:
-    frame = dd.read_parquet(path, split_row_groups=True)
+    frame = dd.read_parquet(path, split_row_groups=True).persist()
     matrix = xgboost.dask.DaskQuantileDMatrix(client, frame.drop(columns="y"), frame.y)
     xgboost.dask.train(client, PARAMS, matrix, ROUNDS, coll_cfg=xgboost.collective.Config(tracker_host_ip="127.0.0.1"))
 

@@ -146,7 +146,7 @@ impl Search<'_> {
         test: impl FnOnce() -> Test,
         left: impl Iterator<Item = Bin>,
     ) {
-        if gain > self.best.as_ref().map_or(0.0, |best| best.gain) {
+        if self.best.as_ref().map_or(gain > 0.0, |best| (gain, best.feature) > (best.gain, self.feature)) {
             self.floor.raise(gain);
             *self.best = Some(Candidate {
                 gain,

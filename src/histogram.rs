@@ -9,6 +9,9 @@ use std::sync::{Arc, Mutex};
 
 use arrow_buffer::Buffer;
 use arrowwood_kernels::Simd;
+use arrowwood_kernels::accumulate::{
+    BYTE_CODES, JointBins, Next, accumulate, accumulate_columns, accumulate_joints, accumulate_sparse,
+};
 use arrowwood_kernels::block::{Block, Codes, MAX_STRIDE, Sparse, Width};
 use arrowwood_kernels::histogram::{self as kernel, Bin, Gradient, Row, Scale};
 use arrowwood_kernels::partition::RowLists;
@@ -138,10 +141,14 @@ pub(crate) struct Scratch {
     gradients: Vec<Gradient>,
     fixed: Vec<Bin>,
     private: Vec<Bin>,
+    /// All zero between tasks.
+    joints: Vec<JointBins>,
 }
 
 impl Scratch {
-    pub const BYTES: usize = STAGED * (MAX_STRIDE + 24) + MOST_SHARED_BINS * size_of::<Bin>();
+    pub const BYTES: usize = STAGED * (MAX_STRIDE + 24)
+        + MOST_SHARED_BINS * size_of::<Bin>()
+        + MAX_STRIDE / 2 * size_of::<JointBins>();
 
     pub fn new() -> Self {
         Self {
@@ -149,6 +156,7 @@ impl Scratch {
             gradients: vec![Gradient::default(); STAGED],
             fixed: vec![Bin::default(); STAGED],
             private: Vec::new(),
+            joints: vec![[Bin::default(); BYTE_CODES]; MAX_STRIDE / 2],
         }
     }
 }
@@ -182,7 +190,7 @@ pub(crate) struct Builder<'a> {
     layout: &'a Layout,
     targets: &'a [Target<'a>],
     /// Target after target.
-    segments: Vec<Mutex<Segment<'a>>>,
+    segments: Vec<(Mutex<Segment<'a>>, Next)>,
 }
 
 struct Task {
@@ -202,7 +210,10 @@ impl<'a> Builder<'a> {
                 blocks.map(|(bins, block)| bins.chunks_exact_mut(block.bins.len())).collect();
             while blocks[0].len() > 0 {
                 let output = blocks.iter_mut().filter_map(Iterator::next);
-                all.extend(output.map(|bins| Mutex::new(Segment { bins, cleared: false })));
+                all.extend(output.map(|bins| {
+                    let address = Next::at(bins);
+                    (Mutex::new(Segment { bins, cleared: false }), address)
+                }));
             }
         }
         Self { layout, targets, segments: all }
@@ -210,16 +221,28 @@ impl<'a> Builder<'a> {
 
     /// Adds the rows of some pages.
     pub fn add(&self, context: &Context, scratch: &mut [Scratch], wave: &[Partitioned]) -> Result<()> {
-        for_each(context, scratch, self.tasks(wave, context.threads()).into_iter(), |scratch, task| {
-            let segment = &self.segments[task.target * self.layout.blocks.len() + task.block];
-            if task.pages.len() == wave.len() {
-                self.sum(context.simd, scratch, &task, wave, lock(segment).bins());
-            } else {
+        let tasks = self.tasks(wave, context.threads());
+        // Small tasks go to a thread in runs, so that each can fetch the bins of the next.
+        let enough =
+            (tasks.iter().map(|task| task.rows).sum::<usize>() / (16 * context.threads())).min(8 * STAGED);
+        let mut rows = 0;
+        let runs = Vec::from_iter(tasks.split_inclusive(|task| {
+            rows = if rows + task.rows < enough { rows + task.rows } else { 0 };
+            rows == 0
+        }));
+        let segment = |task: &Task| &self.segments[task.target * self.layout.blocks.len() + task.block];
+        for_each(context, scratch, runs.into_iter(), |scratch, run| {
+            for (at, task) in run.iter().enumerate() {
+                let ((own, _), &(_, next)) = (segment(task), segment(run.get(at + 1).unwrap_or(task)));
+                if task.pages.len() == wave.len() {
+                    self.sum(context.simd, scratch, task, wave, lock(own).bins(), next);
+                    continue;
+                }
                 let mut private = std::mem::take(&mut scratch.private);
                 private.clear();
                 private.resize(self.layout.blocks[task.block].bins.len(), Bin::default());
-                self.sum(context.simd, scratch, &task, wave, &mut private);
-                kernel::add(context.simd, lock(segment).bins(), &private);
+                self.sum(context.simd, scratch, task, wave, &mut private, segment(task).1);
+                kernel::add(context.simd, lock(own).bins(), &private);
                 scratch.private = private;
             }
             Ok(())
@@ -228,7 +251,7 @@ impl<'a> Builder<'a> {
 
     /// Clears whatever no row reached.
     pub fn finish(self) {
-        self.segments.into_iter().for_each(|segment| _ = unlocked(segment).bins());
+        self.segments.into_iter().for_each(|(segment, _)| _ = unlocked(segment).bins());
     }
 
     /// A block at a time, so that its codes stay in cache, and within it the largest task first.
@@ -256,7 +279,15 @@ impl<'a> Builder<'a> {
         tasks
     }
 
-    fn sum(&self, simd: Simd, scratch: &mut Scratch, task: &Task, wave: &[Partitioned], bins: &mut [Bin]) {
+    fn sum(
+        &self,
+        simd: Simd,
+        scratch: &mut Scratch,
+        task: &Task,
+        wave: &[Partitioned],
+        bins: &mut [Bin],
+        next: Next,
+    ) {
         let (target, layout) = (&self.targets[task.target], &self.layout.blocks[task.block]);
         let some_columns: Option<Vec<(u32, u32)>> = target.features.map(|wanted| {
             let columns = (0..).zip(layout.starts.iter().copied()).zip(&layout.features);
@@ -268,16 +299,31 @@ impl<'a> Builder<'a> {
         }
         let pages =
             wave[task.pages.clone()].iter().map(|page| (page, page.codes.block(self.layout, task.block)));
-        let Scratch { rows: staged_rows, gradients: staged_gradients, fixed, .. } = scratch;
+        // Spreading a joint costs about as much as four rows for each of its bins.
+        let joints_pay = some_columns.is_none()
+            && layout.joints.iter().map(|joint| task.rows * (joint.columns().len() - 3)).sum::<usize>()
+                > layout.joints.iter().map(|joint| 4 * joint.bins()).sum();
+        let joints = if joints_pay { &layout.joints[..] } else { &[] };
+        let first_alone = joints.last().map_or(0, |joint| joint.columns().end);
+        let Scratch { rows: staged_rows, gradients: staged_gradients, fixed, joints: joint_bins, .. } =
+            scratch;
+        let mut left = task.rows;
         let mut add = |codes: Staged<'_>, gradients: &[Gradient]| {
             let fixed = &mut fixed[..gradients.len()];
             kernel::quantize(simd, gradients, target.scale, fixed);
+            left = left.saturating_sub(gradients.len());
+            let next = if left == 0 { next } else { Next::at(bins) };
             match (codes, &some_columns) {
                 (Staged::Dense(block), Some(columns)) => {
-                    kernel::accumulate_columns(simd, block, columns, fixed, bins)
+                    accumulate_columns(simd, block, columns, fixed, bins, next)
                 }
-                (Staged::Dense(block), None) => kernel::accumulate(simd, block, &layout.starts, fixed, bins),
-                (Staged::Sparse(block, rows), _) => kernel::accumulate_sparse(simd, block, rows, fixed, bins),
+                (Staged::Dense(block), None) => {
+                    if !joints.is_empty() {
+                        accumulate_joints(simd, block, joints, fixed, joint_bins, Next::at(bins));
+                    }
+                    accumulate(simd, block, first_alone, &layout.starts, fixed, bins, next)
+                }
+                (Staged::Sparse(block, rows), _) => accumulate_sparse(simd, block, rows, fixed, bins),
             }
             if has_total {
                 bins[0] = bins[0] + kernel::total(fixed);
@@ -325,6 +371,7 @@ impl<'a> Builder<'a> {
         if staged > 0 {
             add(Staged::gathered(&staged_rows[..staged], layout.width), &staged_gradients[..staged]);
         }
+        joints.iter().zip(joint_bins).for_each(|(joint, sums)| joint.spread(sums, &layout.starts, bins));
     }
 }
 

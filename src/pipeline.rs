@@ -4,7 +4,8 @@
 //! when all have stopped.
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use arrowwood_spill::{Reservation, system};
 use crossbeam_channel::bounded;
@@ -12,6 +13,9 @@ use crossbeam_channel::bounded;
 use crate::Result;
 use crate::context::{Context, lock, unlocked};
 use crate::error::{catch_panic, internal};
+
+/// How many times [`for_each`] has begun.
+static CALLS: AtomicUsize = AtomicUsize::new(0);
 
 /// The memory that a [`Pipeline`] needs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -131,17 +135,35 @@ pub(crate) fn for_each<W: Send, T>(
             }
         }
     };
+    // Waking a thread takes as long as many tasks, and the next call usually follows at once.
+    let (caller, helping, call) =
+        (rayon::current_thread_index(), AtomicUsize::new(0), CALLS.fetch_add(1, Relaxed));
+    let help = |worker: &mut W| {
+        helping.fetch_add(1, Relaxed);
+        serve(worker);
+        rayon::spawn(move || {
+            linger(|| rayon::current_thread_index() != caller && CALLS.load(Relaxed) == call + 1)
+        });
+        helping.fetch_sub(1, Relaxed);
+    };
     context.pool().in_place_scope(|pool| {
-        others.iter_mut().for_each(|worker| pool.spawn(|_| serve(worker)));
+        others.iter_mut().for_each(|worker| pool.spawn(|_| help(worker)));
         serve(first);
+        linger(|| helping.load(Relaxed) > 0);
     });
     unlocked(queue).map(drop)
 }
 
+/// Keeps this thread awake while `waiting`, for a short time at most.
+fn linger(waiting: impl Fn() -> bool) {
+    let started = Instant::now();
+    while waiting() && started.elapsed() < Duration::from_micros(300) {
+        std::thread::yield_now();
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::AtomicUsize;
-
     use super::*;
     use crate::ErrorKind;
     use crate::context::Resources;

@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::time::Duration;
 
+use arrowwood_kernels::accumulate::{self, Next};
 use arrowwood_kernels::block::{Block, Codes, Sparse, Width, Writer};
 use arrowwood_kernels::forest::{self, FlatForest, Test};
 use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
@@ -65,17 +66,20 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
 
     let starts: Vec<u32> = (0..COLUMNS as u32).map(|column| column * 256).collect();
     let mut bins = vec![Bin::default(); COLUMNS * 256];
+    let next = Next::at(&bins);
     compare(criterion, "accumulate", STAGED * COLUMNS, |simd| match simd {
-        Some(simd) => histogram::accumulate(simd, block.slice(0..STAGED), &starts, &fixed, &mut bins),
-        None => histogram::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
+        Some(simd) => {
+            accumulate::accumulate(simd, block.slice(0..STAGED), 0, &starts, &fixed, &mut bins, next)
+        }
+        None => accumulate::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
     });
 
     let columns: Vec<(u32, u32)> = (0..).zip(starts.iter().copied()).collect();
     compare(criterion, "accumulate_columns", STAGED * COLUMNS, |simd| match simd {
         Some(simd) => {
-            histogram::accumulate_columns(simd, block.slice(0..STAGED), &columns, &fixed, &mut bins)
+            accumulate::accumulate_columns(simd, block.slice(0..STAGED), &columns, &fixed, &mut bins, next)
         }
-        None => histogram::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
+        None => accumulate::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
     });
 
     let mut writer = Writer::new(true, STAGED, 0);
@@ -86,8 +90,8 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
     let words: Vec<u32> = bytemuck::pod_collect_to_vec(&writer.finish());
     let (sparse, rows): (_, Vec<u16>) = (Sparse::new(&words, STAGED), (0..STAGED as u16).collect());
     compare(criterion, "accumulate_sparse", STAGED * 7, |simd| match simd {
-        Some(simd) => histogram::accumulate_sparse(simd, sparse, &rows, &fixed, &mut bins),
-        None => histogram::accumulate_sparse_scalar(sparse, &rows, &fixed, &mut bins),
+        Some(simd) => accumulate::accumulate_sparse(simd, sparse, &rows, &fixed, &mut bins),
+        None => accumulate::accumulate_sparse_scalar(sparse, &rows, &fixed, &mut bins),
     });
 
     let other = bins.clone();
@@ -135,7 +139,7 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
     compare(criterion, "advance", ROWS * 7, |simd| {
         positions.fill(0);
         match simd {
-            Some(_) => partition::advance(&[Codes::Dense(block)], &rules, 7, &mut positions),
+            Some(simd) => partition::advance(simd, &[Codes::Dense(block)], &rules, 7, &mut positions),
             None => partition::advance_scalar(&[Codes::Dense(block)], &rules, 7, &mut positions),
         }
     });
@@ -145,7 +149,7 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
     let mut scratch = Vec::new();
     compare(criterion, "group", ROWS, |simd| {
         black_box(match simd {
-            Some(_) => partition::group(&positions, &table, 128, &mut scratch),
+            Some(simd) => partition::group(simd, &positions, &table, 128, &mut scratch),
             None => partition::group_scalar(&positions, &table, 128),
         });
     });

@@ -281,7 +281,9 @@ fn walk_levels<const SETS: bool>(forest: &FlatForest, tree: usize, rows: &Rows, 
         let (eights, rest) = leaves.as_chunks_mut::<8>();
         for (first, eight) in (0..).step_by(8).zip(&mut *eights) {
             // The barrier keeps the steps scalar, which is faster than gathering.
-            (0..8).for_each(|lane| eight[lane] = crate::simd::opaque(next(eight[lane], first + lane)));
+            (0..8).for_each(|lane| {
+                eight[lane] = crate::simd::opaque(next(eight[lane], first + lane).into()) as u32
+            });
         }
         (8 * eights.len()..).zip(rest).for_each(|(row, at)| *at = next(*at, row));
     }

@@ -1,11 +1,11 @@
-//! Fixed-point gradients, summed by bin.
+//! Gradients in fixed point, and arithmetic on their sums.
 //!
 //! Sums wrap on overflow. The caller checks afterwards that its [`Scale`] left room.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::Simd;
-use crate::block::{Block, MAX_STRIDE, Sparse, Width};
+use crate::block::{Block, MAX_STRIDE};
 use crate::simd::prefetch;
 use crate::sum::ExactSum;
 
@@ -61,7 +61,10 @@ pub struct Scale {
 pub fn quantize(simd: Simd, gradients: &[Gradient], scale: Scale, out: &mut [Bin]) {
     assert_eq!(gradients.len(), out.len());
     #[cfg(target_arch = "x86_64")]
-    if simd.has_avx2() {
+    if simd.has_avx512() {
+        // SAFETY: `Simd` reports AVX-512 only after detecting it.
+        return unsafe { quantize_avx512(gradients, scale, out) };
+    } else if simd.has_avx2() {
         // SAFETY: `Simd` reports AVX2 only after detecting it.
         return unsafe { quantize_avx2(gradients, scale, out) };
     }
@@ -75,6 +78,23 @@ pub fn quantize_scalar(gradients: &[Gradient], scale: Scale, out: &mut [Bin]) {
         let h = (gradient.h * scale.h) as i64;
         let g = (gradient.g * scale.g) as i64;
         *out = Bin { g, h: if gradient.h > 0.0 { h.max(1) } else { h } };
+    }
+}
+
+avx512! {
+    fn quantize_avx512(gradients: &[Gradient], scale: Scale, out: &mut [Bin]) {
+        use std::arch::x86_64::*;
+
+        let factor: __m256 = bytemuck::cast([[scale.g, scale.h]; 4]);
+        let (fours, rest) = gradients.as_chunks::<4>();
+        let (out_fours, out_rest) = out.as_chunks_mut::<4>();
+        for (&four, out) in fours.iter().zip(out_fours) {
+            let raw: __m256 = bytemuck::cast(four);
+            let positive_hessians = _mm256_mask_cmp_ps_mask::<_CMP_GT_OQ>(0xaa, raw, _mm256_setzero_ps());
+            let fixed = _mm512_cvttps_epi64(_mm256_mul_ps(raw, factor));
+            *out = bytemuck::cast(_mm512_mask_max_epi64(fixed, positive_hessians, fixed, _mm512_set1_epi64(1)));
+        }
+        quantize_scalar(rest, scale, out_rest);
     }
 }
 
@@ -113,7 +133,7 @@ fn quantize_avx2(gradients: &[Gradient], scale: Scale, out: &mut [Bin]) {
 pub type Row = [u8; MAX_STRIDE];
 
 multiversion! {
-    /// Copies the listed rows and their gradients side by side, so that [`accumulate`] can make
+    /// Copies the listed rows and their gradients side by side, so that [`crate::accumulate`] can make
     /// several passes over them in cache.
     pub fn gather(
         block: Block<'_>,
@@ -163,172 +183,6 @@ pub fn gather_scalar(
         let row = usize::from(row);
         out_rows[at][..block.stride].copy_from_slice(block.slice(row..row + 1).bytes);
         out_gradients[at] = gradients[row];
-    }
-}
-
-/// A one-byte column needs this many bins after its start, so that no code needs a check.
-pub const BYTE_CODES: usize = 256;
-
-/// Columns summed in one pass over the rows. Their bins must stay in the first-level cache.
-const TILE: usize = 7;
-
-multiversion! {
-    /// Adds each row's gradient to `bins[starts[column] + code]`, for the block's first
-    /// `starts.len()` columns.
-    pub fn accumulate(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
-        in_tiles::<TILE>(block, starts.len(), |at| (at, starts[at] as usize), gradients, bins);
-    }
-}
-
-multiversion! {
-    /// [`accumulate`] for some columns, each given with its start.
-    pub fn accumulate_columns(block: Block<'_>, columns: &[(u32, u32)], gradients: &[Bin], bins: &mut [Bin]) {
-        // Each column needs a second register here.
-        let column = |at: usize| (columns[at].0 as usize, columns[at].1 as usize);
-        in_tiles::<4>(block, columns.len(), column, gradients, bins);
-    }
-}
-
-/// Sums `count` columns, at most `MOST` in a pass. `column` gives each one's place and start.
-#[inline(always)]
-fn in_tiles<const MOST: usize>(
-    block: Block<'_>,
-    count: usize,
-    column: impl Fn(usize) -> (usize, usize) + Copy,
-    gradients: &[Bin],
-    bins: &mut [Bin],
-) {
-    assert!(gradients.len() == block.rows());
-    let mut done = 0;
-    while done < count {
-        let size = (count - done).div_ceil((count - done).div_ceil(MOST));
-        let column = move |at| column(done + at);
-        match (block.width, size) {
-            (Width::One, 1) => tile::<1>(block, column, gradients, bins),
-            (Width::One, 2) => tile::<2>(block, column, gradients, bins),
-            (Width::One, 3) => tile::<3>(block, column, gradients, bins),
-            (Width::One, 4) => tile::<4>(block, column, gradients, bins),
-            (Width::One, 5) => tile::<5>(block, column, gradients, bins),
-            (Width::One, 6) => tile::<6>(block, column, gradients, bins),
-            (Width::One, _) => tile::<TILE>(block, column, gradients, bins),
-            _ => (0..size).for_each(|at| accumulate_wide(block, column(at), gradients, bins)),
-        }
-        done += size;
-    }
-}
-
-/// Sums `N` one-byte columns in one pass over the rows.
-#[inline(always)]
-fn tile<const N: usize>(
-    block: Block<'_>,
-    column: impl Fn(usize) -> (usize, usize),
-    gradients: &[Bin],
-    bins: &mut [Bin],
-) {
-    let (len, base) = (bins.len(), bins.as_mut_ptr());
-    let mut columns = [(0, base); N];
-    for (at, slot) in columns.iter_mut().enumerate() {
-        let (place, start) = column(at);
-        assert!(place < block.stride && start + BYTE_CODES <= len);
-        *slot = (place, base.wrapping_add(start));
-    }
-    let mut row = block.bytes.as_ptr();
-    for &gradient in &gradients[..block.rows()] {
-        for (place, first_bin) in columns {
-            // SAFETY: the row is in the block, and the assertion covers its code and any code's bin.
-            unsafe { add_to(first_bin.add(row.add(place).read().into()), gradient) };
-        }
-        row = row.wrapping_add(block.stride);
-    }
-}
-
-/// One vector addition; left alone, the compiler makes two scalar ones.
-///
-/// # Safety
-/// `bin` is valid for reading and writing.
-#[inline(always)]
-unsafe fn add_to(bin: *mut Bin, gradient: Bin) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE2 is part of x86-64, and `Bin` has the size and alignment of `__m128i`.
-    unsafe {
-        use std::arch::x86_64::{__m128i, _mm_add_epi64};
-        let bin = bin.cast::<__m128i>();
-        *bin = _mm_add_epi64(*bin, bytemuck::cast(gradient));
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    // SAFETY: the caller vouches for `bin`.
-    unsafe {
-        *bin = *bin + gradient;
-    }
-}
-
-/// A column at a time, since one wide column's bins may fill the cache.
-fn accumulate_wide(block: Block<'_>, (column, start): (usize, usize), gradients: &[Bin], bins: &mut [Bin]) {
-    let (bins, at) = (&mut bins[start..], column * block.width.bytes());
-    for (row, &gradient) in block.bytes.chunks_exact(block.stride).zip(gradients) {
-        let bin = &mut bins[block.width.read(&row[at..]) as usize];
-        *bin = *bin + gradient;
-    }
-}
-
-/// The twin of [`accumulate`] and, on all columns, of [`accumulate_columns`].
-pub fn accumulate_scalar(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
-    for (row, &gradient) in gradients.iter().enumerate() {
-        for (column, start) in starts.iter().enumerate() {
-            let bin = &mut bins[(start + block.code(row, column)) as usize];
-            *bin = *bin + gradient;
-        }
-    }
-}
-
-multiversion! {
-    /// Adds the gradient of each listed row to the bins of its entries. `gradients` is as long as `rows`.
-    pub fn accumulate_sparse(block: Sparse<'_>, rows: &[u16], gradients: &[Bin], bins: &mut [Bin]) {
-        // Entries are first laid end to end, so that the loop over them has no branch at a row's
-        // end, and can ask for bins well ahead.
-        const STAGED: usize = 1024;
-        const RUN: usize = Sparse::RUN;
-        const AHEAD: usize = 32;
-        assert!(rows.len() == gradients.len() && rows.len() <= 1 << 16);
-        let (mut entries, mut owners, mut count) = ([0u32; STAGED + AHEAD], [0u16; STAGED + AHEAD], 0);
-        let mut flush = |entries: &[u32], owners: &[u16]| {
-            entries[..AHEAD].iter().for_each(|&entry| prefetch(bins.as_ptr().wrapping_add(entry as usize)));
-            for ((&entry, &later), &owner) in entries.iter().zip(&entries[AHEAD..]).zip(owners) {
-                prefetch(bins.as_ptr().wrapping_add(later as usize));
-                // SAFETY: the pointer is made from a reference.
-                unsafe { add_to(&mut bins[entry as usize], gradients[usize::from(owner)]) };
-            }
-        };
-        for (owner, &row) in rows.iter().enumerate() {
-            if let Some(&[near, .., far]) = rows.get(owner + AHEAD / 2..owner + AHEAD) {
-                prefetch(block.offsets.as_ptr().wrapping_add(far.into()));
-                prefetch(block.entries.as_ptr().wrapping_add(block.offsets[usize::from(near)] as usize));
-            }
-            let (mut at, end) = (block.offsets[usize::from(row)] as usize, block.offsets[usize::from(row) + 1] as usize);
-            loop {
-                if count + RUN > STAGED {
-                    flush(&entries, &owners[..std::mem::take(&mut count)]);
-                }
-                entries[count..][..RUN].copy_from_slice(&block.entries[at..][..RUN]);
-                owners[count..][..RUN].fill(owner as u16);
-                count += RUN.min(end - at);
-                at += RUN;
-                if at >= end {
-                    break;
-                }
-            }
-        }
-        flush(&entries, &owners[..count]);
-    }
-}
-
-/// The twin of [`accumulate_sparse`].
-pub fn accumulate_sparse_scalar(block: Sparse<'_>, rows: &[u16], gradients: &[Bin], bins: &mut [Bin]) {
-    for (&row, &gradient) in rows.iter().zip(gradients) {
-        block
-            .row(row.into())
-            .iter()
-            .for_each(|&entry| bins[entry as usize] = bins[entry as usize] + gradient);
     }
 }
 

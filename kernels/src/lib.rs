@@ -8,6 +8,7 @@
 #[macro_use]
 mod simd;
 
+pub mod accumulate;
 pub mod binning;
 pub mod block;
 #[cfg(feature = "cuda")]

@@ -2,57 +2,93 @@
 
 /// An instruction set that this processor is known to have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Simd {
-    avx2: bool,
+pub struct Simd(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    Baseline,
+    Avx2,
+    Avx512,
 }
 
 impl Simd {
     /// What every processor of the target has: SSE2 on x86-64, NEON on aarch64.
-    pub const BASELINE: Self = Self { avx2: false };
+    pub const BASELINE: Self = Self(Level::Baseline);
 
     /// The best level of this processor.
     pub fn detect() -> Self {
         #[cfg(target_arch = "x86_64")]
-        let avx2 = is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("bmi1")
-            && is_x86_feature_detected!("bmi2")
-            && is_x86_feature_detected!("popcnt");
-        #[cfg(not(target_arch = "x86_64"))]
-        let avx2 = false;
-        Self { avx2 }
+        {
+            macro_rules! has {
+                ($($feature:tt),*) => { $(is_x86_feature_detected!($feature))&&* };
+            }
+            if has!("avx2", "bmi1", "bmi2", "popcnt") {
+                // The byte instructions also rule out the first processors with AVX-512, which it slowed down.
+                let wide = has!("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512vbmi2");
+                return Self(if wide { Level::Avx512 } else { Level::Avx2 });
+            }
+        }
+        Self::BASELINE
     }
 
     /// Every level that this processor can run.
     pub fn available() -> Vec<Self> {
-        let mut levels = vec![Self::BASELINE, Self::detect()];
-        levels.dedup();
-        levels
+        let levels = [Level::Baseline, Level::Avx2, Level::Avx512];
+        levels.into_iter().filter(|&level| level <= Self::detect().0).map(Self).collect()
     }
 
     /// The level's name, for reports.
     pub fn name(self) -> &'static str {
-        if self.has_avx2() { "avx2" } else { "baseline" }
+        match self.0 {
+            Level::Baseline => "baseline",
+            Level::Avx2 => "avx2",
+            Level::Avx512 => "avx512",
+        }
     }
 
     /// Whether AVX2, BMI1, BMI2 and POPCNT are all present.
+    #[cfg(target_arch = "x86_64")]
     pub(crate) fn has_avx2(self) -> bool {
-        self.avx2
+        self.0 >= Level::Avx2
     }
+
+    /// Whether those are, and everything that `avx512!` enables.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn has_avx512(self) -> bool {
+        self.0 >= Level::Avx512
+    }
+}
+
+/// Compiles functions for the AVX-512 level.
+macro_rules! avx512 {
+    ($($function:item)*) => {$(
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vbmi2")]
+        $function
+    )*};
 }
 
 /// Compiles a function once for each level, and adds a first parameter that picks one.
 macro_rules! multiversion {
-    ($(#[$meta:meta])* $vis:vis fn $name:ident $(<$generic:ident: $bound:path>)?
+    ($(#[$meta:meta])* $vis:vis fn $name:ident $(<$generic:ident $($size:ident)?: $bound:path>)?
         ($($arg:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block) => {
         $(#[$meta])*
-        $vis fn $name $(<$generic: $bound>)? (simd: $crate::Simd, $($arg: $type),*) $(-> $result)? {
+        $vis fn $name $(<$generic $($size)?: $bound>)? (simd: $crate::Simd, $($arg: $type),*) $(-> $result)? {
             #[inline(always)]
-            fn body $(<$generic: $bound>)? ($($arg: $type),*) $(-> $result)? $body
+            fn body $(<$generic $($size)?: $bound>)? ($($arg: $type),*) $(-> $result)? $body
 
             #[cfg(target_arch = "x86_64")]
-            if simd.has_avx2() {
+            if simd.has_avx512() {
+                avx512! {
+                    fn avx512 $(<$generic $($size)?: $bound>)? ($($arg: $type),*) $(-> $result)? {
+                        body($($arg),*)
+                    }
+                }
+                // SAFETY: `Simd` reports AVX-512 only after detecting all its features.
+                return unsafe { avx512($($arg),*) };
+            } else if simd.has_avx2() {
                 #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-                fn avx2 $(<$generic: $bound>)? ($($arg: $type),*) $(-> $result)? {
+                fn avx2 $(<$generic $($size)?: $bound>)? ($($arg: $type),*) $(-> $result)? {
                     body($($arg),*)
                 }
                 // SAFETY: `Simd` reports AVX2 only after detecting all four features.
@@ -77,11 +113,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
 
 /// `value`, of which the compiler then knows nothing. Unlike `black_box`, it stays in a register.
 #[inline(always)]
-pub(crate) fn opaque(mut value: u32) -> u32 {
+pub(crate) fn opaque(mut value: u64) -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: the instruction is only a comment.
     unsafe {
-        std::arch::asm!("/* {0:e} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
     }
     let _ = &mut value;
     value

@@ -2,6 +2,7 @@
 
 use crate::histogram::{Bin, Scale};
 use crate::math::{greater, power_of_two};
+use crate::simd::prefetch;
 
 /// XGBoost's regularised objective, on sums in fixed point.
 #[derive(Clone, Copy, Debug)]
@@ -233,7 +234,11 @@ multiversion! {
                     (*sum, *fall) = (sum.wrapping_add(value), fall.wrapping_add(value.min(0)));
                 }
             };
-            runs.iter().for_each(|run| add(run));
+            for run in runs {
+                // Features' bins lie one after another, and a wide table's are not in cache.
+                prefetch(run.as_ptr().wrapping_byte_add(4096));
+                add(run);
+            }
             if !rest.is_empty() {
                 add(&std::array::from_fn::<_, 8, _>(|lane| rest.get(lane).copied().unwrap_or(0)));
             }

@@ -1,5 +1,6 @@
 //! Every kernel, at every level that this processor has, against its scalar twin.
 
+use arrowwood_kernels::accumulate::{self, Joint, Next};
 use arrowwood_kernels::block::{self, Block, Codes, Recoding, Sparse, Width, Writer};
 use arrowwood_kernels::forest::{self, FlatForest, Test};
 use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
@@ -123,6 +124,24 @@ fn mean_given(splits: &[Split], row: &[f32], known: u32, node: usize) -> f64 {
     (part(2 * node + 1) + part(2 * node + 2)) / f64::from(cover(splits.len(), node))
 }
 
+fn routes_as_its_twin<P: partition::Position + PartialEq + std::fmt::Debug>(
+    simd: Simd,
+    (blocks, rules): (&[Codes<'_>], &[Rule]),
+    levels: usize,
+    table: &[u16],
+    groups: usize,
+) {
+    let [mut expected, mut at_once, mut by_levels] = [(); 3].map(|()| vec![P::of(0); blocks[0].rows()]);
+    partition::advance_scalar(blocks, rules, levels, &mut expected);
+    let (lists, scratch) = (partition::group_scalar(&expected, table, groups), &mut Vec::new());
+    partition::advance(simd, blocks, rules, levels, &mut at_once);
+    assert_eq!(at_once, expected);
+    assert_eq!(partition::group(simd, &at_once, table, groups, scratch), lists);
+    let mut step =
+        || partition::advance_and_group(simd, (blocks, rules), &mut by_levels, table, groups, scratch);
+    assert!((0..levels).map(|_| step()).last().is_none_or(|last| last == lists));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
@@ -196,15 +215,45 @@ proptest! {
         let gradients = &gradients[..block.rows()];
         let empty = vec![Bin { g: 1, h: 2 }; starts[starts.len() - 1] as usize + 512];
         let mut expected = empty.clone();
-        histogram::accumulate_scalar(block, &starts, gradients, &mut expected);
+        accumulate::accumulate_scalar(block, &starts, gradients, &mut expected);
         for simd in Simd::available() {
             let mut bins = empty.clone();
-            histogram::accumulate(simd, block, &starts, gradients, &mut bins);
+            accumulate::accumulate(simd, block, 0, &starts, gradients, &mut bins, Next::at(&empty));
             prop_assert_eq!(&bins, &expected);
             let (mut bins, columns) = (empty.clone(), (0..).zip(starts.iter().copied()));
             for some in <[Vec<_>; 2]>::from(columns.partition(|(column, _)| column % 3 == 1)) {
-                histogram::accumulate_columns(simd, block, &some, gradients, &mut bins);
+                accumulate::accumulate_columns(simd, block, &some, gradients, &mut bins, Next::at(&[]));
             }
+            prop_assert_eq!(&bins, &expected);
+        }
+    }
+
+    #[test]
+    fn joints(
+        mut codes in vec(prop_oneof![4 => 1..4usize, 1 => 1..129usize], 1..=8),
+        (first, after) in (0..12usize, 0..12usize),
+        rows in vec((vec(any::<u8>(), 32), bin()), 0..300),
+    ) {
+        codes.sort_by(|a, b| b.cmp(a));
+        while codes.iter().product::<usize>() > 256 {
+            codes.remove(0);
+        }
+        let (joint, stride) = (Joint::new(first, codes.clone()), (first + codes.len() + after).max(8));
+        let (mut rows, gradients): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        for row in &mut rows {
+            row.truncate(stride);
+            row[first..].iter_mut().zip(&codes).for_each(|(code, &count)| *code %= count as u8);
+        }
+        let (bytes, starts) = (rows.concat(), Vec::from_iter((0..stride as u32).map(|column| 256 * column)));
+        let (block, mut expected) = (Block::new(&bytes, stride, Width::One), vec![Bin::default(); 256 * stride]);
+        accumulate::accumulate_scalar(block, &starts, &gradients, &mut expected);
+        expected[..256 * first].fill(Bin::default());
+        let (mut sums, next) = ([[Bin::default(); 256]], Next::at(&expected));
+        for simd in Simd::available() {
+            let mut bins = vec![Bin::default(); expected.len()];
+            accumulate::accumulate_joints(simd, block, std::slice::from_ref(&joint), &gradients, &mut sums, next);
+            joint.spread(&mut sums[0], &starts, &mut bins);
+            accumulate::accumulate(simd, block, joint.columns().end, &starts, &gradients, &mut bins, next);
             prop_assert_eq!(&bins, &expected);
         }
     }
@@ -226,13 +275,14 @@ proptest! {
     #[test]
     fn advance_and_group(
         blocks in prop_oneof![0..8usize, 0..1200usize].prop_flat_map(|rows| vec(block(rows), 1..4)),
-        splits in vec((0..99u32, 0..99u32, 0..300u32, 0..400u32, vec(any::<u64>(), 0..6)), 7),
+        splits in prop_oneof![1..8usize, 1..300usize]
+            .prop_flat_map(|count| vec((0..99u32, 0..99u32, 0..200u32, 0..400u32, vec(any::<u64>(), 0..6)), count)),
         use_sets: bool,
-        levels in 0..5usize,
-        groups in 1..6u16,
+        levels in 0..10usize,
+        groups in prop_oneof![1..6u16, 1..300u16],
     ) {
         let blocks: Vec<_> = blocks.iter().map(|(bytes, stride, width)| Block::new(bytes, *stride, *width)).collect();
-        let mut rules: Vec<_> = (0..15).map(Rule::stay).collect();
+        let mut rules: Vec<_> = (0..=2 * splits.len() as u32).map(Rule::stay).collect();
         for (node, (block, column, low, high, set)) in splits.into_iter().enumerate() {
             let block = block % blocks.len() as u32;
             let column = column % blocks[block as usize].columns() as u32;
@@ -240,16 +290,15 @@ proptest! {
             rules[node] = Rule { block, column, missing: 0, left: 2 * node as u32 + 1, range: low..high, set };
         }
         let blocks: Vec<_> = blocks.into_iter().map(Codes::Dense).collect();
-        let table: Vec<u16> = (0..15).map(|node| if node % 7 < groups { node % 7 } else { NO_GROUP }).collect();
-        let mut expected = vec![0u16; blocks[0].rows()];
-        partition::advance_scalar(&blocks, &rules, levels, &mut expected);
-        let lists = partition::group_scalar(&expected, &table, groups.into());
-        let (mut narrow, mut wide, scratch) = (vec![0u16; expected.len()], vec![0u32; expected.len()], &mut Vec::new());
-        partition::advance(&blocks, &rules, levels, &mut narrow);
-        prop_assert_eq!(&narrow, &expected);
-        prop_assert_eq!(&partition::group(&narrow, &table, groups.into(), scratch), &lists);
-        let mut step = || partition::advance_and_group(&blocks, &rules, &mut wide, &table, groups.into(), scratch);
-        prop_assert!((0..levels).map(|_| step()).last().is_none_or(|last| last == lists));
+        let group_of = |node: u16| if node % 3 == 1 { NO_GROUP } else { node * 7 % groups };
+        let (table, groups) = (Vec::from_iter((0..rules.len() as u16).map(group_of)), groups.into());
+        for simd in Simd::available() {
+            routes_as_its_twin::<u32>(simd, (&blocks, &rules), levels, &table, groups);
+            routes_as_its_twin::<u16>(simd, (&blocks, &rules), levels, &table, groups);
+            if rules.len() <= 256 {
+                routes_as_its_twin::<u8>(simd, (&blocks, &rules), levels, &table, groups);
+            }
+        }
     }
 
     #[test]
@@ -276,15 +325,15 @@ proptest! {
         let rows: Vec<u16> = (0..dense.rows() as u16).step_by(step).collect();
         let (gradients, empty) = (&gradients[..rows.len()], vec![Bin::default(); dense.columns() * PRESENT as usize]);
         let mut sums = empty.clone();
-        histogram::accumulate_sparse_scalar(sparse, &rows, gradients, &mut sums);
+        accumulate::accumulate_sparse_scalar(sparse, &rows, gradients, &mut sums);
         for (column, bins) in sums.chunks(PRESENT as usize).enumerate() {
             let present = rows.iter().zip(gradients).filter(|(row, _)| dense.code(usize::from(**row), column) < PRESENT);
             prop_assert_eq!(histogram::total(bins), present.fold(Bin::default(), |sum, (_, &gradient)| sum + gradient));
         }
         for simd in Simd::available() {
             let (mut positions, mut bins) = (vec![0u8; dense.rows()], empty.clone());
-            partition::advance(&[Codes::Sparse(sparse)], &rules(true), 3, &mut positions);
-            histogram::accumulate_sparse(simd, sparse, &rows, gradients, &mut bins);
+            partition::advance(simd, &[Codes::Sparse(sparse)], &rules(true), 3, &mut positions);
+            accumulate::accumulate_sparse(simd, sparse, &rows, gradients, &mut bins);
             prop_assert_eq!((&positions, &bins), (&expected, &sums));
         }
     }

@@ -57,7 +57,7 @@ impl CpuPlan {
         let sums = 2 * size_of::<ExactSum>() * outputs * sampler.parallel
             + usize::from(sampler.needs_threshold()) * 2 * Sizes::size(RowSampler::SIZES_CAPACITY);
         histogram::Scratch::BYTES
-            + 4 * page_rows
+            + 8 * page_rows
             + updater_bytes(metrics, outputs, page_rows)
             + sampling
             + sums

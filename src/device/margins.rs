@@ -76,7 +76,7 @@ impl<P: Position> Updater<P> {
             None => self.positions.resize(rows, P::of(0)),
         }
         let levels = if from.is_some() { 1 } else { routes.depth };
-        partition::advance(blocks, &routes.rules, levels, &mut self.positions);
+        partition::advance(self.simd, blocks, &routes.rules, levels, &mut self.positions);
         routes.add_leaves(&self.positions, margins);
     }
 

@@ -82,7 +82,7 @@ impl Visit<'_> {
 
     /// Nothing if there are no rows to sum.
     pub fn run<P: Position>(&self, worker: &mut Worker<P>, sheet: &mut Sheet) -> Result<Option<Partitioned>> {
-        let (rows, codes) = (sheet.page.rows, sheet.page.load()?);
+        let (simd, rows, codes) = (self.learner.context.simd, sheet.page.rows, sheet.page.load()?);
         let (scratch, mut lists) = (&mut worker.list_scratch, Vec::with_capacity(self.groupings.len()));
         match self.step {
             Step::Between(steps) => return self.between(steps, worker, sheet, codes),
@@ -97,15 +97,15 @@ impl Visit<'_> {
                 {
                     lists.push(if *groups > 0 {
                         partition::advance_and_group(
-                            &blocks,
-                            rules,
+                            simd,
+                            (&blocks, rules),
                             positions,
                             group_of_node,
                             *groups,
                             scratch,
                         )
                     } else {
-                        partition::advance(&blocks, rules, 1, positions);
+                        partition::advance(simd, &blocks, rules, 1, positions);
                         RowLists::default()
                     });
                 }
@@ -117,7 +117,7 @@ impl Visit<'_> {
                     stored.iter().flat_map(|all| bytemuck::cast_slice::<_, P>(all).chunks_exact(rows));
                 lists.extend(trees.zip(self.groupings).map(|(positions, grouping)| match grouping.groups {
                     0 => RowLists::default(),
-                    groups => partition::group(positions, &grouping.group_of_node, groups, scratch),
+                    groups => partition::group(simd, positions, &grouping.group_of_node, groups, scratch),
                 }));
             }
         }

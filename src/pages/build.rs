@@ -163,9 +163,11 @@ impl PageBuilder<'_> {
     ) -> Result<Filled> {
         let stride = block.row_bytes;
         let (mut bytes, mut hashes) = (vec![0u8; rows * stride], vec![0u64; rows]);
-        view.scan(self.context, segment, &block.features, |run| {
-            let feature = block.features[run.column];
-            let (missing, at) = (layout.slots[feature].missing, run.column * width.bytes());
+        let mut features = block.features.clone();
+        features.sort_unstable();
+        view.scan(self.context, segment, &features, |run| {
+            let feature = features[run.column];
+            let (missing, at) = (layout.slots[feature].missing, layout.slots[feature].column * width.bytes());
             let (mut codes, hash) = ([0; CHUNK], hasher(feature, missing));
             for (first, values) in (run.offset..).step_by(CHUNK).zip(run.values.chunks(CHUNK)) {
                 let codes = &mut codes[..values.len()];

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use arrowwood_kernels::accumulate::{BYTE_CODES, Joint};
 use arrowwood_kernels::block::{MAX_STRIDE, Width};
-use arrowwood_kernels::histogram::BYTE_CODES;
 
 use crate::ingest::even_runs;
 use crate::sketch::{BinKind, Bins};
@@ -13,6 +13,8 @@ const FEWEST_SPARSE: usize = 4;
 /// A sparse block ends once its mean row has this many entries: enough to pay for its offsets, and
 /// few enough to find one at a glance.
 const SPARSE_ENTRIES: f64 = 3.0;
+/// A joint has a pass over the rows to itself, which costs about as much as three columns of a tile.
+const FEWEST_JOINED: usize = 4;
 const MOST_SPARSE_BINS: usize = 1 << 24;
 
 /// Which values a page must be able to hold.
@@ -35,7 +37,9 @@ pub(crate) struct Slot {
 /// Features whose codes are stored together, and which share a segment of each histogram.
 #[derive(Clone, Debug)]
 pub(crate) struct BlockLayout {
+    /// Those of the joints come first.
     pub features: Vec<usize>,
+    pub joints: Vec<Joint>,
     /// That of each code in a dense block; none in a sparse one.
     pub width: Option<Width>,
     /// Each feature's first bin within the segment. Bin 0 is kept for the node's total.
@@ -124,7 +128,14 @@ impl Layout {
         layout
     }
 
-    fn push(&mut self, features: &[Bins], purpose: Purpose, members: Vec<usize>, width: Option<Width>) {
+    fn push(&mut self, features: &[Bins], purpose: Purpose, mut members: Vec<usize>, width: Option<Width>) {
+        let may_join =
+            purpose == Purpose::Training && width == Some(Width::One) && members.len() >= Joint::COLUMNS;
+        let joints = if may_join {
+            join(&mut members, |feature| features[feature].codes().max(1))
+        } else {
+            Vec::new()
+        };
         let (mut starts, mut end, mut entries) = (Vec::new(), 1, 0.0);
         for (column, &feature) in members.iter().enumerate() {
             let (missing, codes) = purpose.codes(&features[feature]);
@@ -138,6 +149,7 @@ impl Layout {
             width.map_or(4 + (4.0 * entries).ceil() as usize, |width| members.len() * width.bytes());
         self.blocks.push(BlockLayout {
             features: members,
+            joints,
             width,
             starts,
             bins: first..first + len,
@@ -165,4 +177,29 @@ impl Layout {
     pub fn row_bytes(&self) -> usize {
         self.blocks.iter().map(|block| block.row_bytes).sum()
     }
+}
+
+/// Moves to the front the features that can share joints, packing those with the most codes first.
+fn join(members: &mut Vec<usize>, codes: impl Fn(usize) -> usize) -> Vec<Joint> {
+    members.sort_by_key(|&feature| std::cmp::Reverse(codes(feature)));
+    let mut packs: Vec<Vec<usize>> = Vec::new();
+    for feature in members.drain(..) {
+        let bins = |pack: &[usize]| pack.iter().map(|&other| codes(other)).product::<usize>();
+        match packs
+            .iter_mut()
+            .find(|pack| pack.len() < Joint::COLUMNS && bins(pack) * codes(feature) <= BYTE_CODES)
+        {
+            Some(pack) => pack.push(feature),
+            None => packs.push(vec![feature]),
+        }
+    }
+    packs.sort_by_key(|pack| pack.len() < FEWEST_JOINED);
+    let mut joints = Vec::new();
+    for pack in packs {
+        if pack.len() >= FEWEST_JOINED {
+            joints.push(Joint::new(members.len(), pack.iter().map(|&feature| codes(feature)).collect()));
+        }
+        members.extend(pack);
+    }
+    joints
 }

@@ -131,7 +131,7 @@ fn params(options: Vec<(String, Setting)>) -> Result<Params> {
             None => error,
         }
     };
-    params.set_all(pairs).map_err(misspelt)?;
+    params.set_all(pairs.clone()).map_err(misspelt)?;
     Ok(params)
 }
 

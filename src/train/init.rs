@@ -269,7 +269,7 @@ impl Earlier {
         for routes in trees {
             context.check_cancelled()?;
             leaves.fill(0);
-            partition::advance(&blocks, &routes.rules, routes.depth, &mut leaves);
+            partition::advance(context.simd, &blocks, &routes.rules, routes.depth, &mut leaves);
             routes.add_leaves(&leaves, &mut margins);
         }
         let targets = pages::Targets { starts: Some(&margins), ..old }.joined();

@@ -183,8 +183,12 @@ impl<'a> Shape<'a> {
     pub fn stored_bytes(&self) -> u64 {
         let evaluated: u64 = self.sources[1..].iter().map(|source| source.1).sum();
         self.sources[0].1
-            * (self.code_bytes + 4 + self.outputs * 4 + self.round().lanes() * 8 + self.trees() * 2) as u64
-            + evaluated * (2 * self.code_bytes + 4 + self.outputs * 4) as u64
+            * (self.code_bytes
+                + 4 * self.targets
+                + self.outputs * 4
+                + self.round().lanes() * 8
+                + self.trees() * 2) as u64
+            + evaluated * (2 * self.code_bytes + 4 * self.targets + self.outputs * 4) as u64
     }
 
     /// Held from binning on: the cuts, and a handle for each blob.

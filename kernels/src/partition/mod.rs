@@ -13,8 +13,14 @@
 //! group nodes 4 and 2  →  rows [2 4 | 1 5]
 //! ```
 
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod lists;
+
 use bytemuck::Pod;
 
+pub use self::lists::{NO_GROUP, RowLists, advance_and_group, group, group_scalar};
+use crate::Simd;
 use crate::block::{Block, Codes, Width};
 use crate::simd::prefetch;
 
@@ -185,8 +191,34 @@ trait Arrivals {
 impl Arrivals for () {}
 
 /// Moves every row `levels` levels down; `rules` has an entry for each node.
-pub fn advance<P: Position>(blocks: &[Codes<'_>], rules: &[Rule], levels: usize, positions: &mut [P]) {
-    advance_with(blocks, rules, levels, positions, ());
+pub fn advance<P: Position>(
+    simd: Simd,
+    blocks: &[Codes<'_>],
+    rules: &[Rule],
+    levels: usize,
+    positions: &mut [P],
+) {
+    if !advance_by_vectors(simd, blocks, rules, levels, positions) {
+        advance_with(blocks, rules, levels, positions, ());
+    }
+}
+
+/// Does nothing, and says so, unless the processor and the rules suit the vector kernel.
+fn advance_by_vectors<P: Position>(
+    simd: Simd,
+    blocks: &[Codes<'_>],
+    rules: &[Rule],
+    levels: usize,
+    positions: &mut [P],
+) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(router) = avx512::Router::new::<P>(simd, blocks, rules) {
+        let done = router.advance(levels, positions);
+        advance_from(blocks, rules, levels, done, &mut positions[done..]);
+        return true;
+    }
+    let _ = (simd, blocks, rules, levels, positions);
+    false
 }
 
 fn advance_with<P: Position, A: Arrivals>(
@@ -290,107 +322,4 @@ fn advance_from<P: Position>(
             *position = P::of(rules[position.index()].child(blocks, row));
         }
     }
-}
-
-/// In a table of groups, marks a node whose rows are not wanted.
-pub const NO_GROUP: u16 = u16::MAX;
-
-/// The rows of some nodes, each node's in ascending order.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RowLists {
-    rows: Vec<u16>,
-    /// Where each group's rows start, and then where the last group's end.
-    bounds: Vec<u32>,
-}
-
-impl RowLists {
-    /// The rows of `group`.
-    pub fn rows(&self, group: usize) -> &[u16] {
-        &self.rows[self.bounds[group] as usize..self.bounds[group + 1] as usize]
-    }
-}
-
-/// Lists the rows of `groups` groups, given each node's group. `scratch` is reused memory.
-pub fn group<P: Position>(
-    positions: &[P],
-    group_of_node: &[u16],
-    groups: usize,
-    scratch: &mut Vec<u32>,
-) -> RowLists {
-    let mut wanted = Wanted::new(positions.len(), group_of_node, scratch);
-    positions.iter().enumerate().for_each(|(row, position)| wanted.offer(row, position.index() as u32));
-    wanted.sorted(groups)
-}
-
-/// [`advance`] by one level and then [`group`], in one pass: rows are listed while later ones' codes are on their way.
-pub fn advance_and_group<P: Position>(
-    blocks: &[Codes<'_>],
-    rules: &[Rule],
-    positions: &mut [P],
-    group_of_node: &[u16],
-    groups: usize,
-    scratch: &mut Vec<u32>,
-) -> RowLists {
-    let wanted = Wanted::new(positions.len(), group_of_node, scratch);
-    advance_with(blocks, rules, 1, positions, wanted).sorted(groups)
-}
-
-/// The rows that are in some group, each under its group's number.
-struct Wanted<'a> {
-    /// Each node's group, in the high half.
-    marks: &'a [u32],
-    entries: &'a mut [u32],
-    count: usize,
-}
-
-impl Arrivals for Wanted<'_> {
-    #[inline(always)]
-    fn offer(&mut self, row: usize, node: u32) {
-        let mark = self.marks[node as usize];
-        self.entries[self.count] = mark | row as u32;
-        self.count += usize::from(mark < u32::from(NO_GROUP) << 16);
-    }
-}
-
-impl<'a> Wanted<'a> {
-    fn new(rows: usize, group_of_node: &[u16], scratch: &'a mut Vec<u32>) -> Self {
-        assert!(rows <= 1 << 16);
-        scratch.resize(scratch.len().max(group_of_node.len() + rows), 0);
-        let (marks, entries) = scratch.split_at_mut(group_of_node.len());
-        marks.iter_mut().zip(group_of_node).for_each(|(mark, &group)| *mark = u32::from(group) << 16);
-        Self { marks, entries, count: 0 }
-    }
-
-    fn sorted(self, groups: usize) -> RowLists {
-        let (wanted, count) = (&self.entries[..self.count], self.count);
-        if groups == 1 {
-            let rows = wanted.iter().map(|&entry| entry as u16).collect();
-            return RowLists { rows, bounds: vec![0, count as u32] };
-        }
-        // A counting sort. `bounds[group + 1]` runs from the group's start to its end.
-        let mut bounds = vec![0u32; groups + 2];
-        wanted.iter().for_each(|entry| bounds[(entry >> 16) as usize + 2] += 1);
-        (1..bounds.len()).for_each(|at| bounds[at] += bounds[at - 1]);
-        let mut rows = vec![0; count];
-        for &entry in wanted {
-            let next = &mut bounds[(entry >> 16) as usize + 1];
-            rows[*next as usize] = entry as u16;
-            *next += 1;
-        }
-        bounds.pop();
-        RowLists { rows, bounds }
-    }
-}
-
-/// The twin of [`group`].
-pub fn group_scalar<P: Position>(positions: &[P], group_of_node: &[u16], groups: usize) -> RowLists {
-    let mut lists = vec![Vec::new(); groups];
-    for (row, position) in positions.iter().enumerate() {
-        if let Some(list) = lists.get_mut(usize::from(group_of_node[position.index()])) {
-            list.push(row as u16);
-        }
-    }
-    let mut bounds = vec![0];
-    lists.iter().for_each(|list| bounds.push(bounds[bounds.len() - 1] + list.len() as u32));
-    RowLists { rows: lists.concat(), bounds }
 }

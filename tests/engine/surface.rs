@@ -61,6 +61,7 @@ macro_rules! all_setters {
 }
 
 /// Implements each trait with only what it requires today.
+#[expect(dead_code, reason = "it need only compile")]
 struct Own;
 
 impl CustomObjective for Own {

@@ -11,8 +11,9 @@ use datafusion::prelude::{DataFrame, Expr, SessionContext};
 
 fn _functions<'a>(_: &'a str) {
     let _: fn(&SessionContext) -> Models = arrowwood::sql::register;
-    let _: fn(Model, PredictionKind, &DFSchema) -> Result<Expr> = arrowwood::sql::predict;
-    let _: fn(Arc<Model>, PredictionKind, &DFSchema) -> Result<Expr> = arrowwood::sql::predict;
+    let _: fn(Model, PredictionKind, &DFSchema) -> Result<Expr, DataFusionError> = arrowwood::sql::predict;
+    let _: fn(Arc<Model>, PredictionKind, &DFSchema) -> Result<Expr, DataFusionError> =
+        arrowwood::sql::predict;
     let _: fn(&Models, &'a str, Model) -> Option<Arc<Model>> = Models::insert;
     let _: fn(&Models, String, Arc<Model>) -> Option<Arc<Model>> = Models::insert;
     let _: fn(&Models, &str) -> Result<Arc<Model>> = Models::get;

@@ -91,7 +91,7 @@ impl<'a> Router<'a> {
         let readable = |block: &Block<'_>| block.rows().saturating_sub(WINDOW.div_ceil(block.stride));
         let rows = self.blocks.iter().map(readable).fold(positions.len(), usize::min) / LANES * LANES;
         // A run of rows goes all the way down while its codes are in cache.
-        let run = if levels == 1 { usize::MAX } else { 8 * LANES };
+        let run = if levels == 1 { rows.max(1) } else { 8 * LANES };
         for (first, positions) in (0..).step_by(run).zip(positions[..rows].chunks_mut(run)) {
             // SAFETY: `new` has checked the processor, and 128 bytes can be read at each of these rows.
             (0..levels).for_each(|_| unsafe { step(self, first, positions.as_chunks_mut().0) });

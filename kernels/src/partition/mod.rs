@@ -263,7 +263,7 @@ fn advance_dense<'a, P: Position, T: Test, A: Arrivals>(
     let is_even = bound.iter().all(|rule| rule.stride == bound[0].stride);
     let step = if is_even { step::<P, T, A, true> } else { step::<P, T, A, false> };
     // A run of rows goes all the way down while its codes are in cache.
-    let run = if levels == 1 { usize::MAX } else { 512 };
+    let run = if levels == 1 { positions.len().max(1) } else { 512 };
     for (first, positions) in (0..).step_by(run).zip(positions.chunks_mut(run)) {
         for _ in 0..levels {
             // SAFETY: each rule's code is in its block, which has these rows and three more.

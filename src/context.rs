@@ -159,8 +159,9 @@ pub(crate) struct Allowance {
 }
 
 impl Allowance {
-    /// The program's code, libraries and first allocations.
-    const PROGRAM: usize = if cfg!(debug_assertions) { 28 * MIB } else { 16 * MIB };
+    /// The program's code, libraries and first allocations. Linux maps code in runs as long as those of
+    /// its file cache, so the same job holds from 15 to 19 MiB of it.
+    const PROGRAM: usize = if cfg!(debug_assertions) { 28 * MIB } else { 22 * MIB };
     /// What NVIDIA's driver takes on the host, at its peak while it compiles the kernels.
     const DRIVER: usize = 320 * MIB;
     /// A thread's stack and allocator arena.

@@ -45,18 +45,16 @@ def by_pyarrow(name, column):
     bounds = (
         {"min": pytest.approx(min(values), rel=1e-12), "max": pytest.approx(max(values), rel=1e-12)} if values else {}
     )
-    return {"name": name, "kind": "numeric", "missing": len(column) - len(values)} | bounds
+    marks = {"temporal": types.is_temporal(kind), "duration": types.is_duration(kind) or types.is_time(kind)}
+    marks = {mark: True for mark, holds in marks.items() if holds}
+    return {"name": name, "kind": "numeric", "missing": len(column) - len(values)} | marks | bounds
 
 
 def assert_described(aw, path):
     table = pq.ParquetFile(path, coerce_int96_timestamp_unit="ms").read()
     ours = json.loads(aw.run("describe", path, "--json").stdout)
     found = [
-        {
-            key: float(value) if key in ("min", "max") else value
-            for key, value in column.items()
-            if key not in ("note", "temporal")
-        }
+        {key: float(value) if key in ("min", "max") else value for key, value in column.items() if key != "note"}
         for column in ours["columns"]
     ]
     expected = [by_pyarrow(*leaf) for name in table.column_names for leaf in leaves(name, table[name])]

@@ -96,9 +96,9 @@ impl From<spill::Error> for Error {
     fn from(error: spill::Error) -> Self {
         let (kind, remedy) = match &error {
             spill::Error::OverBudget { needed, free, limit, .. } => {
-                // What outgrew the plan is usually still growing.
-                let more =
-                    (limit.0 + needed.0.saturating_sub(free.0)).saturating_mul(2).next_multiple_of(1 << 20);
+                // What outgrew the plan is usually still growing. Doubling a tiny budget would not cover the program.
+                let more = (limit.0 + needed.0.saturating_sub(free.0)).saturating_mul(2).max(64 << 20);
+                let more = more.next_multiple_of(1 << 20);
                 (ErrorKind::Memory, format!("try `--memory {}`", spill::ByteSize(more)))
             }
             spill::Error::OverDiskLimit { .. } => {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,9 @@ from .._data import Data, Partitions
 from .._errors import DataError, WorkerError
 from .._report import Reporter
 from ._mailbox import Mailbox, mailboxes
+
+_REPORT = 0.5
+"""The seconds between reports of progress, each of which passes through the scheduler."""
 
 
 @dataclass
@@ -103,7 +107,7 @@ class _Relay(Reporter):
 
     def __init__(self, box: Mailbox, callbacks: Any) -> None:
         super().__init__(False, callbacks)
-        self._box = box
+        self._box, self._next_report = box, 0.0
         self.kept: list[tuple[Any, ...]] = []
         self.last_round: list[tuple[Any, ...]] = []
 
@@ -119,7 +123,10 @@ class _Relay(Reporter):
         self.kept.append(("warn", message))
 
     def progress(self, stage: str, done: int, total: int | None) -> None:
-        self._tell(*self.last_round, ("progress", stage, done, total))
+        self._box.check()
+        if time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _REPORT
+            self._tell(*self.last_round, ("progress", stage, done, total))
 
     def round(self, number: int, values: list[tuple[str, str, float]]) -> bool:
         self.last_round = [("round", number, values)]

@@ -26,9 +26,9 @@ from ._worker import Held, Task
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_TICK = 0.05
+_TICK = 0.1
 _ROLL_CALL = 0.5
-"""The seconds between checks that the workers are alive."""
+"""The seconds between checks that the workers are alive. Each asks the scheduler, which may share their cores."""
 _GRACE = 10
 """The seconds that a stopped job's workers get to write its checkpoint and free their memory."""
 
@@ -125,12 +125,8 @@ def _run(client: Any, job: str, tasks: Mapping[str, Task], timeout: float, repor
 
 def _have_finished(client: Any, futures: Sequence[Any], addresses: Sequence[str]) -> bool:
     """Waits a moment. Of several failures it raises the cause, and not the others' reports of it."""
-    # A future's status costs nothing to read. Asking the scheduler slows the workers that share its cores.
-    deadline = time.monotonic() + _ROLL_CALL
-    while {future.status for future in futures} in ({"pending"}, {"pending", "finished"}):
-        if time.monotonic() > deadline:
-            break
-        time.sleep(_TICK)
+    with contextlib.suppress(distributed.TimeoutError):
+        distributed.wait(futures, _ROLL_CALL)
     if all(future.status == "finished" for future in futures):
         return True
     if any(future.status == "error" for future in futures):

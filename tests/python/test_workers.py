@@ -119,6 +119,31 @@ def cluster(workers):
     return Client(n_workers=workers, env={"PYTHONPATH": PACKAGE_ENV["PYTHONPATH"]}, **options, **limits)
 
 
+FAULTS = """
+import resource
+from arrowwood.dask._heap import reusing_memory
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(100):
+        bytearray(6 << 20)
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+
+with reusing_memory():
+    with reusing_memory():
+        pass
+    faults()
+faults()
+"""
+
+
+@pytest.mark.parametrize(("own", "reused"), [({}, True), ({"MALLOC_MMAP_THRESHOLD_": "131072"}, False)])
+def test_a_dask_worker_reuses_its_buffers_during_a_job_alone(own, reused):
+    env = PACKAGE_ENV | {"MALLOC_TRIM_THRESHOLD_": "65536"} | own
+    during, after = map(int, subprocess.check_output([sys.executable, "-c", FAULTS], env=env).split())
+    assert (during < 5000, after > 50_000) == (reused, True)
+
+
 def test_dask_gives_one_machines_model_and_scores(files, tmp_path, monkeypatch):
     rows = pd.read_parquet(Path(files).parent)
     with cluster(8) as client:

@@ -15,6 +15,7 @@ from .._collective import with_limits
 from .._data import Data, Partitions
 from .._errors import DataError, WorkerError
 from .._report import Reporter
+from ._heap import reusing_memory
 from ._mailbox import Mailbox, mailboxes
 
 _REPORT = 0.5
@@ -56,7 +57,8 @@ class Task:
             options = with_limits(self.options, self.params, memory=budget(worker, self.neighbours), **limits)
             relay = _Relay(box, (options.get("callbacks") or ()) if box.rank == 0 else ())
             try:
-                model = _training.fit(self.params, data, options | {"evals": evals}, box, relay)
+                with reusing_memory():
+                    model = _training.fit(self.params, data, options | {"evals": evals}, box, relay)
             except DataError as error:
                 # Of several frames, the message does not say which it means.
                 if len(frames := [own for own in readers if own]) == 1:

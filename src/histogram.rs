@@ -14,16 +14,19 @@ use arrowwood_kernels::accumulate::{
 };
 use arrowwood_kernels::block::{Block, Codes, MAX_STRIDE, Sparse, Width};
 use arrowwood_kernels::histogram::{self as kernel, Bin, Gradient, Row, Scale};
-use arrowwood_kernels::partition::RowLists;
+use arrowwood_kernels::partition::{RowCopies, RowLists};
 use arrowwood_spill::{Region, Reservation};
 
 use crate::Result;
 use crate::context::{Context, MIB, lock, unlocked};
-use crate::pages::{Layout, MOST_ROWS, PageCodes};
+use crate::ingest::even_runs;
+use crate::pages::{BlockLayout, Layout, MOST_ROWS, PageCodes};
 use crate::pipeline::for_each;
 
 /// Rows are gathered this many at a time, to stay in the second-level cache.
 const STAGED: usize = 2048;
+/// Fewer rows than this are joined with others first, since each pass over them fetches a tile's bins.
+const FEWEST_ALONE: usize = STAGED / 4;
 /// Only a segment of at most this many bins is summed by several tasks.
 const MOST_SHARED_BINS: usize = 16_384;
 
@@ -105,12 +108,20 @@ impl Pool {
 }
 
 /// A page after partitioning.
-pub(crate) struct Partitioned {
+pub(crate) struct Partitioned<'a> {
     pub codes: PageCodes,
     /// Lane after lane.
     pub gradients: Buffer,
     /// For each tree.
-    pub lists: Vec<RowLists>,
+    pub groups: Vec<Groups<'a>>,
+}
+
+/// A page's rows of one tree's chosen nodes.
+pub(crate) enum Groups<'a> {
+    /// For a page of one dense block and a tree of one output, as far as there is room. Larger copies
+    /// would leave the cache, and then cost as much as they save.
+    Copied(RowCopies<'a>),
+    Listed(RowLists),
 }
 
 /// Whose rows one output of a histogram sums.
@@ -118,19 +129,38 @@ pub(crate) struct Partitioned {
 pub(crate) struct Target<'a> {
     pub tree: usize,
     pub lane: usize,
-    /// The node's group in the tree's lists; none for a root, which has every row.
+    /// The node's group in its tree; none for a root, which has every row.
     pub group: Option<usize>,
     pub scale: Scale,
     /// Whether to sum each feature; all if absent.
     pub features: Option<&'a [bool]>,
 }
 
+/// A page's rows of one node.
+#[derive(Clone, Copy)]
+enum Members<'p> {
+    All,
+    Copied((&'p [Row], &'p [Gradient])),
+    Listed(&'p [u16]),
+}
+
 impl Target<'_> {
-    fn rows<'p>(&self, page: &'p Partitioned) -> &'p [u16] {
-        self.group.map_or(&ALL_ROWS[..page.codes.rows], |group| page.lists[self.tree].rows(group))
+    fn members<'p>(&self, page: &'p Partitioned<'_>) -> Members<'p> {
+        self.group.map_or(Members::All, |group| match &page.groups[self.tree] {
+            Groups::Copied(copies) => Members::Copied(copies.rows(group)),
+            Groups::Listed(lists) => Members::Listed(lists.rows(group)),
+        })
     }
 
-    fn gradients<'p>(&self, page: &'p Partitioned) -> &'p [Gradient] {
+    fn count(&self, page: &Partitioned<'_>) -> usize {
+        match self.members(page) {
+            Members::All => page.codes.rows,
+            Members::Copied((rows, _)) => rows.len(),
+            Members::Listed(rows) => rows.len(),
+        }
+    }
+
+    fn gradients<'p>(&self, page: &'p Partitioned<'_>) -> &'p [Gradient] {
         &bytemuck::cast_slice(&page.gradients)[self.lane * page.codes.rows..][..page.codes.rows]
     }
 }
@@ -220,7 +250,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Adds the rows of some pages.
-    pub fn add(&self, context: &Context, scratch: &mut [Scratch], wave: &[Partitioned]) -> Result<()> {
+    pub fn add(&self, context: &Context, scratch: &mut [Scratch], wave: &[Partitioned<'_>]) -> Result<()> {
         let tasks = self.tasks(wave, context.threads());
         // Small tasks go to a thread in runs, so that each can fetch the bins of the next.
         let enough =
@@ -255,9 +285,9 @@ impl<'a> Builder<'a> {
     }
 
     /// A block at a time, so that its codes stay in cache, and within it the largest task first.
-    fn tasks(&self, wave: &[Partitioned], threads: usize) -> Vec<Task> {
+    fn tasks(&self, wave: &[Partitioned<'_>], threads: usize) -> Vec<Task> {
         let sizes: Vec<usize> =
-            self.targets.iter().map(|target| wave.iter().map(|page| target.rows(page).len()).sum()).collect();
+            self.targets.iter().map(|target| wave.iter().map(|page| target.count(page)).sum()).collect();
         let work = sizes.iter().sum::<usize>() * self.layout.blocks.len();
         let most = if threads == 1 { usize::MAX } else { (work / (6 * threads)).max(4 * STAGED) };
         let mut tasks = Vec::new();
@@ -284,7 +314,7 @@ impl<'a> Builder<'a> {
         simd: Simd,
         scratch: &mut Scratch,
         task: &Task,
-        wave: &[Partitioned],
+        wave: &[Partitioned<'_>],
         bins: &mut [Bin],
         next: Next,
     ) {
@@ -331,17 +361,12 @@ impl<'a> Builder<'a> {
         };
         let mut staged = 0;
         for (page, codes) in pages {
-            let (mut rows, gradients) = (target.rows(page), target.gradients(page));
+            let (members, gradients) = (target.members(page), target.gradients(page));
             let block = match codes {
-                Codes::Dense(block) if target.group.is_some() => block,
-                Codes::Dense(block) => {
-                    for (start, gradients) in (0..).step_by(STAGED).zip(gradients.chunks(STAGED)) {
-                        add(Staged::Dense(block.slice(start..start + gradients.len())), gradients);
-                    }
-                    continue;
-                }
+                Codes::Dense(block) => block,
                 Codes::Sparse(block) => {
-                    for rows in rows.chunks(STAGED) {
+                    let all = &ALL_ROWS[..gradients.len()];
+                    for rows in if let Members::Listed(rows) = members { rows } else { all }.chunks(STAGED) {
                         staged_gradients
                             .iter_mut()
                             .zip(rows)
@@ -351,25 +376,43 @@ impl<'a> Builder<'a> {
                     continue;
                 }
             };
-            while !rows.is_empty() {
-                let (now, later) = rows.split_at(rows.len().min(STAGED - staged));
-                kernel::gather(
-                    simd,
-                    block,
-                    gradients,
-                    now,
-                    &mut staged_rows[staged..],
-                    &mut staged_gradients[staged..],
-                );
-                (rows, staged) = (later, staged + now.len());
+            let mut add_in_place = |block: Block<'_>, gradients: &[Gradient]| {
+                for rows in even_runs(gradients.len() as u64, STAGED as u64) {
+                    let rows = rows.start as usize..rows.end as usize;
+                    add(Staged::Dense(block.slice(rows.clone())), &gradients[rows]);
+                }
+            };
+            let (mut done, count) = match members {
+                Members::All => {
+                    add_in_place(block, gradients);
+                    continue;
+                }
+                Members::Copied((rows, gradients)) if rows.len() >= FEWEST_ALONE => {
+                    add_in_place(gathered(rows, layout), gradients);
+                    continue;
+                }
+                _ => (0, target.count(page)),
+            };
+            while done < count {
+                let now = done..count.min(done + STAGED - staged);
+                let places = staged..staged + now.len();
+                (done, staged) = (now.end, places.end);
+                let (to_rows, to_gradients) =
+                    (&mut staged_rows[places.clone()], &mut staged_gradients[places]);
+                if let Members::Listed(rows) = members {
+                    kernel::gather(simd, block, gradients, &rows[now], to_rows, to_gradients);
+                } else if let Members::Copied((rows, gradients)) = members {
+                    to_rows.copy_from_slice(&rows[now.clone()]);
+                    to_gradients.copy_from_slice(&gradients[now]);
+                }
                 if staged == STAGED {
-                    add(Staged::gathered(staged_rows, layout.width), staged_gradients);
+                    add(Staged::Dense(gathered(staged_rows, layout)), staged_gradients);
                     staged = 0;
                 }
             }
         }
         if staged > 0 {
-            add(Staged::gathered(&staged_rows[..staged], layout.width), &staged_gradients[..staged]);
+            add(Staged::Dense(gathered(&staged_rows[..staged], layout)), &staged_gradients[..staged]);
         }
         joints.iter().zip(joint_bins).for_each(|(joint, sums)| joint.spread(sums, &layout.starts, bins));
     }
@@ -381,8 +424,6 @@ enum Staged<'a> {
     Sparse(Sparse<'a>, &'a [u16]),
 }
 
-impl<'a> Staged<'a> {
-    fn gathered(rows: &'a [Row], width: Option<Width>) -> Self {
-        Self::Dense(Block::new(rows.as_flattened(), MAX_STRIDE, width.unwrap_or(Width::One)))
-    }
+fn gathered<'a>(rows: &'a [Row], layout: &BlockLayout) -> Block<'a> {
+    Block::new(rows.as_flattened(), MAX_STRIDE, layout.width.unwrap_or(Width::One))
 }

@@ -149,7 +149,7 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
     let mut scratch = Vec::new();
     compare(criterion, "group", ROWS, |simd| {
         black_box(match simd {
-            Some(simd) => partition::group(simd, &positions, &table, 128, &mut scratch),
+            Some(simd) => partition::group(simd, &positions, &table, 128, &mut scratch).lists(simd),
             None => partition::group_scalar(&positions, &table, 128),
         });
     });

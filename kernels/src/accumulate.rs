@@ -113,20 +113,30 @@ multiversion! {
         let (rows, first, base) = (block.rows(), columns[0].0, bins.as_mut_ptr());
         let columns = columns.map(|(place, start)| (place, base.wrapping_add(start)));
         let adjacent = (first..).zip(columns).all(|(expected, (place, _))| place == expected);
-        // A word may reach into later rows, but not past the last.
-        let words = if adjacent { rows.saturating_sub((first + WORD - 1) / block.stride) } else { 0 };
-        let (mut row, mut ahead) = (block.bytes.as_ptr(), Fetcher::new(next, N, rows));
-        for &gradient in &gradients[..words] {
+        // A word may reach into later rows, but not past the last. Each is read two rows early: the
+        // addresses that follow from it are then known before the stores that they might depend on.
+        let readable = if adjacent { rows.saturating_sub((first + WORD - 1) / block.stride) } else { 0 };
+        let pairs = gradients[..readable.saturating_sub(2)].as_chunks::<2>().0;
+        let (mut codes, mut ahead) = (block.bytes.as_ptr().wrapping_add(first), Fetcher::new(next, N, rows / 2));
+        let mut read = || {
+            // SAFETY: it is called at most once for each readable row.
+            let word = unsafe { codes.cast::<u64>().read_unaligned() };
+            codes = codes.wrapping_add(block.stride);
+            u64::from_le(word)
+        };
+        let mut words = if pairs.is_empty() { [0; 2] } else { [read(), read()] };
+        for pair in pairs {
             ahead.step();
-            // SAFETY: enough rows follow this one.
-            let word = u64::from_le(unsafe { row.add(first).cast::<u64>().read_unaligned() });
-            for (at, (_, first_bin)) in (0..).zip(columns) {
-                // SAFETY: the assertion covers any code's bin.
-                unsafe { add_to(first_bin.byte_add(offset_of_bin(word, at)), gradient) };
+            for (word, &gradient) in words.iter_mut().zip(pair) {
+                for (at, (_, first_bin)) in (0..).zip(columns) {
+                    // SAFETY: the assertion covers any code's bin.
+                    unsafe { add_to(first_bin.byte_add(offset_of_bin(*word, at)), gradient) };
+                }
+                *word = read();
             }
-            row = row.wrapping_add(block.stride);
         }
-        for &gradient in &gradients[words..rows] {
+        let mut row = block.bytes.as_ptr().wrapping_add(2 * pairs.len() * block.stride);
+        for &gradient in &gradients[2 * pairs.len()..rows] {
             ahead.step();
             for (place, first_bin) in columns {
                 // SAFETY: the row is in the block, and the assertion covers its code and any code's bin.
@@ -218,16 +228,18 @@ multiversion! {
         let mut ahead = Fetcher::new(next, TILE, joints.len() * gradients.len());
         for (joint, sums) in joints.iter().zip(sums) {
             let (place, mask, factor) = joint.recipe(block.stride);
-            let mut codes = block.bytes.as_ptr().wrapping_add(place);
-            for &gradient in gradients {
+            // SAFETY: it is called only for rows of the block, and the recipe's word lies within a row.
+            let read = |row: usize| unsafe { block.bytes.as_ptr().add(row * block.stride + place).cast::<u64>().read_unaligned() };
+            let bin_of = |row: usize| ((u64::from_le(read(row)) & mask).wrapping_mul(factor) >> 56) as usize;
+            let Some((&last, others)) = gradients.split_last() else { return };
+            let mut next_bin = bin_of(0);
+            for (row, &gradient) in others.iter().enumerate() {
                 ahead.step();
-                // SAFETY: the recipe's word lies within a row, and the bin's pointer is made from a reference.
-                unsafe {
-                    let word = u64::from_le(codes.cast::<u64>().read_unaligned());
-                    add_to(&mut sums[((word & mask).wrapping_mul(factor) >> 56) as usize], gradient);
-                }
-                codes = codes.wrapping_add(block.stride);
+                let bin = std::mem::replace(&mut next_bin, bin_of(row + 1));
+                // SAFETY: the pointer is made from a reference.
+                unsafe { add_to(&mut sums[bin], gradient) };
             }
+            sums[next_bin] = sums[next_bin] + last;
         }
     }
 }

@@ -154,13 +154,18 @@ multiversion! {
             if let Some(&later) = rows.get(at + AHEAD) {
                 fetch(later);
             }
-            let bytes = &block.bytes[usize::from(row) * block.stride..];
-            match bytes.first_chunk() {
-                Some(whole) => *out_row = *whole,
-                None => copy_last_row(bytes, out_row),
-            }
+            read_row(block, row.into(), out_row);
             *out = gradients[usize::from(row)];
         }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn read_row(block: Block<'_>, row: usize, out: &mut Row) {
+    let bytes = &block.bytes[row * block.stride..];
+    match bytes.first_chunk() {
+        Some(whole) => *out = *whole,
+        None => copy_last_row(bytes, out),
     }
 }
 

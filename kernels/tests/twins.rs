@@ -136,10 +136,25 @@ fn routes_as_its_twin<P: partition::Position + PartialEq + std::fmt::Debug>(
     let (lists, scratch) = (partition::group_scalar(&expected, table, groups), &mut Vec::new());
     partition::advance(simd, blocks, rules, levels, &mut at_once);
     assert_eq!(at_once, expected);
-    assert_eq!(partition::group(simd, &at_once, table, groups, scratch), lists);
-    let mut step =
-        || partition::advance_and_group(simd, (blocks, rules), &mut by_levels, table, groups, scratch);
+    assert_eq!(partition::group(simd, &at_once, table, groups, scratch).lists(simd), lists);
+    let mut step = || {
+        partition::advance_and_group(simd, (blocks, rules), &mut by_levels, table, groups, scratch)
+            .lists(simd)
+    };
     assert!((0..levels).map(|_| step()).last().is_none_or(|last| last == lists));
+
+    let Codes::Dense(block) = blocks[0] else { return };
+    let gradients = Vec::from_iter((0..block.rows()).map(|row| Gradient { g: row as f32, h: 1.0 }));
+    let wanted = partition::group(simd, &at_once, table, groups, scratch);
+    let mut room = vec![0u64; partition::RowCopies::bytes(wanted.count()) / 8];
+    let copies =
+        partition::RowCopies::new(simd, &wanted, block, &gradients, bytemuck::cast_slice_mut(&mut room));
+    for group in 0..groups {
+        let ((codes, copied), rows) =
+            (copies.rows(group), lists.rows(group).iter().map(|&row| usize::from(row)));
+        assert_eq!(copied, Vec::from_iter(rows.clone().map(|row| gradients[row])));
+        assert!(codes.iter().zip(rows).all(|(copy, row)| copy.starts_with(blocks[0].row_bytes(row))));
+    }
 }
 
 proptest! {

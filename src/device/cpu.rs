@@ -3,12 +3,13 @@
 //! A sweep takes pages in waves small enough for the last-level cache. Threads first share a
 //! wave by page, to load and partition it, and then by node and block, to sum it.
 
+use std::sync::Mutex;
 use std::time::Instant;
 
 use arrowwood_kernels::histogram::{Bin, subtract};
 use arrowwood_kernels::partition::Position;
 use arrowwood_kernels::sum::ExactSum;
-use arrowwood_spill::{Blob, Reservation, Tier};
+use arrowwood_spill::{Blob, Region, Reservation, Tier};
 
 use super::margins::{Scoring, Updater, updater_bytes};
 use super::turn::{Between, Survey, complete, last_steps};
@@ -37,6 +38,8 @@ pub(crate) struct CpuPlan {
     pub sketches: usize,
     /// For the window and the threads' buffers.
     pub working_bytes: usize,
+    /// For [copies](crate::histogram::Groups::Copied) of a wave's rows.
+    pub grouped_bytes: usize,
     /// If trees are grown on a copy of the pages, the memory to leave for it.
     pub copy_bytes: Option<usize>,
     /// Whether memory is short enough to pack gradients where that can be done.
@@ -96,6 +99,8 @@ pub(crate) struct Cpu<'a, P> {
     backwards: bool,
     workers: Vec<Worker<P>>,
     scratch: Vec<histogram::Scratch>,
+    /// For copies of a wave's rows.
+    grouped: Region,
     effort: Effort,
     _memory: Reservation,
 }
@@ -111,6 +116,7 @@ impl<'a, P: Position> Cpu<'a, P> {
         let Learner { context, task, metrics, shape, .. } = learner;
         let (store, trees) = (&context.store, shape.trees());
         let memory = store.reserve("boosting", plan.working_bytes)?;
+        let grouped = Region::new(plan.grouped_bytes, vec![store.reserve("boosting", plan.grouped_bytes)?])?;
         let for_copy = store.reserve("the round's pages", plan.copy_bytes.unwrap_or(0))?;
         let position_bytes = if plan.copy_bytes.is_some() { 0 } else { trees * size_of::<P>() };
         let training = Self::sheets(
@@ -163,6 +169,7 @@ impl<'a, P: Position> Cpu<'a, P> {
             backwards: false,
             workers: (0..context.threads()).map(worker).collect(),
             scratch: (0..context.threads()).map(|_| histogram::Scratch::new()).collect(),
+            grouped,
             effort: Effort::default(),
             _memory: memory,
         })
@@ -244,12 +251,13 @@ impl<'a, P: Position> Cpu<'a, P> {
             |sheet, each| visit.blobs(sheet, each),
             |wave| {
                 let started = Instant::now();
-                let mut ready: Vec<Option<Partitioned>> = wave.iter().map(|_| None).collect();
+                let room = Mutex::new(&mut self.grouped[..]);
+                let mut ready: Vec<Option<Partitioned<'_>>> = wave.iter().map(|_| None).collect();
                 for_each(
                     context,
                     &mut self.workers,
                     wave.iter_mut().zip(&mut ready),
-                    |worker, (sheet, ready)| visit.run(worker, sheet).map(|page| *ready = page),
+                    |worker, (sheet, ready)| visit.run(worker, sheet, &room).map(|page| *ready = page),
                 )?;
                 let partitioned = Instant::now();
                 let ready: Vec<_> = ready.into_iter().flatten().collect();

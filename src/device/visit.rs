@@ -1,9 +1,12 @@
 //! The first half of a sweep on the CPU: what is done to each page by itself.
 
+use std::sync::Mutex;
+
 use arrow_buffer::Buffer;
+use arrowwood_kernels::block::Codes;
 use arrowwood_kernels::histogram::{Gradient, add_magnitudes};
 use arrowwood_kernels::loss;
-use arrowwood_kernels::partition::{self, Position, RowLists};
+use arrowwood_kernels::partition::{self, Position, RowCopies, RowLists, Wanted};
 use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Tier};
 
@@ -11,7 +14,8 @@ use super::Learner;
 use super::margins::{Scoring, Updater};
 use super::turn::Between;
 use crate::Result;
-use crate::histogram::Partitioned;
+use crate::context::lock;
+use crate::histogram::{Groups, Partitioned};
 use crate::pages::{Layout, Page, PageCodes, Recoder};
 use crate::partition::{Grouping, Routes};
 use crate::sampling::Sizes;
@@ -80,53 +84,83 @@ impl Visit<'_> {
         }
     }
 
-    /// Nothing if there are no rows to sum.
-    pub fn run<P: Position>(&self, worker: &mut Worker<P>, sheet: &mut Sheet) -> Result<Option<Partitioned>> {
+    /// Nothing if there are no rows to sum. Rows are copied to what is left of `room`.
+    pub fn run<'r, P: Position>(
+        &self,
+        worker: &mut Worker<P>,
+        sheet: &mut Sheet,
+        room: &Mutex<&'r mut [u8]>,
+    ) -> Result<Option<Partitioned<'r>>> {
         let (simd, rows, codes) = (self.learner.context.simd, sheet.page.rows, sheet.page.load()?);
-        let (scratch, mut lists) = (&mut worker.list_scratch, Vec::with_capacity(self.groupings.len()));
-        match self.step {
-            Step::Between(steps) => return self.between(steps, worker, sheet, codes),
-            Step::Advance(trees) => {
-                let (blocks, mut edit) = (codes.blocks(self.layout), sheet.positions.edit(!self.at_roots)?);
-                if self.at_roots {
-                    edit.fill(0);
-                }
-                let positions = bytemuck::cast_slice_mut::<_, P>(&mut edit).chunks_exact_mut(rows);
-                for ((Routes { rules, .. }, positions), Grouping { group_of_node, groups }) in
-                    trees.iter().zip(positions).zip(self.groupings)
-                {
-                    lists.push(if *groups > 0 {
-                        partition::advance_and_group(
-                            simd,
-                            (&blocks, rules),
-                            positions,
-                            group_of_node,
-                            *groups,
-                            scratch,
-                        )
-                    } else {
-                        partition::advance(simd, &blocks, rules, 1, positions);
-                        RowLists::default()
-                    });
-                }
-                edit.commit()?;
-            }
-            Step::Stay => {
-                let stored = self.stored_positions(sheet)?;
-                let trees =
-                    stored.iter().flat_map(|all| bytemuck::cast_slice::<_, P>(all).chunks_exact(rows));
-                lists.extend(trees.zip(self.groupings).map(|(positions, grouping)| match grouping.groups {
-                    0 => RowLists::default(),
-                    groups => partition::group(simd, positions, &grouping.group_of_node, groups, scratch),
-                }));
-            }
+        if let Step::Between(steps) = self.step {
+            return self.between(steps, worker, sheet, codes);
         }
-        let stored = sheet.gradients.read()?;
-        if let Some(recoder) = self.recoder {
-            return self.copy(recoder, worker, &codes, bytemuck::cast_slice(&stored));
-        }
+        let (stored, blocks) = (sheet.gradients.read()?, codes.blocks(self.layout));
         let gradients = if sheet.packed { self.unpack(stored.typed_data()) } else { stored };
-        Ok(Some(Partitioned { codes, gradients, lists }))
+        let (scratch, mut groups) = (&mut worker.list_scratch, Vec::with_capacity(self.groupings.len()));
+        let mut keep = |wanted: Option<Wanted<'_>>| {
+            let own =
+                |wanted| self.keep(wanted, groups.len(), &blocks, bytemuck::cast_slice(&gradients), room);
+            groups.push(wanted.map_or(Groups::Listed(RowLists::default()), own));
+        };
+        if let Step::Advance(trees) = self.step {
+            let mut edit = sheet.positions.edit(!self.at_roots)?;
+            if self.at_roots {
+                edit.fill(0);
+            }
+            let positions = bytemuck::cast_slice_mut::<_, P>(&mut edit).chunks_exact_mut(rows);
+            for ((Routes { rules, .. }, positions), Grouping { group_of_node, groups }) in
+                trees.iter().zip(positions).zip(self.groupings)
+            {
+                if *groups == 0 {
+                    partition::advance(simd, &blocks, rules, 1, positions);
+                    keep(None);
+                    continue;
+                }
+                let pass = (&blocks[..], &rules[..]);
+                keep(Some(partition::advance_and_group(
+                    simd,
+                    pass,
+                    positions,
+                    group_of_node,
+                    *groups,
+                    scratch,
+                )));
+            }
+            edit.commit()?;
+        } else {
+            let stored = self.stored_positions(sheet)?;
+            let trees = stored.iter().flat_map(|all| bytemuck::cast_slice::<_, P>(all).chunks_exact(rows));
+            for (positions, Grouping { group_of_node, groups }) in trees.zip(self.groupings) {
+                keep(match groups {
+                    0 => None,
+                    _ => Some(partition::group(simd, positions, group_of_node, *groups, scratch)),
+                });
+            }
+        }
+        match self.recoder {
+            Some(recoder) => self.copy(recoder, worker, &codes, bytemuck::cast_slice(&gradients)),
+            None => Ok(Some(Partitioned { codes, gradients, groups })),
+        }
+    }
+
+    /// Copies the wanted rows of one tree if it can, and else lists them.
+    fn keep<'r>(
+        &self,
+        wanted: Wanted<'_>,
+        tree: usize,
+        blocks: &[Codes<'_>],
+        gradients: &[Gradient],
+        room: &Mutex<&'r mut [u8]>,
+    ) -> Groups<'r> {
+        let Learner { context, shape, .. } = self.learner;
+        if let (&[Codes::Dense(block)], 1) = (blocks, shape.width)
+            && let Some(room) = { lock(room).split_off_mut(..RowCopies::bytes(wanted.count())) }
+        {
+            let gradients = &gradients[shape.lane(tree, 0) * block.rows()..][..block.rows()];
+            return Groups::Copied(RowCopies::new(context.simd, &wanted, block, gradients, room));
+        }
+        Groups::Listed(wanted.lists(context.simd))
     }
 
     fn unpack(&self, packed: &[f32]) -> Buffer {
@@ -157,7 +191,7 @@ impl Visit<'_> {
         worker: &mut Worker<P>,
         sheet: &mut Sheet,
         codes: PageCodes,
-    ) -> Result<Option<Partitioned>> {
+    ) -> Result<Option<Partitioned<'static>>> {
         let (sampler, rows) = (self.learner.sampler, sheet.page.rows);
         let margins = match steps.finish {
             Some(trees) => {
@@ -194,7 +228,7 @@ impl Visit<'_> {
         if sheet.packed {
             let gradients = self.unpack(edit.commit()?.typed_data());
             self.add_magnitudes(worker, bytemuck::cast_slice(&gradients));
-            return Ok(Some(Partitioned { codes, gradients, lists: Vec::new() }));
+            return Ok(Some(Partitioned { codes, gradients, groups: Vec::new() }));
         }
         let gradients: &mut [Gradient] = bytemuck::cast_slice_mut(&mut edit);
         let Some((round, threshold)) = steps.sample else {
@@ -206,7 +240,7 @@ impl Visit<'_> {
         sampler.apply(round, threshold, (sheet.page.first_row, marks), gradients, rows);
         self.add_magnitudes(worker, gradients);
         let Some(recoder) = self.recoder else {
-            return Ok(Some(Partitioned { codes, gradients: edit.commit()?, lists: Vec::new() }));
+            return Ok(Some(Partitioned { codes, gradients: edit.commit()?, groups: Vec::new() }));
         };
         // Nothing reads these gradients again, so the edit need not be stored.
         let copy = self.copy(recoder, worker, &codes, gradients);
@@ -221,7 +255,7 @@ impl Visit<'_> {
         worker: &mut Worker<P>,
         codes: &PageCodes,
         gradients: &[Gradient],
-    ) -> Result<Option<Partitioned>> {
+    ) -> Result<Option<Partitioned<'static>>> {
         let (store, rows) = (&self.learner.context.store, codes.rows);
         let mut used = vec![false; rows];
         for tree in gradients.chunks_exact(rows) {
@@ -253,7 +287,7 @@ impl Visit<'_> {
             positions: store.blank(Tier::Sample, kept.len() * self.learner.shape.trees() * size_of::<P>())?,
         };
         let ready =
-            Partitioned { codes: copy.page.load()?, gradients: copy.gradients.read()?, lists: Vec::new() };
+            Partitioned { codes: copy.page.load()?, gradients: copy.gradients.read()?, groups: Vec::new() };
         worker.copies.push(copy);
         Ok(Some(ready))
     }

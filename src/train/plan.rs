@@ -1,6 +1,7 @@
 //! Dividing the budget. Every size here affects speed and memory alone, never the model.
 
 use arrowwood_kernels::block::MAX_STRIDE;
+use arrowwood_kernels::partition::RowCopies;
 use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Lookahead, Store};
 
@@ -360,8 +361,14 @@ impl<'a> Shape<'a> {
             0 => 0,
             cost => self.trees().min(1 + spare / 8 / cost),
         };
+        let is_narrow = self.blocks == 1 && !self.sparse && self.round().width == 1;
+        let grouped_bytes =
+            RowCopies::bytes(usize::from(is_narrow) * wave_rows.min(self.rows())).min(spare / 16);
         let left = spare.saturating_sub(
-            window - page + histograms * self.histogram_cost() + sketches * self.sketch_cost(),
+            window - page
+                + grouped_bytes
+                + histograms * self.histogram_cost()
+                + sketches * self.sketch_cost(),
         );
         let copy_bytes = self.copy_bytes(allowance, left);
         let (depth, ahead) = (self.params.prefetch_batches, self.params.prefetch_batches * window);
@@ -377,6 +384,7 @@ impl<'a> Shape<'a> {
             bins: self.tree_bins(),
             sketches,
             working_bytes: workers + window + usize::from(hold) * ahead,
+            grouped_bytes,
             copy_bytes,
             pack,
         }

@@ -22,48 +22,50 @@ impl RowLists {
     }
 }
 
-/// Lists the rows of `groups` groups, given each node's group. `scratch` is reused memory, of up to 8 bytes a row.
-pub fn group<P: Position>(
+/// Finds the rows of `groups` groups, given each node's group. `scratch` is reused memory, of up to 8 bytes a row.
+pub fn group<'a, P: Position>(
     simd: Simd,
     positions: &[P],
     group_of_node: &[u16],
     groups: usize,
-    scratch: &mut Vec<u32>,
-) -> RowLists {
-    let mut wanted = Wanted::new(positions.len(), group_of_node, scratch);
+    scratch: &'a mut Vec<u32>,
+) -> Wanted<'a> {
+    let mut wanted = Wanted::new(positions.len(), group_of_node, groups, scratch);
     let mut done = 0;
     #[cfg(target_arch = "x86_64")]
     if let Some(found) = super::avx512::wanted(simd, positions, group_of_node, groups, wanted.entries) {
         (done, wanted.count) = found;
     }
     (done..).zip(&positions[done..]).for_each(|(row, position)| wanted.offer(row, position.index() as u32));
-    wanted.sorted(simd, groups)
+    let _ = simd;
+    wanted
 }
 
 /// [`advance`](super::advance) by one level and then [`group`]. Without vectors it is one pass, so that rows
-/// are listed while later ones' codes are on their way.
-pub fn advance_and_group<P: Position>(
+/// are found while later ones' codes are on their way.
+pub fn advance_and_group<'a, P: Position>(
     simd: Simd,
     (blocks, rules): (&[Codes<'_>], &[Rule]),
     positions: &mut [P],
     group_of_node: &[u16],
     groups: usize,
-    scratch: &mut Vec<u32>,
-) -> RowLists {
+    scratch: &'a mut Vec<u32>,
+) -> Wanted<'a> {
     if advance_by_vectors(simd, blocks, rules, 1, positions) {
         return group(simd, positions, group_of_node, groups, scratch);
     }
-    let wanted = Wanted::new(positions.len(), group_of_node, scratch);
-    advance_with(blocks, rules, 1, positions, wanted).sorted(simd, groups)
+    let wanted = Wanted::new(positions.len(), group_of_node, groups, scratch);
+    advance_with(blocks, rules, 1, positions, wanted)
 }
 
-/// The rows that are in some group, each under its group's number.
-struct Wanted<'a> {
+/// The rows that are in some group, in ascending order, each under its group's number.
+pub struct Wanted<'a> {
     /// Each node's group, in the high half.
     marks: &'a [u32],
     /// With room to sort them.
     entries: &'a mut [u32],
     count: usize,
+    groups: usize,
 }
 
 impl Arrivals for Wanted<'_> {
@@ -76,42 +78,67 @@ impl Arrivals for Wanted<'_> {
 }
 
 impl<'a> Wanted<'a> {
-    fn new(rows: usize, group_of_node: &[u16], scratch: &'a mut Vec<u32>) -> Self {
+    fn new(rows: usize, group_of_node: &[u16], groups: usize, scratch: &'a mut Vec<u32>) -> Self {
         assert!(rows <= 1 << 16);
         scratch.resize(scratch.len().max(group_of_node.len() + 2 * (rows + 16)), 0);
         let (marks, entries) = scratch.split_at_mut(group_of_node.len());
         marks.iter_mut().zip(group_of_node).for_each(|(mark, &group)| *mark = u32::from(group) << 16);
-        Self { marks, entries, count: 0 }
+        Self { marks, entries, count: 0, groups }
     }
 
-    fn sorted(self, simd: Simd, groups: usize) -> RowLists {
-        let count = self.count;
-        let is_sorted = groups == 1;
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub(super) fn entries(&self) -> &[u32] {
+        &self.entries[..self.count]
+    }
+
+    /// Where each group's rows would start if they were sorted, and then where the last group's would end.
+    pub(super) fn bounds(&self) -> Vec<u32> {
+        if self.groups == 1 {
+            return vec![0, self.count as u32];
+        }
+        // With four tallies, rows of one group seldom wait for each other.
+        let mut tallies = vec![[0u32; 4]; self.groups];
+        let (fours, rest) = self.entries().as_chunks::<4>();
+        let mut tally = |entries: &[u32]| {
+            (0..).zip(entries).for_each(|(at, entry): (usize, _)| tallies[(entry >> 16) as usize][at] += 1);
+        };
+        fours.iter().for_each(|four| tally(four));
+        tally(rest);
+        let ends = tallies.iter().scan(0, |end, tallies| {
+            *end += tallies.iter().sum::<u32>();
+            Some(*end)
+        });
+        [0].into_iter().chain(ends).collect()
+    }
+
+    /// Sorts them by group.
+    pub fn lists(self, simd: Simd) -> RowLists {
+        let is_sorted = self.groups == 1;
         #[cfg(target_arch = "x86_64")]
-        let is_sorted = is_sorted || super::avx512::sort(simd, self.entries, count, groups);
-        let (wanted, _) = (&self.entries[..count], simd);
+        let is_sorted = is_sorted || super::avx512::sort(simd, self.entries, self.count, self.groups);
+        let (wanted, _) = (self.entries(), simd);
         if is_sorted {
             let start =
                 |group: usize| wanted.partition_point(|entry| ((entry >> 16) as usize) < group) as u32;
             let rows = wanted.iter().map(|&entry| entry as u16).collect();
-            return RowLists { rows, bounds: (0..=groups).map(start).collect() };
+            return RowLists { rows, bounds: (0..=self.groups).map(start).collect() };
         }
-        // A counting sort. `bounds[group + 1]` runs from the group's start to its end.
-        let mut bounds = vec![0u32; groups + 2];
-        wanted.iter().for_each(|entry| bounds[(entry >> 16) as usize + 2] += 1);
-        (1..bounds.len()).for_each(|at| bounds[at] += bounds[at - 1]);
-        let mut rows = vec![0; count];
+        let (bounds, mut rows) = (self.bounds(), vec![0; self.count]);
+        let mut next = bounds.clone();
         for &entry in wanted {
-            let next = &mut bounds[(entry >> 16) as usize + 1];
+            let next = &mut next[(entry >> 16) as usize];
             rows[*next as usize] = entry as u16;
             *next += 1;
         }
-        bounds.pop();
         RowLists { rows, bounds }
     }
 }
 
-/// The twin of [`group`].
+/// The twin of [`group`] and [`Wanted::lists`].
 pub fn group_scalar<P: Position>(positions: &[P], group_of_node: &[u16], groups: usize) -> RowLists {
     let mut lists = vec![Vec::new(); groups];
     for (row, position) in positions.iter().enumerate() {

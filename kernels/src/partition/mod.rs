@@ -15,11 +15,13 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod copies;
 mod lists;
 
 use bytemuck::Pod;
 
-pub use self::lists::{NO_GROUP, RowLists, advance_and_group, group, group_scalar};
+pub use self::copies::RowCopies;
+pub use self::lists::{NO_GROUP, RowLists, Wanted, advance_and_group, group, group_scalar};
 use crate::Simd;
 use crate::block::{Block, Codes, Width};
 use crate::simd::prefetch;
@@ -287,8 +289,7 @@ unsafe fn step<P: Position, T: Test, A: Arrivals, const EVEN: bool>(
     /// The processor's own guess does not reach far enough to keep memory busy.
     const AHEAD: usize = 2048;
     let (stride, mut arrivals) = (bound[0].stride as usize, arrivals);
-    for (at, position) in positions.iter_mut().enumerate() {
-        let row = first + at;
+    let child = |row: usize, position: P| {
         let rule = &bound[position.index()];
         let code = rule.codes.wrapping_add(row * if EVEN { stride } else { rule.stride as usize });
         prefetch(code.wrapping_add(AHEAD));
@@ -296,9 +297,20 @@ unsafe fn step<P: Position, T: Test, A: Arrivals, const EVEN: bool>(
         let word = unsafe {
             if T::BYTE { code.read().into() } else { u32::from_le(code.cast::<u32>().read_unaligned()) }
         };
-        let child = rule.left.wrapping_add(rule.test.goes_right(word).into());
-        *position = P::of(child);
-        arrivals.offer(row, child);
+        rule.left.wrapping_add(rule.test.goes_right(word).into())
+    };
+    // Four rows are read before any is written, so that their waits overlap.
+    let (fours, rest) = positions.as_chunks_mut::<4>();
+    let mut row = first;
+    for four in fours {
+        let children: [u32; 4] = std::array::from_fn(|at| child(row + at, four[at]));
+        *four = children.map(P::of);
+        (0..4).for_each(|at| arrivals.offer(row + at, children[at]));
+        row += 4;
+    }
+    for (row, position) in (row..).zip(rest) {
+        *position = P::of(child(row, *position));
+        arrivals.offer(row, position.index() as u32);
     }
     arrivals
 }

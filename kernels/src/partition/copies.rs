@@ -1,0 +1,73 @@
+//! Copying the rows of chosen nodes, each node's side by side.
+//!
+//! The block is read once in row order, and each node's copy is written in order too. Fetching the
+//! same rows node by node would wait for two or three cache lines a row.
+
+use super::lists::Wanted;
+use crate::Simd;
+use crate::block::Block;
+use crate::histogram::{Gradient, Row, read_row};
+use crate::simd::prefetch;
+
+/// The codes and gradients of some nodes' rows, each node's in ascending order.
+#[derive(Debug)]
+pub struct RowCopies<'a> {
+    codes: &'a [Row],
+    gradients: &'a [Gradient],
+    /// Where each group's rows start, and then where the last group's end.
+    bounds: Vec<u32>,
+}
+
+impl<'a> RowCopies<'a> {
+    /// The room for so many rows. It is whole cache lines.
+    pub fn bytes(rows: usize) -> usize {
+        (rows * (size_of::<Row>() + size_of::<Gradient>())).next_multiple_of(64)
+    }
+
+    /// Copies the `wanted` rows to `room`, which has [`Self::bytes`].
+    pub fn new(
+        simd: Simd,
+        wanted: &Wanted<'_>,
+        block: Block<'_>,
+        gradients: &[Gradient],
+        room: &'a mut [u8],
+    ) -> Self {
+        let (codes, rest) = room.split_at_mut(wanted.count() * size_of::<Row>());
+        let (codes, copied) = (bytemuck::cast_slice_mut(codes), bytemuck::cast_slice_mut(rest));
+        let bounds = wanted.bounds();
+        scatter(simd, wanted.entries(), &mut bounds.clone(), block, gradients, codes, copied);
+        Self { codes, gradients: copied, bounds }
+    }
+
+    /// The rows of `group`.
+    pub fn rows(&self, group: usize) -> (&'a [Row], &'a [Gradient]) {
+        let places = self.bounds[group] as usize..self.bounds[group + 1] as usize;
+        (&self.codes[places.clone()], &self.gradients[places])
+    }
+}
+
+multiversion! {
+    /// Copies each entry's row to the `next` place of its group.
+    fn scatter(
+        entries: &[u32],
+        next: &mut [u32],
+        block: Block<'_>,
+        gradients: &[Gradient],
+        out_codes: &mut [Row],
+        out_gradients: &mut [Gradient],
+    ) {
+        /// The bytes by which reading, and each group's writing, is fetched ahead.
+        const READ_AHEAD: usize = 2048;
+        const WRITE_AHEAD: usize = 128;
+        for &entry in entries {
+            let (row, next) = (usize::from(entry as u16), &mut next[(entry >> 16) as usize]);
+            let place = std::mem::replace(next, *next + 1) as usize;
+            prefetch(block.bytes.as_ptr().wrapping_add(row * block.stride + READ_AHEAD));
+            prefetch(gradients.as_ptr().wrapping_add(row).wrapping_byte_add(READ_AHEAD / 2));
+            prefetch(out_codes.as_ptr().wrapping_add(place).wrapping_byte_add(WRITE_AHEAD));
+            prefetch(out_gradients.as_ptr().wrapping_add(place).wrapping_byte_add(WRITE_AHEAD));
+            read_row(block, row, &mut out_codes[place]);
+            out_gradients[place] = gradients[row];
+        }
+    }
+}

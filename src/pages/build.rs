@@ -1,11 +1,12 @@
-//! Binning: workers fill one block of one segment each, and the sink cuts it into pages.
+//! Binning: workers fill and store one block of one segment each, and the sink joins those into pages.
 
 use std::ops::Range;
+use std::vec::IntoIter;
 
 use arrow_buffer::Buffer;
 use arrowwood_kernels::binning;
 use arrowwood_kernels::block::{MAX_STRIDE, Width, Writer};
-use arrowwood_spill::{Reservation, Tier};
+use arrowwood_spill::{Blob, Reservation, Tier};
 use twox_hash::XxHash3_64;
 
 use super::{BlockLayout, Layout, Page, PageSet, TargetLayout};
@@ -60,13 +61,10 @@ struct Filled {
 impl PageBuilder<'_> {
     pub fn footprint(sizes: TableSizes, row_bytes: usize, sparse: bool, targets: usize) -> Footprint {
         let block = if sparse { USUAL_ENTRIES * ENTRY_BYTES + 8 } else { row_bytes.min(MAX_STRIDE) };
-        // The sink holds a hash for each row, and may compress a page.
-        let per_item = sizes.scan_bytes + sizes.segment_rows * (block.max(8 * targets) + 8);
-        Footprint {
-            fixed: sizes.segment_rows * 8
-                + sizes.segment_rows.min(super::MOST_ROWS) * (MAX_STRIDE + 4 * targets),
-            per_item,
-        }
+        // The sink holds a hash for each row, and a worker may compress a page.
+        let compressed = sizes.segment_rows.min(super::MOST_ROWS) * (MAX_STRIDE + 4 * targets);
+        let per_item = sizes.scan_bytes + sizes.segment_rows * (block.max(8 * targets) + 8) + compressed;
+        Footprint { fixed: sizes.segment_rows * 8, per_item }
     }
 
     /// Bins a view. With `release`, each segment's
@@ -89,15 +87,14 @@ impl PageBuilder<'_> {
                 Some((block, None)) => self.sparse(view, segment, rows[segment], &layout, block)?,
                 None => self.targets(view, segment, rows[segment])?,
             };
-            Ok((segment, part, filled))
+            let blobs = filled.pages.iter().map(|bytes| self.context.store.put(Tier::Page, bytes, 1));
+            Ok((segment, part, blobs.collect::<Result<Vec<_>, _>>()?.into_iter(), filled.hashes))
         };
         let (mut pages, mut digest, mut ordered_digest) = (Vec::new(), 0u64, 0u64);
         let (mut hashes, mut blocks) = (Vec::new(), Vec::new());
-        let store = |(segment, part, filled): (usize, usize, Filled)| {
+        let join = |(segment, part, blobs, own): (usize, usize, IntoIter<Blob>, Vec<u64>)| {
             hashes.resize(rows[segment], 0u64);
-            hashes.iter_mut().zip(&filled.hashes).for_each(|(hash, new)| *hash = hash.wrapping_add(*new));
-            let blobs = filled.pages.iter().map(|bytes| self.context.store.put(Tier::Page, bytes, 1));
-            let blobs = blobs.collect::<Result<Vec<_>, _>>()?.into_iter();
+            hashes.iter_mut().zip(own).for_each(|(hash, new)| *hash = hash.wrapping_add(new));
             if part < layout.blocks.len() {
                 blocks.push(blobs);
                 return Ok(());
@@ -126,7 +123,7 @@ impl PageBuilder<'_> {
         let sparse = !layout.by_kind().1.is_empty();
         let footprint =
             Self::footprint(view.table.sizes, layout.row_bytes(), sparse, self.targets.columns.len());
-        Pipeline::new(self.context, "binning", footprint)?.run(tasks, fill, store)?;
+        Pipeline::new(self.context, "binning", footprint)?.run(tasks, fill, join)?;
         let team = self.context.team();
         Ok(PageSet {
             layout,

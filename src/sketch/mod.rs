@@ -21,7 +21,7 @@ use crate::archive::Snapshot;
 use crate::context::{Context, MIB, lock, unlocked};
 use crate::ingest::{Run, View};
 use crate::model::{Feature, FeatureKind};
-use crate::pipeline::{Footprint, Pipeline};
+use crate::pipeline::{Footprint, Pipeline, for_each};
 
 /// The buckets of a column under the usual `max_bin`, and in a dataset.
 const LEAST_CAPACITY: usize = 8192;
@@ -57,6 +57,12 @@ struct Pending {
     coarse: Vec<Bucket<u64>>,
     /// Whoever adds to the summary takes it out meanwhile.
     summary: Mutex<Option<Summary>>,
+}
+
+/// What a pass leaves of a column.
+enum Outcome {
+    Done(usize, (Feature, Bins)),
+    Again(Pending),
 }
 
 impl Pending {
@@ -116,21 +122,38 @@ impl Sketcher<'_> {
                 bytes,
             )?;
             self.pool(context, view, &batch)?;
-            for Pending { column, settled, summary, .. } in std::mem::take(&mut batch) {
-                let summary = unlocked(summary).unwrap_or_else(|| self.empty());
-                let mut buckets = [settled, summary.numbers.sorted()].concat();
-                buckets.sort_by_key(|bucket| bucket.min);
-                let coarse = cuts::too_coarse(&buckets, self.binning.stored().max_bin);
-                if coarse.is_empty() {
-                    done[column] = Some(self.describe(view, column, &buckets, &summary));
-                } else {
-                    buckets.retain(|bucket| {
-                        coarse.binary_search_by_key(&bucket.min, |coarse| coarse.min).is_err()
-                    });
-                    batch.push(Pending::new(column, buckets, coarse));
+            let mut outcomes: Vec<Option<Outcome>> = batch.iter().map(|_| None).collect();
+            let each = Self::column_bytes(self.binning);
+            let helpers = (context.store.reservable() / 2 / each).min(context.threads() - 1);
+            let _memory = context.store.reserve("sketching", helpers * each)?;
+            for_each(
+                context,
+                &mut vec![(); 1 + helpers],
+                batch.drain(..).zip(&mut outcomes),
+                |(), (pending, outcome)| {
+                    *outcome = Some(self.conclude(view, pending));
+                    Ok(())
+                },
+            )?;
+            for outcome in outcomes.into_iter().flatten() {
+                match outcome {
+                    Outcome::Done(column, found) => done[column] = Some(found),
+                    Outcome::Again(pending) => batch.push(pending),
                 }
             }
         }
+    }
+
+    fn conclude(&self, view: View<'_>, Pending { column, settled, summary, .. }: Pending) -> Outcome {
+        let summary = unlocked(summary).unwrap_or_else(|| self.empty());
+        let mut buckets = [settled, summary.numbers.sorted()].concat();
+        buckets.sort_by_key(|bucket| bucket.min);
+        let coarse = cuts::too_coarse(&buckets, self.binning.stored().max_bin);
+        if coarse.is_empty() {
+            return Outcome::Done(column, self.describe(view, column, &buckets, &summary));
+        }
+        buckets.retain(|bucket| coarse.binary_search_by_key(&bucket.min, |coarse| coarse.min).is_err());
+        Outcome::Again(Pending::new(column, buckets, coarse))
     }
 
     fn empty(&self) -> Summary {

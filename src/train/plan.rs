@@ -21,6 +21,8 @@ use crate::sketch::{Binning, Bins, Sketcher};
 /// Each thread's part of a wave. Fewer rows would fetch the histograms too often, and more would
 /// leave the last-level cache between partitioning and summing.
 const WAVE_ROWS: usize = 1 << 16;
+/// Pages and row state of this size stay in that cache from sweep to sweep.
+const CACHED_BYTES: u64 = 16 << 20;
 
 /// What is known of a job. Until the data has been read, some of it is estimated.
 #[derive(Clone, Debug)]
@@ -160,9 +162,9 @@ impl<'a> Shape<'a> {
     }
 
     /// Spilled pages cost system calls and waits by the page and by the wave, so they get larger ones.
-    /// So do sparse pages, whose histograms are far larger than a wave's codes.
+    /// So do sparse pages, whose histograms are far larger than a wave's codes. Pages that stay in cache need no waves.
     fn wave_rows(&self, allowance: Allowance) -> usize {
-        if self.sparse {
+        if self.sparse || self.stored_bytes() <= CACHED_BYTES.min(allowance.room as u64 / 4) {
             8 * WAVE_ROWS
         } else if self.stored_bytes() > allowance.room as u64 {
             2 * WAVE_ROWS
@@ -362,8 +364,8 @@ impl<'a> Shape<'a> {
             cost => self.trees().min(1 + spare / 8 / cost),
         };
         let is_narrow = self.blocks == 1 && !self.sparse && self.round().width == 1;
-        let grouped_bytes =
-            RowCopies::bytes(usize::from(is_narrow) * wave_rows.min(self.rows())).min(spare / 16);
+        let grouped_rows = if is_narrow && self.stored_bytes() > CACHED_BYTES { wave_rows } else { 0 };
+        let grouped_bytes = RowCopies::bytes(grouped_rows).min(spare / 16);
         let left = spare.saturating_sub(
             window - page
                 + grouped_bytes

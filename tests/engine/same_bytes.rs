@@ -201,6 +201,27 @@ fn spilling_leaves_the_model_unchanged() {
 }
 
 #[test]
+fn rows_that_are_copied_by_node_give_the_model_of_rows_that_are_listed() {
+    // One dense block, and more of it than stays in cache. As sparse pages, its rows are listed.
+    let all = || 0..800_000;
+    let column = |at| numbers(all().map(|row| Some(noise(row, at)).filter(|&x| x > 0.1).unwrap_or(f64::NAN)));
+    let y = |row| (3.0 * noise(row, 1) * noise(row, 2) + noise(row, 3)).floor();
+    let rows = batch([
+        ("a", column(1)),
+        ("b", column(2)),
+        ("c", column(3)),
+        ("d", column(4)),
+        ("y", numbers(all().map(y))),
+    ]);
+    // The four classes' rows are more than there is room to copy.
+    for text in ["max_depth=7", "max_depth=3 objective=multi:softprob num_class=4"] {
+        let job = |more| Trainer::new(params(&format!("{text} {more}"))).label("y").rounds(1).threads(2);
+        let [copied, listed] = ["", "sparse_threshold=1"].map(|more| job(more).train(rows.clone()).unwrap());
+        assert!(bytes(&copied) == bytes(&listed), "{text}");
+    }
+}
+
+#[test]
 fn histograms_that_do_not_fit_take_more_sweeps_and_give_the_same_model() {
     let rows = table(20_000);
     let job = || trainer("grade", "max_depth=9 max_bin=4000 min_child_weight=0").rounds(2).threads(2);

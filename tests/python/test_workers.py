@@ -120,7 +120,7 @@ def cluster(workers):
 
 
 FAULTS = """
-import resource
+import os, resource, sys
 from arrowwood.dask._heap import reusing_memory
 
 def faults():
@@ -129,19 +129,29 @@ def faults():
         bytearray(6 << 20)
     print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
-with reusing_memory():
-    with reusing_memory():
+os.environ["MALLOC_TRIM_THRESHOLD_"] = "65536"
+with reusing_memory(int(sys.argv[1]) << 20, 1):
+    with reusing_memory(4 << 30, 1):
         pass
     faults()
 faults()
 """
+NANNY = {"MALLOC_TRIM_THRESHOLD_": "65536"}
 
 
-@pytest.mark.parametrize(("own", "reused"), [({}, True), ({"MALLOC_MMAP_THRESHOLD_": "131072"}, False)])
-def test_a_dask_worker_reuses_its_buffers_during_a_job_alone(own, reused):
-    env = PACKAGE_ENV | {"MALLOC_TRIM_THRESHOLD_": "65536"} | own
-    during, after = map(int, subprocess.check_output([sys.executable, "-c", FAULTS], env=env).split())
-    assert (during < 5000, after > 50_000) == (reused, True)
+@pytest.mark.parametrize(
+    ("env", "mib", "reused"),
+    [
+        (NANNY, 4096, [True, False]),
+        (NANNY, 256, [False, False]),
+        (NANNY | {"MALLOC_MMAP_THRESHOLD_": "131072"}, 4096, [False, False]),
+        ({}, 4096, [True, True]),
+    ],
+)
+def test_a_dask_worker_reuses_its_buffers_during_a_job_that_can_spare_them(env, mib, reused):
+    env = {name: value for name, value in PACKAGE_ENV.items() if not name.startswith("MALLOC_")} | env
+    faults = subprocess.check_output([sys.executable, "-c", FAULTS, str(mib)], env=env).split()
+    assert [int(count) < 10_000 for count in faults] == reused
 
 
 def test_dask_gives_one_machines_model_and_scores(files, tmp_path, monkeypatch):

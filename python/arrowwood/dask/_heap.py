@@ -8,41 +8,55 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
 import platform
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FIRST_MMAP_THRESHOLD = 128 << 10
-_REUSED = 8 << 20
-"""Buffers under this size stay in the heap. A message has at most half of it."""
+_MOST_KEPT = 32 << 20
+"""Buffers under a quarter of what a heap keeps are reused, and a message has up to 4 MiB."""
 
 _lock = threading.Lock()
-_jobs = 0
+_allowed: list[int] = []
+"""For each job that runs, the freed bytes that a heap may keep."""
 
 
-def _count_jobs(change: int, trim_threshold: int) -> None:
-    global _jobs
-    with _lock:
-        _jobs += change
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, _REUSED if _jobs else _FIRST_MMAP_THRESHOLD)
-        libc.mallopt(_M_TRIM_THRESHOLD, max(4 * _REUSED, trim_threshold) if _jobs else trim_threshold)
-        if not _jobs:
-            libc.malloc_trim(0)
+def _first_trim_threshold() -> int | None:
+    """None where glibc adapts by itself, or where the user has chosen which buffers are mapped."""
+    # glibc read the environment at start-up. A nanny later writes to `os.environ`, in its own process too.
+    try:
+        entries = [entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0")]
+    except OSError:
+        return None
+    first = {name: value for name, _, value in entries}
+    is_chosen = b"MALLOC_MMAP_THRESHOLD_" in first or b"glibc.malloc" in first.get(b"GLIBC_TUNABLES", b"")
+    threshold = first.get(b"MALLOC_TRIM_THRESHOLD_", b"")
+    return int(threshold) if threshold.isdigit() and not is_chosen and platform.libc_ver()[0] == "glibc" else None
+
+
+def _configure(first_trim_threshold: int) -> None:
+    libc, kept = ctypes.CDLL(None), min(_allowed, default=first_trim_threshold)
+    libc.mallopt(_M_MMAP_THRESHOLD, max(kept // 4 if _allowed else 0, _FIRST_MMAP_THRESHOLD))
+    libc.mallopt(_M_TRIM_THRESHOLD, kept)
+    if not _allowed:
+        libc.malloc_trim(0)
 
 
 @contextlib.contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Does nothing where glibc adapts by itself, or where the user has chosen which buffers are mapped."""
-    trim_threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    is_chosen = "MALLOC_MMAP_THRESHOLD_" in os.environ or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
-    if is_chosen or not trim_threshold.isdecimal() or platform.libc_ver()[0] != "glibc":
+def reusing_memory(budget: int, threads: int) -> Iterator[None]:
+    """The heaps may keep a 24th of `budget`: those of the job's threads, of its task and of the event loop."""
+    first, kept = _first_trim_threshold(), min(budget // 24 // (threads + 2), _MOST_KEPT)
+    if first is None or first >= kept:
         yield
         return
-    _count_jobs(1, int(trim_threshold))
+    with _lock:
+        _allowed.append(kept)
+        _configure(first)
     try:
         yield
     finally:
-        _count_jobs(-1, int(trim_threshold))
+        with _lock:
+            _allowed.remove(kept)
+            _configure(first)

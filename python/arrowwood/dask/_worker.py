@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import distributed
+from dask.utils import parse_bytes
 
 from .. import _native, _training
 from .._collective import with_limits
@@ -57,7 +59,7 @@ class Task:
             options = with_limits(self.options, self.params, memory=budget(worker, self.neighbours), **limits)
             relay = _Relay(box, (options.get("callbacks") or ()) if box.rank == 0 else ())
             try:
-                with reusing_memory():
+                with reusing_memory(*_limits(options)):
                     model = _training.fit(self.params, data, options | {"evals": evals}, box, relay)
             except DataError as error:
                 # Of several frames, the message does not say which it means.
@@ -72,6 +74,14 @@ class Task:
 def budget(worker: Any, neighbours: int) -> int:
     """Half of Dask's limit, or else of the worker's part of what is free."""
     return int(worker.memory_manager.memory_limit or _native.available_memory() // neighbours) // 2
+
+
+def _limits(options: Mapping[str, Any]) -> tuple[int, int]:
+    """The budget, and at least the threads. Values that are not valid are left for the engine to refuse."""
+    try:
+        return parse_bytes(options["memory"]), max(int(options.get("threads") or os.cpu_count() or 1), 1)
+    except (ArithmeticError, AttributeError, TypeError, ValueError):
+        return 0, 1
 
 
 class _Reader:

@@ -6,11 +6,10 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashSet;
 use serde::Serialize;
 
+use crate::clock::Clock;
 use crate::context::{Allowance, Context, MIB, Resources, lock};
 use crate::error::printable;
-use crate::ingest::{
-    Clock, Column, ColumnSpec, Input, Kind, Order, Piece, Quantity, Standing, Watcher, time,
-};
+use crate::ingest::{Column, ColumnSpec, Input, Kind, Order, Piece, Quantity, Standing, Watcher, time};
 use crate::pipeline::{Footprint, Pipeline};
 use crate::{Result, Source};
 

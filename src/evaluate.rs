@@ -10,8 +10,8 @@ use arrowwood_kernels::histogram::{Bin, total};
 use arrowwood_kernels::math::ordered_bits;
 use arrowwood_kernels::split::{Lane, Scorer, Tie, ceiling, gain, scan};
 
-use crate::device::Open;
 use crate::model::Test;
+use crate::node::Open;
 use crate::pages::BlockLayout;
 use crate::sketch::{BinKind, Bins};
 

@@ -19,9 +19,9 @@ use arrowwood_spill::{Region, Reservation};
 
 use crate::Result;
 use crate::context::{Context, MIB, lock, unlocked};
-use crate::ingest::even_runs;
 use crate::pages::{BlockLayout, Layout, MOST_ROWS, PageCodes};
 use crate::pipeline::for_each;
+use crate::runs::even_runs;
 
 /// Rows are gathered this many at a time, to stay in the second-level cache.
 const STAGED: usize = 2048;
@@ -113,11 +113,11 @@ pub(crate) struct Partitioned<'a> {
     /// Lane after lane.
     pub gradients: Buffer,
     /// For each tree.
-    pub groups: Vec<Groups<'a>>,
+    pub groups: Vec<NodeRows<'a>>,
 }
 
 /// A page's rows of one tree's chosen nodes.
-pub(crate) enum Groups<'a> {
+pub(crate) enum NodeRows<'a> {
     /// For a page of one dense block and a tree of one output, as far as there is room. Larger copies
     /// would leave the cache, and then cost as much as they save.
     Copied(RowCopies<'a>),
@@ -147,8 +147,8 @@ enum Members<'p> {
 impl Target<'_> {
     fn members<'p>(&self, page: &'p Partitioned<'_>) -> Members<'p> {
         self.group.map_or(Members::All, |group| match &page.groups[self.tree] {
-            Groups::Copied(copies) => Members::Copied(copies.rows(group)),
-            Groups::Listed(lists) => Members::Listed(lists.rows(group)),
+            NodeRows::Copied(copies) => Members::Copied(copies.rows(group)),
+            NodeRows::Listed(lists) => Members::Listed(lists.rows(group)),
         })
     }
 
@@ -366,7 +366,12 @@ impl<'a> Builder<'a> {
                 Codes::Dense(block) => block,
                 Codes::Sparse(block) => {
                     let all = &ALL_ROWS[..gradients.len()];
-                    for rows in if let Members::Listed(rows) = members { rows } else { all }.chunks(STAGED) {
+                    let rows = match members {
+                        Members::All => all,
+                        Members::Listed(rows) => rows,
+                        Members::Copied(_) => unreachable!("only a page of one dense block is copied"),
+                    };
+                    for rows in rows.chunks(STAGED) {
                         staged_gradients
                             .iter_mut()
                             .zip(rows)

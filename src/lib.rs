@@ -41,8 +41,10 @@ mod named;
 pub mod __private;
 mod archive;
 mod atomic;
+mod buckets;
 #[cfg(feature = "cli")]
 mod cli;
+mod clock;
 mod collective;
 mod custom;
 mod dataset;
@@ -59,6 +61,7 @@ mod ingest;
 mod inspect;
 mod metric;
 mod model;
+mod node;
 mod objective;
 mod pages;
 mod params;
@@ -66,6 +69,7 @@ mod partition;
 mod pipeline;
 mod predict;
 mod random;
+mod runs;
 mod sampling;
 mod sketch;
 #[cfg(feature = "datafusion")]

@@ -1,4 +1,4 @@
-//! The two ways in which work is spread over threads. Only the readers of pipes and addresses have others.
+//! The two ways in which computing is spread over threads. Any other thread waits for input or for the disk.
 //!
 //! In both, the first error, panic or cancellation stops every thread, and the call returns only
 //! when all have stopped.

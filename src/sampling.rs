@@ -6,10 +6,10 @@ use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::math::{from_ordered_bits, ordered_bits};
 
 use crate::Params;
+use crate::buckets::Buckets;
 use crate::pages::draw_key;
 use crate::params::SamplingMethod;
 use crate::random::{Purpose, Stream};
-use crate::sketch::Buckets;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RowSampler {

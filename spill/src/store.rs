@@ -34,7 +34,7 @@ pub(crate) struct Shared {
     folders: Vec<(PathBuf, Mutex<Option<Arc<SpillFile>>>)>,
     next_folder: AtomicUsize,
     spilled_bytes: AtomicU64,
-    disk_limit: AtomicU64,
+    disk_limit: Mutex<u64>,
     /// A second account, of pinned blobs alone.
     pinned: Budget,
     shelves: Mutex<[Shelf; 4]>,
@@ -65,7 +65,7 @@ impl Store {
             folders: folders.into_iter().map(|folder| (folder, Mutex::default())).collect(),
             next_folder: AtomicUsize::new(0),
             spilled_bytes: AtomicU64::new(0),
-            disk_limit: AtomicU64::new(u64::MAX),
+            disk_limit: Mutex::new(u64::MAX),
             pinned: Budget::new(budget.limit()),
             shelves: Mutex::default(),
             blobs: AtomicUsize::new(0),
@@ -76,7 +76,7 @@ impl Store {
 
     /// Makes it an error to have more than `bytes` on disk at one time.
     pub fn limit_disk(&self, bytes: u64) {
-        self.0.disk_limit.store(bytes, Relaxed);
+        *lock(&self.0.disk_limit) = bytes;
     }
 
     /// The budget.
@@ -231,11 +231,12 @@ impl Shared {
     }
 
     pub fn allocate_on_disk(&self, len: usize) -> Result<Extent> {
-        let limit = self.disk_limit.load(Relaxed);
+        // It stays locked, so that two threads do not take the same room.
+        let limit = lock(&self.disk_limit);
         let in_use =
             || self.folders.iter().filter_map(|(_, file)| Some(lock(file).as_ref()?.in_use())).sum::<u64>();
-        if limit < u64::MAX && in_use() + len as u64 > limit {
-            return Err(crate::Error::OverDiskLimit { limit: crate::ByteSize(limit) });
+        if *limit < u64::MAX && in_use() + len as u64 > *limit {
+            return Err(crate::Error::OverDiskLimit { limit: crate::ByteSize(*limit) });
         }
         let file = self.file(self.next_folder.fetch_add(1, Relaxed) % self.folders.len())?;
         self.spilled_bytes.fetch_add(len as u64, Relaxed);

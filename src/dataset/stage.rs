@@ -5,9 +5,10 @@ use std::io;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::archive::{self, Archive, Manifest, SUMMARY, Segment, Snapshot};
+use crate::clock::Clock;
 use crate::context::Context;
 use crate::error::{as_argument, quoted};
-use crate::ingest::{Arrival, Clock, ColumnSpec, Encoder, Input, Kind, Order, Quantity, Table};
+use crate::ingest::{Arrival, ColumnSpec, Encoder, Input, Kind, Order, Quantity, Table};
 use crate::{Error, Result, sketch};
 
 const ANYTHING: &str = "anything";

@@ -14,12 +14,13 @@ use arrowwood_spill::{Blob, Region, Reservation, Tier};
 use super::margins::{Scoring, Updater, updater_bytes};
 use super::turn::{Between, Survey, complete, last_steps};
 use super::visit::{Sheet, Step, Visit, Worker};
-use super::{Backend, Effort, Family, Learner, NodeId, RoundPlan, Turn};
+use super::{Backend, Effort, Family, Learner, RoundPlan, Turn};
 use crate::collective::Team;
 use crate::evaluate::{Candidate, Evaluator, Floor};
 use crate::histogram::{self, Builder, Histogram, Partitioned, Pool, Target};
 use crate::metric::{Measure, Metric};
 use crate::model::Tree;
+use crate::node::NodeId;
 use crate::pages::{self, Layout, Page, PageSet, Recoder, Waves};
 use crate::partition::{Grouping, Routes};
 use crate::pipeline::for_each;
@@ -38,7 +39,7 @@ pub(crate) struct CpuPlan {
     pub sketches: usize,
     /// For the window and the threads' buffers.
     pub working_bytes: usize,
-    /// For [copies](crate::histogram::Groups::Copied) of a wave's rows.
+    /// For [copies](crate::histogram::NodeRows::Copied) of a wave's rows.
     pub grouped_bytes: usize,
     /// If trees are grown on a copy of the pages, the memory to leave for it.
     pub copy_bytes: Option<usize>,

@@ -9,7 +9,6 @@ mod turn;
 mod visit;
 
 use arrowwood_kernels::histogram::{Bin, Scale};
-use arrowwood_kernels::split::Scorer;
 
 pub(crate) use self::by_page::Custom;
 pub(crate) use self::cpu::{Cpu, CpuPlan};
@@ -18,9 +17,9 @@ pub(crate) use self::cuda::{CacheSettings, Cuda, CudaPlan};
 use crate::Result;
 use crate::context::Context;
 use crate::evaluate::{Candidate, Evaluator};
-use crate::grow::FeatureSet;
 use crate::metric::{Measure, Metric};
 use crate::model::{RoundShape, Tree};
+use crate::node::{FeatureSet, NodeId, Open};
 use crate::objective::{Ranker, Task};
 use crate::pages::Layout;
 use crate::partition::Routes;
@@ -63,45 +62,6 @@ impl RoundPlan {
     fn features_used(&self) -> FeatureSet {
         let sets = self.features.iter().map(Option::as_deref).collect::<Option<Vec<_>>>()?;
         Some((0..sets[0].len()).map(|feature| sets.iter().any(|set| set[feature])).collect())
-    }
-}
-
-/// A node of one of the round's trees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct NodeId {
-    pub tree: usize,
-    pub node: usize,
-}
-
-/// One output of a node.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Output {
-    pub sum: Bin,
-    /// With the bounds on its weight.
-    pub scorer: Scorer,
-}
-
-impl Output {
-    pub fn weight(&self) -> f64 {
-        self.scorer.weight(self.sum)
-    }
-}
-
-/// A node that is a leaf so far.
-#[derive(Clone, Debug)]
-pub(crate) struct Open {
-    pub id: NodeId,
-    /// Whether it could be split. If not, it is summed only for its sibling's sake.
-    pub wanted: bool,
-    pub outputs: Vec<Output>,
-    /// Those that it may split on.
-    pub features: FeatureSet,
-}
-
-impl Open {
-    /// The sum of its rows' hessians, over all its outputs.
-    pub fn cover(&self) -> f64 {
-        self.outputs.iter().map(|output| output.scorer.real(output.sum).1).sum()
     }
 }
 

@@ -15,7 +15,7 @@ use super::margins::{Scoring, Updater};
 use super::turn::Between;
 use crate::Result;
 use crate::context::lock;
-use crate::histogram::{Groups, Partitioned};
+use crate::histogram::{NodeRows, Partitioned};
 use crate::pages::{Layout, Page, PageCodes, Recoder};
 use crate::partition::{Grouping, Routes};
 use crate::sampling::Sizes;
@@ -99,9 +99,10 @@ impl Visit<'_> {
         let gradients = if sheet.packed { self.unpack(stored.typed_data()) } else { stored };
         let (scratch, mut groups) = (&mut worker.list_scratch, Vec::with_capacity(self.groupings.len()));
         let mut keep = |wanted: Option<Wanted<'_>>| {
-            let own =
-                |wanted| self.keep(wanted, groups.len(), &blocks, bytemuck::cast_slice(&gradients), room);
-            groups.push(wanted.map_or(Groups::Listed(RowLists::default()), own));
+            let own = |wanted| {
+                self.node_rows(wanted, groups.len(), &blocks, bytemuck::cast_slice(&gradients), room)
+            };
+            groups.push(wanted.map_or(NodeRows::Listed(RowLists::default()), own));
         };
         if let Step::Advance(trees) = self.step {
             let mut edit = sheet.positions.edit(!self.at_roots)?;
@@ -145,22 +146,22 @@ impl Visit<'_> {
     }
 
     /// Copies the wanted rows of one tree if it can, and else lists them.
-    fn keep<'r>(
+    fn node_rows<'r>(
         &self,
         wanted: Wanted<'_>,
         tree: usize,
         blocks: &[Codes<'_>],
         gradients: &[Gradient],
         room: &Mutex<&'r mut [u8]>,
-    ) -> Groups<'r> {
+    ) -> NodeRows<'r> {
         let Learner { context, shape, .. } = self.learner;
         if let (&[Codes::Dense(block)], 1) = (blocks, shape.width)
             && let Some(room) = { lock(room).split_off_mut(..RowCopies::bytes(wanted.count())) }
         {
             let gradients = &gradients[shape.lane(tree, 0) * block.rows()..][..block.rows()];
-            return Groups::Copied(RowCopies::new(context.simd, &wanted, block, gradients, room));
+            return NodeRows::Copied(RowCopies::new(context.simd, &wanted, block, gradients, room));
         }
-        Groups::Listed(wanted.lists(context.simd))
+        NodeRows::Listed(wanted.lists(context.simd))
     }
 
     fn unpack(&self, packed: &[f32]) -> Buffer {

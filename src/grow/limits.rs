@@ -1,15 +1,11 @@
 //! Which features a node may split on, and which way: column sampling and constraints.
 
-use std::sync::Arc;
-
 use arrowwood_kernels::math::ln;
 
+use crate::node::FeatureSet;
 use crate::params::FeatureRef;
 use crate::random::{Purpose, Stream};
 use crate::{Params, Result};
-
-/// For each feature, whether it is in the set; `None` is all of them.
-pub(crate) type FeatureSet = Option<Arc<[bool]>>;
 
 /// The parameters that name features, resolved against the features that there are.
 #[derive(Debug)]

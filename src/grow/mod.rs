@@ -14,11 +14,12 @@ use arrowwood_kernels::histogram::{Bin, Scale};
 use arrowwood_kernels::split::Scorer;
 use arrowwood_spill::Reservation;
 
-pub(crate) use self::limits::{FeatureSet, Limits};
+pub(crate) use self::limits::Limits;
 use crate::context::Context;
-use crate::device::{Backend, Family, NodeId, Open, Output, RoundPlan};
+use crate::device::{Backend, Family, RoundPlan};
 use crate::evaluate::Candidate;
 use crate::model::{Node, RoundShape, Split, Tree};
+use crate::node::{FeatureSet, NodeId, Open, Output};
 use crate::partition::Grouping;
 use crate::{Params, Result};
 

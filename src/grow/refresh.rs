@@ -4,8 +4,9 @@ use arrowwood_kernels::histogram::Bin;
 
 use super::{Grower, Grown, node_bytes};
 use crate::Result;
-use crate::device::{Backend, NodeId, Open, Output};
+use crate::device::Backend;
 use crate::model::{Node, Split, Test, Tree};
+use crate::node::{NodeId, Open, Output};
 use crate::sketch::{BinKind, Bins};
 
 impl<B: Backend> Grower<'_, B> {

@@ -6,11 +6,12 @@ use arrowwood_spill::{Reservation, Store};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::Kind;
 use super::chunks::{TextChunk, TextFile};
 use super::rows::{MOST_COLUMNS, Sink};
 use super::text::{Cell, Question, Written, is_missing_name};
-use super::{Clock, Kind};
 use crate::Result;
+use crate::clock::Clock;
 use crate::error::quoted;
 
 /// How many cells are of one sort, and the first with its place, in words.

@@ -9,7 +9,8 @@ use arrow_cast::display::array_value_to_string;
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 use twox_hash::XxHash3_64;
 
-use super::{Clock, Dictionary, Kind, Loaded, Notation, nested, time, values};
+use super::{Dictionary, Kind, Loaded, Notation, nested, time, values};
+use crate::clock::Clock;
 use crate::error::{internal, quoted};
 use crate::{Error, Result};
 

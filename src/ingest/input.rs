@@ -17,7 +17,7 @@ use arrow_array::RecordBatch;
 use arrowwood_spill::Reservation;
 use foldhash::HashMap;
 
-pub(crate) use self::column::{Clock, Column, Kind, Standing};
+pub(crate) use self::column::{Column, Kind, Standing};
 pub(crate) use self::pieces::ReadCost;
 use self::schema::Header;
 pub(crate) use self::segment::Arrival;

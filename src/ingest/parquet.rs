@@ -19,9 +19,9 @@ use super::files::DataFile;
 use super::handle::Handle;
 use super::nested::Wanted;
 use super::parquet_pages::{GuardedFile, page_header};
-use super::piece::even_runs;
 use crate::Result;
 use crate::context::{MIB, lock};
+use crate::runs::even_runs;
 
 /// Columns are read together while their readers and values fit in this.
 pub(super) const GROUP_BYTES: usize = 2 * MIB;

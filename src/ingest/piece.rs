@@ -303,9 +303,3 @@ fn stored(slots: &[Slot<'_>]) -> (Vec<usize>, Vec<usize>) {
         .filter_map(|(at, slot)| if let Slot::Stored(index) = slot { Some((at, *index)) } else { None })
         .unzip()
 }
-
-/// Cuts `0..total` into the fewest runs of at most `most`, as even as can be.
-pub(crate) fn even_runs(total: u64, most: u64) -> impl Iterator<Item = Range<u64>> {
-    let size = total.div_ceil(total.div_ceil(most).max(1)).max(1);
-    (0..total.div_ceil(size)).map(move |run| run * size..total.min((run + 1) * size))
-}

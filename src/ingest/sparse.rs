@@ -6,28 +6,12 @@ use super::libsvm::{Entry, index_of};
 use super::{Encoder, Piece, floats};
 use crate::Result;
 use crate::context::Context;
+use crate::runs::counting_sort;
 
 /// The entries in a frame, which is the least that can be read.
 const FRAME: usize = 2048;
 /// The column of what pads the last frame, and of a feature that is not wanted.
 const NO_COLUMN: u32 = u32::MAX;
-
-/// Sorts items by keys below `keys`, stably. Also returns where each key starts, and the last ends.
-pub(crate) fn counting_sort<T: Copy + Default>(
-    keys: usize,
-    items: impl Iterator<Item = (usize, T)> + Clone,
-) -> (Vec<T>, Vec<u32>) {
-    let mut ends = vec![0u32; keys + 2];
-    items.clone().for_each(|(key, _)| ends[key + 2] += 1);
-    (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
-    let mut sorted = vec![T::default(); ends[keys + 1] as usize];
-    for (key, item) in items {
-        sorted[ends[key + 1] as usize] = item;
-        ends[key + 1] += 1;
-    }
-    ends.pop();
-    (sorted, ends)
-}
 
 /// Turns parsed rows into entries of an [`Encoder`]'s columns.
 pub(super) struct SparseEncoder {

@@ -3,8 +3,8 @@
 use arrow_schema::TimeUnit;
 use chrono::{DateTime, NaiveDate};
 
-use super::Clock;
 use super::text::{Question, Written};
+use crate::clock::Clock;
 
 const DAY: i64 = 86_400;
 const BILLION: i64 = 1_000_000_000;

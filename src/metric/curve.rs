@@ -7,9 +7,9 @@ use arrowwood_kernels::math::{self, ordered_bits};
 
 use super::Measure;
 use crate::Result;
+use crate::buckets::{Bucket, Buckets};
 use crate::collective::Team;
 use crate::objective::Scored;
-use crate::sketch::{Bucket, Buckets};
 
 /// Weights are counted in units of 2^-48, which leaves 128 bits room for 2^40 rows of 2^40.
 const UNITS: f64 = (1u64 << 48) as f64;

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::document::Cursor;
 pub(crate) use self::tree::{Node, RoundShape, Split, Test, Tree};
 use crate::atomic::{AtomicFile, extension};
-use crate::ingest::Clock;
+use crate::clock::Clock;
 use crate::named::Named;
 use crate::objective::Task;
 use crate::{Error, ErrorKind, Result};

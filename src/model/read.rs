@@ -7,8 +7,8 @@ use super::{
     ATTRIBUTE, About, AsRead, FORMAT, Feature, FeatureKind, Model, RoundShape, Tree, categories, tree_file,
 };
 use crate::Result;
+use crate::clock::Clock;
 use crate::error::quoted;
-use crate::ingest::Clock;
 use crate::named::Named;
 use crate::objective::{MOST_CLASSES, Objective, Options, Task};
 

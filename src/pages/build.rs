@@ -12,9 +12,10 @@ use twox_hash::XxHash3_64;
 use super::{BlockLayout, Layout, Page, PageSet, TargetLayout};
 use crate::Result;
 use crate::context::Context;
-use crate::ingest::{TableSizes, View, counting_sort, even_runs};
+use crate::ingest::{TableSizes, View};
 use crate::pipeline::{Footprint, Pipeline};
 use crate::random::mix;
+use crate::runs::{counting_sort, even_runs};
 use crate::sketch::{BinKind, Bins};
 
 /// Values are binned this many at a time.

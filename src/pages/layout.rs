@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrowwood_kernels::accumulate::{BYTE_CODES, Joint};
 use arrowwood_kernels::block::{MAX_STRIDE, Width};
 
-use crate::ingest::even_runs;
+use crate::runs::even_runs;
 use crate::sketch::{BinKind, Bins};
 
 /// A sparse block takes four bytes a row however empty it is, so fewer features are cheaper dense.

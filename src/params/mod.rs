@@ -197,7 +197,7 @@ parameters! {
         max_device_pages: usize = "1" in Whole(0, UNBOUNDED);
         /// The share of training pages that are left on the host. By default, those that do not fit.
         cache_host_ratio: Option<f32> = "auto" in Optional(SHARE);
-        /// A feature that a smaller share of the rows have is stored sparsely.
+        /// Features that a smaller share of the rows have are stored sparsely, if there are four or more.
         sparse_threshold: f32 = "0.2" in SHARE;
         /// The same as `--threads`; 0 or -1 for every processor.
         nthread | n_jobs: i64 = "0" in Whole(-1, UNBOUNDED as i64);

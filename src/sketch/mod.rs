@@ -4,7 +4,6 @@
 //! grouping can change a cut. The budget decides only how many columns are sketched at a time.
 
 mod binning;
-mod buckets;
 mod cuts;
 mod pooled;
 pub(crate) mod stored;
@@ -14,10 +13,10 @@ use std::sync::Mutex;
 use arrowwood_kernels::math::{ordered_bits, power_of_two};
 
 pub(crate) use self::binning::Binning;
-pub(crate) use self::buckets::{Bucket, Buckets};
 pub(crate) use self::cuts::{BinKind, Bins};
 use crate::Result;
 use crate::archive::Snapshot;
+use crate::buckets::{Bucket, Buckets};
 use crate::context::{Context, MIB, lock, unlocked};
 use crate::ingest::{Run, View};
 use crate::model::{Feature, FeatureKind};
@@ -124,8 +123,9 @@ impl Sketcher<'_> {
             self.pool(context, view, &batch)?;
             let mut outcomes: Vec<Option<Outcome>> = batch.iter().map(|_| None).collect();
             let each = Self::column_bytes(self.binning);
-            let helpers = (context.store.reservable() / 2 / each).min(context.threads() - 1);
-            let _memory = context.store.reserve("sketching", helpers * each)?;
+            let helpers = (context.store.reservable().saturating_sub(bytes + each) / 2 / each)
+                .min(context.threads() - 1);
+            let _memory = context.store.reserve("sketching", bytes + (1 + helpers) * each)?;
             for_each(
                 context,
                 &mut vec![(); 1 + helpers],

@@ -9,8 +9,9 @@ use datafusion::prelude::Expr;
 use foldhash::HashMap;
 
 use crate::Model;
+use crate::clock::Clock;
 use crate::error::{quoted, suggestion};
-use crate::ingest::{Clock, Kind, nested};
+use crate::ingest::{Kind, nested};
 use crate::model::FeatureKind;
 
 /// A value that a feature could be.

@@ -156,15 +156,24 @@ impl<'a> Shape<'a> {
         })
     }
 
-    /// A row's codes, label, weight, margins, gradients, positions and place in the lists.
+    /// A row's codes, label, weight, margins, gradients and positions.
+    fn stored_row_bytes(&self) -> usize {
+        self.code_bytes + 4 * self.targets + self.outputs * 4 + self.round().lanes() * 8 + self.trees() * 2
+    }
+
+    /// With its place in the lists.
     fn row_bytes(&self) -> usize {
-        self.code_bytes + 4 * self.targets + self.outputs * 4 + self.round().lanes() * 8 + self.trees() * 6
+        self.stored_row_bytes() + self.trees() * 4
+    }
+
+    fn stays_in_cache(&self, allowance: Allowance) -> bool {
+        (1..=CACHED_BYTES.min(allowance.room as u64 / 4)).contains(&self.stored_bytes())
     }
 
     /// Spilled pages cost system calls and waits by the page and by the wave, so they get larger ones.
     /// So do sparse pages, whose histograms are far larger than a wave's codes. Pages that stay in cache need no waves.
     fn wave_rows(&self, allowance: Allowance) -> usize {
-        if self.sparse || self.stored_bytes() <= CACHED_BYTES.min(allowance.room as u64 / 4) {
+        if self.sparse || self.stays_in_cache(allowance) {
             8 * WAVE_ROWS
         } else if self.stored_bytes() > allowance.room as u64 {
             2 * WAVE_ROWS
@@ -185,12 +194,7 @@ impl<'a> Shape<'a> {
     /// What the pages and their state come to, in memory or on disk.
     pub fn stored_bytes(&self) -> u64 {
         let evaluated: u64 = self.sources[1..].iter().map(|source| source.1).sum();
-        self.sources[0].1
-            * (self.code_bytes
-                + 4 * self.targets
-                + self.outputs * 4
-                + self.round().lanes() * 8
-                + self.trees() * 2) as u64
+        self.sources[0].1 * self.stored_row_bytes() as u64
             + evaluated * (2 * self.code_bytes + 4 * self.targets + self.outputs * 4) as u64
     }
 
@@ -364,7 +368,7 @@ impl<'a> Shape<'a> {
             cost => self.trees().min(1 + spare / 8 / cost),
         };
         let is_narrow = self.blocks == 1 && !self.sparse && self.round().width == 1;
-        let grouped_rows = if is_narrow && self.stored_bytes() > CACHED_BYTES { wave_rows } else { 0 };
+        let grouped_rows = if is_narrow && !self.stays_in_cache(allowance) { wave_rows } else { 0 };
         let grouped_bytes = RowCopies::bytes(grouped_rows).min(spare / 16);
         let left = spare.saturating_sub(
             window - page

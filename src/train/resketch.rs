@@ -7,8 +7,9 @@ use rayon::prelude::*;
 
 use crate::Result;
 use crate::context::Context;
-use crate::device::{Backend, NodeId, RoundPlan};
+use crate::device::{Backend, RoundPlan};
 use crate::evaluate::Evaluator;
+use crate::node::NodeId;
 use crate::sketch::{Binning, Bins};
 
 #[derive(Clone, Copy)]

@@ -15,12 +15,13 @@ use super::tables::Tables;
 use super::trees::{add_features, add_trees};
 use crate::Result;
 use crate::context::lock;
-use crate::device::{NodeId, RoundPlan};
+use crate::device::RoundPlan;
 use crate::error::internal;
 use crate::gpu::Memory;
-use crate::ingest::even_runs;
 use crate::model::RoundShape;
+use crate::node::NodeId;
 use crate::partition::Routes;
+use crate::runs::even_runs;
 use crate::sketch::Bins;
 
 const WARP: usize = 32;

@@ -11,10 +11,11 @@ use super::histograms::Histogram;
 use super::tables::Tables;
 use super::trees::add_features;
 use crate::Result;
-use crate::device::{Family, Open, Output};
+use crate::device::Family;
 use crate::evaluate::{Candidate, Evaluator, Method};
 use crate::gpu::{Gpu, Memory};
 use crate::model::Test;
+use crate::node::{Open, Output};
 use crate::pages::Layout;
 use crate::sketch::{BinKind, Bins};
 

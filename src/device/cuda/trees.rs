@@ -6,8 +6,7 @@ use arrowwood_kernels::cuda::arguments::{Route, Rule, Trees};
 use super::layout::DeviceLayout;
 use super::tables::Tables;
 use crate::Result;
-use crate::device::NodeId;
-use crate::grow::FeatureSet;
+use crate::node::{FeatureSet, NodeId};
 use crate::partition::Routes;
 
 /// Adds `trees` to the tables. Rows that arrive at one of `targets` learn its number.

@@ -12,9 +12,10 @@ use crate::context::{Allowance, MIB};
 use crate::ingest::chunks::{BYTES_PER_BYTE, CHUNK_BYTES, Chunks};
 use crate::ingest::files::{DataFile, Format};
 use crate::ingest::nested::Wanted;
-use crate::ingest::piece::{Piece, Rows, even_runs};
+use crate::ingest::piece::{Piece, Rows};
 use crate::ingest::{Notation, ipc, parquet};
 use crate::pipeline::Footprint;
+use crate::runs::even_runs;
 
 /// The memory that reading takes, apart from the encoded values.
 #[derive(Clone, Copy, Debug, Default)]

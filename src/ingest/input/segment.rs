@@ -14,6 +14,7 @@ use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
 use super::{Column, Input, Kind, Order, Part, Standing};
 use crate::archive::{self, Partition, Snapshot};
+use crate::clock::Clock;
 use crate::context::{Context, MIB};
 use crate::error::internal;
 use crate::ingest::census::Census;
@@ -275,7 +276,7 @@ fn plain_cells(
                 std::borrow::Cow::Borrowed(cell)
             }
             // Only a date's spelling depends on the notation.
-            Quantity::Time => time::written(value, super::Clock::Instant).into(),
+            Quantity::Time => time::written(value, Clock::Instant).into(),
             _ => value.to_string().into(),
         }))
     };

@@ -7,8 +7,9 @@ use arrow_array::types::Float32Type;
 use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
-use super::{Clock, Column, Input, Kind};
+use super::{Column, Input, Kind};
 use crate::Result;
+use crate::clock::Clock;
 use crate::context::{Context, MIB};
 use crate::error::{internal, quoted};
 use crate::ingest::census::Census;

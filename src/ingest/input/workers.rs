@@ -7,8 +7,9 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field};
 use serde::{Deserialize, Serialize};
 
-use super::{Clock, Input, Kind, Part, Standing};
+use super::{Input, Kind, Part, Standing};
 use crate::Result;
+use crate::clock::Clock;
 use crate::context::Context;
 use crate::error::quoted;
 use crate::ingest::libsvm::index_of;

@@ -1,0 +1,48 @@
+//! The nodes of growing trees, as the grower, the backends and the evaluate stage pass them.
+
+use std::sync::Arc;
+
+use arrowwood_kernels::histogram::Bin;
+use arrowwood_kernels::split::Scorer;
+
+/// For each feature, whether it is in the set; `None` is all of them.
+pub(crate) type FeatureSet = Option<Arc<[bool]>>;
+
+/// A node of one of the round's trees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NodeId {
+    pub tree: usize,
+    pub node: usize,
+}
+
+/// One output of a node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Output {
+    pub sum: Bin,
+    /// With the bounds on its weight.
+    pub scorer: Scorer,
+}
+
+impl Output {
+    pub fn weight(&self) -> f64 {
+        self.scorer.weight(self.sum)
+    }
+}
+
+/// A node that is a leaf so far.
+#[derive(Clone, Debug)]
+pub(crate) struct Open {
+    pub id: NodeId,
+    /// Whether it could be split. If not, it is summed only for its sibling's sake.
+    pub wanted: bool,
+    pub outputs: Vec<Output>,
+    /// Those that it may split on.
+    pub features: FeatureSet,
+}
+
+impl Open {
+    /// The sum of its rows' hessians, over all its outputs.
+    pub fn cover(&self) -> f64 {
+        self.outputs.iter().map(|output| output.scorer.real(output.sum).1).sum()
+    }
+}

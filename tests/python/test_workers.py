@@ -151,7 +151,8 @@ NANNY = {"MALLOC_TRIM_THRESHOLD_": "65536"}
 def test_a_dask_worker_reuses_its_buffers_during_a_job_that_can_spare_them(env, mib, reused):
     env = {name: value for name, value in PACKAGE_ENV.items() if not name.startswith("MALLOC_")} | env
     faults = subprocess.check_output([sys.executable, "-c", FAULTS, str(mib)], env=env).split()
-    assert [int(count) < 10_000 for count in faults] == reused
+    for count, is_reused in zip(map(int, faults), reused, strict=True):
+        assert count < 5000 if is_reused else count > 50_000
 
 
 def test_dask_gives_one_machines_model_and_scores(files, tmp_path, monkeypatch):

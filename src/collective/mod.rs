@@ -1,5 +1,6 @@
 //! Training on several workers: what their transport must do, and what the stages ask of it.
 
+mod frames;
 mod team;
 
 pub(crate) use self::team::Team;

@@ -1,9 +1,10 @@
 //! The steps that workers take together. On one machine each does nothing.
 //!
-//! Every step starts by summing a frame of one size. A worker that has failed sends that frame too, with a mark,
-//! so the others learn of it at their next step, whichever that is, and all leave the transport in order.
+//! Every step starts by summing a frame whose size all the workers know beforehand. A worker that has failed sends that frame
+//! too, with a mark, so the others learn of it at their next step, whichever that is, and all leave the transport in order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use arrowwood_kernels::sum::ExactSum;
@@ -11,15 +12,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Collective;
-use crate::context::MIB;
+use super::frames::{Frames, MESSAGE, MOST_VALUES};
+use crate::context::lock;
 use crate::error::internal;
+use crate::random::mix;
 use crate::{CallbackError, Result};
 
-/// The mark, a check that all are at the same step, and room for a small sum.
-const FRAME: usize = 512;
-const HEAD: usize = 2;
-/// The most that is sent or gathered at once, unless one worker's part is larger.
-const MESSAGE: usize = 4 * MIB;
+/// Other steps are known by their length.
+const JOB_ENDS: usize = usize::MAX - 1;
+const ROUND_ENDS: usize = usize::MAX - 2;
 
 #[derive(Default)]
 pub(crate) struct Team {
@@ -28,6 +29,7 @@ pub(crate) struct Team {
     /// Once the workers have parted, none may call the transport again.
     has_parted: AtomicBool,
     summed_bytes: AtomicU64,
+    frames: Mutex<Frames>,
 }
 
 impl Team {
@@ -95,14 +97,13 @@ impl Team {
         Ok(all)
     }
 
-    /// Sums `values`, which fit the frame. Fails if any worker has, or is at another `step`.
-    fn meet(&self, step: usize, values: &mut [i64], failure: Option<&str>) -> Result<()> {
-        let (mut frame, step) = ([0; FRAME], crate::random::mix(step as u64 + 1) as i64);
-        (frame[0], frame[1]) = (failure.is_some().into(), step);
-        frame[HEAD..][..values.len()].copy_from_slice(values);
-        self.allreduce(&mut frame)?;
-        values.copy_from_slice(&frame[HEAD..][..values.len()]);
-        if frame[0] != 0 {
+    /// Sums the values of `parts`. Fails if any worker has, or is at another `step`.
+    fn meet(&self, step: usize, parts: Vec<&mut [i64]>, failure: Option<&str>) -> Result<()> {
+        let (mut frames, mut parts) = (lock(&self.frames), VecDeque::from(parts));
+        let (mut left, step) = (parts.iter().map(|part| part.len()).sum(), mix(step as u64 + 1) as i64);
+        let (room, mut head) = (frames.next_room(left), [failure.is_some().into(), step]);
+        frames.carry(&mut head, &mut parts, room, |frame| self.allreduce(frame))?;
+        if head[0] != 0 {
             let causes = self.allgather(failure.unwrap_or_default().as_bytes())?;
             let (rank, cause) =
                 causes.into_iter().enumerate().find(|(_, cause)| !cause.is_empty()).unwrap_or_default();
@@ -111,13 +112,26 @@ impl Team {
                 "worker {rank} failed: {}",
                 String::from_utf8_lossy(&cause)
             )));
-        } else if frame[1] != step.wrapping_mul(self.size() as i64) {
+        } else if head[1] != step.wrapping_mul(self.size() as i64) {
             return Err(self.part(error!(
                 Worker,
                 "the workers are out of step; give each job a collective of its own, whose `allreduce` adds"
             )));
         }
-        Ok(())
+        left = left.saturating_sub(room);
+        (0..left).step_by(MOST_VALUES).try_for_each(|done| {
+            frames.carry(&mut [], &mut parts, MOST_VALUES.min(left - done), |frame| self.allreduce(frame))
+        })
+    }
+
+    /// The last step of a round. Says whether any worker `stops`.
+    pub fn end_round(&self, stops: bool) -> Result<bool> {
+        let mut count = [stops.into()];
+        if !self.is_alone() {
+            self.meet(ROUND_ENDS, vec![&mut count], None)?;
+            lock(&self.frames).end_round();
+        }
+        Ok(count[0] > 0)
     }
 
     /// The last step. It succeeds on all the workers or on none.
@@ -125,45 +139,23 @@ impl Team {
         if self.is_alone() || self.has_parted.load(Relaxed) {
             return outcome;
         }
-        let met =
-            self.meet(usize::MAX - 1, &mut [], outcome.as_ref().err().map(ToString::to_string).as_deref());
+        let met = self.meet(JOB_ENDS, Vec::new(), outcome.as_ref().err().map(ToString::to_string).as_deref());
+        *lock(&self.frames) = Frames::default();
         outcome.and_then(|value| met.map(|()| value))
     }
 
     /// Replaces each value by its sum over the workers.
     pub fn sum(&self, values: &mut [i64]) -> Result<()> {
-        match values.len() {
-            _ if self.is_alone() => Ok(()),
-            len if len <= FRAME - HEAD => self.meet(len, values, None),
-            len => {
-                self.meet(len, &mut [], None)?;
-                values.chunks_mut(MESSAGE / 8).try_for_each(|values| self.allreduce(values))
-            }
-        }
+        self.sum_all(std::iter::once(values))
     }
 
     /// The same for many slices, in few messages.
     pub fn sum_all<'v>(&self, all: impl Iterator<Item = &'v mut [i64]>) -> Result<()> {
-        let mut all = all.filter(|_| !self.is_alone()).peekable();
-        while let Some(first) = all.next() {
-            let (mut len, mut some) = (first.len(), vec![first]);
-            while let Some(next) = all.next_if(|next| len + next.len() <= MESSAGE / 8) {
-                len += next.len();
-                some.push(next);
-            }
-            if let [only] = &mut some[..] {
-                self.sum(only)?;
-                continue;
-            }
-            let mut joined = Vec::with_capacity(len);
-            some.iter().for_each(|values| joined.extend_from_slice(values));
-            self.sum(&mut joined)?;
-            some.into_iter().fold(&joined[..], |rest, values| {
-                values.copy_from_slice(&rest[..values.len()]);
-                &rest[values.len()..]
-            });
+        let all: Vec<_> = all.take_while(|_| !self.is_alone()).collect();
+        if all.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        self.meet(all.iter().map(|part| part.len()).sum(), all, None)
     }
 
     pub fn sum_exactly<'s>(&self, sums: impl IntoIterator<Item = &'s mut ExactSum>) -> Result<()> {
@@ -212,7 +204,7 @@ impl Team {
         }
         sizes.enumerate().try_for_each(|(rank, len)| {
             let mut bytes = if rank == self.rank() { own.to_vec() } else { vec![0; len] };
-            self.meet(len, &mut [], None)?;
+            self.meet(len, Vec::new(), None)?;
             bytes
                 .chunks_mut(MESSAGE)
                 .try_for_each(|part| self.call(|others| others.broadcast(part, rank)))?;

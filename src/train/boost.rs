@@ -234,7 +234,7 @@ impl Booster<'_> {
             let round = Round { number: progress.rounds(), curves: &progress.curves };
             let stops =
                 self.on_round.as_mut().map(|callback| callback(&round)) == Some(ControlFlow::Break(()));
-            if last || context.team().total(stops.into())? > 0 {
+            if last || context.team().end_round(stops)? {
                 return Ok(());
             }
         }

@@ -1,10 +1,13 @@
 //! Several workers, as threads of this process, give one machine's model.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, Mutex};
 
 use arrow_array::{Array, RecordBatch};
-use arrowwood::{CallbackError, Collective, ErrorKind, Model, ModelFormat, Result, Source, Stats, Trainer};
+use arrowwood::{
+    CallbackError, Cancel, Collective, ErrorKind, Model, ModelFormat, Result, Source, Stats, Trainer,
+};
 use proptest::prelude::*;
 
 use crate::support::*;
@@ -12,6 +15,7 @@ use crate::support::*;
 struct Threads {
     rank: usize,
     shared: Arc<(Barrier, Mutex<Vec<Vec<u8>>>)>,
+    on_sum: Arc<dyn Fn() + Send + Sync>,
 }
 
 impl Collective for Threads {
@@ -25,6 +29,9 @@ impl Collective for Threads {
 
     fn allreduce(&self, values: &mut [i64]) -> Result<(), CallbackError> {
         let all = self.allgather(bytemuck::cast_slice(values))?;
+        if self.rank == 1 {
+            (self.on_sum)();
+        }
         values.fill(0);
         for theirs in all.iter().map(|bytes| bytemuck::pod_collect_to_vec::<u8, i64>(bytes)) {
             assert_eq!(theirs.len(), values.len());
@@ -49,9 +56,17 @@ impl Collective for Threads {
 
 /// Each worker's outcome.
 pub fn together(workers: Vec<(Trainer<'static>, Source)>) -> Vec<Result<(Model, Stats)>> {
+    watched(workers, Arc::new(|| ()))
+}
+
+/// Worker 1 calls `on_sum` after each of its sums.
+fn watched(
+    workers: Vec<(Trainer<'static>, Source)>,
+    on_sum: Arc<dyn Fn() + Send + Sync>,
+) -> Vec<Result<(Model, Stats)>> {
     let shared = Arc::new((Barrier::new(workers.len()), Mutex::new(vec![Vec::new(); workers.len()])));
     let start = |(rank, (job, rows)): (usize, (Trainer<'static>, Source))| {
-        let job = job.collective(Threads { rank, shared: shared.clone() });
+        let job = job.collective(Threads { rank, shared: shared.clone(), on_sum: on_sum.clone() });
         std::thread::spawn(move || job.threads(1 + rank % 2).train_with_stats(rows))
     };
     let running: Vec<_> = workers.into_iter().enumerate().map(start).collect();
@@ -253,6 +268,32 @@ fn a_checkpoint_resumes_on_another_number_of_workers() {
     let outcomes = together((0..3).map(|rank| workers(3, rank)).collect());
     assert!(outcomes.iter().all(|outcome| outcome.as_ref().unwrap().1.resumed_rounds == 2));
     assert_all(outcomes, &job().train(rows.clone()).unwrap(), "resumed");
+}
+
+/// Two workers grow trees of four full levels. Worker 1 is cancelled after its sum of number `last`. Also counts the sums.
+fn cancelled_after(last: usize, rounds: usize) -> (Vec<Result<(Model, Stats)>>, usize) {
+    let (cancel, sums, rows) = (Cancel::new(), Arc::new(AtomicUsize::new(0)), table(2000));
+    let job = || trainer("y", "max_depth=4 eta=0.01").rounds(rounds);
+    let workers = vec![(job(), dealt(&rows, 0, 2)), (job().cancel_with(cancel.clone()), dealt(&rows, 1, 2))];
+    let counted = sums.clone();
+    let on_sum = move || {
+        if counted.fetch_add(1, Relaxed) == last {
+            cancel.cancel();
+        }
+    };
+    (watched(workers, Arc::new(on_sum)), sums.load(Relaxed))
+}
+
+#[test]
+fn a_level_takes_one_sum_and_a_worker_may_fail_after_any() {
+    let [three, five] = [3, 5].map(|rounds| cancelled_after(usize::MAX, rounds).1);
+    // Besides the levels, a round sums the gradients' sizes, the metrics, and the wish to stop.
+    assert_eq!(five - three, 2 * (4 + 3));
+    for last in three - 7..three {
+        let mut outcomes = cancelled_after(last, 5).0;
+        assert_mentions(outcomes.remove(0).unwrap_err(), &["worker 1 failed"]);
+        assert_eq!(outcomes.remove(0).unwrap_err().kind(), ErrorKind::Cancelled);
+    }
 }
 
 #[test]

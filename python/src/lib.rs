@@ -27,6 +27,12 @@ fn available_memory() -> u64 {
     arrowwood::__private::available_memory()
 }
 
+/// The `memory` of `options` in bytes, as the engine reads it.
+#[pyfunction]
+fn memory_of(options: Bound<'_, pyo3::types::PyDict>) -> PyResult<Option<u64>> {
+    options::Options(options).size("memory")
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -40,7 +46,7 @@ mod _native {
     #[pymodule_export]
     use super::train::{append, describe, info, train};
     #[pymodule_export]
-    use super::{available_memory, main};
+    use super::{available_memory, main, memory_of};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -20,6 +20,7 @@ import pytest
 from distributed import Client
 
 import arrowwood
+from arrowwood.dask._heap import _first_trim_threshold
 from arrowwood.dask._pairwise import Pairwise
 from conftest import PACKAGE_ENV, coarse
 
@@ -129,6 +130,8 @@ def faults():
         bytearray(6 << 20)
     print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
+if "TITLE" in os.environ:
+    __import__("setproctitle").setproctitle(os.environ["TITLE"])
 os.environ["MALLOC_TRIM_THRESHOLD_"] = "65536"
 with reusing_memory(int(sys.argv[1]) << 20, 1):
     with reusing_memory(4 << 30, 1):
@@ -143,6 +146,7 @@ NANNY = {"MALLOC_TRIM_THRESHOLD_": "65536"}
     ("env", "mib", "reused"),
     [
         (NANNY, 4096, [True, False]),
+        (NANNY | {"TITLE": "dask worker"}, 4096, [True, False]),
         (NANNY, 256, [False, False]),
         (NANNY | {"MALLOC_MMAP_THRESHOLD_": "131072"}, 4096, [False, False]),
         ({}, 4096, [True, True]),
@@ -159,6 +163,7 @@ def test_dask_gives_one_machines_model_and_scores(files, tmp_path, monkeypatch):
     rows = pd.read_parquet(Path(files).parent)
     with cluster(8) as client:
         addresses, frame = sorted(client.nthreads()), dd.from_pandas(rows, npartitions=11).persist()
+        assert set(client.run(_first_trim_threshold).values()) == {65536}
         for count, (params, options) in [*zip([1, 2, 3], JOBS[1:], strict=True), (3, JOBS[0]), (8, JOBS[0])]:
             model = arrowwood.dask.train(client, params, files, workers=addresses[:count], **options)
             assert model.to_bytes() == alone(params, files, **options)

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import platform
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -23,14 +24,19 @@ _allowed: list[int] = []
 """For each job that runs, the freed bytes that a heap may keep."""
 
 
+def _first_environment() -> Mapping[bytes, bytes]:
+    """What glibc read at start-up. A nanny later writes to `os.environ`, in its own process too."""
+    try:
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")[:-1]
+    except OSError:
+        return {}
+    # setproctitle, which `dask worker` uses if it is installed, blanks the record.
+    return {name: value for name, _, value in (own.partition(b"=") for own in entries)} if all(entries) else os.environb
+
+
 def _first_trim_threshold() -> int | None:
     """None where glibc adapts by itself, or where the user has chosen which buffers are mapped."""
-    # glibc read the environment at start-up. A nanny later writes to `os.environ`, in its own process too.
-    try:
-        entries = [entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0")]
-    except OSError:
-        return None
-    first = {name: value for name, _, value in entries}
+    first = _first_environment()
     is_chosen = b"MALLOC_MMAP_THRESHOLD_" in first or b"glibc.malloc" in first.get(b"GLIBC_TUNABLES", b"")
     threshold = first.get(b"MALLOC_TRIM_THRESHOLD_", b"")
     return int(threshold) if threshold.isdigit() and not is_chosen and platform.libc_ver()[0] == "glibc" else None

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import distributed
-from dask.utils import parse_bytes
 
 from .. import _native, _training
 from .._collective import with_limits
 from .._data import Data, Partitions
-from .._errors import DataError, WorkerError
+from .._errors import DataError, UsageError, WorkerError
 from .._report import Reporter
 from ._heap import reusing_memory
 from ._mailbox import Mailbox, mailboxes
@@ -76,11 +75,11 @@ def budget(worker: Any, neighbours: int) -> int:
     return int(worker.memory_manager.memory_limit or _native.available_memory() // neighbours) // 2
 
 
-def _limits(options: Mapping[str, Any]) -> tuple[int, int]:
+def _limits(options: dict[str, Any]) -> tuple[int, int]:
     """The budget, and at least the threads. Values that are not valid are left for the engine to refuse."""
     try:
-        return parse_bytes(options["memory"]), max(int(options.get("threads") or os.cpu_count() or 1), 1)
-    except (ArithmeticError, AttributeError, TypeError, ValueError):
+        return _native.memory_of(options) or 0, max(int(options.get("threads") or os.cpu_count() or 1), 1)
+    except (ArithmeticError, TypeError, ValueError, UsageError):
         return 0, 1
 
 

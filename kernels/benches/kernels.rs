@@ -7,6 +7,7 @@ use arrowwood_kernels::accumulate::{self, Next};
 use arrowwood_kernels::block::{Block, Codes, Sparse, Width, Writer};
 use arrowwood_kernels::forest::{self, FlatForest, Test};
 use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
+use arrowwood_kernels::lanes::Wide;
 use arrowwood_kernels::loss::{self, Derivative, Loss};
 use arrowwood_kernels::partition::{self, NO_GROUP, Rule};
 use arrowwood_kernels::shap::{self, Paths, Terms};
@@ -72,6 +73,15 @@ fn histograms(criterion: &mut Criterion, block: Block<'_>) {
             accumulate::accumulate(simd, block.slice(0..STAGED), 0, &starts, &fixed, &mut bins, next)
         }
         None => accumulate::accumulate_scalar(block.slice(0..STAGED), &starts, &fixed, &mut bins),
+    });
+
+    let pairs = Vec::from_iter(fixed.iter().map(|&bin| Wide([bin; 2])));
+    let mut sums = vec![Wide::default(); bins.len()];
+    compare(criterion, "accumulate_pairs", 2 * STAGED * COLUMNS, |simd| match simd {
+        Some(simd) => {
+            accumulate::accumulate(simd, block.slice(0..STAGED), 0, &starts, &pairs, &mut sums, next)
+        }
+        None => accumulate::accumulate_scalar(block.slice(0..STAGED), &starts, &pairs, &mut sums),
     });
 
     let columns: Vec<(u32, u32)> = (0..).zip(starts.iter().copied()).collect();

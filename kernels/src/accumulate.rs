@@ -8,13 +8,12 @@ use std::array::from_fn;
 use crate::Simd;
 use crate::block::{Block, Sparse, Width};
 use crate::histogram::{Bin, total};
+use crate::lanes::Lanes;
 use crate::simd::{opaque, prefetch};
 
 /// A one-byte column needs this many bins after its start, so that no code needs a check.
 pub const BYTE_CODES: usize = 256;
 
-/// Columns summed in one pass over the rows.
-const TILE: usize = 7;
 /// One-byte codes are read this many at a time.
 const WORD: usize = size_of::<u64>();
 
@@ -24,7 +23,7 @@ pub struct Next(usize);
 
 impl Next {
     /// The start of `bins`.
-    pub fn at(bins: &[Bin]) -> Self {
+    pub fn at<L: Lanes>(bins: &[L]) -> Self {
         Self(bins.as_ptr().addr())
     }
 }
@@ -37,8 +36,8 @@ struct Fetcher {
 
 impl Fetcher {
     #[inline(always)]
-    fn new(Next(address): Next, columns: usize, steps: usize) -> Self {
-        Self { address, stride: (columns * size_of::<JointBins>()).div_ceil(steps.max(1)).min(64) }
+    fn new<L>(Next(address): Next, columns: usize, steps: usize) -> Self {
+        Self { address, stride: (columns * size_of::<JointBins<L>>()).div_ceil(steps.max(1)).min(64) }
     }
 
     #[inline(always)]
@@ -49,26 +48,26 @@ impl Fetcher {
 }
 
 /// Adds each row's gradient to `bins[starts[column] + code]`, for the columns from `first` to the last start.
-pub fn accumulate(
+pub fn accumulate<L: Lanes>(
     simd: Simd,
     block: Block<'_>,
     first: usize,
     starts: &[u32],
-    gradients: &[Bin],
-    bins: &mut [Bin],
+    gradients: &[L],
+    bins: &mut [L],
     next: Next,
 ) {
     let column = |at: usize| (first + at, starts[first + at] as usize);
-    in_tiles(simd, block, (starts.len() - first, TILE), column, gradients, bins, next);
+    in_tiles(simd, block, (starts.len() - first, L::TILE), column, gradients, bins, next);
 }
 
 /// [`accumulate`] for some columns, each given with its start.
-pub fn accumulate_columns(
+pub fn accumulate_columns<L: Lanes>(
     simd: Simd,
     block: Block<'_>,
     columns: &[(u32, u32)],
-    gradients: &[Bin],
-    bins: &mut [Bin],
+    gradients: &[L],
+    bins: &mut [L],
     next: Next,
 ) {
     // A tile is smaller here, because each column needs a second register.
@@ -77,13 +76,13 @@ pub fn accumulate_columns(
 }
 
 /// Sums `count` columns, at `most` so many in a pass. `column` gives each one's place and start.
-fn in_tiles(
+fn in_tiles<L: Lanes>(
     simd: Simd,
     block: Block<'_>,
     (count, most): (usize, usize),
     column: impl Fn(usize) -> (usize, usize),
-    gradients: &[Bin],
-    bins: &mut [Bin],
+    gradients: &[L],
+    bins: &mut [L],
     last: Next,
 ) {
     assert!(gradients.len() == block.rows());
@@ -93,13 +92,13 @@ fn in_tiles(
         let column = |at| column(done + at);
         let next = if done + size < count { Next::at(&bins[column(size).1..]) } else { last };
         match (block.width, size) {
-            (Width::One, 1) => tile::<1>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, 2) => tile::<2>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, 3) => tile::<3>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, 4) => tile::<4>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, 5) => tile::<5>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, 6) => tile::<6>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, _) => tile::<TILE>(simd, block, from_fn(column), gradients, bins, next),
+            (Width::One, 1) => tile::<1, L>(simd, block, from_fn(column), gradients, bins, next),
+            (Width::One, 2) => tile::<2, L>(simd, block, from_fn(column), gradients, bins, next),
+            (Width::One, 3) => tile::<3, L>(simd, block, from_fn(column), gradients, bins, next),
+            (Width::One, 4) => tile::<4, L>(simd, block, from_fn(column), gradients, bins, next),
+            (Width::One, 5) => tile::<5, L>(simd, block, from_fn(column), gradients, bins, next),
+            (Width::One, 6) => tile::<6, L>(simd, block, from_fn(column), gradients, bins, next),
+            (Width::One, _) => tile::<7, L>(simd, block, from_fn(column), gradients, bins, next),
             _ => (0..size).for_each(|at| accumulate_wide(block, column(at), gradients, bins)),
         }
         done += size;
@@ -108,7 +107,7 @@ fn in_tiles(
 
 multiversion! {
     /// Sums `N` one-byte columns in one pass over the rows. Adjacent ones are read as one word.
-    fn tile<const N: usize>(block: Block<'_>, columns: [(usize, usize); N], gradients: &[Bin], bins: &mut [Bin], next: Next) {
+    fn tile<const N: usize, L: Lanes>(block: Block<'_>, columns: [(usize, usize); N], gradients: &[L], bins: &mut [L], next: Next) {
         assert!(columns.iter().all(|&(place, start)| place < block.stride && start + BYTE_CODES <= bins.len()));
         let (rows, first, base) = (block.rows(), columns[0].0, bins.as_mut_ptr());
         let columns = columns.map(|(place, start)| (place, base.wrapping_add(start)));
@@ -117,7 +116,7 @@ multiversion! {
         // addresses that follow from it are then known before the stores that they might depend on.
         let readable = if adjacent { rows.saturating_sub((first + WORD - 1) / block.stride) } else { 0 };
         let pairs = gradients[..readable.saturating_sub(2)].as_chunks::<2>().0;
-        let (mut codes, mut ahead) = (block.bytes.as_ptr().wrapping_add(first), Fetcher::new(next, N, rows / 2));
+        let (mut codes, mut ahead) = (block.bytes.as_ptr().wrapping_add(first), Fetcher::new::<L>(next, N, rows / 2));
         let mut read = || {
             // SAFETY: it is called at most once for each readable row.
             let word = unsafe { codes.cast::<u64>().read_unaligned() };
@@ -130,7 +129,7 @@ multiversion! {
             for (word, &gradient) in words.iter_mut().zip(pair) {
                 for (at, (_, first_bin)) in (0..).zip(columns) {
                     // SAFETY: the assertion covers any code's bin.
-                    unsafe { add_to(first_bin.byte_add(offset_of_bin(*word, at)), gradient) };
+                    unsafe { &mut *first_bin.byte_add(offset_of_bin::<L>(*word, at)) }.add_at_once(gradient);
                 }
                 *word = read();
             }
@@ -140,7 +139,7 @@ multiversion! {
             ahead.step();
             for (place, first_bin) in columns {
                 // SAFETY: the row is in the block, and the assertion covers its code and any code's bin.
-                unsafe { add_to(first_bin.add(row.add(place).read().into()), gradient) };
+                unsafe { &mut *first_bin.add(row.add(place).read().into()) }.add_at_once(gradient);
             }
             row = row.wrapping_add(block.stride);
         }
@@ -149,9 +148,9 @@ multiversion! {
 
 /// A byte of `word` times the size of a bin, in two instructions; left alone, the compiler makes three.
 #[inline(always)]
-fn offset_of_bin(word: u64, byte: u32) -> usize {
-    const SHIFT: u32 = size_of::<Bin>().ilog2();
-    (opaque(word.rotate_right((8 * byte).wrapping_sub(SHIFT))) & (0xff << SHIFT)) as usize
+fn offset_of_bin<L>(word: u64, byte: u32) -> usize {
+    let shift = size_of::<L>().ilog2();
+    (opaque(word.rotate_right((8 * byte).wrapping_sub(shift))) & (0xff << shift)) as usize
 }
 
 /// Adjacent one-byte columns with so few codes that every combination of them can have a bin.
@@ -168,7 +167,7 @@ pub struct Joint {
 }
 
 /// The bins of a [`Joint`].
-pub type JointBins = [Bin; BYTE_CODES];
+pub type JointBins<L> = [L; BYTE_CODES];
 
 impl Joint {
     /// The most columns in one, and the least stride of a block that has any.
@@ -193,7 +192,7 @@ impl Joint {
     }
 
     /// Adds the sums of the combinations to each column's own bins, and clears them.
-    pub fn spread(&self, sums: &mut JointBins, starts: &[u32], bins: &mut [Bin]) {
+    pub fn spread<L: Lanes>(&self, sums: &mut JointBins<L>, starts: &[u32], bins: &mut [L]) {
         let mut left = self.bins();
         for (&codes, &start) in self.codes.iter().zip(&starts[self.columns()]).rev() {
             let own = &mut bins[start as usize..][..codes];
@@ -204,7 +203,7 @@ impl Joint {
                 sums[others] = total(run);
             }
         }
-        sums[..self.bins()].fill(Bin::default());
+        sums[..self.bins()].fill(L::default());
     }
 
     /// Where in a row to read a word, which bits to keep, and the factor that then puts the row's
@@ -223,9 +222,9 @@ impl Joint {
 
 multiversion! {
     /// Adds each row's gradient to its bin of each joint.
-    pub fn accumulate_joints(block: Block<'_>, joints: &[Joint], gradients: &[Bin], sums: &mut [JointBins], next: Next) {
+    pub fn accumulate_joints<L: Lanes>(block: Block<'_>, joints: &[Joint], gradients: &[L], sums: &mut [JointBins<L>], next: Next) {
         assert!(block.width == Width::One && gradients.len() == block.rows() && joints.len() <= sums.len());
-        let mut ahead = Fetcher::new(next, TILE, joints.len() * gradients.len());
+        let mut ahead = Fetcher::new::<L>(next, L::TILE, joints.len() * gradients.len());
         for (joint, sums) in joints.iter().zip(sums) {
             let (place, mask, factor) = joint.recipe(block.stride);
             // SAFETY: it is called only for rows of the block, and the recipe's word lies within a row.
@@ -236,36 +235,20 @@ multiversion! {
             for (row, &gradient) in others.iter().enumerate() {
                 ahead.step();
                 let bin = std::mem::replace(&mut next_bin, bin_of(row + 1));
-                // SAFETY: the pointer is made from a reference.
-                unsafe { add_to(&mut sums[bin], gradient) };
+                sums[bin].add_at_once(gradient);
             }
             sums[next_bin] = sums[next_bin] + last;
         }
     }
 }
 
-/// One vector addition; left alone, the compiler makes two scalar ones.
-///
-/// # Safety
-/// `bin` is valid for reading and writing.
-#[inline(always)]
-unsafe fn add_to(bin: *mut Bin, gradient: Bin) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE2 is part of x86-64, and `Bin` has the size and alignment of `__m128i`.
-    unsafe {
-        use std::arch::x86_64::{__m128i, _mm_add_epi64};
-        let bin = bin.cast::<__m128i>();
-        *bin = _mm_add_epi64(*bin, bytemuck::cast(gradient));
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    // SAFETY: the caller vouches for `bin`.
-    unsafe {
-        *bin = *bin + gradient;
-    }
-}
-
 /// A column at a time, since one wide column's bins may fill the cache.
-fn accumulate_wide(block: Block<'_>, (column, start): (usize, usize), gradients: &[Bin], bins: &mut [Bin]) {
+fn accumulate_wide<L: Lanes>(
+    block: Block<'_>,
+    (column, start): (usize, usize),
+    gradients: &[L],
+    bins: &mut [L],
+) {
     let (bins, at) = (&mut bins[start..], column * block.width.bytes());
     for (row, &gradient) in block.bytes.chunks_exact(block.stride).zip(gradients) {
         let bin = &mut bins[block.width.read(&row[at..]) as usize];
@@ -274,7 +257,7 @@ fn accumulate_wide(block: Block<'_>, (column, start): (usize, usize), gradients:
 }
 
 /// The twin of [`accumulate`], [`accumulate_columns`] and [`accumulate_joints`], on all columns.
-pub fn accumulate_scalar(block: Block<'_>, starts: &[u32], gradients: &[Bin], bins: &mut [Bin]) {
+pub fn accumulate_scalar<L: Lanes>(block: Block<'_>, starts: &[u32], gradients: &[L], bins: &mut [L]) {
     for (row, &gradient) in gradients.iter().enumerate() {
         for (column, start) in starts.iter().enumerate() {
             let bin = &mut bins[(start + block.code(row, column)) as usize];
@@ -285,7 +268,7 @@ pub fn accumulate_scalar(block: Block<'_>, starts: &[u32], gradients: &[Bin], bi
 
 multiversion! {
     /// Adds the gradient of each listed row to the bins of its entries. `gradients` is as long as `rows`.
-    pub fn accumulate_sparse(block: Sparse<'_>, rows: &[u16], gradients: &[Bin], bins: &mut [Bin]) {
+    pub fn accumulate_sparse<L: Lanes>(block: Sparse<'_>, rows: &[u16], gradients: &[L], bins: &mut [L]) {
         // Entries are first laid end to end, so that the loop over them has no branch at a row's
         // end, and can ask for bins well ahead.
         const STAGED: usize = 1024;
@@ -297,8 +280,7 @@ multiversion! {
             entries[..AHEAD].iter().for_each(|&entry| prefetch(bins.as_ptr().wrapping_add(entry as usize)));
             for ((&entry, &later), &owner) in entries.iter().zip(&entries[AHEAD..]).zip(owners) {
                 prefetch(bins.as_ptr().wrapping_add(later as usize));
-                // SAFETY: the pointer is made from a reference.
-                unsafe { add_to(&mut bins[entry as usize], gradients[usize::from(owner)]) };
+                bins[entry as usize].add_at_once(gradients[usize::from(owner)]);
             }
         };
         for (owner, &row) in rows.iter().enumerate() {

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::Simd;
 use crate::block::{Block, MAX_STRIDE};
+use crate::lanes::Lanes;
 use crate::simd::prefetch;
 use crate::sum::ExactSum;
 
@@ -223,8 +224,8 @@ pub fn subtract_scalar(parent: &mut [Bin], child: &[Bin]) {
 
 /// The sum of `bins`.
 #[inline]
-pub fn total(bins: &[Bin]) -> Bin {
-    bins.iter().fold(Bin::default(), |sum, &bin| sum + bin)
+pub fn total<L: Lanes>(bins: &[L]) -> L {
+    bins.iter().fold(L::default(), |sum, &bin| sum + bin)
 }
 
 multiversion! {

@@ -15,6 +15,7 @@ pub mod block;
 pub mod cuda;
 pub mod forest;
 pub mod histogram;
+pub mod lanes;
 pub mod loss;
 pub mod math;
 pub mod partition;

@@ -70,17 +70,17 @@ macro_rules! avx512 {
 
 /// Compiles a function once for each level, and adds a first parameter that picks one.
 macro_rules! multiversion {
-    ($(#[$meta:meta])* $vis:vis fn $name:ident $(<$generic:ident $($size:ident)?: $bound:path>)?
+    ($(#[$meta:meta])* $vis:vis fn $name:ident $(<$($generic:ident $($size:ident)?: $bound:path),+>)?
         ($($arg:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block) => {
         $(#[$meta])*
-        $vis fn $name $(<$generic $($size)?: $bound>)? (simd: $crate::Simd, $($arg: $type),*) $(-> $result)? {
+        $vis fn $name $(<$($generic $($size)?: $bound),+>)? (simd: $crate::Simd, $($arg: $type),*) $(-> $result)? {
             #[inline(always)]
-            fn body $(<$generic $($size)?: $bound>)? ($($arg: $type),*) $(-> $result)? $body
+            fn body $(<$($generic $($size)?: $bound),+>)? ($($arg: $type),*) $(-> $result)? $body
 
             #[cfg(target_arch = "x86_64")]
             if simd.has_avx512() {
                 avx512! {
-                    fn avx512 $(<$generic $($size)?: $bound>)? ($($arg: $type),*) $(-> $result)? {
+                    fn avx512 $(<$($generic $($size)?: $bound),+>)? ($($arg: $type),*) $(-> $result)? {
                         body($($arg),*)
                     }
                 }
@@ -88,7 +88,7 @@ macro_rules! multiversion {
                 return unsafe { avx512($($arg),*) };
             } else if simd.has_avx2() {
                 #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-                fn avx2 $(<$generic $($size)?: $bound>)? ($($arg: $type),*) $(-> $result)? {
+                fn avx2 $(<$($generic $($size)?: $bound),+>)? ($($arg: $type),*) $(-> $result)? {
                     body($($arg),*)
                 }
                 // SAFETY: `Simd` reports AVX2 only after detecting all four features.

@@ -4,6 +4,7 @@ use arrowwood_kernels::accumulate::{self, Joint, Next};
 use arrowwood_kernels::block::{self, Block, Codes, Recoding, Sparse, Width, Writer};
 use arrowwood_kernels::forest::{self, FlatForest, Test};
 use arrowwood_kernels::histogram::{self, Bin, Gradient, Scale};
+use arrowwood_kernels::lanes::{Lanes, Wide};
 use arrowwood_kernels::loss::{self, Derivative, Loss};
 use arrowwood_kernels::partition::{self, NO_GROUP, Rule};
 use arrowwood_kernels::shap::{self, Paths, Terms};
@@ -157,6 +158,19 @@ fn routes_as_its_twin<P: partition::Position + PartialEq + std::fmt::Debug>(
     }
 }
 
+fn sum_together<const N: usize>(
+    simd: Simd,
+    block: Block<'_>,
+    starts: &[u32],
+    lanes: &[(&[Gradient], Scale)],
+    len: usize,
+) -> Vec<Wide<N>> {
+    let (mut fixed, mut bins) = (vec![Wide::default(); block.rows()], vec![Wide::default(); len]);
+    Wide::quantize(simd, lanes.iter().copied(), &mut fixed);
+    accumulate::accumulate(simd, block, 0, starts, &fixed, &mut bins, Next::at(&fixed));
+    bins
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
@@ -237,9 +251,30 @@ proptest! {
             prop_assert_eq!(&bins, &expected);
             let (mut bins, columns) = (empty.clone(), (0..).zip(starts.iter().copied()));
             for some in <[Vec<_>; 2]>::from(columns.partition(|(column, _)| column % 3 == 1)) {
-                accumulate::accumulate_columns(simd, block, &some, gradients, &mut bins, Next::at(&[]));
+                accumulate::accumulate_columns(simd, block, &some, gradients, &mut bins, Next::at::<Bin>(&[]));
             }
             prop_assert_eq!(&bins, &expected);
+        }
+    }
+
+    #[test]
+    fn outputs_sum_together_as_they_do_alone((bytes, stride, width) in sized_block(), rows in vec((-1f32..1.0, 0f32..1.0), 1400)) {
+        let block = Block::new(&bytes, stride, width);
+        let starts: Vec<u32> = (0..block.columns() as u32).map(|column| column * 300).collect();
+        let gradients: Vec<_> = rows.iter().map(|&(g, h)| Gradient { g, h }).collect();
+        let lanes = [(&gradients[..block.rows()], Scale { g: 1e12, h: 1e9 }), (&gradients[700..][..block.rows()], Scale { g: 1e6, h: 1e15 })];
+        let len = starts[starts.len() - 1] as usize + 512;
+        let [first, second] = lanes.map(|(gradients, scale)| {
+            let (mut fixed, mut bins) = (vec![Bin::default(); block.rows()], vec![Bin::default(); len]);
+            histogram::quantize_scalar(gradients, scale, &mut fixed);
+            accumulate::accumulate_scalar(block, &starts, &fixed, &mut bins);
+            bins
+        });
+        for simd in Simd::available() {
+            let pairs = sum_together::<2>(simd, block, &starts, &lanes, len);
+            prop_assert!(pairs.iter().zip(&first).zip(&second).all(|((pair, &first), &second)| pair.0 == [first, second]));
+            let fours = sum_together::<4>(simd, block, &starts, &[lanes[1], lanes[0], lanes[1]], len);
+            prop_assert!(fours.iter().zip(&pairs).all(|(four, pair)| four.0[1..3] == pair.0 && four.0[0] == pair.0[1]));
         }
     }
 

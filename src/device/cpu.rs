@@ -60,7 +60,7 @@ impl CpuPlan {
         let sampling = if sampler.share_used() < 1.0 { 16 * page_rows } else { 0 };
         let sums = 2 * size_of::<ExactSum>() * outputs * sampler.parallel
             + usize::from(sampler.needs_threshold()) * 2 * Sizes::size(RowSampler::SIZES_CAPACITY);
-        histogram::Scratch::BYTES
+        histogram::Scratch::bytes(outputs * sampler.parallel)
             + 8 * page_rows
             + updater_bytes(metrics, outputs, page_rows)
             + sampling
@@ -169,7 +169,7 @@ impl<'a, P: Position> Cpu<'a, P> {
             sketches: (plan.sketches > 0).then_some(sketches),
             backwards: false,
             workers: (0..context.threads()).map(worker).collect(),
-            scratch: (0..context.threads()).map(|_| histogram::Scratch::new()).collect(),
+            scratch: (0..context.threads()).map(|_| histogram::Scratch::new(shape.lanes())).collect(),
             grouped,
             effort: Effort::default(),
             _memory: memory,

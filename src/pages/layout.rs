@@ -15,6 +15,7 @@ const FEWEST_SPARSE: usize = 4;
 const SPARSE_ENTRIES: f64 = 3.0;
 /// A joint has a pass over the rows to itself, which costs about as much as three columns of a tile.
 const FEWEST_JOINED: usize = 4;
+pub(crate) const MOST_JOINTS: usize = MAX_STRIDE / FEWEST_JOINED;
 const MOST_SPARSE_BINS: usize = 1 << 24;
 
 /// Which values a page must be able to hold.

@@ -18,7 +18,7 @@ use arrowwood_spill::Blob;
 
 pub(crate) use self::build::{Numbering, PageBuilder, TargetColumns};
 pub(crate) use self::cut::Cutter;
-pub(crate) use self::layout::{BlockLayout, Layout, Purpose};
+pub(crate) use self::layout::{BlockLayout, Layout, MOST_JOINTS, Purpose};
 pub(crate) use self::recode::Recoder;
 pub(crate) use self::sort::{Groups, Sorter};
 pub(crate) use self::targets::{TargetLayout, Targets, draw_key};

@@ -7,6 +7,7 @@ use arrow_schema::DataType;
 use arrowwood::{Source, Trainer};
 
 use crate::support::*;
+use crate::workers::{assert_all, together};
 
 /// Between them, these use every feature of the learner.
 pub fn jobs<'a>() -> Vec<Trainer<'a>> {
@@ -218,6 +219,26 @@ fn rows_that_are_copied_by_node_give_the_model_of_rows_that_are_listed() {
         let job = |more| Trainer::new(params(&format!("{text} {more}"))).label("y").rounds(1).threads(2);
         let [copied, listed] = ["", "sparse_threshold=1"].map(|more| job(more).train(rows.clone()).unwrap());
         assert!(bytes(&copied) == bytes(&listed), "{text}");
+    }
+}
+
+#[test]
+fn outputs_that_are_summed_together_give_the_model_of_outputs_that_are_summed_alone() {
+    // The flags share joints. No worker has enough rows to sum outputs together.
+    let (all, names) = (|| 0..14_000, ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "y"]);
+    let value = |row, at| if at < 6 { (2.0 * noise(row, at)).floor() } else { noise(row, at) };
+    for classes in [2, 3, 6] {
+        let y = |row| ((value(row, 0) + value(row, 6) + value(row, 11)) / 3.0 * f64::from(classes)).floor();
+        let column = |at| numbers(all().map(|row| if at == 11 { y(row) } else { value(row, at) }));
+        let rows = batch::<12>(std::array::from_fn(|at| (names[at], column(at as _))));
+        for more in
+            ["", "multi_strategy=multi_output_tree", "multi_strategy=multi_output_tree sparse_threshold=1"]
+        {
+            let text = format!("objective=multi:softprob num_class={classes} max_depth=3 max_bin=32 {more}");
+            let job = || Trainer::new(params(&text)).label("y").rounds(2);
+            let workers = (0..7).map(|rank| (job(), rows.slice(2000 * rank, 2000).into())).collect();
+            assert_all(together(workers), &job().train(rows.clone()).unwrap(), &text);
+        }
     }
 }
 

@@ -31,6 +31,9 @@ from mpi4py import MPI
 
 __all__ = ["train"]
 
+_EAGER, _BURST = 0.1, 100
+"""The seconds for which a waiting process does not sleep, and after them its tests between two sleeps."""
+
 
 def train(
     params: Mapping[str, Any] | None,
@@ -94,7 +97,7 @@ class _Transport:
         self._wait(request)
 
     def _wait(self, request: Any) -> None:
-        started = time.monotonic()
+        started, tests = time.monotonic(), itertools.count()
         try:
             while not request.Test():
                 waited = time.monotonic() - started
@@ -103,10 +106,11 @@ class _Transport:
                         f"worker {self.rank} has waited {self._timeout:g} s for the others; one has died or hangs, "
                         "or else raise `timeout`"
                     )
-                if waited < 0.002:
-                    os.sched_yield()
+                # MPI moves a large message only a little in each test, so even a long wait sleeps only between bursts.
+                if waited > _EAGER and next(tests) % _BURST == 0:
+                    time.sleep(0.002)
                 else:
-                    time.sleep(min(waited / 50, 0.002))
+                    os.sched_yield()
         except BaseException:
             # The call cannot be taken back. Its buffers must stay, and an orderly exit would wait for it.
             self._is_stuck = True

@@ -68,8 +68,12 @@ impl Blob {
 
     /// The bytes of one frame. From disk they are checked, and take memory until dropped.
     pub fn read_frame(&self, frame: usize) -> Result<Buffer> {
-        let len = self.0.len / self.0.frames;
         let place = self.0.place().clone();
+        self.read_from(place, frame)
+    }
+
+    pub(crate) fn read_from(&self, place: Place, frame: usize) -> Result<Buffer> {
+        let len = self.0.len / self.0.frames;
         match place {
             Place::Blank => Ok(zeroed(len).into()),
             Place::Memory(region) => Ok(share(region).slice_with_length(frame * len, len)),

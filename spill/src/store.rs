@@ -124,7 +124,7 @@ impl Store {
     pub fn put(&self, tier: Tier, bytes: &[u8], frames: usize) -> Result<Blob> {
         assert!(frames > 0 && bytes.len().is_multiple_of(frames));
         let entry = self.new_entry(tier, bytes.len(), frames)?;
-        if !self.pin(&entry, |region| {
+        if !self.pin(&entry, |_, region| {
             region.copy_from_slice(bytes);
             Ok(())
         })? {
@@ -136,14 +136,17 @@ impl Store {
     /// Stores `len` zero bytes, to be [edited](Blob::edit).
     pub fn blank(&self, tier: Tier, len: usize) -> Result<Blob> {
         let entry = self.new_entry(tier, len, 1)?;
-        self.pin(&entry, |_| Ok(()))?;
+        self.pin(&entry, |_, _| Ok(()))?;
         Ok(Blob(entry))
     }
 
     /// Brings a spilled blob of one frame back into memory, if there is room now.
     pub fn repin(&self, blob: &Blob) -> Result<()> {
         if blob.is_spilled() {
-            self.pin(&blob.0, |region| blob.read().map(|bytes| region.copy_from_slice(&bytes)))?;
+            assert_eq!(blob.0.frames, 1);
+            self.pin(&blob.0, |old, region| {
+                blob.read_from(old.clone(), 0).map(|bytes| region.copy_from_slice(&bytes))
+            })?;
         }
         Ok(())
     }
@@ -166,7 +169,7 @@ impl Store {
     }
 
     /// Gives `entry` memory and fills it, unless only its own tier or a higher one could make room.
-    fn pin(&self, entry: &Arc<Entry>, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<bool> {
+    fn pin(&self, entry: &Arc<Entry>, fill: impl FnOnce(&Place, &mut [u8]) -> Result<()>) -> Result<bool> {
         if entry.len == 0 {
             return Ok(true);
         }
@@ -187,9 +190,12 @@ impl Store {
                 Err(_) => return Ok(false),
             }
         };
-        fill(&mut region)?;
-        *entry.place() = Place::Memory(Arc::new(region));
+        // Threads fill their blobs side by side. One that wants this blob's memory finds it on the shelf, and waits for its place.
+        let mut place = entry.place();
         shelf.pinned.push(Arc::downgrade(entry));
+        drop(shelves);
+        fill(&place, &mut region)?;
+        *place = Place::Memory(Arc::new(region));
         Ok(true)
     }
 

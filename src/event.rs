@@ -1,7 +1,7 @@
 //! How a running job is watched and stopped.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// Something that a job reports while it runs.
 ///
@@ -55,6 +55,8 @@ pub enum Event<'a> {
 pub struct Cancel {
     flag: Arc<AtomicBool>,
     parent: Option<Arc<Self>>,
+    /// The fault in a host language that cancelled the job, for other workers to hear of.
+    pub(crate) cause: Arc<OnceLock<String>>,
 }
 
 impl Cancel {
@@ -75,7 +77,7 @@ impl Cancel {
 
     /// Setting `flag`, from a signal handler say, cancels.
     pub(crate) fn of_flag(flag: Arc<AtomicBool>) -> Self {
-        Self { flag, parent: None }
+        Self { flag, ..Self::default() }
     }
 
     /// Fails once it has been cancelled.
@@ -89,7 +91,7 @@ impl Cancel {
     /// A handle that this one cancels too, but not the reverse.
     #[cfg(feature = "datafusion")]
     pub(crate) fn child(&self) -> Self {
-        Self { flag: Arc::default(), parent: Some(self.clone().into()) }
+        Self { parent: Some(self.clone().into()), ..Self::default() }
     }
 
     #[cfg(all(feature = "cli", feature = "datafusion"))]

@@ -12,7 +12,7 @@ pub use crate::error::{INTERRUPTED, flags_as};
 use crate::error::{catch_panic, internal};
 pub use crate::inspect::Outline;
 use crate::predict::Held;
-use crate::{Collective, Evaluator, Model, Predictor, Result};
+use crate::{Cancel, Collective, Evaluator, Model, Predictor, Result};
 
 /// Runs `work`, and turns a panic into an error.
 pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -21,7 +21,13 @@ pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// For a worker that fails before it can start training: has the others fail too, with this `cause`.
 pub fn abandon(collective: impl Collective + 'static, cause: &str) {
-    let _ = Team::new(collective).finish::<()>(Err(error!(Usage, "{cause}")));
+    let _ = Team::new(collective).finish::<()>(Err(error!(Usage, "{cause}")), None);
+}
+
+/// Cancels a job because its host has failed. Other workers hear the first `cause`.
+pub fn cancel_because(cancel: &Cancel, cause: String) {
+    let _ = cancel.cause.set(cause);
+    cancel.cancel();
 }
 
 /// A predictor that can go to another thread.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use arrowwood::__private::{INTERRUPTED, catch};
+use arrowwood::__private::{INTERRUPTED, cancel_because, catch};
 use arrowwood::{Cancel, Error, Event};
 use crossbeam_channel::{Receiver, Sender, bounded, select};
 use pyo3::prelude::*;
@@ -56,10 +56,11 @@ impl Caller {
         &self,
         work: impl FnOnce(Python<'_>) -> PyResult<T> + Send + 'static,
     ) -> Result<T, Stopped> {
-        let (reply, answer) = bounded(1);
-        self.calls
-            .send(Box::new(move |py| work(py).map(|value| _ = reply.send(value))))
-            .map_err(|_| Stopped)?;
+        let ((reply, answer), cancel) = (bounded(1), self.cancel.clone());
+        // The job must be cancelled before it learns that there is no answer.
+        let failed = move |raised: &PyErr| cancel_because(&cancel, raised.to_string());
+        let call = move |py: Python<'_>| work(py).inspect_err(failed).map(|value| _ = reply.send(value));
+        self.calls.send(Box::new(call)).map_err(|_| Stopped)?;
         answer.recv().map_err(|_| Stopped)
     }
 

@@ -25,8 +25,8 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    /// How many values fit the first frame of the next step. It does not depend on `len`, which is how many there are.
-    pub fn next_room(&mut self, len: usize) -> usize {
+    /// Notes a step of `len` values for the next round, and says how many fit its first frame, whatever `len` is.
+    pub fn begin_step(&mut self, len: usize) -> usize {
         let last = self.last_round.get(self.this_round.len());
         self.this_round.push(len);
         last.map_or(0, |&last| last).clamp(FEWEST_VALUES, MOST_VALUES)

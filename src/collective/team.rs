@@ -101,7 +101,7 @@ impl Team {
     fn meet(&self, step: usize, parts: Vec<&mut [i64]>, failure: Option<&str>) -> Result<()> {
         let (mut frames, mut parts) = (lock(&self.frames), VecDeque::from(parts));
         let (mut left, step) = (parts.iter().map(|part| part.len()).sum(), mix(step as u64 + 1) as i64);
-        let (room, mut head) = (frames.next_room(left), [failure.is_some().into(), step]);
+        let (room, mut head) = (frames.begin_step(left), [failure.is_some().into(), step]);
         frames.carry(&mut head, &mut parts, room, |frame| self.allreduce(frame))?;
         if head[0] != 0 {
             let causes = self.allgather(failure.unwrap_or_default().as_bytes())?;
@@ -134,12 +134,13 @@ impl Team {
         Ok(count[0] > 0)
     }
 
-    /// The last step. It succeeds on all the workers or on none.
-    pub fn finish<T>(&self, outcome: Result<T>) -> Result<T> {
+    /// The last step. It succeeds on all the workers or on none. The others hear any `cause` in place of the error.
+    pub fn finish<T>(&self, outcome: Result<T>, cause: Option<&String>) -> Result<T> {
         if self.is_alone() || self.has_parted.load(Relaxed) {
             return outcome;
         }
-        let met = self.meet(JOB_ENDS, Vec::new(), outcome.as_ref().err().map(ToString::to_string).as_deref());
+        let failure = outcome.as_ref().err().map(|error| cause.cloned().unwrap_or_else(|| error.to_string()));
+        let met = self.meet(JOB_ENDS, Vec::new(), failure.as_deref());
         *lock(&self.frames) = Frames::default();
         outcome.and_then(|value| met.map(|()| value))
     }

@@ -152,10 +152,10 @@ impl<'a> Builder<'a> {
             let (first, mut done) = (tasks.len(), 0);
             while let Some(&size) = sizes.get(done) {
                 let pays = size >= FEWEST_TOGETHER && layout.bins.len() <= MOST_WIDE_BINS;
-                let others =
-                    self.targets[done..].iter().take(if pays { lanes::best_count(context.simd) } else { 1 });
+                let room = if pays { lanes::best_count(context.simd) - 1 } else { 0 };
+                let others = self.targets[done + 1..].iter().take(room);
                 let targets =
-                    done..done + others.take_while(|other| other.is_like(&self.targets[done])).count();
+                    done..done + 1 + others.take_while(|other| other.is_like(&self.targets[done])).count();
                 done = targets.end;
                 let most_parts = if layout.bins.len() <= MOST_SHARED_BINS { wave.len() } else { 1 };
                 let parts = size.div_ceil(most).min(most_parts);
@@ -186,6 +186,7 @@ impl<'a> Builder<'a> {
                 kernel::add(simd, lock(own).bins(), bins);
             }
             2 => self.deal::<2>(task, scratch.sum_apart(simd, work)),
+            // With three, the last lane sums leftovers. Sums wrap, and nothing reads it.
             _ => self.deal::<MOST_LANES>(task, scratch.sum_apart(simd, work)),
         }
     }

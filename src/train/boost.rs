@@ -234,6 +234,10 @@ impl Booster<'_> {
             let round = Round { number: progress.rounds(), curves: &progress.curves };
             let stops =
                 self.on_round.as_mut().map(|callback| callback(&round)) == Some(ControlFlow::Break(()));
+            if !context.team().is_alone() {
+                // A callback that has failed must fail the other workers even after the last round.
+                context.check_cancelled()?;
+            }
             if last || context.team().end_round(stops)? {
                 return Ok(());
             }

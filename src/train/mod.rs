@@ -419,7 +419,7 @@ impl<'a> Trainer<'a> {
 
     /// Trains on `source`, and also says how it went.
     pub fn train_with_stats(mut self, source: impl Into<Source>) -> Result<(Model, Stats)> {
-        let team = self.resources.team.clone();
+        let (team, cancel) = (self.resources.team.clone(), self.resources.cancel.clone());
         let run = || {
             team.check()?;
             let context = self.settle()?;
@@ -427,7 +427,8 @@ impl<'a> Trainer<'a> {
             job::run(&context, self.settings, source.into(), self.evals, self.on_round)
         };
         // Other workers must hear even of a panic.
-        team.finish(if team.is_alone() { run() } else { catch_panic(run, internal) })
+        let outcome = if team.is_alone() { run() } else { catch_panic(run, internal) };
+        team.finish(outcome, cancel.cause.get())
     }
 
     /// Only measures, in the folds of [`Self::cv`] or else in five. With early stopping, the curves end at the best round.

@@ -101,12 +101,14 @@ def test_a_collective_in_python_takes_any_rows_or_none():
         ({"data": table().drop(columns="shop")}, "worker 0 has the column `shop`, and worker 1 does not", None),
         ({"roudns": 1}, "did you mean `rounds`", "worker 1 failed: there is no argument"),
         ({"data": "absent.parquet"}, "absent.parquet", "worker 1 failed: .*absent.parquet"),
-        ({"callbacks": [lambda done: 1 / 0]}, "division by zero", "worker 1 failed"),
+        ({"callbacks": [lambda done: 1 / 0]}, "division by zero", "worker 1 failed: ZeroDivisionError: division by"),
+        ({"callbacks": [lambda done: done.number == 10 and {}["last"]]}, "last", "worker 1 failed: KeyError: 'last'"),
+        ({"data": (1 / 0 for _ in "a")}, "division by zero", "worker 1 failed: ZeroDivisionError"),
     ],
 )
 def test_one_workers_fault_fails_them_all(odd, own, others):
     def work(team):
-        arguments = {"params": {}, "data": table(), "label": "y"} | (odd if team.rank == 1 else {})
+        arguments = {"params": {}, "data": table(), "label": "y", "rounds": 10} | (odd if team.rank == 1 else {})
         return arrowwood.train(**arguments, collective=team)
 
     for rank, done in enumerate(on_threads(3, work)):

@@ -20,7 +20,11 @@ fn readings(hour: u32, sensor: u32, minute: u32) -> RecordBatch {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let temporary = tempfile::tempdir()?;
-    let folder = std::env::args().nth(1).map_or(temporary.path().into(), std::path::PathBuf::from);
+    // Under `cargo test`, an argument is a filter.
+    let folder = std::env::args()
+        .nth(1)
+        .filter(|_| !cfg!(test))
+        .map_or(temporary.path().into(), std::path::PathBuf::from);
     let dataset = Dataset::new(folder.join("rows")).keep_last(Retention::Rows(25_000));
     for hour in 0..4 {
         let (writer, source) = Source::channel(readings(0, 0, 0).schema());

@@ -103,7 +103,11 @@ def test_a_collective_in_python_takes_any_rows_or_none():
         ({"data": "absent.parquet"}, "absent.parquet", "worker 1 failed: .*absent.parquet"),
         ({"callbacks": [lambda done: 1 / 0]}, "division by zero", "worker 1 failed: ZeroDivisionError: division by"),
         ({"callbacks": [lambda done: done.number == 10 and {}["last"]]}, "last", "worker 1 failed: KeyError: 'last'"),
-        ({"data": (1 / 0 for _ in "a")}, "division by zero", "worker 1 failed: ZeroDivisionError"),
+        (
+            {"data": (1 / 0 if late else table() for late in (False, True))},
+            "division by zero",
+            "worker 1 failed: ZeroDivisionError",
+        ),
     ],
 )
 def test_one_workers_fault_fails_them_all(odd, own, others):

@@ -46,6 +46,7 @@ mod buckets;
 mod cli;
 mod clock;
 mod collective;
+mod crew;
 mod custom;
 mod dataset;
 mod describe;

@@ -1,21 +1,15 @@
-//! The two ways in which computing is spread over threads. Any other thread waits for input or for the disk.
+//! Spreading a stream of items over threads, in order.
 //!
-//! In both, the first error, panic or cancellation stops every thread, and the call returns only
-//! when all have stopped.
+//! The first error, panic or cancellation stops every thread, and the call returns only when all have stopped.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrowwood_spill::{Reservation, system};
 use crossbeam_channel::bounded;
 
 use crate::Result;
-use crate::context::{Context, lock, unlocked};
+use crate::context::Context;
 use crate::error::{catch_panic, internal};
-
-/// How many times [`for_each`] has begun.
-static CALLS: AtomicUsize = AtomicUsize::new(0);
 
 /// The memory that a [`Pipeline`] needs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -111,62 +105,14 @@ impl<'a> Pipeline<'a> {
     }
 }
 
-/// Runs `work` on each task, in the given order as far as threads allow. A thread keeps one of
-/// `workers` to itself throughout. Call it inside the context's pool.
-pub(crate) fn for_each<W: Send, T>(
-    context: &Context,
-    workers: &mut [W],
-    tasks: impl ExactSizeIterator<Item = T> + Send,
-    work: impl Fn(&mut W, T) -> Result<()> + Sync,
-) -> Result<()> {
-    let busy = tasks.len().min(workers.len());
-    let Some((first, others)) = workers[..busy].split_first_mut() else { return Ok(()) };
-    let queue = Mutex::new(Ok(tasks));
-    let next = || lock(&queue).as_mut().ok()?.next();
-    let serve = |worker: &mut W| {
-        let all = || {
-            std::iter::from_fn(next)
-                .try_for_each(|task| context.check_cancelled().and_then(|()| work(worker, task)))
-        };
-        if let Err(error) = catch_panic(all, internal) {
-            let mut queue = lock(&queue);
-            if queue.is_ok() {
-                *queue = Err(error);
-            }
-        }
-    };
-    // Waking a thread takes as long as many tasks, and the next call usually follows at once.
-    let (caller, helping, call) =
-        (rayon::current_thread_index(), AtomicUsize::new(0), CALLS.fetch_add(1, Relaxed));
-    let help = |worker: &mut W| {
-        helping.fetch_add(1, Relaxed);
-        serve(worker);
-        rayon::spawn(move || {
-            linger(|| rayon::current_thread_index() != caller && CALLS.load(Relaxed) == call + 1)
-        });
-        helping.fetch_sub(1, Relaxed);
-    };
-    context.pool().in_place_scope(|pool| {
-        others.iter_mut().for_each(|worker| pool.spawn(|_| help(worker)));
-        serve(first);
-        linger(|| helping.load(Relaxed) > 0);
-    });
-    unlocked(queue).map(drop)
-}
-
-/// Keeps this thread awake while `waiting`, for a short time at most.
-fn linger(waiting: impl Fn() -> bool) {
-    let started = Instant::now();
-    while waiting() && started.elapsed() < Duration::from_micros(300) {
-        std::thread::yield_now();
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicUsize;
+
     use super::*;
     use crate::ErrorKind;
     use crate::context::Resources;
+    use crate::crew::for_each;
 
     fn context() -> Context {
         Context::new(Resources { threads: Some(4), memory: Some(1 << 30), ..Resources::default() }).unwrap()

@@ -86,6 +86,7 @@ fn in_tiles<L: Lanes>(
     last: Next,
 ) {
     assert!(gradients.len() == block.rows());
+    const { assert!(L::TILE <= 7, "a larger tile needs an arm below") };
     let mut done = 0;
     while done < count {
         let size = (count - done).div_ceil((count - done).div_ceil(most));
@@ -96,9 +97,15 @@ fn in_tiles<L: Lanes>(
             (Width::One, 2) => tile::<2, L>(simd, block, from_fn(column), gradients, bins, next),
             (Width::One, 3) => tile::<3, L>(simd, block, from_fn(column), gradients, bins, next),
             (Width::One, 4) => tile::<4, L>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, 5) => tile::<5, L>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, 6) => tile::<6, L>(simd, block, from_fn(column), gradients, bins, next),
-            (Width::One, _) => tile::<7, L>(simd, block, from_fn(column), gradients, bins, next),
+            (Width::One, 5) if L::TILE >= 5 => {
+                tile::<5, L>(simd, block, from_fn(column), gradients, bins, next)
+            }
+            (Width::One, 6) if L::TILE >= 6 => {
+                tile::<6, L>(simd, block, from_fn(column), gradients, bins, next)
+            }
+            (Width::One, 7) if L::TILE >= 7 => {
+                tile::<7, L>(simd, block, from_fn(column), gradients, bins, next)
+            }
             _ => (0..size).for_each(|at| accumulate_wide(block, column(at), gradients, bins)),
         }
         done += size;

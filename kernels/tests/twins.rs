@@ -147,12 +147,15 @@ fn routes_as_its_twin<P: partition::Position + PartialEq + std::fmt::Debug>(
     let Codes::Dense(block) = blocks[0] else { return };
     let gradients = Vec::from_iter((0..block.rows()).map(|row| Gradient { g: row as f32, h: 1.0 }));
     let wanted = partition::group(simd, &at_once, table, groups, scratch);
-    let mut room = vec![0u64; partition::RowCopies::bytes(wanted.count()) / 8];
-    let copies =
-        partition::RowCopies::new(simd, &wanted, block, &gradients, bytemuck::cast_slice_mut(&mut room));
+    let (bytes, mut used) = (partition::RowCopies::bytes(wanted.count()), 64);
+    let mut room = vec![0u64; (used + bytes) / 8];
+    let room: &mut [u8] = bytemuck::cast_slice_mut(&mut room);
+    let copies = partition::RowCopies::new(simd, &wanted, (block, &gradients), room, &mut used).unwrap();
+    let again = partition::RowCopies::new(simd, &wanted, (block, &gradients), room, &mut used);
+    assert_eq!((used, again.is_some()), (64 + bytes, bytes == 0));
     for group in 0..groups {
         let ((codes, copied), rows) =
-            (copies.rows(group), lists.rows(group).iter().map(|&row| usize::from(row)));
+            (copies.rows(room, group), lists.rows(group).iter().map(|&row| usize::from(row)));
         assert_eq!(copied, Vec::from_iter(rows.clone().map(|row| gradients[row])));
         assert!(codes.iter().zip(rows).all(|(copy, row)| copy.starts_with(blocks[0].row_bytes(row))));
     }

@@ -35,6 +35,9 @@ pub(crate) struct Team {
 impl Team {
     /// A message, and the transport's copies of it.
     pub const BYTES: usize = 6 * MESSAGE;
+    /// The most values that are summed in one message.
+    #[cfg(feature = "cuda")]
+    pub const MOST_VALUES: usize = MOST_VALUES;
 
     pub fn new(collective: impl Collective + 'static) -> Self {
         Self { others: Some(Box::new(collective)), ..Self::default() }
@@ -141,7 +144,6 @@ impl Team {
         }
         let failure = outcome.as_ref().err().map(|error| cause.cloned().unwrap_or_else(|| error.to_string()));
         let met = self.meet(JOB_ENDS, Vec::new(), failure.as_deref());
-        *lock(&self.frames) = Frames::default();
         outcome.and_then(|value| met.map(|()| value))
     }
 

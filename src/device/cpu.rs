@@ -1,29 +1,29 @@
 //! The CPU backend.
 //!
-//! A sweep takes pages in waves small enough for the last-level cache. Threads first share a
-//! wave by page, to load and partition it, and then by node and block, to sum it.
+//! A sweep takes pages in waves small enough for the last-level cache. Threads share a wave by
+//! page, to load and partition it, and then by node and block, to sum it.
 
-use std::sync::Mutex;
 use std::time::Instant;
 
 use arrowwood_kernels::histogram::{Bin, subtract};
 use arrowwood_kernels::partition::Position;
 use arrowwood_kernels::sum::ExactSum;
-use arrowwood_spill::{Blob, Region, Reservation, Tier};
+use arrowwood_spill::{Blob, Reservation, Tier};
 
+use super::flow::visit_and_sum;
 use super::margins::{Scoring, Updater, updater_bytes};
 use super::turn::{Between, Survey, complete, last_steps};
 use super::visit::{Sheet, Step, Visit, Worker};
 use super::{Backend, Effort, Family, Learner, RoundPlan, Turn};
 use crate::collective::Team;
+use crate::crew::{Hands, for_each, together};
 use crate::evaluate::{Candidate, Evaluator, Floor};
-use crate::histogram::{self, Builder, Histogram, Partitioned, Pool, Target};
+use crate::histogram::{self, Builder, Histogram, Pool, Shelf, Target};
 use crate::metric::{Measure, Metric};
 use crate::model::Tree;
 use crate::node::NodeId;
 use crate::pages::{self, Layout, Page, PageSet, Recoder, Waves};
 use crate::partition::{Grouping, Routes};
-use crate::pipeline::for_each;
 use crate::sampling::{RowSampler, Sizes};
 use crate::sketch::Bins;
 use crate::{Result, Rows};
@@ -39,8 +39,10 @@ pub(crate) struct CpuPlan {
     pub sketches: usize,
     /// For the window and the threads' buffers.
     pub working_bytes: usize,
-    /// For [copies](crate::histogram::NodeRows::Copied) of a wave's rows.
-    pub grouped_bytes: usize,
+    /// How many pages at once may have their [nodes' rows copied](crate::histogram::NodeRows::Copied),
+    /// and the bytes for each.
+    pub rooms: usize,
+    pub room_bytes: usize,
     /// If trees are grown on a copy of the pages, the memory to leave for it.
     pub copy_bytes: Option<usize>,
     /// Whether memory is short enough to pack gradients where that can be done.
@@ -100,8 +102,7 @@ pub(crate) struct Cpu<'a, P> {
     backwards: bool,
     workers: Vec<Worker<P>>,
     scratch: Vec<histogram::Scratch>,
-    /// For copies of a wave's rows.
-    grouped: Region,
+    rooms: Shelf,
     effort: Effort,
     _memory: Reservation,
 }
@@ -117,7 +118,8 @@ impl<'a, P: Position> Cpu<'a, P> {
         let Learner { context, task, metrics, shape, .. } = learner;
         let (store, trees) = (&context.store, shape.trees());
         let memory = store.reserve("boosting", plan.working_bytes)?;
-        let grouped = Region::new(plan.grouped_bytes, vec![store.reserve("boosting", plan.grouped_bytes)?])?;
+        let rooms = Shelf::default();
+        rooms.stock(plan.rooms, plan.room_bytes, store.reserve("boosting", plan.rooms * plan.room_bytes)?)?;
         let for_copy = store.reserve("the round's pages", plan.copy_bytes.unwrap_or(0))?;
         let position_bytes = if plan.copy_bytes.is_some() { 0 } else { trees * size_of::<P>() };
         let training = Self::sheets(
@@ -170,7 +172,7 @@ impl<'a, P: Position> Cpu<'a, P> {
             backwards: false,
             workers: (0..context.threads()).map(worker).collect(),
             scratch: (0..context.threads()).map(|_| histogram::Scratch::new(shape.lanes())).collect(),
-            grouped,
+            rooms,
             effort: Effort::default(),
             _memory: memory,
         })
@@ -239,39 +241,18 @@ impl<'a, P: Position> Cpu<'a, P> {
         let nodes = targets.chunks(shape.width).map(|_| pool.take(context, shape.width * summed.bins()));
         let mut histograms = nodes.collect::<Result<Vec<_>>>()?;
         let builder = Builder::new(summed, targets, &mut histograms);
-        let visit = Visit { learner: self.learner, layout, step, groupings, at_roots, recoder };
+        let visit =
+            Visit { learner: self.learner, layout, step, groupings, at_roots, recoder, rooms: &self.rooms };
         let size = |sheet: &Sheet| {
             let unpacked = if sheet.packed { 2 * sheet.gradients.size() } else { 0 };
             let copied = recoder.map_or(0, |_| sheet.page.code_bytes() + sheet.gradients.size());
             (sheet.page.rows, 2 * sheet.page.rows * groupings.len() + 4 * targets.len() + unpacked + copied)
         };
-        self.waves.sweep(
-            sheets,
-            backwards,
-            size,
-            |sheet, each| visit.blobs(sheet, each),
-            |wave| {
-                let started = Instant::now();
-                let room = Mutex::new(&mut self.grouped[..]);
-                let mut ready: Vec<Option<Partitioned<'_>>> = wave.iter().map(|_| None).collect();
-                for_each(
-                    context,
-                    &mut self.workers,
-                    wave.iter_mut().zip(&mut ready),
-                    |worker, (sheet, ready)| visit.run(worker, sheet, &room).map(|page| *ready = page),
-                )?;
-                let partitioned = Instant::now();
-                let ready: Vec<_> = ready.into_iter().flatten().collect();
-                builder.add(context, &mut self.scratch, &ready)?;
-                // Unmapping takes long enough to be worth sharing out.
-                if wave.iter().any(|sheet| sheet.page.blocks.iter().any(Blob::is_spilled)) {
-                    for_each(context, &mut self.scratch, ready.into_iter(), |_, _unmapped| Ok(()))?;
-                }
-                self.effort.partition_seconds += (partitioned - started).as_secs_f64();
-                self.effort.histogram_seconds += partitioned.elapsed().as_secs_f64();
-                Ok(())
-            },
-        )?;
+        let blobs = |sheet: &Sheet, each: &mut dyn FnMut(&Blob)| visit.blobs(sheet, each);
+        self.waves.overlap(sheets, backwards, size, blobs, |sheets, pace| {
+            let crew = (&mut self.workers[..], &mut self.scratch[..]);
+            visit_and_sum((&visit, &builder), sheets, (pace, backwards), crew, &mut self.effort)
+        })?;
         builder.finish();
         if let Some(copy) = &mut self.copy {
             let sheets = copy.sheets.get_or_insert_default();
@@ -503,21 +484,26 @@ impl<P: Position> Backend for Cpu<'_, P> {
                 ));
             }
         }
-        for_each(
-            context,
-            &mut self.scratch,
-            tasks.into_iter().zip(&mut found),
-            |_, ((block, (node, floors), bins, sibling), found)| {
-                if node.wanted {
-                    found[0] = evaluator.best_split(node, &floors[0], block, bins);
-                }
-                if let Some((sibling, parent)) = sibling {
-                    subtract(context.simd, parent, bins);
-                    found[1] = evaluator.best_split(sibling, &floors[1], block, parent);
-                }
-                Ok(())
-            },
-        )?;
+        // Block by block, as they were summed, so that most bins stay with their thread.
+        let mut tasks: Vec<_> = tasks.into_iter().zip(&mut found).collect();
+        tasks.sort_by_key(|((block, ..), _)| block.bins.start);
+        let (busy, tasks) =
+            (tasks.len().min(context.threads()), Hands::even(context, tasks.into_iter(), false));
+        together(context, &mut self.scratch[..busy], |_, seat| {
+            seat.serve(
+                || tasks.take(seat.number),
+                |((block, (node, floors), bins, sibling), found)| {
+                    if node.wanted {
+                        found[0] = evaluator.best_split(node, &floors[0], block, bins);
+                    }
+                    if let Some((sibling, parent)) = sibling {
+                        subtract(context.simd, parent, bins);
+                        found[1] = evaluator.best_split(sibling, &floors[1], block, parent);
+                    }
+                    Ok(())
+                },
+            )
+        })?;
         let best = |blocks: &mut [[Option<Candidate>; 2]]| {
             [0, 1]
                 .map(|member| blocks.iter_mut().map(|found| found[member].take()).fold(None, Candidate::best))

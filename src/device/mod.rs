@@ -4,6 +4,7 @@ mod by_page;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod flow;
 mod margins;
 mod turn;
 mod visit;

@@ -1,7 +1,5 @@
 //! The first half of a sweep on the CPU: what is done to each page by itself.
 
-use std::sync::Mutex;
-
 use arrow_buffer::Buffer;
 use arrowwood_kernels::block::Codes;
 use arrowwood_kernels::histogram::{Gradient, add_magnitudes};
@@ -14,8 +12,7 @@ use super::Learner;
 use super::margins::{Scoring, Updater};
 use super::turn::Between;
 use crate::Result;
-use crate::context::lock;
-use crate::histogram::{NodeRows, Partitioned};
+use crate::histogram::{NodeRows, Partitioned, Shelf};
 use crate::pages::{Layout, Page, PageCodes, Recoder};
 use crate::partition::{Grouping, Routes};
 use crate::sampling::Sizes;
@@ -73,6 +70,8 @@ pub(super) struct Visit<'a> {
     pub at_roots: bool,
     /// If present, the rows that have a gradient are copied out, and the copy is summed.
     pub recoder: Option<&'a Recoder>,
+    /// For [copies](NodeRows::Copied) of a page's rows.
+    pub rooms: &'a Shelf,
 }
 
 impl Visit<'_> {
@@ -84,13 +83,8 @@ impl Visit<'_> {
         }
     }
 
-    /// Nothing if there are no rows to sum. Rows are copied to what is left of `room`.
-    pub fn run<'r, P: Position>(
-        &self,
-        worker: &mut Worker<P>,
-        sheet: &mut Sheet,
-        room: &Mutex<&'r mut [u8]>,
-    ) -> Result<Option<Partitioned<'r>>> {
+    /// Nothing if there are no rows to sum.
+    pub fn run<P: Position>(&self, worker: &mut Worker<P>, sheet: &mut Sheet) -> Result<Option<Partitioned>> {
         let (simd, rows, codes) = (self.learner.context.simd, sheet.page.rows, sheet.page.load()?);
         if let Step::Between(steps) = self.step {
             return self.between(steps, worker, sheet, codes);
@@ -98,8 +92,10 @@ impl Visit<'_> {
         let (stored, blocks) = (sheet.gradients.read()?, codes.blocks(self.layout));
         let gradients = if sheet.packed { self.unpack(stored.typed_data()) } else { stored };
         let (scratch, mut groups) = (&mut worker.list_scratch, Vec::with_capacity(self.groupings.len()));
+        let (mut room, mut used) = (self.rooms.lend(), 0);
         let mut keep = |wanted: Option<Wanted<'_>>| {
             let own = |wanted| {
+                let room = room.as_deref_mut().map(|room| (room, &mut used));
                 self.node_rows(wanted, groups.len(), &blocks, bytemuck::cast_slice(&gradients), room)
             };
             groups.push(wanted.map_or(NodeRows::Listed(RowLists::default()), own));
@@ -141,25 +137,25 @@ impl Visit<'_> {
         }
         match self.recoder {
             Some(recoder) => self.copy(recoder, worker, &codes, bytemuck::cast_slice(&gradients)),
-            None => Ok(Some(Partitioned { codes, gradients, groups })),
+            None => Ok(Some(Partitioned { codes, gradients, groups, room })),
         }
     }
 
-    /// Copies the wanted rows of one tree if it can, and else lists them.
-    fn node_rows<'r>(
+    /// Copies the wanted rows of one tree if there is `room` after the bytes used, and else lists them.
+    fn node_rows(
         &self,
         wanted: Wanted<'_>,
         tree: usize,
         blocks: &[Codes<'_>],
         gradients: &[Gradient],
-        room: &Mutex<&'r mut [u8]>,
-    ) -> NodeRows<'r> {
+        room: Option<(&mut [u8], &mut usize)>,
+    ) -> NodeRows {
         let Learner { context, shape, .. } = self.learner;
-        if let (&[Codes::Dense(block)], 1) = (blocks, shape.width)
-            && let Some(room) = { lock(room).split_off_mut(..RowCopies::bytes(wanted.count())) }
-        {
+        if let (&[Codes::Dense(block)], 1, Some((room, used))) = (blocks, shape.width, room) {
             let gradients = &gradients[shape.lane(tree, 0) * block.rows()..][..block.rows()];
-            return NodeRows::Copied(RowCopies::new(context.simd, &wanted, block, gradients, room));
+            if let Some(copies) = RowCopies::new(context.simd, &wanted, (block, gradients), room, used) {
+                return NodeRows::Copied(copies);
+            }
         }
         NodeRows::Listed(wanted.lists(context.simd))
     }
@@ -192,7 +188,7 @@ impl Visit<'_> {
         worker: &mut Worker<P>,
         sheet: &mut Sheet,
         codes: PageCodes,
-    ) -> Result<Option<Partitioned<'static>>> {
+    ) -> Result<Option<Partitioned>> {
         let (sampler, rows) = (self.learner.sampler, sheet.page.rows);
         let margins = match steps.finish {
             Some(trees) => {
@@ -229,7 +225,7 @@ impl Visit<'_> {
         if sheet.packed {
             let gradients = self.unpack(edit.commit()?.typed_data());
             self.add_magnitudes(worker, bytemuck::cast_slice(&gradients));
-            return Ok(Some(Partitioned { codes, gradients, groups: Vec::new() }));
+            return Ok(Some(Partitioned::at_roots(codes, gradients)));
         }
         let gradients: &mut [Gradient] = bytemuck::cast_slice_mut(&mut edit);
         let Some((round, threshold)) = steps.sample else {
@@ -241,7 +237,7 @@ impl Visit<'_> {
         sampler.apply(round, threshold, (sheet.page.first_row, marks), gradients, rows);
         self.add_magnitudes(worker, gradients);
         let Some(recoder) = self.recoder else {
-            return Ok(Some(Partitioned { codes, gradients: edit.commit()?, groups: Vec::new() }));
+            return Ok(Some(Partitioned::at_roots(codes, edit.commit()?)));
         };
         // Nothing reads these gradients again, so the edit need not be stored.
         let copy = self.copy(recoder, worker, &codes, gradients);
@@ -256,7 +252,7 @@ impl Visit<'_> {
         worker: &mut Worker<P>,
         codes: &PageCodes,
         gradients: &[Gradient],
-    ) -> Result<Option<Partitioned<'static>>> {
+    ) -> Result<Option<Partitioned>> {
         let (store, rows) = (&self.learner.context.store, codes.rows);
         let mut used = vec![false; rows];
         for tree in gradients.chunks_exact(rows) {
@@ -287,8 +283,7 @@ impl Visit<'_> {
             gradients: put(bytemuck::cast_slice(&chosen))?,
             positions: store.blank(Tier::Sample, kept.len() * self.learner.shape.trees() * size_of::<P>())?,
         };
-        let ready =
-            Partitioned { codes: copy.page.load()?, gradients: copy.gradients.read()?, groups: Vec::new() };
+        let ready = Partitioned::at_roots(copy.page.load()?, copy.gradients.read()?);
         worker.copies.push(copy);
         Ok(Some(ready))
     }

@@ -29,8 +29,11 @@ static ALL_ROWS: [u16; MOST_ROWS] = {
     rows
 };
 
-/// Zeroed memory for bins of any width.
-pub(super) struct Lines(Vec<Line>);
+/// Zeroed memory for bins of any width. Small jobs need no private bins, so it is allocated when first asked for.
+pub(super) struct Lines {
+    lines: Vec<Line>,
+    count: usize,
+}
 
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
@@ -39,11 +42,12 @@ struct Line(Wide<MOST_LANES>);
 impl Lines {
     /// Holds so many bins of one output.
     pub fn new(bins: usize) -> Self {
-        Self(vec![Line::default(); bins.div_ceil(MOST_LANES)])
+        Self { lines: Vec::new(), count: bins.div_ceil(MOST_LANES) }
     }
 
     pub fn bins<L: Lanes>(&mut self) -> &mut [L] {
-        bytemuck::cast_slice_mut(&mut self.0)
+        self.lines.resize(self.count, Line::default());
+        bytemuck::cast_slice_mut(&mut self.lines)
     }
 }
 
@@ -80,7 +84,7 @@ pub(super) struct Work<'a> {
     pub block: usize,
     /// They are [alike](Target::is_like), and each has a lane of the bins.
     pub targets: &'a [Target<'a>],
-    pub pages: &'a [Partitioned<'a>],
+    pub pages: &'a [Partitioned],
     /// About how many rows of them are the node's.
     pub rows: usize,
     /// The bins of the thread's next task.
@@ -150,7 +154,7 @@ struct Adder<'a, L> {
 }
 
 impl<L: Lanes> Adder<'_, L> {
-    fn add_page(&mut self, page: &Partitioned<'_>, stage: &mut [Row]) {
+    fn add_page(&mut self, page: &Partitioned, stage: &mut [Row]) {
         let Work { layout, block, targets, .. } = *self.work;
         match (page.codes.block(layout, block), targets[0].members(page)) {
             (Codes::Dense(block), Members::All) => self.add_in_place(page, stage, block),
@@ -167,7 +171,7 @@ impl<L: Lanes> Adder<'_, L> {
     }
 
     /// `block` has the members and no other rows. Any that wait on the stage go first.
-    fn add_in_place(&mut self, page: &Partitioned<'_>, stage: &[Row], block: Block<'_>) {
+    fn add_in_place(&mut self, page: &Partitioned, stage: &[Row], block: Block<'_>) {
         self.clear(stage);
         for rows in even_runs(block.rows() as u64, STAGED as u64) {
             let rows = rows.start as usize..rows.end as usize;
@@ -177,7 +181,7 @@ impl<L: Lanes> Adder<'_, L> {
     }
 
     /// The last rows wait on the stage for those of the next page.
-    fn add_by_stage(&mut self, page: &Partitioned<'_>, stage: &mut [Row], block: Block<'_>) {
+    fn add_by_stage(&mut self, page: &Partitioned, stage: &mut [Row], block: Block<'_>) {
         let (mut done, count) = (0, self.work.targets[0].count(page));
         while done < count {
             let places = done..count.min(done + STAGED - self.staged);
@@ -190,7 +194,7 @@ impl<L: Lanes> Adder<'_, L> {
         }
     }
 
-    fn add_sparse(&mut self, page: &Partitioned<'_>, block: Sparse<'_>, rows: &[u16]) {
+    fn add_sparse(&mut self, page: &Partitioned, block: Sparse<'_>, rows: &[u16]) {
         for (start, rows) in (0..).step_by(STAGED).zip(rows.chunks(STAGED)) {
             self.stage(page, start..start + rows.len(), None);
             self.add(Ready::Sparse(block, rows));
@@ -200,7 +204,7 @@ impl<L: Lanes> Adder<'_, L> {
     /// Appends the gradients of the members at `places`, and if asked copies their `codes` in a block.
     fn stage(
         &mut self,
-        page: &Partitioned<'_>,
+        page: &Partitioned,
         places: Range<usize>,
         mut codes: Option<(Block<'_>, &mut [Row])>,
     ) {

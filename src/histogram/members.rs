@@ -4,22 +4,32 @@ use arrow_buffer::Buffer;
 use arrowwood_kernels::histogram::{Gradient, Row, Scale};
 use arrowwood_kernels::partition::{RowCopies, RowLists};
 
+use super::pool::Lent;
 use crate::pages::PageCodes;
 
 /// A page after partitioning.
-pub(crate) struct Partitioned<'a> {
+pub(crate) struct Partitioned {
     pub codes: PageCodes,
     /// Lane after lane.
     pub gradients: Buffer,
     /// For each tree.
-    pub groups: Vec<NodeRows<'a>>,
+    pub groups: Vec<NodeRows>,
+    /// Holds those that are copied.
+    pub room: Option<Lent>,
+}
+
+impl Partitioned {
+    /// With every row at its root.
+    pub fn at_roots(codes: PageCodes, gradients: Buffer) -> Self {
+        Self { codes, gradients, groups: Vec::new(), room: None }
+    }
 }
 
 /// A page's rows of one tree's chosen nodes.
-pub(crate) enum NodeRows<'a> {
+pub(crate) enum NodeRows {
     /// For a page of one dense block and a tree of one output, as far as there is room. Larger copies
     /// would leave the cache, and then cost as much as they save.
-    Copied(RowCopies<'a>),
+    Copied(RowCopies),
     Listed(RowLists),
 }
 
@@ -50,14 +60,16 @@ impl Target<'_> {
             && (self.group.is_none() || self.tree == other.tree)
     }
 
-    pub(super) fn members<'p>(&self, page: &'p Partitioned<'_>) -> Members<'p> {
+    pub(super) fn members<'p>(&self, page: &'p Partitioned) -> Members<'p> {
         self.group.map_or(Members::All, |group| match &page.groups[self.tree] {
-            NodeRows::Copied(copies) => Members::Copied(copies.rows(group)),
+            NodeRows::Copied(copies) => {
+                Members::Copied(copies.rows(page.room.as_deref().unwrap_or_default(), group))
+            }
             NodeRows::Listed(lists) => Members::Listed(lists.rows(group)),
         })
     }
 
-    pub(super) fn count(&self, page: &Partitioned<'_>) -> usize {
+    pub(super) fn count(&self, page: &Partitioned) -> usize {
         match self.members(page) {
             Members::All => page.codes.rows,
             Members::Copied((rows, _)) => rows.len(),
@@ -66,7 +78,7 @@ impl Target<'_> {
     }
 
     /// Those of all the page's rows.
-    pub(super) fn gradients<'p>(&self, page: &'p Partitioned<'_>) -> &'p [Gradient] {
+    pub(super) fn gradients<'p>(&self, page: &'p Partitioned) -> &'p [Gradient] {
         &bytemuck::cast_slice(&page.gradients)[self.lane * page.codes.rows..][..page.codes.rows]
     }
 }

@@ -7,31 +7,27 @@
 mod adder;
 mod members;
 mod pool;
+mod tasks;
 
-use std::cmp::Reverse;
-use std::ops::Range;
 use std::sync::Mutex;
 
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::accumulate::{BYTE_CODES, Next};
 use arrowwood_kernels::block::MAX_STRIDE;
 use arrowwood_kernels::histogram::{self as kernel, Bin};
-use arrowwood_kernels::lanes::{self, Lanes, MOST_LANES, Wide};
+use arrowwood_kernels::lanes::{Lanes, MOST_LANES, Wide};
 
-use self::adder::{Buffers, Lines, STAGED, Work};
+use self::adder::{Buffers, Lines, Work};
 pub(crate) use self::members::{NodeRows, Partitioned, Target};
-pub(crate) use self::pool::{Histogram, Pool, segments};
-use crate::Result;
-use crate::context::{Context, lock, unlocked};
+pub(crate) use self::pool::{Histogram, Pool, Shelf, segments};
+pub(crate) use self::tasks::Task;
+use crate::context::{lock, unlocked};
 use crate::pages::Layout;
-use crate::pipeline::for_each;
 
 /// Only a segment of at most this many bins is summed by several tasks.
 const MOST_SHARED_BINS: usize = 16_384;
 /// Outputs are summed together only in a segment of at most this many bins, which any block of one-byte codes is.
 const MOST_WIDE_BINS: usize = (MAX_STRIDE + 1) * BYTE_CODES;
-/// Fewer rows do not pay for clearing wide bins and adding them to the histograms.
-const FEWEST_TOGETHER: usize = STAGED;
 
 /// One thread's memory.
 pub(crate) struct Scratch {
@@ -89,14 +85,6 @@ pub(crate) struct Builder<'a> {
     segments: Vec<(Mutex<Segment<'a>>, Next)>,
 }
 
-struct Task {
-    /// Several if they sum the same rows.
-    targets: Range<usize>,
-    block: usize,
-    pages: Range<usize>,
-    rows: usize,
-}
-
 impl<'a> Builder<'a> {
     /// `targets` has each output of each histogram.
     pub fn new(layout: &'a Layout, targets: &'a [Target<'a>], histograms: &'a mut [Histogram]) -> Self {
@@ -116,23 +104,11 @@ impl<'a> Builder<'a> {
         Self { layout, targets, segments: all }
     }
 
-    /// Adds the rows of some pages.
-    pub fn add(&self, context: &Context, scratch: &mut [Scratch], wave: &[Partitioned<'_>]) -> Result<()> {
-        let tasks = self.tasks(context, wave);
-        // Small tasks go to a thread in runs, so that each can fetch the bins of the next.
-        let enough =
-            (tasks.iter().map(|task| task.rows).sum::<usize>() / (16 * context.threads())).min(8 * STAGED);
-        let mut rows = 0;
-        let runs = Vec::from_iter(tasks.split_inclusive(|task| {
-            rows = if rows + task.rows < enough { rows + task.rows } else { 0 };
-            rows == 0
-        }));
-        for_each(context, scratch, runs.into_iter(), |scratch, run| {
-            for (at, task) in run.iter().enumerate() {
-                self.run(context.simd, scratch, wave, task, run.get(at + 1).unwrap_or(task));
-            }
-            Ok(())
-        })
+    /// Does some of the [tasks](Self::tasks) of `wave`, one after another.
+    pub fn add(&self, simd: Simd, scratch: &mut Scratch, wave: &[Partitioned], tasks: &[Task]) {
+        for (at, task) in tasks.iter().enumerate() {
+            self.run(simd, scratch, wave, task, tasks.get(at + 1).unwrap_or(task));
+        }
     }
 
     /// Clears whatever no row reached.
@@ -140,40 +116,11 @@ impl<'a> Builder<'a> {
         self.segments.into_iter().for_each(|(segment, _)| _ = unlocked(segment).bins());
     }
 
-    /// A block and then a tree at a time, so that their codes and gradients stay in cache, and then the largest task first.
-    fn tasks(&self, context: &Context, wave: &[Partitioned<'_>]) -> Vec<Task> {
-        let threads = context.threads();
-        let sizes: Vec<usize> =
-            self.targets.iter().map(|target| wave.iter().map(|page| target.count(page)).sum()).collect();
-        let work = sizes.iter().sum::<usize>() * self.layout.blocks.len();
-        let most = if threads == 1 { usize::MAX } else { (work / (6 * threads)).max(4 * STAGED) };
-        let mut tasks = Vec::new();
-        for (block, layout) in self.layout.blocks.iter().enumerate() {
-            let (first, mut done) = (tasks.len(), 0);
-            while let Some(&size) = sizes.get(done) {
-                let pays = size >= FEWEST_TOGETHER && layout.bins.len() <= MOST_WIDE_BINS;
-                let room = if pays { lanes::best_count(context.simd) - 1 } else { 0 };
-                let others = self.targets[done + 1..].iter().take(room);
-                let targets =
-                    done..done + 1 + others.take_while(|other| other.is_like(&self.targets[done])).count();
-                done = targets.end;
-                let most_parts = if layout.bins.len() <= MOST_SHARED_BINS { wave.len() } else { 1 };
-                let parts = size.div_ceil(most).min(most_parts);
-                tasks.extend((0..parts).map(|part| {
-                    let pages = part * wave.len() / parts..(part + 1) * wave.len() / parts;
-                    Task { targets: targets.clone(), block, pages, rows: size / parts }
-                }));
-            }
-            tasks[first..].sort_by_key(|task| (self.targets[task.targets.start].tree, Reverse(task.rows)));
-        }
-        tasks
-    }
-
     fn segment(&self, target: usize, block: usize) -> &(Mutex<Segment<'a>>, Next) {
         &self.segments[target * self.layout.blocks.len() + block]
     }
 
-    fn run(&self, simd: Simd, scratch: &mut Scratch, wave: &[Partitioned<'_>], task: &Task, next: &Task) {
+    fn run(&self, simd: Simd, scratch: &mut Scratch, wave: &[Partitioned], task: &Task, next: &Task) {
         let &Task { block, rows, .. } = task;
         let (targets, pages) = (&self.targets[task.targets.clone()], &wave[task.pages.clone()]);
         let (own, next) =

@@ -1,4 +1,4 @@
-//! The memory of histograms.
+//! The memory of histograms, and of copies of rows.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
@@ -10,31 +10,69 @@ use crate::Result;
 use crate::context::{Context, MIB, lock};
 use crate::pages::Layout;
 
-/// One node's bins: block after block, and within a block output after output. Dropping it returns it to its pool.
+/// Regions of one size that are not in use.
+#[derive(Clone, Default)]
+pub(crate) struct Shelf(Arc<Mutex<Vec<Region>>>);
+
+/// A region with anything in it. Dropping it returns it to its shelf.
+pub(crate) struct Lent {
+    region: Option<Region>,
+    shelf: Shelf,
+}
+
+impl Shelf {
+    /// Adds `count` regions of so many `bytes`, which are whole cache lines.
+    pub fn stock(&self, count: usize, bytes: usize, memory: Reservation) -> Result<()> {
+        let mut slab = Region::new(count * bytes, vec![memory])?;
+        lock(&self.0).extend((0..count).map_while(|_| slab.take(bytes)));
+        Ok(())
+    }
+
+    /// The region that was returned last, and so is likeliest to be in cache.
+    pub fn lend(&self) -> Option<Lent> {
+        let region = lock(&self.0).pop()?;
+        Some(Lent { region: Some(region), shelf: self.clone() })
+    }
+}
+
+impl Deref for Lent {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.region.as_deref().unwrap_or_default()
+    }
+}
+
+impl DerefMut for Lent {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.region.as_deref_mut().unwrap_or_default()
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        lock(&self.shelf.0).extend(self.region.take());
+    }
+}
+
+/// One node's bins: block after block, and within a block output after output.
 pub(crate) struct Histogram {
-    bytes: Option<Region>,
+    bytes: Lent,
     /// The bins in use.
     len: usize,
-    idle: Arc<Mutex<Vec<Region>>>,
 }
 
 impl Deref for Histogram {
     type Target = [Bin];
 
     fn deref(&self) -> &[Bin] {
-        self.bytes.as_deref().map_or(&[], |bytes| &bytemuck::cast_slice(bytes)[..self.len])
+        &bytemuck::cast_slice(&self.bytes)[..self.len]
     }
 }
 
 impl DerefMut for Histogram {
     fn deref_mut(&mut self) -> &mut [Bin] {
-        self.bytes.as_deref_mut().map_or(&mut [], |bytes| &mut bytemuck::cast_slice_mut(bytes)[..self.len])
-    }
-}
-
-impl Drop for Histogram {
-    fn drop(&mut self) {
-        lock(&self.idle).extend(self.bytes.take());
+        &mut bytemuck::cast_slice_mut(&mut self.bytes)[..self.len]
     }
 }
 
@@ -44,7 +82,7 @@ pub(crate) struct Pool {
     bytes: usize,
     cost: usize,
     made: usize,
-    idle: Arc<Mutex<Vec<Region>>>,
+    idle: Shelf,
 }
 
 impl Pool {
@@ -57,7 +95,7 @@ impl Pool {
     pub fn new(bins: usize, blocks: usize, width: usize, capacity: usize) -> Self {
         let (bytes, cost) =
             (width * bins.next_multiple_of(4) * size_of::<Bin>(), Self::cost(bins, blocks, width));
-        Self { capacity, bytes, cost, made: 0, idle: Arc::default() }
+        Self { capacity, bytes, cost, made: 0, idle: Shelf::default() }
     }
 
     pub fn most_bytes(&self) -> usize {
@@ -66,14 +104,18 @@ impl Pool {
 
     /// A histogram of `len` bins, with anything in it.
     pub fn take(&mut self, context: &Context, len: usize) -> Result<Histogram> {
-        if lock(&self.idle).is_empty() {
+        loop {
+            if let Some(bytes) = self.idle.lend() {
+                return Ok(Histogram { bytes, len });
+            }
             let count = (4 * MIB / self.bytes).min(self.capacity.saturating_sub(self.made)).max(1);
-            let memory: Reservation = context.store.reserve("the histograms", count * self.cost)?;
-            let mut slab = Region::new(count * self.bytes, vec![memory])?;
-            lock(&self.idle).extend(std::iter::from_fn(|| slab.take(self.bytes)));
+            self.idle.stock(
+                count,
+                self.bytes,
+                context.store.reserve("the histograms", count * self.cost)?,
+            )?;
             self.made += count;
         }
-        Ok(Histogram { bytes: lock(&self.idle).pop(), len, idle: self.idle.clone() })
     }
 }
 

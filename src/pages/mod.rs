@@ -22,7 +22,7 @@ pub(crate) use self::layout::{BlockLayout, Layout, MOST_JOINTS, Purpose};
 pub(crate) use self::recode::Recoder;
 pub(crate) use self::sort::{Groups, Sorter};
 pub(crate) use self::targets::{TargetLayout, Targets, draw_key};
-pub(crate) use self::waves::Waves;
+pub(crate) use self::waves::{Pace, Waves};
 use crate::{Result, Rows};
 
 /// Row lists are 16 bits wide.

@@ -4,7 +4,7 @@ use arrowwood_spill::{Blob, Lookahead, prefetched};
 
 use crate::Result;
 
-/// How pages are grouped into waves: the pages that are in use at one time.
+/// How pages are grouped into waves: the pages that are summed together.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Waves {
     /// The rows that a wave should have.
@@ -15,7 +15,45 @@ pub(crate) struct Waves {
     pub prefetch: Lookahead,
 }
 
+/// How some pages may follow each other through a sweep.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    /// The pages of a wave.
+    pub wave: usize,
+    /// The most that may be in use at once.
+    pub most: usize,
+    /// Whether any of them is spilled.
+    pub spilled: bool,
+}
+
 impl Waves {
+    /// Like [`Self::sweep`]; but if no page is spilled, `visit` gets them all, and may start on a
+    /// wave before the last is done with.
+    pub fn overlap<P: Send>(
+        self,
+        pages: &mut [P],
+        backwards: bool,
+        size: impl Fn(&P) -> (usize, usize),
+        blobs: impl Fn(&P, &mut dyn FnMut(&Blob)) + Sync,
+        mut visit: impl FnMut(&mut [P], Pace) -> Result<()>,
+    ) -> Result<()> {
+        let any_spilled = |pages: &[P]| {
+            let mut spilled = false;
+            pages.iter().for_each(|page| blobs(page, &mut |blob| spilled |= blob.is_spilled()));
+            spilled
+        };
+        if any_spilled(pages) {
+            return self.sweep(pages, backwards, size, &blobs, |wave| {
+                visit(wave, Pace { wave: wave.len(), most: wave.len(), spilled: any_spilled(wave) })
+            });
+        }
+        let sizes = || pages.iter().map(&size);
+        let mean_rows = sizes().map(|(rows, _)| rows).sum::<usize>().div_ceil(pages.len().max(1)).max(1);
+        let fitting = self.window / sizes().map(|(_, scratch)| scratch).fold(1, usize::max);
+        let wave = ((self.rows + mean_rows / 2) / mean_rows).min(fitting).max(1);
+        visit(pages, Pace { wave, most: fitting.clamp(wave, 2 * wave), spilled: false })
+    }
+
     /// Calls `visit` with each wave. `size` gives a page's rows and scratch bytes, and `blobs`
     /// lists those that the visit will use.
     ///

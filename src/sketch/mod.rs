@@ -18,9 +18,10 @@ use crate::Result;
 use crate::archive::Snapshot;
 use crate::buckets::{Bucket, Buckets};
 use crate::context::{Context, MIB, lock, unlocked};
+use crate::crew::for_each;
 use crate::ingest::{Run, View};
 use crate::model::{Feature, FeatureKind};
-use crate::pipeline::{Footprint, Pipeline, for_each};
+use crate::pipeline::{Footprint, Pipeline};
 
 /// The buckets of a column under the usual `max_bin`, and in a dataset.
 const LEAST_CAPACITY: usize = 8192;

@@ -12,6 +12,7 @@ use super::absent::Absent;
 use super::boost::in_batches;
 use crate::clock::Clock;
 use crate::context::Context;
+use crate::crew::for_each;
 use crate::error::quoted;
 use crate::ingest::{ColumnSpec, Encoder, Quantity, View};
 use crate::model::{Curve, Feature, FeatureKind, Test, Tree};
@@ -19,7 +20,6 @@ use crate::named::Named;
 use crate::objective::Task;
 use crate::pages::{self, Layout, Page, PageBuilder, PageSet, Purpose, TargetLayout};
 use crate::partition::Routes;
-use crate::pipeline::for_each;
 use crate::sketch::{BinKind, Bins};
 use crate::{Model, Params, Result};
 

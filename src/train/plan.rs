@@ -368,11 +368,14 @@ impl<'a> Shape<'a> {
             cost => self.trees().min(1 + spare / 8 / cost),
         };
         let is_narrow = self.blocks == 1 && !self.sparse && self.round().width == 1;
-        let grouped_rows = if is_narrow && !self.stays_in_cache(allowance) { wave_rows } else { 0 };
-        let grouped_bytes = RowCopies::bytes(grouped_rows).min(spare / 16);
+        // A wave is partitioned while the last is summed.
+        let rooms =
+            if is_narrow && !self.stays_in_cache(allowance) { 2 * wave_rows.div_ceil(page_rows) } else { 0 };
+        let room_bytes = RowCopies::bytes(page_rows);
+        let rooms = rooms.min(spare / 16 / room_bytes);
         let left = spare.saturating_sub(
             window - page
-                + grouped_bytes
+                + rooms * room_bytes
                 + histograms * self.histogram_cost()
                 + sketches * self.sketch_cost(),
         );
@@ -390,7 +393,8 @@ impl<'a> Shape<'a> {
             bins: self.tree_bins(),
             sketches,
             working_bytes: workers + window + usize::from(hold) * ahead,
-            grouped_bytes,
+            rooms,
+            room_bytes,
             copy_bytes,
             pack,
         }

@@ -201,20 +201,38 @@ fn spilling_leaves_the_model_unchanged() {
     assert!(bytes(&streamed) == bytes(&resident));
 }
 
-#[test]
-fn rows_that_are_copied_by_node_give_the_model_of_rows_that_are_listed() {
-    // One dense block, and more of it than stays in cache. As sparse pages, its rows are listed.
+/// One dense block, and more of it than stays in cache.
+fn long_table() -> RecordBatch {
     let all = || 0..800_000;
     let column = |at| numbers(all().map(|row| Some(noise(row, at)).filter(|&x| x > 0.1).unwrap_or(f64::NAN)));
     let y = |row| (3.0 * noise(row, 1) * noise(row, 2) + noise(row, 3)).floor();
-    let rows = batch([
+    batch([
         ("a", column(1)),
         ("b", column(2)),
         ("c", column(3)),
         ("d", column(4)),
         ("y", numbers(all().map(y))),
-    ]);
-    // The four classes' rows are more than there is room to copy.
+    ])
+}
+
+#[test]
+fn waves_that_overlap_give_the_model_of_one_thread() {
+    let rows = long_table();
+    // So small a sample leaves most pages with no row to sum.
+    for text in ["max_depth=5", "subsample=0.00002 min_child_weight=0"] {
+        let train = |threads| {
+            let job = Trainer::new(params(text)).label("y").rounds(2).threads(threads);
+            bytes(&job.train(rows.clone()).unwrap())
+        };
+        let alone = train(1);
+        assert!([2, 5].into_iter().all(|threads| train(threads) == alone), "{text}");
+    }
+}
+
+#[test]
+fn rows_that_are_copied_by_node_give_the_model_of_rows_that_are_listed() {
+    let rows = long_table();
+    // Sparse pages' rows are listed. The four classes' rows are more than there is room to copy.
     for text in ["max_depth=7", "max_depth=3 objective=multi:softprob num_class=4"] {
         let job = |more| Trainer::new(params(&format!("{text} {more}"))).label("y").rounds(1).threads(2);
         let [copied, listed] = ["", "sparse_threshold=1"].map(|more| job(more).train(rows.clone()).unwrap());

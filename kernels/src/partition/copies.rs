@@ -9,40 +9,44 @@ use crate::block::Block;
 use crate::histogram::{Gradient, Row, read_row};
 use crate::simd::prefetch;
 
-/// The codes and gradients of some nodes' rows, each node's in ascending order.
+/// Where a room has the codes and gradients of some nodes' rows, each node's in ascending order.
 #[derive(Debug)]
-pub struct RowCopies<'a> {
-    codes: &'a [Row],
-    gradients: &'a [Gradient],
+pub struct RowCopies {
+    /// The first byte of the codes, which the gradients follow.
+    start: usize,
     /// Where each group's rows start, and then where the last group's end.
     bounds: Vec<u32>,
 }
 
-impl<'a> RowCopies<'a> {
+impl RowCopies {
     /// The room for so many rows. It is whole cache lines.
     pub fn bytes(rows: usize) -> usize {
         (rows * (size_of::<Row>() + size_of::<Gradient>())).next_multiple_of(64)
     }
 
-    /// Copies the `wanted` rows to `room`, which has [`Self::bytes`].
+    /// Copies the `wanted` rows to `room` after the bytes that are `used`, if they fit.
     pub fn new(
         simd: Simd,
         wanted: &Wanted<'_>,
-        block: Block<'_>,
-        gradients: &[Gradient],
-        room: &'a mut [u8],
-    ) -> Self {
-        let (codes, rest) = room.split_at_mut(wanted.count() * size_of::<Row>());
+        (block, gradients): (Block<'_>, &[Gradient]),
+        room: &mut [u8],
+        used: &mut usize,
+    ) -> Option<Self> {
+        let (start, own) = (*used, room.get_mut(*used..*used + Self::bytes(wanted.count()))?);
+        *used += own.len();
+        let (codes, rest) = own.split_at_mut(wanted.count() * size_of::<Row>());
         let (codes, copied) = (bytemuck::cast_slice_mut(codes), bytemuck::cast_slice_mut(rest));
         let bounds = wanted.bounds();
         scatter(simd, wanted.entries(), &mut bounds.clone(), block, gradients, codes, copied);
-        Self { codes, gradients: copied, bounds }
+        Some(Self { start, bounds })
     }
 
-    /// The rows of `group`.
-    pub fn rows(&self, group: usize) -> (&'a [Row], &'a [Gradient]) {
+    /// The rows of `group`, in the `room` that they were copied to.
+    pub fn rows<'a>(&self, room: &'a [u8], group: usize) -> (&'a [Row], &'a [Gradient]) {
+        let count = self.bounds[self.bounds.len() - 1] as usize;
+        let (codes, rest) = room[self.start..][..Self::bytes(count)].split_at(count * size_of::<Row>());
         let places = self.bounds[group] as usize..self.bounds[group + 1] as usize;
-        (&self.codes[places.clone()], &self.gradients[places])
+        (&bytemuck::cast_slice(codes)[places.clone()], &bytemuck::cast_slice(rest)[places])
     }
 }
 

@@ -8,11 +8,11 @@ use arrowwood_kernels::cuda::arguments::Page;
 use arrowwood_kernels::histogram::Gradient;
 
 use super::Queue;
+use crate::crew::for_each;
 use crate::device::Learner;
 use crate::device::turn::Figures;
 use crate::metric::Tally;
 use crate::pages::{PageSet, TargetLayout};
-use crate::pipeline::for_each;
 use crate::sampling::{RowSampler, Sizes};
 use crate::{Result, Rows};
 

@@ -7,8 +7,8 @@ use arrowwood_spill::Tier;
 
 use crate::Result;
 use crate::context::Context;
+use crate::crew::for_each;
 use crate::pages::{Layout, Page, PageSet};
-use crate::pipeline::for_each;
 
 pub(super) struct DeviceLayout {
     pub host: Layout,

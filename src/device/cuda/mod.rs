@@ -30,6 +30,7 @@ use self::splits::{Features, Splitter};
 use self::tables::Tables;
 use super::turn::{Between, Survey, complete, last_steps};
 use super::{Backend, Effort, Family, Learner, RoundPlan, Turn};
+use crate::collective::Team;
 use crate::context::MIB;
 use crate::evaluate::Candidate;
 use crate::gpu::{Gpu, Memory};
@@ -246,9 +247,7 @@ impl<'a> Cuda<'a> {
     fn end_sweep(&mut self, histograms: Vec<Histogram>) -> Result<Vec<Histogram>> {
         let Learner { context, shape, .. } = self.learner;
         let (team, len) = (context.team(), shape.width * self.layouts[0].host.bins());
-        for some in
-            histograms.chunks((4 * MIB / (len * size_of::<Bin>())).max(1)).filter(|_| !team.is_alone())
-        {
+        for some in histograms.chunks((Team::MOST_VALUES / (2 * len)).max(1)).filter(|_| !team.is_alone()) {
             let _memory =
                 context.store.reserve("summing over the workers", some.len() * len * size_of::<Bin>())?;
             let (mut all, queue) = (vec![Bin::default(); some.len() * len], &self.queue);

@@ -16,8 +16,8 @@ use arrowwood_spill::Blob;
 
 use crate::Result;
 use crate::context::Context;
+use crate::crew::for_each;
 use crate::pages::TargetLayout;
-use crate::pipeline::for_each;
 
 /// Some of a page's four sections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 //!
 //! The first error, panic or cancellation stops every thread, and the call returns only when all have stopped.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -13,6 +14,11 @@ use crate::{Error, Result};
 
 /// How many times [`together`] has begun.
 static CALLS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// Whether this thread is inside the `serve` of [`together`].
+    static SERVING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// One thread's place in a call of [`together`].
 #[derive(Clone, Copy)]
@@ -40,7 +46,8 @@ impl Seat<'_> {
     }
 }
 
-/// Calls `serve` with each worker. The calls may come one after another, so none may wait for another to start.
+/// Calls `serve` with the first worker, and with the others on whichever threads are free. So any
+/// one call must be able to do all the work.
 pub(crate) fn together<W: Send>(
     context: &Context,
     workers: &mut [W],
@@ -50,16 +57,22 @@ pub(crate) fn together<W: Send>(
     let failure = OnceLock::new();
     let serve = |worker: &mut W| {
         let number = rayon::current_thread_index().unwrap_or(0) % context.threads();
+        let outer = SERVING.replace(true);
         if let Err(error) =
             catch_panic(|| serve(worker, Seat { number, context, failure: &failure }), internal)
         {
             let _ = failure.set(error);
         }
+        SERVING.set(outer);
     };
     // Waking a thread takes as long as many tasks, and the next call usually follows at once.
     let (caller, helping, call) =
         (rayon::current_thread_index(), AtomicUsize::new(0), CALLS.fetch_add(1, Relaxed));
     let help = |worker: &mut W| {
+        // A user's callback that waits in rayon runs other jobs meanwhile. This one might wait for that callback.
+        if SERVING.get() {
+            return;
+        }
         helping.fetch_add(1, Relaxed);
         serve(worker);
         rayon::spawn(move || {
@@ -75,7 +88,7 @@ pub(crate) fn together<W: Send>(
     failure.into_inner().map_or(Ok(()), Err)
 }
 
-/// Keeps this thread awake while `waiting`, for a short time at most. Returns whether it still is.
+/// Keeps this thread awake while `waiting`, for a short time at most. Returns true if the time ran out.
 pub(crate) fn linger(waiting: impl Fn() -> bool) -> bool {
     let started = Instant::now();
     while waiting() {
@@ -110,7 +123,7 @@ pub(crate) struct Hands<T>(Vec<Hand<T>>);
 #[repr(align(128))]
 struct Hand<T> {
     tasks: Mutex<VecDeque<T>>,
-    /// Their number, which can be watched without disturbing the owner.
+    /// Their number, which can be read without the lock.
     count: AtomicUsize,
 }
 
@@ -172,10 +185,26 @@ mod tests {
     use super::*;
     use crate::context::Resources;
 
+    fn context(threads: usize) -> Context {
+        Context::new(Resources { threads: Some(threads), memory: Some(1 << 30), ..Resources::default() })
+            .unwrap()
+    }
+
+    #[test]
+    fn a_thread_that_runs_other_jobs_while_it_serves_does_not_serve_again() {
+        let (context, mut served) = (context(1), [false; 2]);
+        let serve = |served: &mut bool, _: Seat<'_>| {
+            *served = true;
+            rayon::yield_now();
+            Ok(())
+        };
+        context.pool().install(|| together(&context, &mut served, serve)).unwrap();
+        assert_eq!(served, [true, false]);
+    }
+
     #[test]
     fn a_thread_takes_its_own_tasks_in_order_and_then_others_from_their_ends() {
-        let resources = Resources { threads: Some(3), memory: Some(1 << 30), ..Resources::default() };
-        let context = Context::new(resources).unwrap();
+        let context = context(3);
         for (backwards, expected) in [(false, [3, 4, 6, 5, 2, 1, 0]), (true, [4, 3, 5, 6, 0, 1, 2])] {
             let hands = Hands::even(&context, 0..7, backwards);
             assert_eq!(Vec::from_iter(std::iter::from_fn(|| hands.take(1))), expected);

@@ -10,7 +10,7 @@ use arrowwood_kernels::partition::Position;
 use arrowwood_kernels::sum::ExactSum;
 use arrowwood_spill::{Blob, Reservation, Tier};
 
-use super::flow::visit_and_sum;
+use super::flow::Flow;
 use super::margins::{Scoring, Updater, updater_bytes};
 use super::turn::{Between, Survey, complete, last_steps};
 use super::visit::{Sheet, Step, Visit, Worker};
@@ -240,7 +240,7 @@ impl<'a, P: Position> Cpu<'a, P> {
         let summed = recoder.map_or(layout, |recoder| &recoder.layout);
         let nodes = targets.chunks(shape.width).map(|_| pool.take(context, shape.width * summed.bins()));
         let mut histograms = nodes.collect::<Result<Vec<_>>>()?;
-        let builder = Builder::new(summed, targets, &mut histograms);
+        let builder = Builder::new(summed, targets, &mut histograms, context.threads());
         let visit =
             Visit { learner: self.learner, layout, step, groupings, at_roots, recoder, rooms: &self.rooms };
         let size = |sheet: &Sheet| {
@@ -250,8 +250,11 @@ impl<'a, P: Position> Cpu<'a, P> {
         };
         let blobs = |sheet: &Sheet, each: &mut dyn FnMut(&Blob)| visit.blobs(sheet, each);
         self.waves.overlap(sheets, backwards, size, blobs, |sheets, pace| {
-            let crew = (&mut self.workers[..], &mut self.scratch[..]);
-            visit_and_sum((&visit, &builder), sheets, (pace, backwards), crew, &mut self.effort)
+            Flow::new(&visit, &builder, sheets, pace).run(
+                &mut self.workers,
+                &mut self.scratch,
+                &mut self.effort,
+            )
         })?;
         builder.finish();
         if let Some(copy) = &mut self.copy {

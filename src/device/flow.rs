@@ -2,12 +2,17 @@
 //!
 //! Threads visit pages, and whoever completes a wave of them deals out its sums. A thread does its
 //! own sums first, then visits another page, and helps with others' sums only if it may not. So
-//! none waits for another until the last wave.
+//! none waits for another until the last wave. With four pages to a wave, `a` and `b`:
+//!
+//! ```text
+//! thread 0 │ visit a │ visit a │ deal a │ sum a │ sum a │ visit b │ deal b │ sum b
+//! thread 1 │ visit a  │ visit a │ visit b │ sum a │ visit b │ visit b │ sum b
+//! ```
 
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use arrowwood_kernels::partition::Position;
@@ -20,143 +25,181 @@ use crate::crew::{Hands, Seat, for_each, linger, together};
 use crate::histogram::{Builder, Partitioned, Scratch, Task};
 use crate::pages::Pace;
 
+/// A sleeping thread looks for a failure or a cancellation this often.
+const NAP: Duration = Duration::from_millis(20);
+
 /// Pages that are ready to be summed, and the tasks that do it.
 struct Wave {
     pages: Vec<Partitioned>,
     tasks: Vec<Task>,
 }
 
-/// The pages of the next wave, each with the thread that visited it.
+/// The next wave, so far.
 #[derive(Default)]
 struct Gathering {
+    /// Each with the thread that visited it.
     pages: Vec<(usize, Partitioned)>,
-    /// In the whole sweep.
-    visited: usize,
+    /// Their rows for each target.
+    sizes: Vec<usize>,
+    /// The pages still to come, in this wave and all later ones.
+    left: usize,
 }
 
-struct Flow<'a, 'b> {
+/// One thread's buffers, and its time at each kind of work.
+struct Member<'a, P> {
+    worker: &'a mut Worker<P>,
+    scratch: &'a mut Scratch,
+    visiting: Duration,
+    summing: Duration,
+}
+
+pub(super) struct Flow<'a, 'b> {
     context: &'a Context,
+    visit: &'a Visit<'a>,
     builder: &'a Builder<'b>,
     pace: Pace,
-    count: usize,
     unvisited: Hands<&'a mut Sheet>,
-    /// How many more pages may be in use.
+    /// How many more pages may be in use. It starts at no less than a wave, or none could be completed.
     vacancies: AtomicUsize,
     gathering: Mutex<Gathering>,
-    /// The pages that may yet add to `sums`.
-    undealt: AtomicUsize,
+    /// The pages whose sums are yet to be dealt.
+    pending_pages: AtomicUsize,
     sums: Hands<(Arc<Wave>, Range<usize>)>,
+    /// Signalled when there may be more to do, or nothing left. Its lock is `gathering`.
+    changed: Condvar,
     /// Spilled pages that have been summed.
     spent: Mutex<Vec<Partitioned>>,
 }
 
-/// Visits `sheets`, and sums them into the histograms of `builder`.
-pub(super) fn visit_and_sum<P: Position>(
-    (visit, builder): (&Visit<'_>, &Builder<'_>),
-    sheets: &mut [Sheet],
-    (pace, backwards): (Pace, bool),
-    (workers, scratch): (&mut [Worker<P>], &mut [Scratch]),
-    effort: &mut Effort,
-) -> Result<()> {
-    let (context, count, started) = (visit.learner.context, sheets.len(), Instant::now());
-    let flow = Flow {
-        context,
-        builder,
-        pace,
-        count,
-        unvisited: Hands::even(context, sheets.iter_mut(), backwards),
-        vacancies: pace.most.into(),
-        gathering: Mutex::default(),
-        undealt: count.into(),
-        sums: Hands::new(context),
-        spent: Mutex::default(),
-    };
-    let crew = workers.iter_mut().zip(&mut *scratch).take(count * builder.breadth().max(1));
-    let mut crew: Vec<_> = crew.map(|(worker, scratch)| (worker, scratch, Duration::ZERO)).collect();
-    together(context, &mut crew, |(worker, scratch, visiting), seat| {
-        flow.serve(seat, scratch, |sheet| {
-            let (started, page) = (Instant::now(), visit.run(worker, sheet));
-            *visiting += started.elapsed();
-            page
-        })
-    })?;
-    let visiting = crew.iter().map(|member| member.2.as_secs_f64() / crew.len() as f64).sum::<f64>();
-    // Unmapping takes long enough to be worth sharing out.
-    for_each(context, scratch, unlocked(flow.spent).into_iter(), |_, _unmapped| Ok(()))?;
-    effort.partition_seconds += visiting;
-    effort.histogram_seconds += started.elapsed().as_secs_f64() - visiting;
-    Ok(())
-}
+impl<'a, 'b> Flow<'a, 'b> {
+    pub fn new(visit: &'a Visit<'a>, builder: &'a Builder<'b>, sheets: &'a mut [Sheet], pace: Pace) -> Self {
+        let (context, count) = (visit.learner.context, sheets.len());
+        Self {
+            context,
+            visit,
+            builder,
+            pace,
+            unvisited: Hands::even(context, sheets.iter_mut(), pace.backwards),
+            vacancies: pace.most.into(),
+            gathering: Mutex::new(Gathering { left: count, ..Gathering::default() }),
+            pending_pages: count.into(),
+            sums: Hands::new(context),
+            changed: Condvar::new(),
+            spent: Mutex::default(),
+        }
+    }
 
-impl<'a> Flow<'a, '_> {
-    fn serve(
-        &self,
-        seat: Seat<'_>,
-        scratch: &mut Scratch,
-        mut visit: impl FnMut(&mut Sheet) -> Result<Option<Partitioned>>,
+    /// Visits the sheets, and sums them into the builder's histograms.
+    pub fn run<P: Position>(
+        self,
+        workers: &mut [Worker<P>],
+        scratch: &mut [Scratch],
+        effort: &mut Effort,
     ) -> Result<()> {
+        let (started, most_tasks) =
+            (Instant::now(), self.pending_pages.load(Relaxed) * self.builder.segment_count().max(1));
+        let member =
+            |(worker, scratch)| Member { worker, scratch, visiting: Duration::ZERO, summing: Duration::ZERO };
+        let mut crew: Vec<_> = workers.iter_mut().zip(&mut *scratch).take(most_tasks).map(member).collect();
+        together(self.context, &mut crew, |member, seat| self.serve(member, seat))?;
+        let visiting: Duration = crew.iter().map(|member| member.visiting).sum();
+        let summing: Duration = crew.iter().map(|member| member.summing).sum();
+        // Unmapping takes long enough to be worth sharing out.
+        for_each(self.context, scratch, unlocked(self.spent).into_iter(), |_, _unmapped| Ok(()))?;
+        let scale = started.elapsed().div_duration_f64((visiting + summing).max(Duration::from_nanos(1)));
+        effort.partition_seconds += scale * visiting.as_secs_f64();
+        effort.histogram_seconds += scale * summing.as_secs_f64();
+        Ok(())
+    }
+
+    fn serve<P: Position>(&self, member: &mut Member<'_, P>, seat: Seat<'_>) -> Result<()> {
         while seat.goes_on()? {
-            let all_dealt = self.undealt.load(Acquire) == 0;
+            let all_dealt = self.pending_pages.load(Acquire) == 0;
             if let Some(run) = self.sums.take_own(seat.number) {
-                self.sum(scratch, run);
+                self.sum(member, run);
             } else if let Some(sheet) = self.admit(seat.number) {
-                self.gather(seat.number, visit(sheet)?);
+                let started = Instant::now();
+                self.gather(seat.number, self.visit.run(member.worker, sheet)?);
+                member.visiting += started.elapsed();
             } else if let Some(run) = self.sums.take(seat.number) {
-                self.sum(scratch, run);
+                self.sum(member, run);
             } else if all_dealt {
                 break;
-            } else if linger(|| self.undealt.load(Relaxed) > 0 && !self.sums.has_any() && !self.may_admit()) {
-                std::thread::sleep(Duration::from_micros(50));
+            } else if linger(|| self.must_wait()) {
+                drop(self.changed.wait_timeout_while(lock(&self.gathering), NAP, |_| self.must_wait()));
             }
         }
         Ok(())
+    }
+
+    fn must_wait(&self) -> bool {
+        self.pending_pages.load(Relaxed) > 0 && !self.sums.has_any() && !self.may_admit()
+    }
+
+    /// Taking the lock first keeps a thread from missing this on its way to sleep.
+    fn wake_all(&self) {
+        drop(lock(&self.gathering));
+        self.changed.notify_all();
     }
 
     fn may_admit(&self) -> bool {
         self.vacancies.load(Relaxed) > 0 && self.unvisited.has_any()
     }
 
-    /// The next page to visit, if there is room for one. After the last, vacancies do not matter.
+    /// The next page to visit, if one more may be in use. A vacancy is lost only when no page is left to want it.
     fn admit(&self, seat: usize) -> Option<&'a mut Sheet> {
-        self.may_admit().then_some(())?;
+        if !self.may_admit() {
+            return None;
+        }
         self.vacancies.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok()?;
         self.unvisited.take(seat)
     }
 
-    /// Adds a page to the next wave, and deals that out if it is complete.
+    /// Adds a page to the next wave, unless it has no rows to sum, and deals the wave out if it is complete.
     fn gather(&self, seat: usize, page: Option<Partitioned>) {
-        let (empty, mut gathering) = (usize::from(page.is_none()), lock(&self.gathering));
-        gathering.pages.extend(page.map(|page| (seat, page)));
-        gathering.visited += 1;
-        let last = gathering.visited == self.count;
-        let complete = last || gathering.pages.len() == self.pace.wave;
-        let mut pages = if complete { std::mem::take(&mut gathering.pages) } else { Vec::new() };
-        drop(gathering);
-        let dealt = empty + pages.len();
-        if !pages.is_empty() {
-            pages.sort_by_key(|&(seat, _)| seat);
-            let (seats, pages): (Vec<_>, Vec<_>) = pages.into_iter().unzip();
-            self.deal(Wave { tasks: self.builder.tasks(self.context, &pages, &seats, last), pages });
+        let (skipped, sizes) =
+            (usize::from(page.is_none()), page.as_ref().map(|page| self.builder.sizes(page)));
+        let mut gathering = lock(&self.gathering);
+        if let Some((page, mut sizes)) = page.zip(sizes) {
+            sizes.iter_mut().zip(&gathering.sizes).for_each(|(own, before)| *own += before);
+            gathering.sizes = sizes;
+            gathering.pages.push((seat, page));
         }
-        self.vacancies.fetch_add(empty, Relaxed);
-        self.undealt.fetch_sub(dealt, Release);
+        gathering.left -= 1;
+        let (left, count) = (gathering.left, gathering.pages.len());
+        let complete = (left == 0 || count == self.pace.wave)
+            .then(|| std::mem::replace(&mut *gathering, Gathering { left, ..Gathering::default() }));
+        drop(gathering);
+        let settled = skipped + complete.map_or(0, |wave| self.deal(wave));
+        if settled > 0 {
+            self.vacancies.fetch_add(skipped, Relaxed);
+            self.pending_pages.fetch_sub(settled, Release);
+            self.wake_all();
+        }
     }
 
-    fn deal(&self, wave: Wave) {
-        let (runs, wave) = (Task::runs(&wave.tasks, self.context.threads()), Arc::new(wave));
+    /// Returns the number of its pages.
+    fn deal(&self, Gathering { mut pages, sizes, left }: Gathering) -> usize {
+        pages.sort_by_key(|&(seat, _)| seat);
+        let (seats, pages): (Vec<_>, Vec<_>) = pages.into_iter().unzip();
+        let tasks = self.builder.tasks(self.context, &seats, &sizes, left == 0);
+        let (runs, wave) = (Task::runs(&tasks, self.context.threads()), Arc::new(Wave { pages, tasks }));
         let seat = |run: &Range<usize>| wave.tasks[run.start].seat;
         for runs in runs.chunk_by(|one, other| seat(one) == seat(other)) {
             self.sums.deal(seat(&runs[0]), runs.iter().map(|run| (wave.clone(), run.clone())));
         }
         self.leave(wave);
+        seats.len()
     }
 
-    fn sum(&self, scratch: &mut Scratch, (wave, run): (Arc<Wave>, Range<usize>)) {
-        self.builder.add(self.context.simd, scratch, &wave.pages, &wave.tasks[run]);
+    fn sum<P>(&self, member: &mut Member<'_, P>, (wave, run): (Arc<Wave>, Range<usize>)) {
+        let started = Instant::now();
+        self.builder.add(self.context.simd, member.scratch, &wave.pages, &wave.tasks[run]);
         self.leave(wave);
+        member.summing += started.elapsed();
     }
 
-    /// The last to leave a wave makes room for more pages.
+    /// The last to leave a wave lets more pages in.
     fn leave(&self, wave: Arc<Wave>) {
         let Some(Wave { mut pages, .. }) = Arc::into_inner(wave) else { return };
         let count = pages.len();
@@ -165,5 +208,8 @@ impl<'a> Flow<'a, '_> {
         }
         drop(pages);
         self.vacancies.fetch_add(count, Relaxed);
+        if self.unvisited.has_any() {
+            self.wake_all();
+        }
     }
 }

@@ -7,9 +7,8 @@
 mod adder;
 mod members;
 mod pool;
+mod segment;
 mod tasks;
-
-use std::sync::Mutex;
 
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::accumulate::{BYTE_CODES, Next};
@@ -20,8 +19,8 @@ use arrowwood_kernels::lanes::{Lanes, MOST_LANES, Wide};
 use self::adder::{Buffers, Lines, Work};
 pub(crate) use self::members::{NodeRows, Partitioned, Target};
 pub(crate) use self::pool::{Histogram, Pool, Shelf, segments};
+use self::segment::Segment;
 pub(crate) use self::tasks::Task;
-use crate::context::{lock, unlocked};
 use crate::pages::Layout;
 
 /// Only a segment of at most this many bins is summed by several tasks.
@@ -62,43 +61,31 @@ impl Scratch {
     }
 }
 
-/// One block's bins of one histogram. They are cleared on first use, which also fetches them.
-struct Segment<'a> {
-    bins: &'a mut [Bin],
-    cleared: bool,
-}
-
-impl Segment<'_> {
-    fn bins(&mut self) -> &mut [Bin] {
-        if !std::mem::replace(&mut self.cleared, true) {
-            self.bins.fill(Bin::default());
-        }
-        self.bins
-    }
-}
-
 /// The histograms of one sweep, while it runs.
 pub(crate) struct Builder<'a> {
     layout: &'a Layout,
     targets: &'a [Target<'a>],
     /// Target after target.
-    segments: Vec<(Mutex<Segment<'a>>, Next)>,
+    segments: Vec<Segment<'a>>,
 }
 
 impl<'a> Builder<'a> {
     /// `targets` has each output of each histogram.
-    pub fn new(layout: &'a Layout, targets: &'a [Target<'a>], histograms: &'a mut [Histogram]) -> Self {
-        let mut all = Vec::with_capacity(targets.len() * layout.blocks.len());
+    pub fn new(
+        layout: &'a Layout,
+        targets: &'a [Target<'a>],
+        histograms: &'a mut [Histogram],
+        threads: usize,
+    ) -> Self {
+        let count = targets.len() * layout.blocks.len();
+        let (mut all, stripes) = (Vec::with_capacity(count), Segment::stripes_for(threads, count));
         for histogram in histograms {
             let blocks = segments(histogram, layout).zip(&layout.blocks);
             let mut blocks: Vec<_> =
                 blocks.map(|(bins, block)| bins.chunks_exact_mut(block.bins.len())).collect();
             while blocks[0].len() > 0 {
                 let output = blocks.iter_mut().filter_map(Iterator::next);
-                all.extend(output.map(|bins| {
-                    let address = Next::at(bins);
-                    (Mutex::new(Segment { bins, cleared: false }), address)
-                }));
+                all.extend(output.map(|bins| Segment::new(bins, stripes)));
             }
         }
         Self { layout, targets, segments: all }
@@ -113,10 +100,10 @@ impl<'a> Builder<'a> {
 
     /// Clears whatever no row reached.
     pub fn finish(self) {
-        self.segments.into_iter().for_each(|(segment, _)| _ = unlocked(segment).bins());
+        self.segments.iter().for_each(|segment| segment.add(0, |_, _| {}));
     }
 
-    fn segment(&self, target: usize, block: usize) -> &(Mutex<Segment<'a>>, Next) {
+    fn segment(&self, target: usize, block: usize) -> &Segment<'a> {
         &self.segments[target * self.layout.blocks.len() + block]
     }
 
@@ -124,25 +111,28 @@ impl<'a> Builder<'a> {
         let &Task { block, rows, .. } = task;
         let (targets, pages) = (&self.targets[task.targets.clone()], &wave[task.pages.clone()]);
         let (own, next) =
-            (&self.segment(task.targets.start, block).0, self.segment(next.targets.start, next.block).1);
-        let work = Work { layout: self.layout, block, targets, pages, rows, next };
+            (self.segment(task.targets.start, block), self.segment(next.targets.start, next.block));
+        let work = Work { layout: self.layout, block, targets, pages, rows, next: next.address };
         match targets.len() {
-            1 if pages.len() == wave.len() => work.add_to(simd, &mut scratch.buffers, lock(own).bins()),
-            1 => {
-                let bins = scratch.sum_apart(simd, work);
-                kernel::add(simd, lock(own).bins(), bins);
-            }
-            2 => self.deal::<2>(task, scratch.sum_apart(simd, work)),
+            1 => match Some(own).filter(|_| pages.len() == wave.len()).and_then(Segment::claim) {
+                Some(mut whole) => work.add_to(simd, &mut scratch.buffers, whole.bins()),
+                None => {
+                    let sums = scratch.sum_apart(simd, work);
+                    own.add(task.seat, |start, bins| kernel::add(simd, bins, &sums[start..][..bins.len()]));
+                }
+            },
+            2 => self.add_lanes::<2>(task, scratch.sum_apart(simd, work)),
             // With three, the last lane sums leftovers. Sums wrap, and nothing reads it.
-            _ => self.deal::<MOST_LANES>(task, scratch.sum_apart(simd, work)),
+            _ => self.add_lanes::<MOST_LANES>(task, scratch.sum_apart(simd, work)),
         }
     }
 
     /// Adds each lane of `sums` to the segment of its target.
-    fn deal<const N: usize>(&self, task: &Task, sums: &[Wide<N>]) {
+    fn add_lanes<const N: usize>(&self, task: &Task, sums: &[Wide<N>]) {
         for (lane, target) in task.targets.clone().enumerate() {
-            let mut own = lock(&self.segment(target, task.block).0);
-            own.bins().iter_mut().zip(sums).for_each(|(bin, sums)| bin.add_at_once(sums.0[lane]));
+            self.segment(target, task.block).add(task.seat, |start, bins| {
+                bins.iter_mut().zip(&sums[start..]).for_each(|(bin, sums)| bin.add_at_once(sums.0[lane]));
+            });
         }
     }
 }

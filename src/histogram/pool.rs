@@ -88,7 +88,7 @@ pub(crate) struct Pool {
 impl Pool {
     /// The memory for a histogram and for the tasks that work on it.
     pub fn cost(bins: usize, blocks: usize, width: usize) -> usize {
-        width * (bins.next_multiple_of(4) * size_of::<Bin>() + 320 * blocks) + 512
+        width * (bins.next_multiple_of(4) * size_of::<Bin>() + 360 * blocks) + 512
     }
 
     /// For layouts of up to so many bins and blocks.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use arrowwood_kernels::lanes;
 
 use super::adder::STAGED;
-use super::{Builder, MOST_SHARED_BINS, MOST_WIDE_BINS, Partitioned};
+use super::{Builder, MOST_WIDE_BINS, Partitioned};
 use crate::context::Context;
 
 /// Fewer rows do not pay for clearing wide bins and adding them to the histograms.
@@ -39,21 +39,23 @@ impl Task {
 }
 
 impl Builder<'_> {
-    /// The most tasks of a wave that need no private bins.
-    pub fn breadth(&self) -> usize {
+    pub fn segment_count(&self) -> usize {
         self.segments.len()
     }
 
-    /// The tasks of a wave whose pages were partitioned at these `seats`. They are smaller
+    /// The rows that `page` has for each target.
+    pub fn sizes(&self, page: &Partitioned) -> Vec<usize> {
+        self.targets.iter().map(|target| target.count(page)).collect()
+    }
+
+    /// The tasks of a wave whose pages were partitioned at `seats`, and come to these `sizes`. They are smaller
     /// if it is the `last`, when a thread that ends early has nothing else to do.
     ///
     /// Part of a segment stays with its pages. Whole segments are dealt in stretches of equal
     /// rows, so that each is with one thread in wave after wave. A thread takes a block and then
     /// a tree at a time, to keep their codes and gradients in cache, and then the largest task first.
-    pub fn tasks(&self, context: &Context, wave: &[Partitioned], seats: &[usize], last: bool) -> Vec<Task> {
+    pub fn tasks(&self, context: &Context, seats: &[usize], sizes: &[usize], last: bool) -> Vec<Task> {
         let threads = context.threads();
-        let sizes: Vec<usize> =
-            self.targets.iter().map(|target| wave.iter().map(|page| target.count(page)).sum()).collect();
         let work = sizes.iter().sum::<usize>() * self.layout.blocks.len();
         let shares = if last && threads > 1 { 6 * threads } else { threads };
         let most = work.div_ceil(shares).max(4 * STAGED);
@@ -67,10 +69,10 @@ impl Builder<'_> {
                 let targets =
                     done..done + 1 + others.take_while(|other| other.is_like(&self.targets[done])).count();
                 done = targets.end;
-                let most_parts = if layout.bins.len() <= MOST_SHARED_BINS { wave.len() } else { 1 };
+                let most_parts = self.segment(targets.start, block).most_parts().min(seats.len());
                 let parts = size.div_ceil(most).min(most_parts);
                 tasks.extend((0..parts).map(|part| {
-                    let pages = part * wave.len() / parts..(part + 1) * wave.len() / parts;
+                    let pages = part * seats.len() / parts..(part + 1) * seats.len() / parts;
                     Task {
                         seat: seats[pages.start],
                         targets: targets.clone(),
@@ -81,7 +83,7 @@ impl Builder<'_> {
                 }));
             }
         }
-        let is_whole = |task: &Task| task.pages.len() == wave.len();
+        let is_whole = |task: &Task| task.pages.len() == seats.len();
         let (all, mut before) =
             (tasks.iter().filter(|task| is_whole(task)).map(|task| task.rows).sum::<usize>(), 0);
         for task in tasks.iter_mut().filter(|task| is_whole(task)) {

@@ -20,8 +20,9 @@ pub(crate) struct Waves {
 pub(crate) struct Pace {
     /// The pages of a wave.
     pub wave: usize,
-    /// The most that may be in use at once.
+    /// The most that may be in use at once, which is no fewer.
     pub most: usize,
+    pub backwards: bool,
     /// Whether any of them is spilled.
     pub spilled: bool,
 }
@@ -44,14 +45,17 @@ impl Waves {
         };
         if any_spilled(pages) {
             return self.sweep(pages, backwards, size, &blobs, |wave| {
-                visit(wave, Pace { wave: wave.len(), most: wave.len(), spilled: any_spilled(wave) })
+                visit(
+                    wave,
+                    Pace { wave: wave.len(), most: wave.len(), backwards, spilled: any_spilled(wave) },
+                )
             });
         }
         let sizes = || pages.iter().map(&size);
         let mean_rows = sizes().map(|(rows, _)| rows).sum::<usize>().div_ceil(pages.len().max(1)).max(1);
         let fitting = self.window / sizes().map(|(_, scratch)| scratch).fold(1, usize::max);
         let wave = ((self.rows + mean_rows / 2) / mean_rows).min(fitting).max(1);
-        visit(pages, Pace { wave, most: fitting.clamp(wave, 2 * wave), spilled: false })
+        visit(pages, Pace { wave, most: fitting.clamp(wave, 2 * wave), backwards, spilled: false })
     }
 
     /// Calls `visit` with each wave. `size` gives a page's rows and scratch bytes, and `blobs`

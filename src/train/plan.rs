@@ -368,10 +368,15 @@ impl<'a> Shape<'a> {
             cost => self.trees().min(1 + spare / 8 / cost),
         };
         let is_narrow = self.blocks == 1 && !self.sparse && self.round().width == 1;
-        // A wave is partitioned while the last is summed.
-        let rooms =
-            if is_narrow && !self.stays_in_cache(allowance) { 2 * wave_rows.div_ceil(page_rows) } else { 0 };
-        let room_bytes = RowCopies::bytes(page_rows);
+        // In memory, a wave is partitioned while the last is summed.
+        let waves = if allowance.threads > 1 && self.stored_bytes() <= allowance.room as u64 { 2 } else { 1 };
+        let rooms = if is_narrow && !self.stays_in_cache(allowance) {
+            waves * wave_rows.div_ceil(page_rows)
+        } else {
+            0
+        };
+        // A tree's lighter children have about half the rows at most.
+        let room_bytes = RowCopies::bytes(page_rows.min(self.trees().saturating_mul(page_rows / 4 * 3)));
         let rooms = rooms.min(spare / 16 / room_bytes);
         let left = spare.saturating_sub(
             window - page

@@ -1,6 +1,8 @@
 //! Jobs whose rows are sorted first: ranking and Cox. And custom objectives and metrics.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use arrow_schema::DataType;
@@ -170,6 +172,31 @@ fn a_custom_objective_that_fails_is_an_error() {
         let error = trainer("y", "").objective(Broken(hessian)).train(table(50)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Callback);
         assert_mentions(error, &[words]);
+    }
+}
+
+#[test]
+fn a_page_that_fails_late_stops_the_threads_that_wait_for_it() {
+    /// Whether it panics, and whether it has met a page yet.
+    struct Late(bool, AtomicBool);
+    impl CustomObjective for Late {
+        fn gradients(
+            &self,
+            rows: Rows<'_>,
+            output: usize,
+            out: &mut [[f32; 2]],
+        ) -> Result<(), CallbackError> {
+            if self.1.swap(true, Relaxed) {
+                return rayon::join(|| Centred.gradients(rows, output, out), rayon::yield_now).0;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+            assert!(!self.0, "no luck");
+            Err("no luck".into())
+        }
+    }
+    for panics in [false, true] {
+        let job = trainer("y", "").objective(Late(panics, false.into())).threads(8);
+        assert_mentions(job.train(table(20_000)).unwrap_err(), &["no luck"]);
     }
 }
 

@@ -225,7 +225,7 @@ fn waves_that_overlap_give_the_model_of_one_thread() {
             bytes(&job.train(rows.clone()).unwrap())
         };
         let alone = train(1);
-        assert!([2, 5].into_iter().all(|threads| train(threads) == alone), "{text}");
+        assert!([2, 5, 9].into_iter().all(|threads| train(threads) == alone), "{text}");
     }
 }
 

@@ -3,8 +3,8 @@
 use arrowwood_kernels::sum::ExactSum;
 
 use super::{Learner, RoundPlan};
-use crate::metric::{Measure, Metric};
-use crate::objective::{Objective, RiskSets, cox_loss};
+use crate::metric::{self, Measure};
+use crate::objective::{Objective, RiskSets};
 use crate::partition::Routes;
 use crate::sampling::Sizes;
 use crate::{Result, Rows};
@@ -71,21 +71,13 @@ pub(super) fn last_steps<'a>(
     Ok(Between { sample: Some((plan.round, threshold)), ..steps })
 }
 
-/// Completes the metrics of a set that a tally cannot finish alone.
+/// [Completes](metric::complete) the metrics of a set.
 pub(super) fn complete(
     backend: &mut impl Survey,
     learner: Learner<'_>,
     set: usize,
-    mut measures: Vec<Measure>,
+    measures: Vec<Measure>,
 ) -> Result<Vec<Measure>> {
-    for (metric, measure) in learner.metrics.iter().zip(&mut measures) {
-        match *metric {
-            Metric::Cox => {
-                measure.value = cox_loss(&mut |backwards, each| backend.scan(set, backwards, each))?
-            }
-            Metric::Custom(at, _) => measure.value = learner.custom.metrics[at].finish(measure.value),
-            _ => {}
-        }
-    }
-    Ok(measures)
+    let mut scan = |backwards, each: &mut dyn FnMut(Rows<'_>)| backend.scan(set, backwards, each);
+    metric::complete(learner.metrics, &learner.custom.metrics, &mut scan, measures)
 }

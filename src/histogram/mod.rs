@@ -100,7 +100,7 @@ impl<'a> Builder<'a> {
 
     /// Clears whatever no row reached.
     pub fn finish(self) {
-        self.segments.iter().for_each(|segment| segment.add(0, |_, _| {}));
+        self.segments.into_iter().for_each(Segment::finish);
     }
 
     fn segment(&self, target: usize, block: usize) -> &Segment<'a> {

@@ -6,7 +6,7 @@ use arrowwood_kernels::accumulate::Next;
 use arrowwood_kernels::histogram::Bin;
 
 use super::MOST_SHARED_BINS;
-use crate::context::lock;
+use crate::context::{lock, unlocked};
 
 /// Where there are many more threads than segments, it has a lock for each of several stripes, so that they do not queue.
 pub(super) struct Segment<'a> {
@@ -67,6 +67,13 @@ impl<'a> Segment<'a> {
         let (all, count) = ([&self.first].into_iter().chain(&self.others), 1 + self.others.len());
         for mut stripe in all.cycle().skip(seat % count).take(count).map(lock) {
             add(stripe.start, stripe.bins());
+        }
+    }
+
+    /// Clears whatever no row reached.
+    pub fn finish(self) {
+        for stripe in [self.first].into_iter().chain(self.others) {
+            unlocked(stripe).bins();
         }
     }
 }

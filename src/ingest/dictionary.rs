@@ -14,6 +14,61 @@ use crate::error::quoted;
 /// The most names in one column. Ids travel as `f32`, which is exact well past this.
 const MOST_NAMES: usize = 1 << 20;
 
+type Ids = HashMap<Box<str>, u32>;
+
+/// What a cell of text is to a dictionary.
+pub(crate) enum Found<'a> {
+    Id(u32),
+    Missing,
+    /// A name that it lacks, as it would be kept.
+    New(&'a str),
+}
+
+/// A copy of a closed [`Dictionary`], which is read without a lock.
+pub(crate) struct Frozen {
+    ids: Ids,
+    kind: Kind,
+}
+
+impl Frozen {
+    pub fn find<'a>(&self, cell: &'a str) -> Found<'a> {
+        Finder { ids: &self.ids, kind: self.kind, seeded: None, notation: Notation::PLAIN }.find(cell)
+    }
+}
+
+/// Matches cells with names.
+struct Finder<'a> {
+    ids: &'a Ids,
+    kind: Kind,
+    /// While new names are welcome, how many of the first ids are a model's. After that, all are.
+    seeded: Option<usize>,
+    notation: Notation,
+}
+
+impl Finder<'_> {
+    #[inline]
+    fn find<'a>(&self, cell: &'a str) -> Found<'a> {
+        let Some(name) = spelling(self.kind, cell) else { return Found::Missing };
+        let id = self.ids.get(name);
+        // A word such as `NA`, or no word at all, is a name if the model has it.
+        let is_the_models = |&id: &u32| self.seeded.is_none_or(|seeded| (id as usize) < seeded);
+        if self.notation.is_missing(name) && !id.is_some_and(is_the_models) {
+            return Found::Missing;
+        }
+        let unpadded = || self.ids.get(name.trim_ascii()).filter(|_| self.seeded.is_none());
+        id.or_else(unpadded).map_or(Found::New(name), |&id| Found::Id(id))
+    }
+}
+
+fn spelling(kind: Kind, name: &str) -> Option<&str> {
+    match (kind, (kind != Kind::Text).then(|| Cell::parse(name.as_bytes()))) {
+        (Kind::Boolean, Some(Cell::Boolean(truth))) => Some(if truth { "true" } else { "false" }),
+        (Kind::Number, Some(Cell::Number(_))) => Some(whole_number(name)),
+        (_, Some(Cell::Empty | Cell::Missing)) => None,
+        _ => Some(name),
+    }
+}
+
 /// Gives each name an id, in order of arrival. That order depends on threads, so ids must become
 /// ranks among the sorted names before they reach a page.
 #[derive(Debug)]
@@ -28,7 +83,7 @@ pub(crate) struct Dictionary {
 
 #[derive(Debug)]
 struct State {
-    ids: HashMap<Box<str>, u32>,
+    ids: Ids,
     bytes: usize,
     /// Present while new names are welcome.
     store: Option<Store>,
@@ -51,8 +106,7 @@ impl Dictionary {
 
     /// A closed dictionary in which each name's id is its position.
     pub fn of(names: &[String]) -> Self {
-        let mut ids: HashMap<Box<str>, u32> =
-            names.iter().map(|name| name.as_str().into()).zip(0..).collect();
+        let mut ids: Ids = names.iter().map(|name| name.as_str().into()).zip(0..).collect();
         // A text file gives a name without its padding, and with its accents composed.
         for (name, id) in names.iter().zip(0..) {
             let tidy = rows::tidied(name);
@@ -131,6 +185,10 @@ impl Dictionary {
         self.state.write().unwrap_or_else(PoisonError::into_inner).store = None;
     }
 
+    pub fn frozen(&self) -> Frozen {
+        Frozen { ids: self.state.read().unwrap_or_else(PoisonError::into_inner).ids.clone(), kind: self.kind }
+    }
+
     /// Every name with its id, sorted by name.
     pub fn sorted(&self) -> Vec<(String, u32)> {
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
@@ -152,21 +210,17 @@ impl Dictionary {
         notation: Notation,
         out: &mut [f32],
     ) -> Result<()> {
-        let name = |row| name(row).and_then(|name| self.spelling(name));
         let mut new = Vec::new();
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
+        let seeded = state.store.as_ref().map(|_| self.seeded());
+        let finder = Finder { ids: &state.ids, kind: self.kind, seeded, notation };
         for (row, out) in out.iter_mut().enumerate() {
-            // A word such as `NA`, or no word at all, is a name if the model has it.
-            let is_known = |&id: &u32| state.store.is_none() || (id as usize) < self.seeded();
-            let name = name(row)
-                .filter(|&name| !notation.is_missing(name) || state.ids.get(name).is_some_and(is_known));
-            let unpadded = |name: &str| state.ids.get(name.trim_ascii()).filter(|_| state.store.is_none());
-            let id = name.and_then(|name| state.ids.get(name).or_else(|| unpadded(name)));
-            *out = id.map_or(f32::NAN, |&id| id as f32);
-            match (name, id) {
-                (Some(name), None) if state.store.is_some() => new.push((row, name)),
-                (Some(name), None) => _ = self.unseen.get_or_init(|| name.into()),
-                _ => {}
+            *out = f32::NAN;
+            match name(row).map_or(Found::Missing, |cell| finder.find(cell)) {
+                Found::Id(id) => *out = id as f32,
+                Found::New(name) if seeded.is_some() => new.push((row, name)),
+                Found::New(name) => _ = self.unseen.get_or_init(|| name.into()),
+                Found::Missing => {}
             }
         }
         drop(state);
@@ -181,12 +235,7 @@ impl Dictionary {
 
     /// The one way in which a name is kept; none if it means missing.
     pub fn spelling<'a>(&self, name: &'a str) -> Option<&'a str> {
-        match (self.kind, (self.kind != Kind::Text).then(|| Cell::parse(name.as_bytes()))) {
-            (Kind::Boolean, Some(Cell::Boolean(truth))) => Some(if truth { "true" } else { "false" }),
-            (Kind::Number, Some(Cell::Number(_))) => Some(whole_number(name)),
-            (_, Some(Cell::Empty | Cell::Missing)) => None,
-            _ => Some(name),
-        }
+        spelling(self.kind, name)
     }
 }
 

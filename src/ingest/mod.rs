@@ -43,7 +43,7 @@ mod values;
 mod weightless;
 
 pub use channel::BatchWriter;
-pub(crate) use dictionary::Dictionary;
+pub(crate) use dictionary::{Dictionary, Found, Frozen};
 pub(crate) use encode::{Check, ColumnSpec, Encoder, ID_PARTS, Quantity, Watcher, floats};
 pub(crate) use input::{Arrival, Column, Input, Kind, Order, ReadCost, Standing};
 pub use matrix::SparseMatrix;

@@ -14,7 +14,7 @@ use self::curve::Curves;
 pub(crate) use self::list::{ListKind, ListMetric};
 use crate::error::{quoted, suggestion};
 use crate::named::Named;
-use crate::objective::{Objective, Options, Scored, Task};
+use crate::objective::{Objective, Options, Scan, Scored, Task, cox_loss};
 use crate::{CustomMetric, Result, Rows};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -313,7 +313,7 @@ impl Tally {
         Ok(self.finish())
     }
 
-    /// The value of each metric, after which the tally is empty. Cox's is left to [`cox_loss`](crate::objective::cox_loss).
+    /// The value of each metric, after which the tally is empty. Some are left to [`complete`].
     pub fn finish(&mut self) -> Vec<Measure> {
         let full = std::mem::replace(self, Self::new(&self.metrics, &self.task));
         let multiclass = full.task.objective.is_multiclass();
@@ -331,4 +331,21 @@ impl Tally {
         };
         full.metrics.iter().enumerate().map(measure).collect()
     }
+}
+
+/// Completes the measures that a [`Tally`] cannot finish alone. Only Cox's uses `scan`.
+pub(crate) fn complete(
+    metrics: &[Metric],
+    custom: &[Arc<dyn CustomMetric>],
+    scan: Scan<'_>,
+    mut measures: Vec<Measure>,
+) -> Result<Vec<Measure>> {
+    for (metric, measure) in metrics.iter().zip(&mut measures) {
+        match *metric {
+            Metric::Cox => measure.value = cox_loss(scan)?,
+            Metric::Custom(at, _) => measure.value = custom[at].finish(measure.value),
+            _ => {}
+        }
+    }
+    Ok(measures)
 }

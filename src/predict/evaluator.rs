@@ -9,8 +9,8 @@ use super::forest::{Query, Want};
 use super::scoring::{ScoredPiece, Scoring};
 use crate::context::{Allowance, Context, Resources, lock, unlocked};
 use crate::ingest::{Check, ColumnSpec, Dictionary, Input, Order, Quantity, floats, libsvm};
-use crate::metric::{Measure, Metric, Tally};
-use crate::objective::{Objective, Ranker, cox_loss};
+use crate::metric::{Measure, Metric, Tally, complete};
+use crate::objective::{Objective, Ranker};
 use crate::pages::{Layout, Page, Sorter, TargetLayout, in_order};
 use crate::{Model, Result, Rows, Source};
 
@@ -282,16 +282,13 @@ fn finish(context: &Context, metrics: &[Metric], mut tally: Tally, pages: Vec<Pa
         work(page.with_margins(&targets, page.split_targets(&targets).starts.unwrap_or_default()))
     };
     pages.iter().try_for_each(|page| with_rows(page, &mut |rows| tally.add_page(rows, &[])))?;
-    let mut measures = tally.finish();
-    for (_, measure) in metrics.iter().zip(&mut measures).filter(|(metric, _)| **metric == Metric::Cox) {
-        measure.value = cox_loss(&mut |backwards, each| {
-            in_order(&pages, backwards).try_for_each(|page| {
-                with_rows(page, &mut |rows| {
-                    each(rows);
-                    Ok(())
-                })
+    let mut scan = |backwards, each: &mut dyn FnMut(Rows<'_>)| {
+        in_order(&pages, backwards).try_for_each(|page| {
+            with_rows(page, &mut |rows| {
+                each(rows);
+                Ok(())
             })
-        })?;
-    }
-    Ok(measures)
+        })
+    };
+    complete(metrics, &[], &mut scan, tally.finish())
 }

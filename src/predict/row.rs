@@ -11,7 +11,7 @@ use super::Predictor;
 use super::forest::{Forest, Want};
 use crate::Result;
 use crate::error::{quoted, suggestion};
-use crate::ingest::{ColumnSpec, Dictionary, Notation, Quantity};
+use crate::ingest::{ColumnSpec, Found, Frozen, Notation, Quantity};
 use crate::objective::Task;
 
 /// The stack holds the values of this many features, and the margins of this many classes.
@@ -100,8 +100,7 @@ struct Input {
     name: String,
     cell: usize,
     quantity: Quantity,
-    /// The dictionary knows the spellings; its own ids are behind a lock.
-    categories: Option<(Arc<Dictionary>, HashMap<String, u32>)>,
+    categories: Option<Frozen>,
 }
 
 impl Predictor<'_> {
@@ -133,8 +132,7 @@ impl Predictor<'_> {
         };
         model.feature_names().try_for_each(|name| find(name).map(drop))?;
         let input = |ColumnSpec { name, dictionary, quantity, .. }: &ColumnSpec| {
-            let categories =
-                dictionary.clone().map(|names| (names.clone(), names.sorted().into_iter().collect()));
+            let categories = dictionary.as_ref().map(|names| names.frozen());
             Ok(Input { name: name.clone(), cell: find(name)?, quantity: *quantity, categories })
         };
         let (forest, resources, once) =
@@ -208,35 +206,31 @@ impl RowScorer {
             (Value::Text(text), None) => {
                 Notation::PLAIN.value(text, input.quantity).ok().map(|value| value as f32)
             }
-            (Value::Text(name), Some(categories)) => Some(self.code(categories, name)),
+            (Value::Text(name), Some(categories)) => Some(self.code(categories.find(name))),
             (Value::Number(number), Some(_)) if number.is_nan() => Some(f32::NAN),
             (Value::Number(number), Some(categories)) => {
                 // Room for any float in full.
                 let mut room = [0; 352];
-                let name = printed(number, &mut room)?;
+                let found = categories.find(printed(number, &mut room)?);
                 // A column of 32-bit floats names a fraction by fewer digits.
-                if !categories.1.contains_key(name)
+                if !matches!(found, Found::Id(_))
                     && number.fract() != 0.0
                     && f64::from(number as f32) == number
                 {
-                    return Some(self.code(categories, printed(number as f32, &mut room)?));
+                    return Some(self.code(categories.find(printed(number as f32, &mut room)?)));
                 }
-                Some(self.code(categories, name))
+                Some(self.code(found))
             }
         }
     }
 
-    fn code(&self, (dictionary, codes): &(Arc<Dictionary>, HashMap<String, u32>), name: &str) -> f32 {
-        let Some(name) =
-            dictionary.spelling(name).filter(|&name| !name.is_empty() || codes.contains_key(name))
-        else {
-            return f32::NAN;
-        };
-        let unseen = || {
-            (self.warn_of_unseen)();
-            f32::NAN
-        };
-        codes.get(name).or_else(|| codes.get(name.trim_ascii())).map_or_else(unseen, |&code| code as f32)
+    fn code(&self, found: Found<'_>) -> f32 {
+        match found {
+            Found::Id(id) => return id as f32,
+            Found::New(_) => (self.warn_of_unseen)(),
+            Found::Missing => {}
+        }
+        f32::NAN
     }
 
     fn score(&self, value: impl Fn(usize) -> f32 + Copy, out: &mut [f32]) {

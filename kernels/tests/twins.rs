@@ -138,11 +138,8 @@ fn routes_as_its_twin<P: partition::Position + PartialEq + std::fmt::Debug>(
     partition::advance(simd, blocks, rules, levels, &mut at_once);
     assert_eq!(at_once, expected);
     assert_eq!(partition::group(simd, &at_once, table, groups, scratch).lists(simd), lists);
-    let mut step = || {
-        partition::advance_and_group(simd, (blocks, rules), &mut by_levels, table, groups, scratch)
-            .lists(simd)
-    };
-    assert!((0..levels).map(|_| step()).last().is_none_or(|last| last == lists));
+    (0..levels).for_each(|_| partition::advance(simd, blocks, rules, 1, &mut by_levels));
+    assert_eq!(by_levels, expected);
 
     let Codes::Dense(block) = blocks[0] else { return };
     let gradients = Vec::from_iter((0..block.rows()).map(|row| Gradient { g: row as f32, h: 1.0 }));
@@ -350,6 +347,27 @@ proptest! {
             routes_as_its_twin::<u16>(simd, (&blocks, &rules), levels, &table, groups);
             if rules.len() <= 256 {
                 routes_as_its_twin::<u8>(simd, (&blocks, &rules), levels, &table, groups);
+            }
+        }
+    }
+
+    #[test]
+    fn group_a_stretch_of_nodes(
+        (before, stretch) in (prop_oneof![0..130usize, 0..65_000usize], prop_oneof![1..126usize, 250..260usize]),
+        draws in vec(any::<u16>(), 0..1200),
+        groups in prop_oneof![1..40u16, 250..260u16],
+    ) {
+        let group_of = |at: usize| if at % 3 == 1 { NO_GROUP } else { groups - 1 - (at * 7) as u16 % groups };
+        let table = [vec![NO_GROUP; before], (0..stretch).map(group_of).collect()].concat();
+        // Half of the rows are in or near the stretch, and the others anywhere.
+        let back = |draw: u16| usize::from(draw / 2) % if draw.is_multiple_of(2) { table.len() } else { table.len().min(600) };
+        let positions = Vec::from_iter(draws.into_iter().map(|draw| (table.len() - 1 - back(draw)) as u16));
+        let (expected, scratch) = (partition::group_scalar(&positions, &table, groups.into()), &mut Vec::new());
+        for simd in Simd::available() {
+            prop_assert_eq!(&partition::group(simd, &positions, &table, groups.into(), scratch).lists(simd), &expected);
+            if table.len() <= 256 {
+                let bytes = Vec::from_iter(positions.iter().map(|&position| position as u8));
+                prop_assert_eq!(&partition::group(simd, &bytes, &table, groups.into(), scratch).lists(simd), &expected);
             }
         }
     }

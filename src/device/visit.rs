@@ -93,12 +93,19 @@ impl Visit<'_> {
         let gradients = if sheet.packed { self.unpack(stored.typed_data()) } else { stored };
         let (scratch, mut groups) = (&mut worker.list_scratch, Vec::with_capacity(self.groupings.len()));
         let (mut room, mut used) = (self.rooms.lend(), 0);
-        let mut keep = |wanted: Option<Wanted<'_>>| {
-            let own = |wanted| {
-                let room = room.as_deref_mut().map(|room| (room, &mut used));
-                self.node_rows(wanted, groups.len(), &blocks, bytemuck::cast_slice(&gradients), room)
-            };
-            groups.push(wanted.map_or(NodeRows::Listed(RowLists::default()), own));
+        let mut keep = |positions: &[P], Grouping { group_of_node, groups: count }: &Grouping| {
+            if *count == 0 {
+                return groups.push(NodeRows::Listed(RowLists::default()));
+            }
+            let wanted = partition::group(simd, positions, group_of_node, *count, scratch);
+            let room = room.as_deref_mut().map(|room| (room, &mut used));
+            groups.push(self.node_rows(
+                wanted,
+                groups.len(),
+                &blocks,
+                bytemuck::cast_slice(&gradients),
+                room,
+            ));
         };
         if let Step::Advance(trees) = self.step {
             let mut edit = sheet.positions.edit(!self.at_roots)?;
@@ -106,34 +113,17 @@ impl Visit<'_> {
                 edit.fill(0);
             }
             let positions = bytemuck::cast_slice_mut::<_, P>(&mut edit).chunks_exact_mut(rows);
-            for ((Routes { rules, .. }, positions), Grouping { group_of_node, groups }) in
+            for ((Routes { rules, .. }, positions), grouping) in
                 trees.iter().zip(positions).zip(self.groupings)
             {
-                if *groups == 0 {
-                    partition::advance(simd, &blocks, rules, 1, positions);
-                    keep(None);
-                    continue;
-                }
-                let pass = (&blocks[..], &rules[..]);
-                keep(Some(partition::advance_and_group(
-                    simd,
-                    pass,
-                    positions,
-                    group_of_node,
-                    *groups,
-                    scratch,
-                )));
+                partition::advance(simd, &blocks, rules, 1, positions);
+                keep(positions, grouping);
             }
             edit.commit()?;
         } else {
             let stored = self.stored_positions(sheet)?;
-            let trees = stored.iter().flat_map(|all| bytemuck::cast_slice::<_, P>(all).chunks_exact(rows));
-            for (positions, Grouping { group_of_node, groups }) in trees.zip(self.groupings) {
-                keep(match groups {
-                    0 => None,
-                    _ => Some(partition::group(simd, positions, group_of_node, *groups, scratch)),
-                });
-            }
+            let trees = stored.iter().flat_map(|all| bytemuck::cast_slice(all).chunks_exact(rows));
+            trees.zip(self.groupings).for_each(|(positions, grouping)| keep(positions, grouping));
         }
         match self.recoder {
             Some(recoder) => self.copy(recoder, worker, &codes, bytemuck::cast_slice(&gradients)),

@@ -1,8 +1,7 @@
 //! Listing the rows of chosen nodes.
 
-use super::{Arrivals, Position, Rule, advance_by_vectors, advance_with};
+use super::Position;
 use crate::Simd;
-use crate::block::Codes;
 
 /// In a table of groups, marks a node whose rows are not wanted.
 pub const NO_GROUP: u16 = u16::MAX;
@@ -30,62 +29,34 @@ pub fn group<'a, P: Position>(
     groups: usize,
     scratch: &'a mut Vec<u32>,
 ) -> Wanted<'a> {
-    let mut wanted = Wanted::new(positions.len(), group_of_node, groups, scratch);
+    assert!(positions.len() <= 1 << 16);
+    scratch.resize(scratch.len().max(2 * (positions.len() + 16)), 0);
+    let mut wanted = Wanted { entries: scratch, count: 0, groups };
     let mut done = 0;
     #[cfg(target_arch = "x86_64")]
-    if let Some(found) = super::avx512::wanted(simd, positions, group_of_node, groups, wanted.entries) {
+    if let Some(found) = super::avx512::wanted(simd, positions, group_of_node, groups, wanted.entries)
+        .or_else(|| super::avx2::wanted(simd, positions, group_of_node, groups, wanted.entries))
+    {
         (done, wanted.count) = found;
     }
-    (done..).zip(&positions[done..]).for_each(|(row, position)| wanted.offer(row, position.index() as u32));
+    for (row, position) in (done as u32..).zip(&positions[done..]) {
+        let group = group_of_node[position.index()];
+        wanted.entries[wanted.count] = u32::from(group) << 16 | row;
+        wanted.count += usize::from(group != NO_GROUP);
+    }
     let _ = simd;
     wanted
 }
 
-/// [`advance`](super::advance) by one level and then [`group`]. Without vectors it is one pass, so that rows
-/// are found while later ones' codes are on their way.
-pub fn advance_and_group<'a, P: Position>(
-    simd: Simd,
-    (blocks, rules): (&[Codes<'_>], &[Rule]),
-    positions: &mut [P],
-    group_of_node: &[u16],
-    groups: usize,
-    scratch: &'a mut Vec<u32>,
-) -> Wanted<'a> {
-    if advance_by_vectors(simd, blocks, rules, 1, positions) {
-        return group(simd, positions, group_of_node, groups, scratch);
-    }
-    let wanted = Wanted::new(positions.len(), group_of_node, groups, scratch);
-    advance_with(blocks, rules, 1, positions, wanted)
-}
-
 /// The rows that are in some group, in ascending order, each under its group's number.
 pub struct Wanted<'a> {
-    /// Each node's group, in the high half.
-    marks: &'a [u32],
     /// With room to sort them.
     entries: &'a mut [u32],
     count: usize,
     groups: usize,
 }
 
-impl Arrivals for Wanted<'_> {
-    #[inline(always)]
-    fn offer(&mut self, row: usize, node: u32) {
-        let mark = self.marks[node as usize];
-        self.entries[self.count] = mark | row as u32;
-        self.count += usize::from(mark < u32::from(NO_GROUP) << 16);
-    }
-}
-
-impl<'a> Wanted<'a> {
-    fn new(rows: usize, group_of_node: &[u16], groups: usize, scratch: &'a mut Vec<u32>) -> Self {
-        assert!(rows <= 1 << 16);
-        scratch.resize(scratch.len().max(group_of_node.len() + 2 * (rows + 16)), 0);
-        let (marks, entries) = scratch.split_at_mut(group_of_node.len());
-        marks.iter_mut().zip(group_of_node).for_each(|(mark, &group)| *mark = u32::from(group) << 16);
-        Self { marks, entries, count: 0, groups }
-    }
-
+impl Wanted<'_> {
     /// How many there are.
     pub fn count(&self) -> usize {
         self.count
@@ -119,7 +90,9 @@ impl<'a> Wanted<'a> {
     pub fn lists(self, simd: Simd) -> RowLists {
         let is_sorted = self.groups == 1;
         #[cfg(target_arch = "x86_64")]
-        let is_sorted = is_sorted || super::avx512::sort(simd, self.entries, self.count, self.groups);
+        let is_sorted = is_sorted
+            || super::avx512::sort(simd, self.entries, self.count, self.groups)
+            || super::avx2::sort(simd, self.entries, self.count, self.groups);
         let (wanted, _) = (self.entries(), simd);
         if is_sorted {
             let start =

@@ -14,6 +14,8 @@
 //! ```
 
 #[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
 mod avx512;
 mod copies;
 mod lists;
@@ -21,7 +23,7 @@ mod lists;
 use bytemuck::Pod;
 
 pub use self::copies::RowCopies;
-pub use self::lists::{NO_GROUP, RowLists, Wanted, advance_and_group, group, group_scalar};
+pub use self::lists::{NO_GROUP, RowLists, Wanted, group, group_scalar};
 use crate::Simd;
 use crate::block::{Block, Codes, Width};
 use crate::simd::prefetch;
@@ -185,13 +187,6 @@ impl<const SETS: bool> Test for Wide<'_, SETS> {
     }
 }
 
-/// Is told each row's new node.
-trait Arrivals {
-    fn offer(&mut self, _row: usize, _node: u32) {}
-}
-
-impl Arrivals for () {}
-
 /// Moves every row `levels` levels down; `rules` has an entry for each node.
 pub fn advance<P: Position>(
     simd: Simd,
@@ -200,61 +195,34 @@ pub fn advance<P: Position>(
     levels: usize,
     positions: &mut [P],
 ) {
-    if !advance_by_vectors(simd, blocks, rules, levels, positions) {
-        advance_with(blocks, rules, levels, positions, ());
-    }
-}
-
-/// Does nothing, and says so, unless the processor and the rules suit the vector kernel.
-fn advance_by_vectors<P: Position>(
-    simd: Simd,
-    blocks: &[Codes<'_>],
-    rules: &[Rule],
-    levels: usize,
-    positions: &mut [P],
-) -> bool {
+    assert!(blocks.iter().all(|block| block.rows() == positions.len()));
     #[cfg(target_arch = "x86_64")]
     if let Some(router) = avx512::Router::new::<P>(simd, blocks, rules) {
         let done = router.advance(levels, positions);
-        advance_from(blocks, rules, levels, done, &mut positions[done..]);
-        return true;
+        return advance_from(blocks, rules, levels, done, &mut positions[done..]);
     }
-    let _ = (simd, blocks, rules, levels, positions);
-    false
-}
-
-fn advance_with<P: Position, A: Arrivals>(
-    blocks: &[Codes<'_>],
-    rules: &[Rule],
-    levels: usize,
-    positions: &mut [P],
-    arrivals: A,
-) -> A {
-    assert!(blocks.iter().all(|block| block.rows() == positions.len()));
+    let _ = simd;
     let widest =
         rules.iter().try_fold(Width::One, |widest, rule| Some(rule.dense(blocks)?.width.max(widest)));
     // Wide codes are read four bytes at a time, which could pass the end in the last three rows.
     let (head, tail) = positions.split_at_mut(widest.map_or(0, |_| positions.len().saturating_sub(3)));
     let pass = (blocks, rules, levels);
-    let mut arrivals = match (widest, rules.iter().any(|rule| !rule.set.is_empty())) {
-        (None, _) => arrivals,
-        (Some(Width::One), false) => advance_dense(pass, head, |rule, _| Span::new(rule), arrivals),
-        (Some(Width::One), true) => advance_dense(pass, head, |rule, _| Bits::new(rule), arrivals),
-        (_, false) => advance_dense(pass, head, Wide::<false>::new, arrivals),
-        (_, true) => advance_dense(pass, head, Wide::<true>::new, arrivals),
-    };
+    match (widest, rules.iter().any(|rule| !rule.set.is_empty())) {
+        (None, _) => {}
+        (Some(Width::One), false) => advance_dense(pass, head, |rule, _| Span::new(rule)),
+        (Some(Width::One), true) => advance_dense(pass, head, |rule, _| Bits::new(rule)),
+        (_, false) => advance_dense(pass, head, Wide::<false>::new),
+        (_, true) => advance_dense(pass, head, Wide::<true>::new),
+    }
     advance_from(blocks, rules, levels, head.len(), tail);
-    (head.len()..).zip(tail).for_each(|(row, position)| arrivals.offer(row, position.index() as u32));
-    arrivals
 }
 
 /// For rules that read only dense blocks, which have at least three rows more than `positions`.
-fn advance_dense<'a, P: Position, T: Test, A: Arrivals>(
+fn advance_dense<'a, P: Position, T: Test>(
     (blocks, rules, levels): (&[Codes<'_>], &'a [Rule], usize),
     positions: &mut [P],
     test: impl Fn(&'a Rule, Width) -> T,
-    mut arrivals: A,
-) -> A {
+) {
     let bind = |rule: &'a Rule| {
         let block = rule.dense(blocks).expect("the caller has checked");
         assert!((rule.column as usize) < block.columns());
@@ -263,16 +231,15 @@ fn advance_dense<'a, P: Position, T: Test, A: Arrivals>(
     };
     let bound: Vec<Bound<T>> = rules.iter().map(bind).collect();
     let is_even = bound.iter().all(|rule| rule.stride == bound[0].stride);
-    let step = if is_even { step::<P, T, A, true> } else { step::<P, T, A, false> };
+    let step = if is_even { step::<P, T, true> } else { step::<P, T, false> };
     // A run of rows goes all the way down while its codes are in cache.
     let run = if levels == 1 { positions.len().max(1) } else { 512 };
     for (first, positions) in (0..).step_by(run).zip(positions.chunks_mut(run)) {
         for _ in 0..levels {
             // SAFETY: each rule's code is in its block, which has these rows and three more.
-            arrivals = unsafe { step(&bound, first, positions, arrivals) };
+            unsafe { step(&bound, first, positions) };
         }
     }
-    arrivals
 }
 
 /// Moves rows from `first` on down one level. It is out of line so that its loop has all the registers.
@@ -280,15 +247,14 @@ fn advance_dense<'a, P: Position, T: Test, A: Arrivals>(
 /// # Safety
 /// For each rule and row, four bytes can be read at the code. If `EVEN`, the rules have one stride.
 #[inline(never)]
-unsafe fn step<P: Position, T: Test, A: Arrivals, const EVEN: bool>(
+unsafe fn step<P: Position, T: Test, const EVEN: bool>(
     bound: &[Bound<T>],
     first: usize,
     positions: &mut [P],
-    arrivals: A,
-) -> A {
+) {
     /// The processor's own guess does not reach far enough to keep memory busy.
     const AHEAD: usize = 2048;
-    let (stride, mut arrivals) = (bound[0].stride as usize, arrivals);
+    let stride = bound[0].stride as usize;
     let child = |row: usize, position: P| {
         let rule = &bound[position.index()];
         let code = rule.codes.wrapping_add(row * if EVEN { stride } else { rule.stride as usize });
@@ -299,20 +265,15 @@ unsafe fn step<P: Position, T: Test, A: Arrivals, const EVEN: bool>(
         };
         rule.left.wrapping_add(rule.test.goes_right(word).into())
     };
-    // Four rows are read before any is written, so that their waits overlap.
+    // The compiler does not unroll this by itself.
     let (fours, rest) = positions.as_chunks_mut::<4>();
     let mut row = first;
-    for four in fours {
-        let children: [u32; 4] = std::array::from_fn(|at| child(row + at, four[at]));
-        *four = children.map(P::of);
-        (0..4).for_each(|at| arrivals.offer(row + at, children[at]));
-        row += 4;
-    }
-    for (row, position) in (row..).zip(rest) {
+    let mut step = |position: &mut P| {
         *position = P::of(child(row, *position));
-        arrivals.offer(row, position.index() as u32);
-    }
-    arrivals
+        row += 1;
+    };
+    fours.iter_mut().for_each(|four| four.iter_mut().for_each(&mut step));
+    rest.iter_mut().for_each(step);
 }
 
 /// The twin of [`advance`].

@@ -155,14 +155,18 @@ fn trees(criterion: &mut Criterion, block: Block<'_>) {
     });
 
     partition::advance_scalar(&[Codes::Dense(block)], &rules, 7, &mut positions);
-    let table: Vec<u16> = (0..255).map(|node| if node % 2 == 0 { node / 2 } else { NO_GROUP }).collect();
-    let mut scratch = Vec::new();
-    compare(criterion, "group", ROWS, |simd| {
-        black_box(match simd {
-            Some(simd) => partition::group(simd, &positions, &table, 128, &mut scratch).lists(simd),
-            None => partition::group_scalar(&positions, &table, 128),
+    // With AVX2, few groups are sorted by bits and many by counting.
+    for groups in [16, 128] {
+        let group_of =
+            |node: usize| if node.is_multiple_of(2) { (node / 2 % groups) as u16 } else { NO_GROUP };
+        let (table, mut scratch) = (Vec::from_iter((0..255).map(group_of)), Vec::new());
+        compare(criterion, &format!("group_{groups}"), ROWS, |simd| {
+            black_box(match simd {
+                Some(simd) => partition::group(simd, &positions, &table, groups, &mut scratch).lists(simd),
+                None => partition::group_scalar(&positions, &table, groups),
+            });
         });
-    });
+    }
 
     let mut tree = FlatForest::with_capacity(255, 255);
     tree.push_tree(0, 1, 7, &uniform(255));

@@ -323,7 +323,7 @@ proptest! {
     }
 
     #[test]
-    fn advance_and_group(
+    fn advance_then_group(
         blocks in prop_oneof![0..8usize, 0..1200usize].prop_flat_map(|rows| vec(block(rows), 1..4)),
         splits in prop_oneof![1..8usize, 1..300usize]
             .prop_flat_map(|count| vec((0..99u32, 0..99u32, 0..200u32, 0..400u32, vec(any::<u64>(), 0..6)), count)),
@@ -363,12 +363,12 @@ proptest! {
         let back = |draw: u16| usize::from(draw / 2) % if draw.is_multiple_of(2) { table.len() } else { table.len().min(600) };
         let positions = Vec::from_iter(draws.into_iter().map(|draw| (table.len() - 1 - back(draw)) as u16));
         let (expected, scratch) = (partition::group_scalar(&positions, &table, groups.into()), &mut Vec::new());
+        // The table may have nodes that a byte cannot name.
+        let bytes = Vec::from_iter(positions.iter().map(|&position| position as u8));
+        let of_bytes = partition::group_scalar(&bytes, &table, groups.into());
         for simd in Simd::available() {
             prop_assert_eq!(&partition::group(simd, &positions, &table, groups.into(), scratch).lists(simd), &expected);
-            if table.len() <= 256 {
-                let bytes = Vec::from_iter(positions.iter().map(|&position| position as u8));
-                prop_assert_eq!(&partition::group(simd, &bytes, &table, groups.into(), scratch).lists(simd), &expected);
-            }
+            prop_assert_eq!(&partition::group(simd, &bytes, &table, groups.into(), scratch).lists(simd), &of_bytes);
         }
     }
 

@@ -39,7 +39,8 @@ pub(super) fn wanted<P: Position>(
 ) -> Option<(usize, usize)> {
     let first = group_of_node.iter().position(|&group| group != NO_GROUP)?;
     let (nodes, whole) = (&group_of_node[first..], positions.as_chunks().0);
-    if !simd.has_avx2() || size_of::<P>() > 2 || nodes.len().max(groups) > u8::MAX.into() {
+    let ids_fit = size_of::<P>() <= 2 && group_of_node.len() <= 1 << (8 * size_of::<P>());
+    if !simd.has_avx2() || !ids_fit || nodes.len().max(groups) > u8::MAX.into() {
         return None;
     }
     let table = |nodes: &[u16]| {

@@ -9,8 +9,10 @@
 #include "aft.cuh"
 
 #include "gradient.cu"
+#include "buckets.cu"
 #include "histogram.cu"
 #include "margins.cu"
 #include "metric.cu"
 #include "predict.cu"
+#include "rank.cu"
 #include "split.cu"

@@ -2,12 +2,16 @@
 
 constexpr u32 MAX_TARGETS = 2048;
 constexpr u32 STAGED_BYTES = 640;
+constexpr u32 RANKING_ROW_BYTES = 56;
+constexpr u32 WEIGHT_FRACTION_BITS = 48;
 enum class Objective : u32 { SquaredError, SquaredLogError, SmoothAbsolute, Quantile, Expectile, Logistic, Hinge, Poisson, Gamma, Tweedie, Softmax, Aft, OnHost };
 enum class Link : u32 { Identity, Logistic, Exponential, Step, Softmax, Sorted, Cumulative };
 enum class Metric : u32 { Weight, OnHost, Squared, SquaredLog, Absolute, Relative, PseudoHuber, Poisson, Gamma, GammaDeviance, Tweedie, Quantile, Expectile, LogLoss, Error, MultiLogLoss, MultiError, Aft, IntervalAccuracy };
 enum class Distribution : u32 { Normal, Logistic, Extreme };
 enum class Method : u32 { Thresholds, SingleCategories, SortedCategories };
 enum class Missing : u32 { Nothing, Summed, Rest };
+enum class Counted : u32 { Scores, ClassScores, GradientSizes };
+enum class PairMetric : u32 { None, Ndcg, Map };
 
 struct __align__(16) Rule {
     u32 left;
@@ -100,6 +104,26 @@ struct __align__(8) Found {
 };
 static_assert(sizeof(Found) == 16, "");
 
+struct __align__(8) CountedBucket {
+    u32 tag;
+    u32 inverted_min;
+    u32 max;
+    u32 rows;
+    u64 positive_low;
+    u64 positive_middle;
+    u64 positive_high;
+    u64 negative_low;
+    u64 negative_middle;
+    u64 negative_high;
+};
+static_assert(sizeof(CountedBucket) == 64, "");
+
+struct __align__(4) BucketTotals {
+    u32 buckets;
+    f32 excess_weight;
+};
+static_assert(sizeof(BucketTotals) == 8, "");
+
 struct __align__(4) Chosen {
     u32 feature;
     u32 bins;
@@ -150,6 +174,16 @@ struct __align__(8) Task {
     f32 scale;
 };
 static_assert(sizeof(Task) == 48, "");
+
+struct __align__(8) Ranking {
+    f64 weight_factor;
+    PairMetric metric;
+    u32 top;
+    u32 normalize;
+    u32 normalize_scores;
+    u32 exponential_gain;
+};
+static_assert(sizeof(Ranking) == 32, "");
 
 struct __align__(8) Lists {
     Ptr<u16> targets;
@@ -241,6 +275,28 @@ struct __align__(8) Differentiate {
     u32 parallel;
 };
 static_assert(sizeof(Differentiate) == 136, "");
+
+struct __align__(8) DifferentiateGroups {
+    Page page;
+    Ranking ranking;
+    Ptr<f32> marks;
+    Ptr<u8> scratch;
+};
+static_assert(sizeof(DifferentiateGroups) == 112, "");
+
+struct __align__(8) CountBuckets {
+    Page page;
+    Task task;
+    Ptr<f32> scores;
+    Ptr<BucketTotals> totals;
+    Ptr<CountedBucket> buckets;
+    Counted counted;
+    u32 output;
+    u32 parallel;
+    u32 capacity;
+    u32 shift;
+};
+static_assert(sizeof(CountBuckets) == 160, "");
 
 struct __align__(8) Sample {
     Page page;
@@ -369,6 +425,8 @@ static_assert(sizeof(Explain) == 112, "");
     X(measure, Measure) \
     X(sum_spreads, SumSpreads) \
     X(differentiate, Differentiate) \
+    X(differentiate_groups, DifferentiateGroups) \
+    X(count_buckets, CountBuckets) \
     X(sample, Sample) \
     X(sum_magnitudes, SumMagnitudes) \
     X(clear_histograms, ClearHistograms) \

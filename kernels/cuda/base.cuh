@@ -1,4 +1,4 @@
-// Rust's names for types, the structs that the CPU's kernels also use, and operations across a warp.
+// Rust's names for types, the structs that the CPU's kernels also use, and operations across a warp or a block.
 //
 // In all the kernels, every thread of a warp must reach each shuffle and vote, and every thread of a block must
 // reach each barrier.
@@ -75,6 +75,30 @@ template <class T> INLINE T warp_scan(T value) {
         if (lane_id() >= step) value += before;
     }
     return value;
+}
+
+// A bitonic sort in which every comparison is ascending, so that `count` need not be a power of two.
+INLINE void block_sort(u64* keys, u32 count) {
+    for (u32 size = 2; size / 2 < count; size *= 2) {
+        for (u32 gap = size / 2; gap > 0; gap /= 2) {
+            __syncthreads();
+            for (u32 pair = threadIdx.x;; pair += blockDim.x) {
+                u32 low = 2 * pair - (pair & (gap - 1)), high = gap == size / 2 ? low ^ (size - 1) : low + gap;
+                if (low >= count) break;
+                if (high >= count) continue;
+                u64 first = keys[low], second = keys[high];
+                if (first > second) keys[low] = second, keys[high] = first;
+            }
+        }
+    }
+    __syncthreads();
+}
+
+// Shared memory has no native 64-bit atomic addition, so this adds two 32-bit halves. The thread whose addition
+// wraps the low word adds the carry to the high one.
+INLINE void add_in_halves(u32* low, u32* high, u64 value) {
+    u32 old = atomicAdd(low, (u32)value);
+    atomicAdd(high, (u32)(value >> 32) + (old + (u32)value < old));
 }
 
 // Tests a bit of a bitset, which is stored as its number of words followed by the words.

@@ -121,6 +121,17 @@ INLINE u64 child_stream(u64 stream, u64 key) {
     return x ^ x >> 31;
 }
 
+// The size of a row's gradient over all outputs, by which gradient-based sampling draws it.
+INLINE f32 gradient_size(const Page& page, u32 outputs, u32 parallel, u32 row) {
+    f64 square = 0.0;
+    for (u32 output = 0; output < outputs; output++) {
+        const Gradient gradient = page.gradients[(u64)output * parallel * page.pitch + row];
+        const f64 g = gradient.g, h = gradient.h;
+        square += g * g + 0.1 * h * h;
+    }
+    return fminf((f32)sqrt(square), MAX_F32);
+}
+
 // Copies each output's gradients from its first tree's lane to those of all its trees, with zeros for the rows
 // that a tree's sample leaves out.
 KERNEL(256) sample(Sample args) {
@@ -128,14 +139,7 @@ KERNEL(256) sample(Sample args) {
     FOR_EACH(row, args.page.rows) {
         Gradient* row_gradients = args.page.gradients + row;
         f32 chance = args.share;
-        if (args.by_gradient) {
-            f64 square = 0.0;
-            for (u64 at = 0; at < end; at += step) {
-                f64 g = row_gradients[at].g, h = row_gradients[at].h;
-                square += g * g + 0.1 * h * h;
-            }
-            chance = fminf(fminf((f32)sqrt(square), MAX_F32) / args.threshold, 1.0f);
-        }
+        if (args.by_gradient) chance = fminf(gradient_size(args.page, args.outputs, args.parallel, row) / args.threshold, 1.0f);
         const u64 key = args.marks ? __float_as_uint(args.marks[row]) & ~(1u << 31) : args.page.first_row + row;
         // The trees go in reverse, because the first tree's gradients are the source and must be overwritten
         // last.

@@ -66,13 +66,6 @@ INLINE GradientSum quantize(Gradient gradient, Scale scale) {
     return {(u64)g, (u64)(gradient.h > 0.0f ? greater(h, 1ll) : h)};
 }
 
-// Shared memory has no native 64-bit atomic addition, so this adds two 32-bit halves. The thread whose addition
-// wraps the low word adds the carry to the high one.
-INLINE void add_in_halves(u32* low, u32* high, u64 value) {
-    u32 old = atomicAdd(low, (u32)value);
-    atomicAdd(high, (u32)(value >> 32) + (old + (u32)value < old));
-}
-
 INLINE void add_globally(GradientSum* bin, GradientSum value) {
     add_globally(&bin->g, value.g);
     add_globally(&bin->h, value.h);

@@ -11,9 +11,9 @@ KERNEL(256) fill_margins(FillMargins args) {
 // nodes' weights are summed in shared memory, because many rows end in each of them.
 KERNEL(256) add_leaves(AddLeaves args) {
     constexpr u32 SHARED_NODES = 1024;
-    __shared__ u64 weights[SHARED_NODES];
+    __shared__ u32 low[SHARED_NODES], high[SHARED_NODES];
     const Page& page = args.page;
-    for (u32 node = threadIdx.x; node < SHARED_NODES; node += blockDim.x) weights[node] = 0;
+    for (u32 node = threadIdx.x; node < SHARED_NODES; node += blockDim.x) low[node] = high[node] = 0;
     __syncthreads();
     FOR_EACH(row, page.rows) {
         for (u32 tree = 0; tree < args.trees.count; tree++) {
@@ -25,7 +25,7 @@ KERNEL(256) add_leaves(AddLeaves args) {
             if (!args.leaf_weights) continue;
             const u64 weight = __float2ll_rz(weight_of(page, row) * args.weight_scale);
             if (leaf < SHARED_NODES) {
-                atomicAdd(&weights[leaf], weight);
+                add_in_halves(low + leaf, high + leaf, weight);
             } else {
                 atomicAdd(&args.leaf_weights[leaf], weight);
             }
@@ -33,7 +33,8 @@ KERNEL(256) add_leaves(AddLeaves args) {
     }
     __syncthreads();
     for (u32 node = threadIdx.x; node < SHARED_NODES; node += blockDim.x) {
-        if (weights[node]) atomicAdd(&args.leaf_weights[node], weights[node]);
+        const u64 weight = low[node] + ((u64)high[node] << 32);
+        if (weight) atomicAdd(&args.leaf_weights[node], weight);
     }
 }
 

@@ -133,23 +133,6 @@ INLINE u64 block_max(u64 value) {
     return value;
 }
 
-// A bitonic sort in which every comparison is ascending, so that `count` need not be a power of two.
-INLINE void block_sort(u64* keys, u32 count) {
-    for (u32 size = 2; size / 2 < count; size *= 2) {
-        for (u32 gap = size / 2; gap > 0; gap /= 2) {
-            __syncthreads();
-            for (u32 pair = threadIdx.x;; pair += blockDim.x) {
-                u32 low = 2 * pair - (pair & (gap - 1)), high = gap == size / 2 ? low ^ (size - 1) : low + gap;
-                if (low >= count) break;
-                if (high >= count) continue;
-                u64 first = keys[low], second = keys[high];
-                if (first > second) keys[low] = second, keys[high] = first;
-            }
-        }
-    }
-    __syncthreads();
-}
-
 // Packs a gain and a rank so that the maximum has the highest gain and, among equal gains, the lowest rank.
 // Gains are never negative, so their bits sort as they do.
 INLINE u64 ranked(f32 gain, u32 rank) { return (u64)__float_as_uint(gain) << 32 | ~rank; }

@@ -50,6 +50,11 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
         self.shift
     }
 
+    #[cfg(feature = "cuda")]
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     /// An upper bound on the memory of a summary of this capacity.
     pub fn max_bytes(capacity: usize) -> usize {
         2 * capacity * size_of::<Bucket<W>>()
@@ -149,8 +154,12 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
 
     /// Adds the buckets of another summary, whose [`shift`](Self::shift) is given.
     pub fn merge_buckets(&mut self, shift: u32, buckets: impl Iterator<Item = Bucket<W>>) {
-        if shift > self.shift {
-            self.rebuild(self.slots.len(), shift);
+        // The buckets may come in the order of their hashes. In a smaller table than their own, they would pile up at
+        // its start, and each would probe past all the earlier ones.
+        let other_len = buckets.size_hint().1.unwrap_or(0).min(2 * self.capacity);
+        let len = other_len.next_power_of_two().max(self.slots.len());
+        if shift > self.shift || len > self.slots.len() {
+            self.rebuild(len, shift.max(self.shift));
         }
         for bucket in buckets {
             self.insert(bucket);

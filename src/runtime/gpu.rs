@@ -271,7 +271,10 @@ impl Gpu {
     }
 
     /// Waits for `stream`, and then copies from the device into `values`.
-    pub fn read<T: bytemuck::Pod>(&self, stream: Stream, from: Ptr<T>, values: &mut [T]) -> Result<()> {
+    pub fn read<T>(&self, stream: Stream, from: Ptr<T>, values: &mut [T]) -> Result<()>
+    where
+        T: bytemuck::NoUninit + bytemuck::AnyBitPattern,
+    {
         Ok(self.device.read(stream, from.cast(), bytemuck::cast_slice_mut(values))?)
     }
 }

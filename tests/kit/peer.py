@@ -30,11 +30,12 @@ def read(folder: str, threads: int) -> tuple[Rows, list[slice]]:
     paths = sorted(Path(folder).glob("*.parquet"))
     footers = [pq.read_metadata(path) for path in paths]
     ends = np.cumsum([0] + [footer.num_rows for footer in footers])
-    x, y = np.empty((ends[-1], footers[0].num_columns - 1), np.float32), np.empty(ends[-1], np.float32)
+    names = [name for name in footers[0].schema.names if name != "query"]
+    x, y = np.empty((ends[-1], len(names) - 1), np.float32), np.empty(ends[-1], np.float32)
     parts = [slice(start, end) for start, end in pairwise(ends)]
 
     def fill(path: Path, rows: slice) -> None:
-        *features, label = (column.to_numpy() for column in pq.read_table(path, use_threads=False).columns)
+        *features, label = (column.to_numpy() for column in pq.read_table(path, columns=names, use_threads=False))
         x[rows], y[rows] = np.stack(features).T, label
 
     with ThreadPoolExecutor(threads) as pool:
@@ -91,7 +92,7 @@ def main() -> None:
     train, test, rounds, text, mode = sys.argv[1:]
     params = json.loads(text)
     on_card, threads = params["device"] == "cuda", params["nthread"]
-    memory, move, options = None, np.asarray, {}
+    memory, move, options = None, np.asarray, dict[str, Any]()
     if on_card and (mode == "out-of-core" or importlib.util.find_spec("cupy")):
         import cupy
 
@@ -114,11 +115,15 @@ def main() -> None:
     if mode == "out-of-core":
         matrix = xgb.ExtMemQuantileDMatrix(Batches(rows, parts, move, on_card), nthread=threads, **options)
     else:
-        matrix = xgb.QuantileDMatrix(*map(move, rows), nthread=threads)
+        queries = pq.read_table(train, columns=["query"])[0] if params["objective"].startswith("rank") else None
+        options = {"qid": queries and queries.to_numpy(), "max_bin": params.get("max_bin")}
+        matrix = xgb.QuantileDMatrix(*map(move, rows), nthread=threads, **options)
     booster = xgb.Booster(params, [matrix])
     ends = []
     for number in range(int(rounds)):
         booster.update(matrix, number)
+        if "eval_metric" in params:
+            booster.eval(matrix)
         ends.append(time.perf_counter())
     peak = memory and memory.peak
 

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
 import shutil
 import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ TARGET = 2.0
 MAX_LOSS_RATIO = 1.01
 THREADS = (16, 8, 4, 2, 1)
 MIB = 1 << 20
+HOST_BUDGET = 1024 * MIB
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,25 @@ class Workload:
     rows: int
     columns: int
     rounds: int
+    # These parameters replace those of PARAMS.
+    params: dict[str, object] = field(default_factory=dict)
+    group_rows: int = 0
 
     def __str__(self) -> str:
         return f"{self.rows:,} x {self.columns}, {self.rounds} rounds"
 
     def scaled(self, session: Session) -> "Workload":
-        return Workload(3000, min(self.columns, 40), min(self.rounds, 2)) if session.rehearses else self
+        small = replace(self, rows=3000, columns=min(self.columns, 40), rounds=min(self.rounds, 2))
+        return small if session.rehearses else self
 
     def folder(self, session: Session, seed: int = 1) -> Path:
         """The rows, which are generated on first use."""
-        folder = session.scratch / f"rows-{self.rows}-{self.columns}-{seed}"
+        folder = session.scratch / f"rows-{self.rows}-{self.columns}-{seed}-{self.group_rows}"
         if not folder.exists():
             unfinished = folder.with_suffix(".unfinished")
             shutil.rmtree(unfinished, ignore_errors=True)
-            session.call(sys.executable, session.packed("generate.py"), unfinished, self.rows, self.columns, seed)
+            shape = self.rows, self.columns, seed, self.group_rows
+            session.call(sys.executable, session.packed("generate.py"), unfinished, *shape)
             unfinished.rename(folder)
         return folder
 
@@ -49,6 +56,15 @@ class Workload:
 TALL = Workload(10_000_000, 28, 100)
 WIDE = Workload(4_000_000, 512, 20)
 FOR_THREADS = Workload(2_000_000, 28, 40)
+# Each of these takes other kernels than TALL does, or gives them another shape of work.
+VARIATIONS = {
+    "512 columns": Workload(500_000, 512, 30),
+    "depth 12": Workload(4_000_000, 28, 30, {"max_depth": 12}),
+    "best-first": Workload(4_000_000, 28, 30, {"max_depth": 0, "max_leaves": 255, "grow_policy": "lossguide"}),
+    "auc each round": Workload(4_000_000, 28, 30, {"eval_metric": "auc"}),
+    "gradient-based": Workload(4_000_000, 28, 30, {"subsample": 0.2, "sampling_method": "gradient_based"}),
+    "ranking": Workload(4_000_000, 28, 30, {"objective": "rank:ndcg"}, group_rows=100),
+}
 
 
 @dataclass(frozen=True)
@@ -66,9 +82,16 @@ class Timing:
 
 def train_command(session: Session, work: Workload, *flags: object) -> list[object]:
     # XGBoost measures nothing on its training rows either.
-    pairs = PARAMS | {"disable_default_eval_metric": 1}
+    pairs = PARAMS | work.params | {"disable_default_eval_metric": 1}
     params = [word for name, value in pairs.items() for word in ("-p", f"{name}={value}")]
-    outputs = ["--model", "model.ubj", "--stats", "stats.json", "--quiet"]
+    outputs = [
+        "--model",
+        "model.ubj",
+        "--stats",
+        "stats.json",
+        "--quiet",
+        *["--group", "query"] * bool(work.group_rows),
+    ]
     program = session.packed("arrowwood")
     return [program, "train", work.folder(session), "--label", "y", "--rounds", work.rounds, *params, *outputs, *flags]
 
@@ -86,14 +109,15 @@ def run_arrowwood(session: Session, work: Workload, *flags: object) -> tuple[Tim
     stats = read_stats(session)
     seconds = stats["seconds"]
     command = ["eval", work.test_folder(session), "--model", "model.ubj", "--metric", "logloss", "--quiet"]
-    loss = float(session.call(session.packed("arrowwood"), *command).split()[-1])
+    # The scores of ranking are not probabilities.
+    loss = math.nan if work.group_rows else float(session.call(session.packed("arrowwood"), *command).split()[-1])
     per_tree = (seconds["boosting"] - seconds.get("upload", 0)) / work.rounds
     return Timing(seconds["total"], per_tree, loss, (stats.get("device") or {}).get("peak_memory_bytes")), stats
 
 
 def run_xgboost(session: Session, work: Workload, device: str, threads: int, mode: str = "in-memory") -> Timing:
     # XGBoost's kernels cannot run on the stand-in.
-    params = PARAMS | {"device": "cpu" if session.rehearses else device, "nthread": threads}
+    params = PARAMS | work.params | {"device": "cpu" if session.rehearses else device, "nthread": threads}
     env = {"PYTHONPATH": str(session.packed("xgboost")), "OMP_NUM_THREADS": str(threads)}
     folders = work.folder(session), work.test_folder(session)
     script = Path(__file__).with_name("peer.py")
@@ -137,6 +161,27 @@ def race(session: Session, work: Workload, mode: str) -> None:
     for name, check in [("XGBoost", theirs), ("arrowwood", ours)][:: 1 if mode == "out-of-core" else -1]:
         session.attempt(name, check)
     compare()
+    if mode == "out-of-core" and "XGBoost" in timings:
+        out_of_core_alternatives(session, work, timings["XGBoost"])
+
+
+def out_of_core_alternatives(session: Session, work: Workload, peer: Timing) -> None:
+    """Other ways to train on those rows. They have no target, but the one with a budget for the host must keep it."""
+    tight = ["--device-memory", max(work.rows * work.columns // 2, 16 * MIB)]
+    for name, flags in {
+        "in all the device memory that XGBoost took": ["--device-memory", peer.device_bytes or 16 * MIB],
+        "sampled": [*tight, "-p", "tree_method=sampled"],
+        f"in {HOST_BUDGET // MIB} MiB of the host": [*tight, "--memory", HOST_BUDGET],
+    }.items():
+        is_budgeted = "--memory" in flags
+        own_work = replace(work, rounds=2) if is_budgeted else work
+        timing, stats = run_arrowwood(session, own_work, "--device", "cuda", *flags)
+        peak = stats["peak_memory_bytes"]
+        line = (
+            f"arrowwood, {name}: {timing.line(own_work.rounds)}, {peak / MIB:,.0f} MiB of the host, "
+            f"{peer.per_tree / timing.per_tree:.2f} times XGBoost's speed a tree"
+        )
+        session.record(MISSED if is_budgeted and peak > HOST_BUDGET else PASSED, line, **asdict(timing), stats=stats)
 
 
 def in_memory(session: Session) -> None:
@@ -145,6 +190,20 @@ def in_memory(session: Session) -> None:
 
 def out_of_core(session: Session) -> None:
     race(session, WIDE, "out-of-core")
+
+
+def variations(session: Session) -> None:
+    """Jobs that are one parameter or one shape away from TALL. None may be slower than XGBoost."""
+    session.need_card()
+
+    def compare(name: str, work: Workload) -> None:
+        own = run_arrowwood(session, work, "--device", "cuda")[0].per_tree
+        peer = run_xgboost(session, work, "cuda", session.cores).per_tree
+        line = f"{name}, {work}: {1e3 * own:.1f} ms a tree against {1e3 * peer:.1f}, {peer / own:.2f} times as fast"
+        session.record(PASSED if own <= peer or session.rehearses else MISSED, line, own=own, peer=peer)
+
+    for name, work in list(VARIATIONS.items())[-1 if session.rehearses else 0 :]:
+        session.attempt(name, partial(compare, name, work.scaled(session)))
 
 
 def threads(session: Session) -> None:

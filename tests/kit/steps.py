@@ -98,12 +98,14 @@ def small_jobs(session: Session) -> dict[str, list[object]]:
     session.call(*train("small.csv"), "--model", "small.ubj")
     predict = [program, "predict", "small.csv", "--model", "small.ubj", "--quiet"]
     paged = ["cache_host_ratio=1", "min_cache_page_bytes=0", "objective=multi:softprob", "eval_metric=mlogloss,auc"]
+    by_gradient = ["subsample=0.5", "sampling_method=gradient_based"]
     return {
         "dense": [*train("small.csv", "objective=reg:absoluteerror", "subsample=0.8"), "--features", "a,b", "--model"],
         "categorical": [*train("small.csv"), "--model"],
         "sparse": [*train("small.svm", "objective=binary:logistic"), "--model"],
         "paged": [*train("small.csv", *paged), "--holdout", 0.3, "--device-memory", "16MiB", "--model"],
         "sampled": [*train("small.csv", "tree_method=sampled", "sample_rows=900", depth=1), "--model"],
+        "ranking": [*train("small.csv", "objective=rank:ndcg", *by_gradient, depth=1), "--group", "name", "--model"],
         "scoring": [*predict, "--output"],
         "SHAP": [*predict, "--kind", "interactions", "--output"],
     }
@@ -185,9 +187,10 @@ def benchmark(session: Session) -> None:
 
 STEPS = {
     "setup": Step(45, setup),
-    "tests": Step(105, tests),
+    "tests": Step(75, tests),
     "sanitizer": Step(60, sanitizer),
-    "in-memory": Step(80, races.in_memory),
+    "in-memory": Step(40, races.in_memory),
+    "variations": Step(70, races.variations),
     "out-of-core": Step(105, races.out_of_core),
     "profile": Step(50, profile),
     "benchmark": Step(30, benchmark),

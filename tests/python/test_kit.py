@@ -77,11 +77,11 @@ def test_the_kit_keeps_to_its_time_and_claims_only_what_ran(kit, tmp_path):
 
     code, statuses, summary = run(kit, tmp_path / "no tools", "--rehearse", "sanitizer", "profile")
     assert (code, set(statuses.values())) == (0, {"not run"}), summary
-    assert "7 of its 7 jobs ran without it" in summary
+    assert "8 of its 8 jobs ran without it" in summary
 
     code, statuses, summary = run(kit, tmp_path / "race", "--rehearse", "--tools", tools, "sanitizer", HAZARDS="3")
     assert (code, statuses["sanitizer"]) == (1, "failed")
-    assert "14 of 21 runs are clean" in summary
+    assert "16 of 24 runs are clean" in summary
 
     words = ["--rehearse", "--tools", tools, "sanitizer", "profile"]
     code, statuses, summary = run(kit, tmp_path / "crash", *words, CRASH="11")
@@ -100,7 +100,7 @@ def rehearse_every_step(kit, out, tools):
     code, statuses, summary = run(kit, out, "--rehearse", "--tools", tools, "--tests", "sparse_pages")
     assert (code, statuses) == (0, dict.fromkeys(STEPS, "rehearsed")), summary
     assert "passed" not in summary
-    assert "21 of 21 runs are clean" in summary
+    assert "24 of 24 runs are clean" in summary
     assert "accumulate: 2.00 ms in 2 launches" in summary
     records = [json.loads(line) for line in (out / "results.jsonl").read_text().splitlines()]
     assert {record["step"] for record in records} == set(STEPS)

@@ -11,6 +11,7 @@
 #include <ucontext.h>
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #define __device__
@@ -138,6 +139,8 @@ inline long long __float2ll_rz(float x) { return fabsf(x) < 0x1p63f ? (long long
 inline unsigned __float2uint_rz(float x) { return x >= 0x1p32f ? ~0u : x > 0 ? (unsigned)x : 0; }
 
 template <class T> T atomicAdd(T* sum, T value) { return (*sum += value) - value; }
+template <class T> void atomicMax(T* most, T value) { *most = *most < value ? value : *most; }
+template <class T> T atomicCAS(T* place, T expected, T value) { return *place == expected ? std::exchange(*place, value) : *place; }
 template <class T> void atomicOr(T* bits, T value) { *bits |= value; }
 template <class T> T* dynamic_shared() { return (T*)shim::shared.data(); }
 inline void add_globally(unsigned long long* sum, unsigned long long value) { *sum += value; }

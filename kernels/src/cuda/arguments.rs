@@ -18,6 +18,10 @@ shared! {
         MAX_TARGETS = 2048;
         /// The bytes of shared memory that each warp of `accumulate` needs besides the bins.
         STAGED_BYTES = 640;
+        /// The bytes of scratch that `differentiate_groups` needs for each row.
+        RANKING_ROW_BYTES = 56;
+        /// The binary places of the weights in a [`CountedBucket`].
+        WEIGHT_FRACTION_BITS = 48;
     }
 
     enums {
@@ -37,6 +41,11 @@ shared! {
         /// What a feature has in the bin after its last: nothing, the sum of its missing values, or a place
         /// that `search` fills with the rest of the node's total.
         Missing { Nothing, Summed, Rest }
+        /// What `count_buckets` counts: the scores of a binary label, those of one class against the others, or the
+        /// sizes of the gradients.
+        Counted { Scores, ClassScores, GradientSizes }
+        /// The metric whose change weighs a pair of rows in ranking.
+        PairMetric { None, Ndcg, Map }
     }
 
     tables {
@@ -119,6 +128,24 @@ shared! {
             gain: f32,
             default_left: u32,
         }
+        /// The rows whose keys share their leading bits. An empty bucket is all zeros.
+        CountedBucket {
+            /// The leading bits, plus one.
+            tag: u32,
+            inverted_min: u32,
+            max: u32,
+            rows: u32,
+            /// The weights of the positive and of the negative rows. Each is three sums of 32-bit digits.
+            positive_low: u64, positive_middle: u64, positive_high: u64,
+            negative_low: u64, negative_middle: u64, negative_high: u64,
+        }
+        /// What `count_buckets` has found besides the buckets themselves.
+        BucketTotals {
+            /// The number of buckets in use. If it is over the capacity, the count is unfinished.
+            buckets: u32,
+            /// A weight that is too large to count, or else 0.
+            excess_weight: f32,
+        }
         /// A node's best split over all features.
         Chosen { feature: u32, bins: u32, gain: f32, default_left: u16, saw_missing: u16 }
     }
@@ -155,6 +182,16 @@ shared! {
             max_delta_step: f32,
             distribution: Distribution,
             scale: f32,
+        }
+        /// A ranking objective that pairs each of the `top` rows with all that score lower.
+        Ranking {
+            /// The factor that makes the groups' weights average 1.
+            weight_factor: f64,
+            metric: PairMetric,
+            top: u32,
+            normalize: u32,
+            normalize_scores: u32,
+            exponential_gain: u32,
         }
         /// Buffers for sorting a page's rows by target, for the `count` targets from `first` on.
         Lists {
@@ -212,6 +249,21 @@ shared! {
         measure(Measure) { page: Page, task: Task, predictions: Ptr<f32>, metrics: Ptr<Measured>, sums: Ptr<Digits>, count: u32 }
         sum_spreads(SumSpreads) { page: Page, task: Task, sums: Ptr<Digits> }
         differentiate(Differentiate) { page: Page, task: Task, predictions: Ptr<f32>, spreads: Ptr<f64>, parallel: u32 }
+        differentiate_groups(DifferentiateGroups) { page: Page, ranking: Ranking, marks: Ptr<f32>, scratch: Ptr<u8> }
+        count_buckets(CountBuckets) {
+            page: Page,
+            task: Task,
+            scores: Ptr<f32>,
+            totals: Ptr<BucketTotals>,
+            /// A hash table of twice the `capacity`. It and the totals must start at zero.
+            buckets: Ptr<CountedBucket>,
+            counted: Counted,
+            output: u32,
+            parallel: u32,
+            capacity: u32,
+            /// The number of low bits of a key that are ignored.
+            shift: u32,
+        }
         sample(Sample) {
             page: Page,
             /// For grouped rows, the marks that key their draws in place of their row numbers. Otherwise null.
@@ -292,10 +344,16 @@ shared! {
     }
 }
 
-// SAFETY: `Chosen` has only integers and a float, for which zero is valid.
-unsafe impl bytemuck::Zeroable for Chosen {}
-// SAFETY: `Chosen` has only integers and a float, for which any bits are valid.
-unsafe impl bytemuck::AnyBitPattern for Chosen {}
+/// Lets the host read these results of the kernels from bytes.
+macro_rules! results {
+    ($($table:ident),*) => {$(
+        // SAFETY: the table has only integers and floats, for which zero is valid.
+        unsafe impl bytemuck::Zeroable for $table {}
+        // SAFETY: the table has only integers and floats, for which any bits are valid.
+        unsafe impl bytemuck::AnyBitPattern for $table {}
+    )*};
+}
+results!(Chosen, CountedBucket, BucketTotals);
 
 impl Rule {
     /// A row's bin indices must take fewer bytes than this, so that an offset fits its 22 bits of `place`.

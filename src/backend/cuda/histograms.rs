@@ -9,10 +9,10 @@ use arrowwood_kernels::cuda::arguments::{
 use arrowwood_kernels::cuda::{Grid, Properties, Ptr};
 use arrowwood_kernels::histogram::{GradientSum, Scale};
 
-use super::ComputeQueue;
 use super::layout::DeviceLayout;
 use super::tables::LaunchTables;
 use super::trees::{add_features, add_trees};
+use super::{ComputeQueue, WARP};
 use crate::Result;
 use crate::base::error::internal;
 use crate::base::locks::lock;
@@ -23,9 +23,6 @@ use crate::stages::node::NodeId;
 use crate::stages::partition::RoutingTable;
 use crate::stages::sketch::FeatureCuts;
 use crate::tree::backend::RoundPlan;
-
-/// The number of threads in a warp, which is also the number of banks of shared memory.
-const WARP: usize = 32;
 
 /// The bins of one node, output after output. Dropping a histogram returns its memory to the pool.
 pub(crate) struct Histogram {

@@ -1,5 +1,5 @@
-//! The stages that run on the host even when training on a GPU: objectives and metrics that need a whole page,
-//! counting scores for curve metrics such as AUC, and counting gradient sizes for sampling.
+//! The stages that run on the host even when training on a GPU: the objectives and metrics that need a whole page,
+//! and have no kernel.
 //!
 //! Labels and weights never change, so the host keeps its copy of them. Margins and gradients cross through one
 //! pinned buffer, many stored pages at a time. Each thread then works on one stored page.
@@ -14,6 +14,7 @@ use arrowwood_spill::Reservation;
 
 use super::ComputeQueue;
 use super::cache::group_pages;
+use super::rows::GradientSource;
 use crate::backend::Learner;
 use crate::backend::fused::GlobalStats;
 use crate::base::MIB;
@@ -25,7 +26,6 @@ use crate::runtime::gpu::Allocation;
 use crate::runtime::parallel::for_each;
 use crate::stages::pages;
 use crate::stages::pages::PageSet;
-use crate::tree::sampling::{GradientSizes, RowSampler};
 use crate::{Result, Rows};
 
 /// The largest size of the pinned buffer, unless one stored page needs more. A larger buffer would save few waits.
@@ -72,20 +72,16 @@ pub(super) struct HostStages<'a> {
     transfer: RowStateTransfer,
     /// The metric sums of each thread.
     accumulators: Vec<MetricAccumulator>,
-    /// The gradient sizes that each thread has counted.
-    sizes: Vec<GradientSizes>,
 }
 
 impl<'a> HostStages<'a> {
     /// Plans a buffer of about `bytes` that holds any one stored page. The buffer is empty if the job has no stage
     /// on the host.
     pub fn plan(learner: &Learner<'_>, sets: &[PageSet], bytes: usize) -> BufferPlan {
-        let Learner { task, metrics, shape, sampler, .. } = *learner;
-        let differentiates = learner.differentiates_by_page();
-        let measures =
-            metrics.iter().any(|&metric| metric.is_curve() || metric.is_by_page() || metric == Metric::Cox);
-        let margins = if differentiates || measures { task.outputs } else { 0 };
-        let fetched = if sampler.needs_threshold() { 2 * shape.lanes() } else { margins };
+        let Learner { task, metrics, .. } = *learner;
+        let differentiates = matches!(GradientSource::of(learner), GradientSource::Host);
+        let measures = metrics.iter().any(|&metric| metric.is_by_page() || metric == Metric::Cox);
+        let fetched = if differentiates || measures { task.outputs } else { 0 };
         let sent = if differentiates { 2 * task.outputs } else { 0 };
         let pages = sets.iter().flat_map(|set| &set.pages).map(|page| page.rows);
         let target_rows = bytes.min(MAX_BUFFER_BYTES) / (4 * (fetched + sent)).max(1);
@@ -103,7 +99,6 @@ impl<'a> HostStages<'a> {
             targets: Vec::new(),
             transfer: RowStateTransfer { queue: queue.clone(), plan, buffer: None, pages: Vec::new() },
             accumulators: vec![MetricAccumulator::new(learner.metrics, learner.task); threads],
-            sizes: vec![RowSampler::no_sizes(); threads],
             learner,
         };
         for set in sets {
@@ -146,13 +141,12 @@ impl<'a> HostStages<'a> {
         stats: Option<&GlobalStats>,
     ) -> Result<()> {
         let learner @ &Learner { context, task, metrics, shape, .. } = &self.learner;
-        let curves = measure && metrics.iter().any(|metric| metric.is_curve());
         let by_page = measure && metrics.iter().any(|metric| metric.is_by_page());
-        if !curves && !by_page && stats.is_none() {
+        if !by_page && stats.is_none() {
             return Ok(());
         }
         for batch in self.transfer.batches(set, page) {
-            self.transfer.fetch(page, page.margins, task.outputs, &batch, |margins, sent| {
+            self.transfer.fetch_margins(page, &batch, |margins, sent| {
                 let sent = Mutex::new(bytemuck::cast_slice_mut::<_, Gradient>(sent));
                 for_each(
                     context,
@@ -162,11 +156,6 @@ impl<'a> HostStages<'a> {
                         let targets = stored.targets.read()?;
                         let margins = batch.gather(margins, &page_rows);
                         let rows = stored.with_margins(&targets, &margins);
-                        if curves {
-                            let mut predictions = margins.clone();
-                            task.transform_for_loss(context.simd, &mut predictions);
-                            accumulator.add_to_curves(rows.scored(&predictions))?;
-                        }
                         if by_page {
                             accumulator.add_page(rows, &learner.custom.metrics)?;
                         }
@@ -201,7 +190,7 @@ impl<'a> HostStages<'a> {
         each: &mut dyn FnMut(Rows<'_>),
     ) -> Result<()> {
         for batch in pages::in_order(&self.transfer.batches(set, page), backwards) {
-            self.transfer.fetch(page, page.margins, self.learner.task.outputs, batch, |margins, _| {
+            self.transfer.fetch_margins(page, batch, |margins, _| {
                 for (stored, page_rows) in pages::in_order(&Vec::from_iter(batch.stored()), backwards) {
                     each(stored.with_margins(&stored.targets.read()?, &batch.gather(margins, page_rows)));
                 }
@@ -219,31 +208,11 @@ impl<'a> HostStages<'a> {
         }
     }
 
-    /// Merges and resets the threads' metric sums.
-    pub fn take_accumulator(&mut self) -> MetricAccumulator {
-        let mut all = MetricAccumulator::new(self.learner.metrics, self.learner.task);
+    /// Moves the threads' metric sums into `all`.
+    pub fn move_sums_to(&mut self, all: &mut MetricAccumulator) {
         for accumulator in &mut self.accumulators {
             all.absorb(accumulator);
         }
-        all
-    }
-
-    /// Counts the sizes of a page's gradients, from which gradient-based sampling finds its threshold.
-    pub fn count_sizes(&mut self, set: usize, page: Page) -> Result<()> {
-        let Learner { context, sampler, shape, .. } = self.learner;
-        for batch in self.transfer.batches(set, page) {
-            self.transfer.fetch(page, page.gradients, shape.lanes(), &batch, |gradients, _| {
-                for_each(context, &mut self.sizes, batch.stored(), |sizes, (_, page_rows)| {
-                    sampler.count_sizes(&batch.gather(gradients, &page_rows), page_rows.len(), sizes);
-                    Ok(())
-                })
-            })?;
-        }
-        Ok(())
-    }
-
-    pub fn take_sizes(&mut self) -> GradientSizes {
-        RowSampler::take_sizes(self.sizes.iter_mut())
     }
 }
 
@@ -290,22 +259,21 @@ impl RowStateTransfer {
         4 * self.plan.rows * self.plan.fetched
     }
 
-    /// Copies the batch's rows of `fields` adjacent fields to the host. Calls `work` with those values and with the
-    /// part of the buffer that is for sending.
-    fn fetch<T: bytemuck::Pod>(
+    /// Copies the margins of the batch's rows to the host. Calls `work` with those and with the part of the buffer that
+    /// is for sending.
+    fn fetch_margins(
         &self,
         page: Page,
-        first: Ptr<T>,
-        fields: usize,
         batch: &Batch<'_>,
-        work: impl FnOnce(&[T], &mut [u8]) -> Result<()>,
+        work: impl FnOnce(&[f32], &mut [u8]) -> Result<()>,
     ) -> Result<()> {
         let device = &self.queue.gpu.device;
         let stream = self.queue.stream;
         let buffer = self.buffer()?;
-        let field_bytes = batch.rows.len() * size_of::<T>();
+        let fields = self.plan.fetched;
+        let field_bytes = batch.rows.len() * size_of::<f32>();
         for field in 0..fields {
-            let from = first.offset(field * page.pitch as usize + batch.rows.start);
+            let from = page.margins.offset(field * page.pitch as usize + batch.rows.start);
             device.copy(stream, buffer.offset(field * field_bytes), from.cast(), field_bytes)?;
         }
         // This also waits until the last batch's gradients have left the buffer.

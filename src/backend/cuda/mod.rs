@@ -7,6 +7,7 @@
 //! memory budgets, and `cache` moves pages to and from the device.
 
 mod backend;
+mod buckets;
 mod cache;
 mod histograms;
 mod host;
@@ -37,6 +38,9 @@ use crate::Result;
 use crate::runtime::gpu::{Allocation, Gpu};
 use crate::stages::pages::Layout;
 use crate::tree::backend::{RowSetId, Timings};
+
+/// The number of threads in a warp, which is also the number of banks of shared memory.
+const WARP: usize = 32;
 
 /// What the backend needs to know to divide the device's memory and the host's.
 #[derive(Clone, Copy, Debug)]

@@ -1,25 +1,60 @@
 //! Launches the kernels that work on each row between rounds. They update the margins, sum the metrics, and compute
 //! and sample the gradients.
 
-use arrowwood_kernels::cuda::Ptr;
 use arrowwood_kernels::cuda::arguments::{
-    self as shared, AddLeaves, Differentiate, FillMargins, Measured, Page, Sample, SumMagnitudes, SumSpreads,
-    Transform, Trees,
+    self as shared, AddLeaves, Differentiate, DifferentiateGroups, FillMargins, Measured, Page,
+    RANKING_ROW_BYTES, Ranking, Sample, SumMagnitudes, SumSpreads, Transform, Trees,
 };
+use arrowwood_kernels::cuda::{Grid, Ptr};
 use arrowwood_kernels::sum::{Digits, ExactSum};
 
-use super::ComputeQueue;
+use super::buckets::BucketCounter;
 use super::cache::{Access, Sections};
 use super::host::HostStages;
 use super::layout::DeviceLayout;
 use super::tables::LaunchTables;
 use super::trees::add_trees;
+use super::{ComputeQueue, WARP};
 use crate::Result;
 use crate::backend::Learner;
 use crate::backend::fused::{GlobalStats, GradientPass, RowDraw};
-use crate::loss::metric::{Metric, MetricValue};
-use crate::loss::objective::{Distribution, Link, Objective};
+use crate::loss::metric::{Metric, MetricAccumulator, MetricValue};
+use crate::loss::objective::{Distribution, Link, Objective, PairMethod};
 use crate::runtime::gpu::Allocation;
+use crate::tree::sampling::{GradientSizes, RowSampler};
+
+/// What computes a job's gradients.
+#[derive(Clone, Copy)]
+pub(super) enum GradientSource {
+    RowKernel,
+    GroupKernel(Ranking),
+    Host,
+}
+
+impl GradientSource {
+    pub fn of(learner: &Learner<'_>) -> Self {
+        if !learner.differentiates_by_page() {
+            return Self::RowKernel;
+        }
+        let options = learner.task.options.rank;
+        let has_kernel = learner.custom.objective.is_none()
+            && options.pair_method == PairMethod::TopK
+            && !options.unbiased;
+        let Some(ranker) = learner.ranker.as_ref().filter(|_| has_kernel) else { return Self::Host };
+        Self::GroupKernel(Ranking {
+            weight_factor: ranker.weight_factor,
+            metric: match learner.task.objective {
+                Objective::Ndcg => shared::PairMetric::Ndcg,
+                Objective::Map => shared::PairMetric::Map,
+                _ => shared::PairMetric::None,
+            },
+            top: options.pairs() as u32,
+            normalize: options.normalize.into(),
+            normalize_scores: options.normalize_scores.into(),
+            exponential_gain: options.exponential_gain.into(),
+        })
+    }
+}
 
 /// The launcher of the row kernels, with the device buffers that they read and sum into.
 pub(super) struct RowKernels<'a> {
@@ -31,7 +66,12 @@ pub(super) struct RowKernels<'a> {
     metrics: Ptr<Measured>,
     /// Exact sums: one for each entry of `metrics`, then two for each lane's gradient magnitudes, then the spreads.
     sums: Ptr<Digits>,
+    bucket_counter: BucketCounter,
     pub host_stages: HostStages<'a>,
+    /// The curves of the rows that were measured so far.
+    accumulator: MetricAccumulator,
+    /// The sizes of the gradients that the last sweep computed and did not sample.
+    pub gradient_sizes: GradientSizes,
     /// The weight of the rows in each leaf, from the last sweep that summed them.
     pub leaf_weights: Vec<i64>,
     /// The sum of the weights and of each metric, as [`Self::read_totals`] last read them.
@@ -104,19 +144,23 @@ impl<'a> DevicePass<'a> {
 }
 
 impl<'a> RowKernels<'a> {
-    /// The bytes of scratch that a row needs, which hold one prediction for each output.
+    /// The bytes of scratch that a row needs, which hold one prediction for each output, or the sums of its pairs.
     pub fn scratch_per_row(learner: &Learner<'_>) -> usize {
-        4 * learner.task.outputs
+        match GradientSource::of(learner) {
+            GradientSource::GroupKernel(_) => RANKING_ROW_BYTES,
+            _ => 4 * learner.task.outputs,
+        }
     }
 
-    /// The sizes of the buffers that [`Self::new`] takes: the loss's levels, the intercepts, the metrics and the
-    /// sums.
-    pub fn buffers(Learner { task, metrics, shape, .. }: &Learner<'_>) -> [usize; 4] {
+    /// The sizes of the buffers that [`Self::new`] takes: the loss's levels, the intercepts, the metrics, the
+    /// buckets and the sums.
+    pub fn buffers(learner @ Learner { task, metrics, shape, .. }: &Learner<'_>) -> [usize; 5] {
         let sums = 1 + metrics.len() + 2 * shape.lanes() + task.spread_sums();
         [
             4 * task.outputs,
             4 * task.outputs,
             (1 + metrics.len()) * size_of::<Measured>(),
+            BucketCounter::table_bytes(learner),
             sums * size_of::<Digits>(),
         ]
     }
@@ -127,7 +171,7 @@ impl<'a> RowKernels<'a> {
         learner: Learner<'a>,
         host_stages: HostStages<'a>,
     ) -> Result<Self> {
-        let [levels, base_margins, metrics, sums] =
+        let [levels, base_margins, metrics, buckets, sums] =
             Self::buffers(&learner).map(|bytes| memory.take::<u8>(bytes));
         let task = learner.task;
         let options = &task.options;
@@ -154,8 +198,12 @@ impl<'a> RowKernels<'a> {
             },
             scale: options.aft.scale,
         };
+        let parallel = learner.shape.parallel_trees as u32;
         Ok(Self {
             queue: queue.clone(),
+            bucket_counter: BucketCounter { queue: queue.clone(), table: buckets.cast(), task, parallel },
+            accumulator: MetricAccumulator::new(learner.metrics, learner.task),
+            gradient_sizes: RowSampler::no_sizes(),
             learner,
             task,
             base_margins: base_margins.cast(),
@@ -234,6 +282,10 @@ impl<'a> RowKernels<'a> {
                 },
             )?;
         }
+        if let Some(curves) = self.accumulator.curves().filter(|_| measure) {
+            let probabilities = self.learner.task.objective.is_multiclass().then_some(predictions);
+            self.bucket_counter.add_scores(page, probabilities, curves)?;
+        }
         if pass.sums_spread {
             queue.launch(
                 rows,
@@ -241,15 +293,26 @@ impl<'a> RowKernels<'a> {
                 SumSpreads { page, task, sums: self.spread_sums() },
             )?;
         }
-        let on_host = pass.gradient_inputs.filter(|_| self.learner.differentiates_by_page());
-        self.host_stages.run_pass(pass.set, page, measure, on_host.map(|(stats, _)| stats))?;
-        if let (Some((_, spreads)), None) = (pass.gradient_inputs, on_host) {
-            queue.launch(
-                rows,
-                shape.outputs,
-                Differentiate { page, task, predictions, spreads, parallel },
-            )?;
+        let marks = self.host_stages.group_marks(pass.set, page);
+        let mut stats_for_host = None;
+        match pass.gradient_inputs.map(|inputs| (GradientSource::of(&self.learner), inputs)) {
+            Some((GradientSource::RowKernel, (_, spreads))) => {
+                queue.launch(
+                    rows,
+                    shape.outputs,
+                    Differentiate { page, task, predictions, spreads, parallel },
+                )?;
+            }
+            Some((GradientSource::GroupKernel(ranking), _)) => {
+                // Groups are mostly short, so each gets a block of one warp.
+                let grid = Grid { blocks: rows.div_ceil(WARP), layers: 1, threads: WARP, shared_bytes: 0 };
+                let arguments = DifferentiateGroups { page, ranking, marks, scratch };
+                queue.gpu.device.launch(queue.stream, grid, &arguments)?;
+            }
+            Some((GradientSource::Host, (stats, _))) => stats_for_host = Some(stats),
+            None => {}
         }
+        self.host_stages.run_pass(pass.set, page, measure, stats_for_host)?;
         match pass.sample {
             Some(RowDraw { round, threshold }) => {
                 if parallel > 1 || sampler.share < 1.0 {
@@ -260,7 +323,7 @@ impl<'a> RowKernels<'a> {
                         1,
                         Sample {
                             page,
-                            marks: self.host_stages.group_marks(pass.set, page),
+                            marks,
                             draws,
                             outputs: task.outputs,
                             parallel,
@@ -277,7 +340,9 @@ impl<'a> RowKernels<'a> {
                 )
             }
             // The sampling threshold is not known yet. The host finds it from the sizes of the gradients.
-            None if pass.gradient_inputs.is_some() => self.host_stages.count_sizes(pass.set, page),
+            None if pass.gradient_inputs.is_some() => {
+                self.bucket_counter.add_gradient_sizes(page, &mut self.gradient_sizes)
+            }
             None => Ok(()),
         }
     }
@@ -310,7 +375,8 @@ impl<'a> RowKernels<'a> {
     /// The metrics over all workers. Combines the sums from [`Self::read_totals`] with those that the host
     /// computed.
     pub fn take_metrics(&mut self) -> Result<Vec<MetricValue>> {
-        let mut accumulator = self.host_stages.take_accumulator();
+        let accumulator = &mut self.accumulator;
+        self.host_stages.move_sums_to(accumulator);
         accumulator.add_sums(&self.metric_sums[0], &self.metric_sums[1..]);
         accumulator.allreduce_and_finish(self.learner.context.communicator())
     }

@@ -1,11 +1,11 @@
 //! Builds the backend: divides the device's and the host's memory, and gives each row set a page cache.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrowwood_kernels::cuda::Place;
 use arrowwood_kernels::histogram::GradientSum;
 
-use super::cache::{Cache, CacheBudget, PageFormat, Placement};
+use super::cache::{Cache, CacheBudget, PageFormat, Placement, Staging};
 use super::histograms::{HistogramBuilder, StripPlan};
 use super::host::HostStages;
 use super::layout::DeviceLayout;
@@ -16,6 +16,7 @@ use super::{CacheSettings, ComputeQueue, Cuda, CudaPlan, RowSet};
 use crate::Result;
 use crate::backend::{Learner, fused};
 use crate::base::MIB;
+use crate::base::locks::lock;
 use crate::base::option_names::ON_CPU;
 use crate::runtime::gpu::{Allocation, Gpu};
 use crate::stages::pages::{Page, PageSet};
@@ -36,6 +37,13 @@ struct BudgetDivision {
     /// Device memory for the kernels' fixed buffers. The pages and the launch tables are not included.
     buffer_bytes: usize,
     placement: Placement,
+}
+
+impl CudaPlan {
+    /// The size of a staging buffer, unless one stored page needs more.
+    fn staging_bytes(&self) -> usize {
+        (self.spare_bytes / 32).min(MAX_STAGING_BYTES)
+    }
 }
 
 impl<'a> Cuda<'a> {
@@ -60,7 +68,7 @@ impl<'a> Cuda<'a> {
         }
         let strips = StripPlan::new(gpu.device.properties(), &layouts[0], split_finder.features);
         let features = SearchPlan::new(gpu, split_finder, layout, shape.leaf_width, plan.rebins);
-        let staging_bytes = Cache::staging_bytes(&formats, (plan.spare_bytes / 32).min(MAX_STAGING_BYTES));
+        let staging_bytes = Cache::staging_bytes(&formats, plan.staging_bytes());
 
         let histogram_bytes = shape.leaf_width * layout.bins() * size_of::<GradientSum>();
         // Each node needs launch tables and a split result, both on the host and on the device.
@@ -71,12 +79,12 @@ impl<'a> Cuda<'a> {
                 + NODE_TABLE_BYTES);
         let buffer_plan = HostStages::plan(&learner, &sets, plan.spare_bytes / 16);
         let spare = plan.spare_bytes.saturating_sub(2 * staging_bytes + buffer_plan.bytes());
-        let divide = |device_memory: usize| {
-            // The histograms take at most an eighth of the device, and their nodes a quarter of the host's spare
-            // memory. Subtraction needs two histograms in any case.
+        let divide_with = |device_memory: usize, for_histograms: usize| {
+            // The histograms' nodes take at most a quarter of the host's spare memory. Subtraction needs two
+            // histograms in any case.
             let histograms = plan
                 .histograms
-                .min(device_memory / 8 / (histogram_bytes + 4 * node_bytes))
+                .min(for_histograms / (histogram_bytes + 4 * node_bytes))
                 .min(spare / 4 / node_bytes)
                 .max(2);
             let buffers =
@@ -102,6 +110,12 @@ impl<'a> Cuda<'a> {
                 placement: Placement::new(plan.cache, budget, &formats, &gaps)?,
             })
         };
+        // A level whose histograms do not fit takes further sweeps. Those are cheap only if no page crosses the bus.
+        let divide = |device_memory: usize| {
+            let modest = divide_with(device_memory, device_memory / 8)?;
+            let generous = || divide_with(device_memory, device_memory / 3);
+            Some(modest.placement.streams_training_pages().then(generous).flatten().unwrap_or(modest))
+        };
         let BudgetDivision { histograms, buffer_bytes, placement } =
             gpu.require("this job and these cache settings", divide)?;
 
@@ -118,7 +132,8 @@ impl<'a> Cuda<'a> {
         let host_stages = HostStages::new(&queue, learner.clone(), buffer_plan, &sets)?;
         let row_kernels = RowKernels::new(&queue, &mut memory, learner.clone(), host_stages)?;
         let pages = formats.into_iter().zip(sets).map(|((format, _), set)| (format, set.pages)).collect();
-        let cache = Cache::new(context, gpu, queue.stream, placement, staging_bytes, pages)?;
+        let staging = Staging::new(context, gpu, staging_bytes, plan.cache.prefetch_batches)?;
+        let cache = Cache::new(context, gpu, queue.stream, placement, Arc::new(Mutex::new(staging)), pages)?;
         let set = |(number, layout)| RowSet {
             layout,
             cache: 0,
@@ -181,16 +196,14 @@ impl<'a> Cuda<'a> {
         let scratch = memory.take(placement.scratch_bytes);
 
         self.row_kernels.host_stages.attach(&pages)?;
-        let staging_bytes = Cache::staging_bytes(&formats, 0);
+        let staging = self.caches[0].staging.clone();
+        // Sizes are rounded up, so that sets of nearly the same size do not each need new buffers.
+        let target_bytes = self.plan.staging_bytes();
+        let wanted = Cache::staging_bytes(&formats, target_bytes);
+        lock(&staging).grow_to(wanted.next_power_of_two().min(target_bytes).max(wanted))?;
         let [(format, _)] = formats;
-        let cache = Cache::new(
-            context,
-            gpu,
-            self.queue.stream,
-            placement,
-            staging_bytes,
-            vec![(format, pages.pages)],
-        )?;
+        let cache =
+            Cache::new(context, gpu, self.queue.stream, placement, staging, vec![(format, pages.pages)])?;
         let rows = RowSetId(self.sets.len());
         self.sets.push(RowSet {
             layout,

@@ -22,6 +22,8 @@ use crate::tree::backend::SiblingPair;
 
 /// The largest number of categories that a block sorts in shared memory. Their 8-byte keys take 40 KiB.
 const MAX_SHARED_KEYS: usize = 5120;
+/// The threads of a block, unless it has many categories to sort. Small blocks wait less at the barriers of a scan.
+const SCAN_THREADS: usize = 64;
 
 /// The features as the kernels see them, and the sizes of the search's buffers and launches.
 pub(super) struct SearchPlan {
@@ -83,7 +85,10 @@ impl SearchPlan {
         let max_keys = if max_categories > fitting { max_categories } else { 0 };
         // Each block needs a separate buffer of keys in global memory, so use fewer blocks if there are such keys.
         let blocks = if max_keys > 0 { card.processors } else { 8 * card.processors };
-        let grid = Grid { blocks, shared_bytes: 8 * shared_keys, ..gpu.grid(1, 1) };
+        let mut grid = Grid { blocks, shared_bytes: 8 * shared_keys, ..gpu.grid(1, 1) };
+        if max_categories <= grid.threads && grid.threads > SCAN_THREADS {
+            grid = Grid { blocks: blocks * grid.threads / SCAN_THREADS, threads: SCAN_THREADS, ..grid };
+        }
         Self {
             features,
             width,

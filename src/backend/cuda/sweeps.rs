@@ -17,7 +17,7 @@ use crate::model::Tree;
 use crate::runtime::Communicator;
 use crate::stages::pages::Layout;
 use crate::tree::backend::{RoundPlan, RowSetId};
-use crate::tree::sampling::GradientSizes;
+use crate::tree::sampling::{GradientSizes, RowSampler};
 
 impl Cuda<'_> {
     /// Runs `pass` on one set, and builds the histograms of as many roots of `next` as fit. With `measure`, a pass
@@ -148,7 +148,7 @@ impl<'a> FusedSweeps<'a> for Cuda<'a> {
     }
 
     fn take_gradient_sizes(&mut self) -> GradientSizes {
-        self.row_kernels.host_stages.take_sizes()
+        std::mem::replace(&mut self.row_kernels.gradient_sizes, RowSampler::no_sizes())
     }
 
     fn take_metrics(&mut self) -> Result<Vec<MetricValue>> {

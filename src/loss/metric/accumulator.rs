@@ -60,7 +60,10 @@ impl MetricAccumulator {
                 add_losses(LossInput { task: &self.task, simd, rows, parameter: definition.parameter }, sum);
             }
         }
-        self.add_to_curves(rows)
+        match &mut self.curves {
+            Some(curves) => curves.add(rows, self.task.objective.is_multiclass()),
+            None => Ok(()),
+        }
     }
 
     /// Adds a page to the metrics that need whole pages: those over groups, and the custom ones.
@@ -96,12 +99,10 @@ impl MetricAccumulator {
         Ok(())
     }
 
-    /// Adds rows to the curves alone. A CUDA device calls this and [`Self::add_sums`] in place of [`Self::add`].
-    pub fn add_to_curves(&mut self, rows: ScoredRows<'_>) -> Result<()> {
-        match &mut self.curves {
-            Some(curves) => curves.add(rows, self.task.objective.is_multiclass()),
-            None => Ok(()),
-        }
+    /// The curves, if a metric needs them. A CUDA device adds to these and calls [`Self::add_sums`], in place of [`Self::add`].
+    #[cfg(feature = "cuda")]
+    pub fn curves(&mut self) -> Option<&mut Curves> {
+        self.curves.as_mut()
     }
 
     /// Adds the weight and each metric's losses of rows that were summed elsewhere.

@@ -12,7 +12,7 @@ use crate::loss::objective::ScoredRows;
 use crate::runtime::Communicator;
 
 /// Weights are counted as integers, in units of 2^-48. A 128-bit sum then holds 2^40 rows of weight 2^40.
-const UNITS_PER_WEIGHT: f64 = (1u64 << 48) as f64;
+const UNITS_PER_WEIGHT: f64 = (1u64 << Curves::WEIGHT_FRACTION_BITS) as f64;
 const MAX_WEIGHT: f32 = (1u64 << 40) as f32;
 /// The outputs share this many buckets, except that each gets at least [`MIN_BUCKETS`].
 const TOTAL_BUCKETS: usize = 16_384;
@@ -25,10 +25,10 @@ const AMS_REGULARIZATION: f64 = 10.0;
 /// The rows in a range of scores. The weights are in the fixed-point units of [`UNITS_PER_WEIGHT`].
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-struct ClassWeights {
-    positive: u128,
-    negative: u128,
-    rows: u128,
+pub(crate) struct ClassWeights {
+    pub positive: u128,
+    pub negative: u128,
+    pub rows: u128,
 }
 
 impl std::ops::AddAssign for ClassWeights {
@@ -51,10 +51,12 @@ fn to_units(weight: f32) -> u128 {
 /// The distribution of each output's scores among positive and negative rows. With several classes, each class is
 /// positive in its own curve and negative in the others.
 #[derive(Clone, Debug)]
-pub(super) struct Curves(Vec<Buckets<ClassWeights>>);
+pub(crate) struct Curves(Vec<Buckets<ClassWeights>>);
 
 impl Curves {
-    fn buckets_per_output(outputs: usize) -> usize {
+    pub const WEIGHT_FRACTION_BITS: usize = 48;
+
+    pub fn buckets_per_output(outputs: usize) -> usize {
         (TOTAL_BUCKETS / outputs.next_power_of_two()).max(MIN_BUCKETS)
     }
 
@@ -67,13 +69,25 @@ impl Curves {
         (outputs + 1) * Buckets::<ClassWeights>::max_bytes(Self::buckets_per_output(outputs))
     }
 
-    pub fn add(&mut self, rows: ScoredRows<'_>, is_multiclass: bool) -> Result<()> {
-        if let Some(weight) = rows.weights.into_iter().flatten().find(|&&weight| weight > MAX_WEIGHT) {
+    /// The buckets of each output, for a CUDA device to add its counts to.
+    #[cfg(feature = "cuda")]
+    pub fn by_output(&mut self) -> &mut [Buckets<ClassWeights>] {
+        &mut self.0
+    }
+
+    /// Refuses a weight that is too large to count.
+    pub fn check_weight(weight: f32) -> Result<()> {
+        if weight > MAX_WEIGHT {
             bail!(
                 Data,
                 "a row has weight {weight:e}, but `auc` and `aucpr` take at most {MAX_WEIGHT:e}; scale the weights down"
             );
         }
+        Ok(())
+    }
+
+    pub fn add(&mut self, rows: ScoredRows<'_>, is_multiclass: bool) -> Result<()> {
+        Self::check_weight(rows.weights.into_iter().flatten().copied().fold(0.0, f32::max))?;
         // A binary margin ranks rows as its probability does, and is as precise near a probability of 1 as near 0.
         let scores = if is_multiclass { rows.predictions } else { rows.margins };
         let scores_by_output = scores.chunks_exact(rows.count.max(1));
@@ -115,7 +129,7 @@ impl Curves {
     ///
     /// Each bucket adds a strip, whose width is its share of the positive weight and whose mean height is given by
     /// `height`. With `weigh_classes`, each output counts by its positive weight.
-    pub fn area(&self, height: fn(Strip) -> MetricValue, weigh_classes: bool) -> MetricValue {
+    pub(super) fn area(&self, height: fn(Strip) -> MetricValue, weigh_classes: bool) -> MetricValue {
         let mut value = 0.0;
         let mut error_bound = 0.0;
         let mut total_class_weight = 0.0;

@@ -21,6 +21,8 @@ use std::str::FromStr;
 use strum::IntoEnumIterator;
 
 pub(crate) use self::accumulator::{MetricAccumulator, complete};
+#[cfg(feature = "cuda")]
+pub(crate) use self::curve::{ClassWeights, Curves};
 use self::definitions::Aggregation;
 pub(crate) use self::definitions::Metric;
 pub(crate) use self::list::{ListKind, ListMetric};

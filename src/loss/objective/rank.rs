@@ -33,7 +33,7 @@ pub(crate) struct Ranker {
     options: RankOptions,
     draws: RandomStream,
     /// The factor that makes the groups' weights average 1.
-    weight_factor: f64,
+    pub weight_factor: f64,
     /// The discount of each rank.
     discounts: Vec<f64>,
     /// For each position, its bias as the better and as the worse row of a pair. Empty unless `unbiased` is set.
@@ -107,8 +107,9 @@ impl Ranker {
             let draws = self.draws.child(round as u64).child(draw_key(marks[group.start]));
             let sums = RankedGroup::new(self, rows, group.clone()).sum_pairs(draws, &biases);
             let weight = f64::from(rows.weight(group.start));
-            let factor = self.normalization(sums.total_lambda) * weight * self.weight_factor;
-            for (out, [g, h]) in out[group].iter_mut().zip(sums.gradients) {
+            let total_lambda = sums.rows.iter().map(|row| row.lambda).sum();
+            let factor = self.normalization(total_lambda) * weight * self.weight_factor;
+            for (out, RowSums { g, h, .. }) in out[group].iter_mut().zip(sums.rows) {
                 *out = Gradient { g: (g * factor) as f32, h: (h * factor) as f32 };
             }
             for (sum, &cost) in page_costs.as_flattened_mut().iter_mut().zip(sums.costs.as_flattened()) {
@@ -170,12 +171,19 @@ struct Pair {
 
 /// Sums over the pairs of one group.
 struct PairSums {
-    /// The gradient and the hessian of each position.
-    gradients: Vec<[f64; 2]>,
+    /// The sums of each position.
+    rows: Vec<RowSums>,
     /// The cost of each position that has a bias, as the better and as the worse row.
     costs: Vec<[f64; 2]>,
-    /// The sum of the absolute gradients that all pairs gave.
-    total_lambda: f64,
+}
+
+/// Sums over the pairs of one row.
+#[derive(Clone, Copy, Default)]
+struct RowSums {
+    g: f64,
+    h: f64,
+    /// The sum of the absolute gradients.
+    lambda: f64,
 }
 
 impl<'a> RankedGroup<'a> {
@@ -194,9 +202,8 @@ impl<'a> RankedGroup<'a> {
     }
 
     fn sum_pairs(&self, draws: RandomStream, biases: &[[f64; 2]]) -> PairSums {
-        let mut gradients = vec![[0.0; 2]; self.labels.len()];
+        let mut rows = vec![RowSums::default(); self.labels.len()];
         let mut costs = vec![[0.0; 2]; biases.len().min(self.labels.len())];
-        let mut total_lambda = 0.0;
         self.for_each_pair(draws, |better_rank, worse_rank| {
             let Pair { mut g, mut h, probability, metric_change } = self.pair(better_rank, worse_rank);
             let better = self.positions[better_rank];
@@ -211,11 +218,12 @@ impl<'a> RankedGroup<'a> {
                     h /= better_bias * worse_bias;
                 }
             }
-            gradients[better] = [gradients[better][0] + g, gradients[better][1] + h];
-            gradients[worse] = [gradients[worse][0] - g, gradients[worse][1] + h];
-            total_lambda -= 2.0 * g;
+            for (position, signed_g) in [(better, g), (worse, -g)] {
+                let row = &mut rows[position];
+                *row = RowSums { g: row.g + signed_g, h: row.h + h, lambda: row.lambda - g };
+            }
         });
-        PairSums { gradients, costs, total_lambda }
+        PairSums { rows, costs }
     }
 
     /// Calls `visit` with the ranks of the better and the worse row of each pair.

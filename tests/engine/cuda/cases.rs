@@ -54,6 +54,57 @@ pub fn samples_give_the_same_bytes(device: Device, times: usize) {
     assert!(sampled.misses == 0 && (1..whole.bytes_to_device / 2).contains(&sampled.bytes_to_device));
 }
 
+pub fn ranking_gives_the_same_bytes(device: Device, times: usize) {
+    let rows = table(3000 * times);
+    for (label, text) in [
+        ("stars", "objective=rank:ndcg subsample=0.8 num_parallel_tree=2"),
+        (
+            "y",
+            "objective=rank:ndcg ndcg_exp_gain=0 lambdarank_num_pair_per_sample=3 lambdarank_normalization=0",
+        ),
+        ("late", "objective=rank:map lambdarank_num_pair_per_sample=5"),
+        ("y", "objective=rank:pairwise lambdarank_score_normalization=0 eval_metric=rmse"),
+        ("stars", "objective=rank:ndcg tree_method=sampled sample_rows=600"),
+    ] {
+        let job = || trainer(label, &format!("max_depth=3 {text}")).group("query").rounds(3);
+        assert_same(device, &rows, job, text);
+    }
+    // Three long groups, each with a weight of its own.
+    let count = 1000 * times;
+    let column = |value: &dyn Fn(usize) -> f64| numbers((0..count).map(value));
+    let rows = RecordBatch::try_from_iter([
+        ("x", column(&|row| noise(row, 1))),
+        ("y", column(&|row| (3.0 * noise(row, 1) + noise(row, 2)).floor())),
+        ("query", column(&|row| (row % 3) as f64)),
+        ("w", column(&|row| (row % 3) as f64 + 0.3)),
+    ]);
+    let job = || Trainer::new(params("objective=rank:ndcg")).label("y").group("query").weight("w").rounds(2);
+    assert_same(device, &rows.unwrap(), job, "long groups");
+}
+
+/// The scores soon outnumber the buckets, so the count must find the CPU's shift, also from page to page.
+pub fn counts_in_buckets_give_the_same_bytes(device: Device, times: usize) {
+    let count = 40_000 * times.min(10);
+    let column = |value: &dyn Fn(usize) -> f64| numbers((0..count).map(value));
+    let rows = RecordBatch::try_from_iter([
+        ("x", column(&|row| noise(row, 1))),
+        ("y", column(&|row| (noise(row, 1) + noise(row, 2)) / 2.0)),
+        ("start", column(&|row| 9.0 * noise(row, 3) - 4.0)),
+        ("w", column(&|row| (90.0 * noise(row, 4) - 63.0).exp())),
+        ("heavy", column(&|row| if row == 77 { 2e12 } else { 1.0 })),
+    ])
+    .unwrap();
+    let job = |text: &str, weight| {
+        let text = format!("objective=reg:logistic max_depth=2 eval_metric=auc,aucpr {text}");
+        Trainer::new(params(&text)).label("y").features(["x"]).base_margin("start").weight(weight).rounds(2)
+    };
+    let by_gradient = "subsample=0.3 sampling_method=gradient_based";
+    assert_same(device, &rows, || job(by_gradient, ""), by_gradient);
+    let paged = job("min_cache_page_bytes=0 cache_host_ratio=1", "w").device(device).train(rows.clone());
+    assert!(bytes(&paged.unwrap()) == bytes(&job("", "w").train(rows.clone()).unwrap()));
+    assert_mentions(job("", "heavy").device(device).train(rows).unwrap_err(), &["2e12", "`auc`"]);
+}
+
 pub fn what_stays_on_the_host_gives_the_same_bytes(device: Device, times: usize) {
     let rows = table(13_000 * times.min(5));
     for number in 0..ordered_jobs().len() {
@@ -174,7 +225,7 @@ fn enough_on_device(error: arrowwood::Error) -> u64 {
 pub fn every_cache_setting_gives_the_same_bytes(device: Device, times: usize) {
     let (rows, memory) = (table(60_000 * times), (1 << 20) * times as u64);
     let job = |text: &str| {
-        trainer("late", &format!("max_depth=3 eval_metric=logloss,auc {text}"))
+        trainer("late", &format!("max_depth=3 eval_metric=logloss,error {text}"))
             .weight("w")
             .holdout(0.3)
             .rounds(2)

@@ -11,7 +11,7 @@ mod staging;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrowwood_kernels::cuda::arguments::Page;
 use arrowwood_kernels::cuda::{Event, Place, Ptr, Stream};
@@ -22,7 +22,9 @@ pub(super) use self::format::{PageFormat, Sections};
 pub(crate) use self::placement::Settings;
 use self::placement::Tier;
 pub(super) use self::placement::{CacheBudget, Placement, group_pages};
-use self::staging::{Staging, Transfer, copy_pinned};
+pub(super) use self::staging::Staging;
+use self::staging::{Transfer, copy_pinned};
+use crate::base::locks::lock;
 use crate::runtime::Context;
 use crate::runtime::gpu::{Allocation, Gpu};
 use crate::{DeviceStats, Result};
@@ -77,7 +79,8 @@ pub(super) struct Cache<'a> {
     entries: Vec<CachedPage>,
     /// The slots, with the least recently used first.
     slots: Vec<PageSlot>,
-    staging: Staging<'a>,
+    /// The caches of one backend share their staging buffers, because pinning memory takes milliseconds.
+    pub staging: Arc<Mutex<Staging<'a>>>,
     /// Whether kernels read pinned pages directly, without a copy to a slot.
     in_place: bool,
     compute: Stream,
@@ -109,14 +112,13 @@ impl<'a> Cache<'a> {
         gpu: &Arc<Gpu>,
         compute: Stream,
         placement: Placement,
-        staging_bytes: usize,
+        staging: Arc<Mutex<Staging<'a>>>,
         sets: Vec<(PageFormat, Vec<crate::stages::pages::Page>)>,
     ) -> Result<Self> {
         let Placement { pages, slots, slot_bytes, settings, .. } = placement;
         let resident = pages.iter().filter(|page| page.tier == Tier::Device).map(|page| page.bytes);
         let mut memory =
             gpu.allocate(Place::Device, "the pages", resident.sum::<usize>() + slots * slot_bytes)?;
-        let mut staging = Staging::new(context, gpu, staging_bytes, settings.prefetch_batches)?;
         let (formats, mut stored): (Vec<_>, Vec<_>) =
             sets.into_iter().map(|(format, pages)| (format, pages.into_iter())).unzip();
         let mut entries = Vec::new();
@@ -134,7 +136,7 @@ impl<'a> Cache<'a> {
                     let start = memory.take(page.bytes);
                     let transfer =
                         Transfer { format, stored_pages: &mut stored_pages, sections: immutable, start };
-                    staging.transfer(compute, Direction::FromStore, transfer)?;
+                    lock(&staging).transfer(compute, Direction::FromStore, transfer)?;
                     stats.device_pages += 1;
                     stats.bytes_to_device += (page.rows * format.bytes_in(immutable)) as u64;
                     Location::Device(start)
@@ -309,7 +311,7 @@ impl<'a> Cache<'a> {
         let stream = if direction == Direction::FromStore { self.upload } else { self.download };
         device.wait(stream, slot.idle)?;
         match location {
-            Location::Store(stored_pages) => self.staging.transfer(
+            Location::Store(stored_pages) => lock(&self.staging).transfer(
                 stream,
                 direction,
                 Transfer { format, stored_pages, sections, start: slot.start },

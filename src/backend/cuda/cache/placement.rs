@@ -136,6 +136,11 @@ impl Placement {
         }
         Some(Self { pages, slots, slot_bytes: non_resident.largest, scratch_bytes, settings })
     }
+
+    /// Whether any training page must reach the device anew on each sweep.
+    pub fn streams_training_pages(&self) -> bool {
+        self.pages.iter().any(|page| page.set == 0 && page.tier != Tier::Device)
+    }
 }
 
 /// Totals over the pages that do not stay on the device.

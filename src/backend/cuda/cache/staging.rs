@@ -12,7 +12,7 @@ use crate::runtime::Context;
 use crate::runtime::gpu::{Allocation, Gpu};
 
 /// A double buffer: the host fills one buffer while the device copies the other.
-pub(super) struct Staging<'a> {
+pub(in crate::backend) struct Staging<'a> {
     context: &'a Context,
     gpu: Arc<Gpu>,
     /// Each buffer, with the event after its last copy.
@@ -53,8 +53,23 @@ impl<'a> Staging<'a> {
         })
     }
 
+    /// Makes sure that each buffer has at least `bytes`.
+    pub fn grow_to(&mut self, bytes: usize) -> Result<()> {
+        if bytes > self.bytes {
+            // The old buffers go first, so that the budget need not hold both.
+            *self = Self::new(self.context, &self.gpu, 0, self.read_ahead)?;
+            *self = Self::new(self.context, &self.gpu, bytes, self.read_ahead)?;
+        }
+        Ok(())
+    }
+
     /// Copies between the store and the device. Copies to the device may still be queued when this returns.
-    pub fn transfer(&mut self, stream: Stream, direction: Direction, transfer: Transfer<'_>) -> Result<()> {
+    pub(super) fn transfer(
+        &mut self,
+        stream: Stream,
+        direction: Direction,
+        transfer: Transfer<'_>,
+    ) -> Result<()> {
         let Transfer { format, mut stored_pages, sections, start } = transfer;
         let device = &self.gpu.device;
         let page_pitch = pitch(stored_pages.iter().map(|stored_page| stored_page.rows).sum());

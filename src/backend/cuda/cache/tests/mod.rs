@@ -84,8 +84,9 @@ impl<'a> Fixture<'a> {
         let placement = Placement::new(Settings::new(&params), budget, &shapes, &[])?;
         let pages = sets.iter().map(|&pages| (format(), (0..pages).map(page).collect())).collect();
         let stream = gpu.device.new_stream().unwrap();
+        let staging = Staging::new(context, &gpu, Cache::staging_bytes(&shapes, 0), params.prefetch_batches);
         let cache =
-            Cache::new(context, &gpu, stream, placement, Cache::staging_bytes(&shapes, 0), pages).unwrap();
+            Cache::new(context, &gpu, stream, placement, Arc::new(staging.unwrap().into()), pages).unwrap();
         let mut fixture = Self { recorder, cache, versions: vec![0; sets.len()] };
         for set in 0..sets.len() {
             fixture.sweep(set, FIRST_SWEEP);

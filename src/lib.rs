@@ -86,7 +86,7 @@ pub use runtime::collective::Collective;
 pub use runtime::device::{Device, DeviceStats};
 #[cfg(feature = "datafusion")]
 pub use sql::sql;
-pub use train::{FoldCurve, Round, Stats, Trainer};
+pub use train::{AutoChoice, FoldCurve, Round, Stats, Trainer};
 
 /// Settings that make a property test repeatable.
 #[cfg(test)]

@@ -26,6 +26,8 @@ Data: TypeAlias = Any
 """A path or a list of them, anything with `__arrow_c_stream__`, a matrix, a dict of columns, or an iterable of such."""
 Role: TypeAlias = Any
 """A column's name, a list of names, or the values themselves as an array."""
+Splitter: TypeAlias = Any
+"""A scikit-learn splitter, or pairs of training and test indices."""
 
 
 @dataclass

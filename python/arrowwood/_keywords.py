@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict
 
-from ._data import Data, Path, Role
+from ._data import Data, Path, Role, Splitter
 
 if TYPE_CHECKING:
     from ._custom import Metric, Objective
@@ -25,12 +25,16 @@ ROLES = (
     "base_margin",
     "label_lower",
     "label_upper",
+    "split_by",
+    "holdout_column",
+    "fold_column",
 )
 """The keywords that take a column's name, or an array with a value for each row."""
 
 MULTI_COLUMN_ROLES = (
     "label",
     "base_margin",
+    "fold_column",
 )
 """The roles that several columns may share."""
 
@@ -87,6 +91,7 @@ class Predicting(Scoring, total=False):
 
 
 class Training(Scoring, total=False):
+    auto: bool | None
     init: Model | Path | None
     checkpoint: Path | None
     objective: Objective | None
@@ -103,6 +108,10 @@ class Training(Scoring, total=False):
     evals: Sequence[Data] | None
     holdout: float | None
     folds: int | None
+    stratify: bool | None
+    split_by: Role
+    holdout_column: Role
+    fold_column: Role
     early_stopping: int | None
     metrics: Sequence[Metric] | None
     spill_dir: Path | Sequence[Path] | None

@@ -20,6 +20,7 @@ from ._layout import Layout
 from ._model import Model, load
 from ._options import Training, as_pairs, as_text, checked, take_missing_number
 from ._report import Reporter, verbosity
+from ._splitter import fold_columns, is_splitter
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -75,7 +76,8 @@ def cv(
 ) -> dict[str, NDArray[np.float64]]:
     """Cross-validate in `folds` folds, by default 5, and return the mean and deviation of each metric by round.
 
-    With `early_stopping`, the arrays end at the best round.
+    `folds` may also be a scikit-learn splitter, whose groups are those of `split_by`. With `early_stopping`, the arrays
+    end at the best round.
 
     >>> sorted(cv({}, "examples/flights.parquet", label="late", rounds=2, folds=3))
     ['test-logloss-mean', 'test-logloss-std', 'train-logloss-mean', 'train-logloss-std']
@@ -111,6 +113,13 @@ def _prepare(
         options["init"] = init._native
 
     roles = {role: options.pop(role, None) for role in ROLES}
+    if is_splitter(options.get("folds")):
+        if roles["fold_column"] is not None:
+            raise UsageError("the splitter in `folds` and `fold_column` each give the folds; keep one")
+        roles["fold_column"] = fold_columns(options.pop("folds"), data, roles["label"], roles["split_by"])
+        # The splitter has used the groups, so their column only remains to be kept from the features.
+        options["drop"] = [*options.get("drop", ()), *(names_of(roles["split_by"]) or ())]
+        roles["split_by"] = None
     layout = _layout(options, roles, init)
     source, role_columns, data_columns = open_data(data, roles, layout)
     features = [name for name in data_columns or () if not layout.is_unused(name)]

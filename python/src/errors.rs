@@ -22,6 +22,9 @@ pub fn unreadable(cause: impl std::fmt::Display) -> PyErr {
 
 /// Spells an option as a keyword argument.
 pub fn in_python(name: &str, value: Option<&str>) -> String {
+    if let Some(pair) = value.filter(|_| name == "param") {
+        return pair.into();
+    }
     let option = JOB_OPTIONS
         .iter()
         .find(|option| option.name == name && option.is_in(FrontEnd::Python) && !option.is_native());

@@ -27,3 +27,5 @@ pub(crate) const MAX_CLASSES: usize = 65_536;
 /// The maximum number of rows in a page, because row numbers within a page are stored in 16 bits. A group must
 /// fit in one page, so this limits groups too.
 pub(crate) const MAX_ROWS: usize = 1 << 16;
+/// The most categories that `max_categories` may allow a feature.
+pub(crate) const MAX_CATEGORIES: usize = 1 << 20;

@@ -19,6 +19,7 @@ pub type Spelling = fn(&str, Option<&str>) -> String;
 /// Spells an option by the name of its method in Rust's builders.
 pub(crate) fn in_rust(name: &str, value: Option<&str>) -> String {
     match value {
+        Some(pair) if name == PARAMETER.0 => pair.into(),
         None => name.into(),
         Some("") => format!("{name} = \"\""),
         Some(value) => format!("{name} = {value}"),
@@ -84,6 +85,7 @@ macro_rules! option_names {
 
 // The options that the engine's messages name. The table in `params/options` declares the options themselves.
 option_names! {
+    AUTO = "auto";
     BASE_MARGIN = "base_margin";
     CATEGORICAL = "categorical";
     CHECKPOINT = "checkpoint";
@@ -101,9 +103,11 @@ option_names! {
     FEATURES = "features";
     FIRST_INDEX = "first_index";
     FIRST_YEAR = "first_year";
+    FOLD_COLUMN = "fold_column";
     GROUP = "group";
     HEADER = "header";
     HOLDOUT = "holdout";
+    HOLDOUT_COLUMN = "holdout_column";
     INIT = "init";
     KEEP = "keep";
     KIND = "kind";
@@ -120,10 +124,14 @@ option_names! {
     SKIP_FOOTER = "skip_footer";
     SKIP_LINES = "skip_lines";
     SPILL_DIR = "spill_dir";
+    SPLIT_BY = "split_by";
+    STRATIFY = "stratify";
     THREADS = "threads";
     WEIGHT = "weight";
 }
 
+/// Stands for one of XGBoost's parameters, with `name=value` as its value. Only the command needs a word before that.
+pub(crate) const PARAMETER: OptionName = OptionName("param");
 pub(crate) const ON_CPU: OptionValue<&str> = DEVICE.with("cpu");
 pub(crate) const ON_CUDA: OptionValue<&str> = DEVICE.with("cuda");
 /// An empty list of the cells that mean missing.

@@ -59,7 +59,7 @@ mod table;
 mod text;
 
 pub use channel::BatchWriter;
-pub(crate) use dictionary::{CategoryLookup, Dictionary, FrozenDictionary};
+pub(crate) use dictionary::{CategoryLookup, Dictionary, DictionaryLimit, FrozenDictionary, number_in_mark};
 pub(crate) use encode::{
     ColumnSpec, Encoder, ID_PARTS, PresentEncoder, Quantity, ValueObserver, float_column,
 };
@@ -71,7 +71,9 @@ pub use matrix::SparseMatrix;
 pub(crate) use morsel::{Conversions, LoadedMorsel, Morsel};
 pub(crate) use precision::PrecisionCheck;
 pub use source::Source;
-pub(crate) use table::{ColumnSlice, Holdout, RawTable, TableSizes, TableView};
+pub(crate) use table::{
+    ColumnSlice, Holdout, HoldoutKey, MAX_BALANCED_GROUPS, RawTable, TableSizes, TableView, group_id,
+};
 pub(crate) use text::notation::{Notation, could_be_value, first_time, is_number, parse_float};
 pub use text::options::{DateOrder, DecimalMark, TextOptions};
 pub(crate) use text::record::TextRecord;

@@ -85,7 +85,7 @@ impl Tree {
     }
 
     /// Makes each categorical split list the side that the file needs. `kept` has the features that keep their codes.
-    fn choose_listed_sides(&mut self, features: &[Feature], kept: &CodeMaps) {
+    fn choose_listed_sides(&mut self, features: &[Feature], kept: &CodeMaps, pooled: &[usize]) {
         // Swapping moves nodes, so a loop over the ids could meet a split twice. A walk from the root cannot.
         let mut stack = vec![0];
         while let Some(id) = stack.pop() {
@@ -95,9 +95,12 @@ impl Tree {
             let feature = split.feature as usize;
             let categories = features[feature].categories().len();
             // XGBoost sends a number that training never saw to the left, and it must go with the missing values.
-            // Other features list their smaller side, which keeps the file small.
-            let is_wrong_side =
-                if kept.contains_key(&feature) { !split.default_left } else { 2 * set.len() > categories };
+            // Other features list their smaller side, which keeps the file small. A pooled feature's other side would
+            // list the categories that it is about to drop.
+            let is_wrong_side = match kept.contains_key(&feature) {
+                true => !split.default_left,
+                false => 2 * set.len() > categories && pooled.binary_search(&feature).is_err(),
+            };
             // XGBoost refuses an empty set, so a set of all the categories stays.
             if is_wrong_side && set.len() < categories {
                 let others = (0..categories as u32).filter(|code| set.binary_search(code).is_err());
@@ -115,8 +118,8 @@ impl Model {
             .collect()
     }
 
-    /// Prepares the categories of a newly trained model for its file. Numbered categories are put in numeric order, and
-    /// each categorical split lists the side that the file needs. The predictions do not change.
+    /// Prepares the categories of a newly trained model for its file. Numbered categories are put in numeric order,
+    /// each categorical split lists the side that the file needs, and pooled features drop the categories that no split uses. The predictions do not change.
     pub(crate) fn arrange_categories(&mut self) {
         let mut new_codes = CodeMaps::default();
         for (index, feature) in self.features.iter_mut().enumerate() {
@@ -126,14 +129,16 @@ impl Model {
             new_codes.insert(index, numbers.iter().map(|&number| rank(&ascending, number)).collect());
             feature.kind = FeatureKind::Categorical(ascending.iter().map(u32::to_string).collect());
         }
+        let pooled = self.metadata.as_ref().map_or(&[][..], |metadata| &metadata.pooled);
         for tree in &mut self.trees {
             tree.recode(&new_codes);
-            tree.choose_listed_sides(&self.features, &new_codes);
+            tree.choose_listed_sides(&self.features, &new_codes, pooled);
         }
         if let Some(metadata) = &mut self.metadata {
             metadata.kept_codes = new_codes.into_keys().collect();
             metadata.kept_codes.sort_unstable();
         }
+        self.drop_unused_categories();
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{Params, Result};
 /// The key of the attribute that holds the [`ModelMetadata`] as JSON.
 pub(super) const ATTRIBUTE: &str = "arrowwood";
 /// The version of that JSON which this release writes. A file with a later version is refused.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 /// The contents of the `arrowwood` attribute, which `docs/xgboost.md` describes. The fields' names and their order are
 /// part of the file format.
@@ -37,6 +37,9 @@ pub(crate) struct ModelMetadata {
     /// The indices of the features whose categories [keep their numbers as codes](super::category_codes).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_codes: Vec<usize>,
+    /// The ascending indices of the features that [list only the categories that the trees use](super::pooled).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pooled: Vec<usize>,
     /// The features that had no missing value in training, as ascending half-open ranges of indices.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub complete: Vec<[usize; 2]>,

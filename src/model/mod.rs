@@ -13,6 +13,7 @@ mod category_codes;
 mod file;
 pub(crate) mod inspect;
 mod metadata;
+mod pooled;
 pub(crate) mod predict;
 mod tree;
 

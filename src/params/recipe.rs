@@ -75,6 +75,17 @@ impl Params {
         self
     }
 
+    /// Whether a constraint or a feature weight names this feature.
+    pub(crate) fn names_feature(&self, name: &str) -> bool {
+        let shown = |params: &Self| {
+            format!(
+                "{:?}",
+                (&params.monotone_constraints, &params.feature_weights, &params.interaction_constraints)
+            )
+        };
+        shown(&self.clone().for_features(|other| other != name)) != shown(self)
+    }
+
     /// Takes from `recipe` each parameter that has not been given, unless it would have no effect beside the others.
     pub(crate) fn inherit(&mut self, recipe: &BTreeMap<String, String>) -> Result<()> {
         let inherited: Vec<_> = recipe.iter().filter(|(name, _)| !self.is_given(name)).collect();

@@ -185,6 +185,16 @@ parameters! {
         max_cat_to_onehot: usize = "4" in Whole(1, UNBOUNDED);
         /// A split on a feature with more categories takes fewer than this many from one end of their order.
         max_cat_threshold: usize = "64" in Whole(1, UNBOUNDED);
+        /// When [categories](ids.md) are put in order, each counts as if it also had this many average rows of its node.
+        /// The default is 100 under `tree_method=sampled`, and otherwise 0.
+        cat_smooth: Option<f32> = "auto" in Optional(NOT_NEGATIVE);
+        /// What a split pays for each category in its set, as a multiple of the gain that rows show by chance. The
+        /// default is 0, except for a small penalty under `tree_method=sampled`.
+        cat_penalty: Option<f32> = "auto" in Optional(NOT_NEGATIVE);
+        /// A category of fewer training rows is [pooled](ids.md), which makes it a missing value.
+        min_cat_rows: usize = "1" in Whole(1, UNBOUNDED);
+        /// If a feature has more categories than this, it keeps only those that have more than one in so many of its values.
+        max_categories: usize = "1048576" in Whole(1, crate::base::MAX_CATEGORIES);
         /// The seed of every random choice, such as the rows that are held out.
         seed | random_state: i64 = "0" in Whole(i64::MIN, i64::MAX);
         /// `hist` cuts each feature once. `approx` cuts it again in each round, weighing rows by their hessians.

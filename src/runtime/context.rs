@@ -35,6 +35,7 @@ pub(crate) struct Context {
     /// The error of a background thread, such as the one that opens the GPU. It stops the job at the next
     /// check.
     pub failure: Arc<OnceLock<Error>>,
+    is_muted: AtomicBool,
     tmpfs_warning: Once,
     disk_space_warning: Once,
     /// A budget that is known to be enough for the whole job, or 0.
@@ -89,6 +90,7 @@ impl Context {
             pool,
             stopping: Arc::default(),
             failure: Arc::default(),
+            is_muted: false.into(),
             tmpfs_warning: Once::new(),
             disk_space_warning: Once::new(),
             sufficient_budget: AtomicUsize::new(0),
@@ -230,11 +232,27 @@ impl Context {
     }
 
     pub fn note(&self, message: &str) {
-        self.resources.note(message);
+        if !self.is_muted.load(Relaxed) {
+            self.resources.note(message);
+        }
     }
 
     pub fn warn(&self, message: &str) {
-        self.resources.warn(message);
+        if !self.is_muted.load(Relaxed) {
+            self.resources.warn(message);
+        }
+    }
+
+    /// Drops all notes and warnings until the result is dropped. That is for trial runs, which would repeat the job's own.
+    pub fn mute(&self) -> impl Drop {
+        struct Muted<'a>(&'a AtomicBool);
+        impl Drop for Muted<'_> {
+            fn drop(&mut self) {
+                self.0.store(false, Relaxed);
+            }
+        }
+        self.is_muted.store(true, Relaxed);
+        Muted(&self.is_muted)
     }
 
     /// Warns if a spill folder is in memory, or has too little space for its share of `bytes`. Each of the two
@@ -249,7 +267,7 @@ impl Context {
             let folder = folder.display();
             if volume.in_memory {
                 self.tmpfs_warning.call_once(|| {
-                    self.warn(&format!(
+                    self.resources.warn(&format!(
                         "the spill folder {folder} is in memory (tmpfs), so spilling there frees none; \
                          give `{SPILL_DIR}` a folder on a disk"
                     ));
@@ -257,7 +275,7 @@ impl Context {
             }
             if volume.free < share {
                 self.disk_space_warning.call_once(|| {
-                    self.warn(&format!(
+                    self.resources.warn(&format!(
                         "the spill folder {folder} has {} free, and the job may need {} there; \
                          make room or add a `{SPILL_DIR}`",
                         ByteSize(volume.free),

@@ -49,6 +49,7 @@ pub(crate) use self::parse::is_complete;
 pub(crate) use self::parse::parse;
 use crate::base::error::{quoted, suggestion};
 use crate::base::locks::lock;
+use crate::base::option_names::PARAMETER;
 use crate::ingest::files::secrets::without_secrets;
 use crate::runtime::Resources;
 use crate::{Error, ErrorKind, Model, Result};
@@ -173,6 +174,9 @@ pub async fn sql(ctx: &SessionContext, text: &str) -> Result<DataFrame, DataFusi
 
 /// Spells an option as SQL does.
 pub(crate) fn in_sql(name: &str, value: Option<&str>) -> String {
+    if let Some((name, value)) = value.filter(|_| name == PARAMETER.0).and_then(|pair| pair.split_once('=')) {
+        return in_sql(name, Some(value));
+    }
     match value {
         Some(value) => format!("{name} '{}'", value.trim_matches('\'')),
         None => name.into(),

@@ -30,7 +30,7 @@ pub(super) struct AbsentFeatures {
 /// the model that it continues.
 pub(super) fn admit_needed_columns(context: &Context, input: &mut Input, settings: &Settings) -> Result<()> {
     let Settings { roles, init, .. } = settings;
-    let earlier_features = init.iter().flat_map(Model::feature_names);
+    let earlier_features = init.as_deref().into_iter().flat_map(Model::feature_names);
     if !input.is_sparse() {
         return input.expect_columns(context, earlier_features);
     }
@@ -39,10 +39,15 @@ pub(super) fn admit_needed_columns(context: &Context, input: &mut Input, setting
         earlier_features.filter_map(feature_index).max().map_or(0, |last| last + 1),
     )?;
     let index_count = input.sparse.index_count();
-    let named = roles.targets().chain(&roles.features).chain(&roles.drop).chain(&roles.categorical);
+    let named = roles
+        .targets()
+        .chain(roles.split.columns())
+        .chain(&roles.features)
+        .chain(&roles.drop)
+        .chain(&roles.categorical);
     let named =
         named.map(String::as_str).filter(|name| feature_index(name).is_some_and(|index| index < index_count));
-    input.expect_columns(context, named.chain(init.iter().flat_map(init::needed_features)))
+    input.expect_columns(context, named.chain(init.as_deref().into_iter().flat_map(init::needed_features)))
 }
 
 impl AbsentFeatures {
@@ -51,8 +56,12 @@ impl AbsentFeatures {
         if !input.is_sparse() || !roles.features.is_empty() {
             return None;
         }
-        let not_features: HashSet<usize> =
-            roles.targets().chain(&roles.drop).filter_map(|name| feature_index(name)).collect();
+        let not_features: HashSet<usize> = roles
+            .targets()
+            .chain(&roles.drop)
+            .chain(roles.split.columns())
+            .filter_map(|name| feature_index(name))
+            .collect();
         let is_feature = |index: &usize| {
             !not_features.contains(index)
                 && roles.inherited_features.as_ref().is_none_or(|names| names.contains(&feature_name(*index)))

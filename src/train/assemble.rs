@@ -10,6 +10,7 @@ use crate::base::clock::Clock;
 use crate::base::feature::{Feature, FeatureKind};
 use crate::ingest::formats::libsvm;
 use crate::model::{Curve, ModelMetadata, Recipe, Tree};
+use crate::stages::sketch::FeatureCuts;
 use crate::{Model, Result};
 
 impl Job<'_> {
@@ -22,13 +23,23 @@ impl Job<'_> {
         rows: u64,
     ) -> Result<Model> {
         let first_round = self.first_round();
-        let Self { context, settings, mut features, absent, labels, estimate, earlier_trees, cuts, .. } =
-            self;
+        let Self {
+            context,
+            settings,
+            mut features,
+            absent,
+            labels,
+            estimate,
+            earlier_trees,
+            mut cuts,
+            left_out,
+            ..
+        } = self;
         let shape = estimate.round();
         let rounds = best.map_or(state.rounds(), |best| best.rounds);
         // The starting model is kept if no round was added, or if early stopping prefers it to every refreshed one.
         let keeps_start = rounds == 0 && (best.is_some() || !settings.params.refreshes());
-        let unchanged = settings.init.as_ref().filter(|_| keeps_start);
+        let unchanged = settings.init.as_deref().filter(|_| keeps_start);
 
         let mut new_trees = state.trees;
         new_trees.truncate(rounds * shape.trees());
@@ -40,10 +51,18 @@ impl Job<'_> {
         trees.truncate(earlier_rounds * shape.trees());
         trees.append(&mut new_trees);
 
+        // The parameters may give features by position, so they are named while all the features are still there.
+        let all_names = Vec::from_iter(
+            features.iter().map(|feature| feature.name.clone()).filter(|_| !left_out.is_empty()),
+        );
+        remove_features(&left_out, &mut features, &mut cuts, &mut trees);
+
         let mut is_complete: Vec<bool> =
             cuts.iter().map(|cuts| unchanged.is_some() || !cuts.has_missing()).collect();
         let mut has_values = Vec::from_iter(cuts.iter().map(|cuts| cuts.density > 0.0));
+        let mut is_pooled = Vec::from_iter(cuts.iter().map(FeatureCuts::is_pooled));
         if let Some(absent) = absent {
+            is_pooled = absent.expand(is_pooled, false);
             has_values = absent.expand(has_values, false);
             is_complete = absent.expand(is_complete, false);
             features = absent.restore(context, features, &mut trees)?;
@@ -55,10 +74,13 @@ impl Job<'_> {
         let mut text = self.text;
         text.counts_from_one &=
             !has_names && (settings.init.is_some() || has_values.starts_with(&[false, true]));
+        let all_names = Vec::from_iter(all_names.iter().map(String::as_str));
         let recipe = match unchanged {
             Some(model) => model.recipe().cloned(),
             None => Some(Recipe {
-                parameters: settings.recorded_params.recipe(labels.task.objective, &names),
+                parameters: settings
+                    .recorded_params
+                    .recipe(labels.task.objective, if left_out.is_empty() { &names } else { &all_names }),
                 custom_objective: settings.custom.objective.is_some(),
                 earlier_rates: settings.earlier_rates.clone(),
                 rows,
@@ -66,8 +88,9 @@ impl Job<'_> {
             }),
         };
         // A round that cross-validation chose is not recorded, since its score is from other models.
-        let recorded_best = best.filter(|_| settings.folds.is_none());
+        let recorded_best = best.filter(|_| !settings.has_folds());
         let metadata = ModelMetadata {
+            pooled: (0..features.len()).filter(|&feature| is_pooled[feature]).collect(),
             classes: labels.classes,
             text,
             recipe,
@@ -89,6 +112,22 @@ impl Job<'_> {
         };
         model.arrange_categories();
         Ok(model)
+    }
+}
+
+/// Removes the features with these ascending `indices`, which no tree uses, and renumbers the others in `trees`.
+fn remove_features(
+    indices: &[usize],
+    features: &mut Vec<Feature>,
+    cuts: &mut Vec<FeatureCuts>,
+    trees: &mut [Tree],
+) {
+    for &index in indices.iter().rev() {
+        features.remove(index);
+        cuts.remove(index);
+    }
+    for split in trees.iter_mut().flat_map(|tree| &mut tree.nodes).filter_map(|node| node.split.as_mut()) {
+        split.feature -= indices.partition_point(|&index| index < split.feature as usize) as u32;
     }
 }
 
@@ -116,7 +155,7 @@ fn model_attributes(
     best: Option<BestRound>,
     total_rounds: usize,
 ) -> BTreeMap<String, String> {
-    let mut attributes = settings.init.as_ref().map(|model| model.attributes.clone()).unwrap_or_default();
+    let mut attributes = settings.init.as_deref().map(|model| model.attributes.clone()).unwrap_or_default();
     if unchanged.is_none() {
         attributes.retain(|key, _| !key.starts_with("best_"));
     }
@@ -141,7 +180,7 @@ fn column_metadata(settings: &Settings, features: &[Feature], is_complete: &[boo
         temporal: features_with(Clock::Instant),
         spans: features_with(Clock::Span),
         complete: ranges_where(features.len(), |feature| {
-            is_complete[feature] && settings.init.as_ref().is_none_or(|model| model.is_complete(feature))
+            is_complete[feature] && settings.init.as_deref().is_none_or(|model| model.is_complete(feature))
         }),
         missing: roles.missing.map(|number| number.to_string()),
         ..ModelMetadata::new()

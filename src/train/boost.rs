@@ -124,10 +124,8 @@ impl<'a, B: Backend> Booster<'a, B> {
 
         // Fit trees to the gradients. A job that has outgrown its samples keeps their safeguards. Without them, its trees
         // would spend hundreds of rounds on the rare categories that the samples passed over.
-        let safeguards = match state.samples.first() {
-            Some(Some(_)) => self.sample_safeguards(&gradients, round, self.baseline.rows),
-            _ => self.safeguards(&gradients),
-        };
+        let has_sampled = matches!(state.samples.first(), Some(Some(_)));
+        let safeguards = self.safeguards(&gradients, round, self.baseline.rows, has_sampled);
         let mut grown = self.grow(&plan, round, &gradients, safeguards, state.trees.len())?;
         if !dropped.is_empty() {
             grown.set_weight(dropout.reweigh(&mut state.trees, &dropped));
@@ -164,25 +162,33 @@ impl<'a, B: Backend> Booster<'a, B> {
         }
     }
 
-    /// The safeguards of each output in the round that has these gradients.
-    fn safeguards(&self, gradients: &GradientSummary) -> Vec<Safeguard> {
-        let safeguards = self.learner.safeguards.iter().zip(&gradients.spreads);
-        safeguards.map(|(safeguard, &spread)| safeguard.at_spread(spread)).collect()
-    }
-
-    /// The safeguards of each output on a sample of so many `rows`.
-    fn sample_safeguards(
+    /// The safeguards of each output in a round that has these gradients, of so many `rows`.
+    fn safeguards(
         &self,
         gradients: &GradientSummary,
         round: RoundParams<'_>,
         rows: u64,
+        has_sampled: bool,
     ) -> Vec<Safeguard> {
-        let of_outputs = gradients.magnitudes.iter().step_by(self.learner.shape.parallel_trees);
-        let adapt = |(safeguard, sums): (Safeguard, &[f64; 2])| {
-            let means = sums.map(|sum| sum / rows.max(1) as f64);
-            safeguard.on_sample(self.learner.task.objective, round.learning_rate, means)
+        let Learner { task, shape, sampler, .. } = self.learner;
+        let rows = rows.max(1) as f64;
+        // The sums lack the rows that `subsample` left out, unless it has reweighted the others.
+        let summed_rows = if sampler.needs_threshold() { rows } else { rows * f64::from(sampler.share) };
+        let penalties = (round.params.cat_smooth, round.params.cat_penalty);
+        let adapt = |(output, safeguard): (usize, &Safeguard)| {
+            let [gradient, hessian] = gradients.magnitudes[output * shape.parallel_trees];
+            let mut safeguard = safeguard.at_spread(gradients.spreads[output]);
+            if has_sampled {
+                safeguard = safeguard.on_sample(
+                    task.objective,
+                    round.learning_rate,
+                    [gradient / rows, hessian / rows],
+                );
+            }
+            let means = [self.baseline.mean_weight, gradient / summed_rows, hessian / summed_rows];
+            safeguard.with_category_penalties(task.objective, penalties, means)
         };
-        self.safeguards(gradients).into_iter().zip(of_outputs).map(adapt).collect()
+        self.learner.safeguards.iter().enumerate().map(adapt).collect()
     }
 
     /// Grows the round's trees, or under `process_type=update` fits the old trees from number `first_tree` on.
@@ -324,7 +330,7 @@ impl<B: Backend> Session for Booster<'_, B> {
         let rows = self.backend.attach(sample, RowSetUse::Training)?;
         let mut plan = RoundPlan { rows, ..self.plan(number, params, magnitudes) };
         let gradients = self.compute_gradients(&mut plan)?;
-        let safeguards = self.sample_safeguards(&gradients, params, row_count);
+        let safeguards = self.safeguards(&gradients, params, row_count, true);
         let mut grown = self.grow(&plan, params, &gradients, safeguards, 0)?;
         let mut summary = self.backend.update_margins(rows, &grown.growing_trees, None)?;
         grown.direct_missing(&mut summary.leaf_weights);

@@ -26,7 +26,7 @@ use crate::stages::sketch::{BinKind, Binning, FeatureCuts, describe_feature};
 use crate::{Error, Result};
 
 /// Raise this with any change to the form of a page or to the choice of cuts. Older files are then ignored.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 /// A dataset keeps this many files of pages, the most recently used.
 const MAX_FILES: usize = 4;
 /// A page is loaded one block at a time. The loader reserves a whole page up to this size, and else an average block.
@@ -68,6 +68,8 @@ struct StoredFeature {
     cuts: Option<Vec<u32>>,
     count: usize,
     density: f64,
+    pooled_share: f64,
+    is_nearly_unique: bool,
 }
 
 /// An open file of pages.
@@ -78,7 +80,7 @@ pub(super) struct CachedPages {
 
 impl PageCache {
     /// Returns `None` unless the rows are those of one dataset. A job that continues a model keeps no pages either,
-    /// because it needs the raw values to score that model.
+    /// because it needs the raw values to score that model. Nor does one under `auto`, or one that reads columns to divide its rows.
     pub fn new(
         input: &Input,
         settings: &Settings,
@@ -86,12 +88,13 @@ impl PageCache {
         binning: Binning,
         directions: &[i8],
     ) -> Option<Self> {
-        let Settings { roles, params, holdout, init, .. } = settings;
-        let snapshot = input.snapshot().filter(|_| init.is_none())?;
+        let Settings { roles, params, holdout, init, is_auto, .. } = settings;
+        let snapshot =
+            input.snapshot().filter(|_| init.is_none() && !is_auto && roles.split.columns().is_empty())?;
         let build = (FORMAT_VERSION, env!("CARGO_PKG_VERSION"), cfg!(target_endian = "little"));
         let columns: Vec<_> =
             encoder.specs.iter().map(|spec| (&spec.name, spec.dictionary.is_some(), spec.id_part)).collect();
-        let holdout = holdout.map(|share| (share, params.seed));
+        let holdout = holdout.map(|share| (share, params.seed, &roles.split));
         let rows = (roles.target_layout(), roles.labels_are_bounds, &roles.positive, holdout);
         let is_monotone: Vec<bool> = directions.iter().map(|&direction| direction != 0).collect();
         let key =
@@ -183,11 +186,20 @@ fn remove_all_but_newest(folder: &Path, kept: usize) {
 
 impl StoredFeature {
     fn new(feature: &Feature, FeatureCuts { kind, count, density }: &FeatureCuts) -> Self {
-        let cuts = match kind {
-            BinKind::Numeric { cuts } => Some(bytemuck::cast_slice(cuts).into()),
-            BinKind::Categorical { .. } => None,
+        let (cuts, pooled_share, is_nearly_unique) = match kind {
+            BinKind::Numeric { cuts } => (Some(bytemuck::cast_slice(cuts).into()), 0.0, false),
+            BinKind::Categorical { pooled_share, is_nearly_unique, .. } => {
+                (None, *pooled_share, *is_nearly_unique)
+            }
         };
-        Self { categories: feature.categories().into(), cuts, count: *count, density: *density }
+        Self {
+            categories: feature.categories().into(),
+            cuts,
+            count: *count,
+            density: *density,
+            pooled_share,
+            is_nearly_unique,
+        }
     }
 }
 
@@ -212,7 +224,7 @@ impl CachedPages {
     }
 
     fn read_feature(&self, offset: u64, spec: &ColumnSpec) -> Result<(Feature, FeatureCuts)> {
-        let StoredFeature { categories, cuts, count, density } =
+        let StoredFeature { categories, cuts, count, density, pooled_share, is_nearly_unique } =
             serde_json::from_slice(&self.file.record(offset)?).map_err(|cause| self.file.damaged(cause))?;
         if let Some(dictionary) = &spec.dictionary {
             dictionary.seed(&spec.name, &categories)?;
@@ -220,7 +232,11 @@ impl CachedPages {
         let kind = match cuts {
             Some(cuts) => BinKind::Numeric { cuts: bytemuck::cast_vec(cuts) },
             // The dictionary was seeded in sorted order, so each category's id is its rank.
-            None => BinKind::Categorical { ranks: (0..count as u32).map(Some).collect() },
+            None => BinKind::Categorical {
+                ranks: (0..count as u32).map(Some).collect(),
+                pooled_share,
+                is_nearly_unique,
+            },
         };
         Ok((describe_feature(spec, categories, density), FeatureCuts { kind, count, density }))
     }

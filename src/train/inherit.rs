@@ -31,7 +31,7 @@ const SPLIT_PARAMETERS: &[&str] = &[
 pub(super) fn inherit(settings: &mut Settings, init: Option<Model>, replaced: Option<Model>) -> Result<()> {
     if let Some(mut model) = init {
         inherit_to_continue(settings, &mut model)?;
-        settings.init = Some(model);
+        settings.init = Some(model.into());
     } else if let Some(model) = replaced {
         inherit_to_retrain(settings, &model)?;
     }
@@ -271,8 +271,12 @@ fn inherit_roles(roles: &mut Roles, model: &Model, is_classification: bool) {
     }
     // A column is forced to be categorical only if some of its recorded categories are numbers or times. If they are all
     // words, numbers in that column are more likely the categories' codes, and must be refused.
-    let features = model.features.iter().filter(|feature| has_number_or_time(feature.categories()));
-    roles.inherited_categorical.extend(features.map(|feature| feature.name.clone()));
+    // The list of a pooled feature may not show that.
+    for (index, feature) in model.features.iter().enumerate() {
+        if has_number_or_time(feature.categories()) || model.is_pooled(index) {
+            roles.inherited_categorical.insert(feature.name.clone());
+        }
+    }
     if is_classification && has_number_or_time(model.classes()) {
         roles.inherited_categorical.extend(roles.labels.iter().cloned());
     }

@@ -5,6 +5,7 @@
 
 mod absent;
 mod assemble;
+mod auto;
 mod backend;
 mod binner;
 mod boost;
@@ -29,6 +30,7 @@ mod round_loop;
 mod sampled;
 mod scale;
 mod settings;
+mod split;
 mod start;
 mod state;
 mod stats;
@@ -44,3 +46,4 @@ use self::round::RoundCallback;
 use self::settings::Settings;
 pub use self::stats::{FoldCurve, Stats};
 pub use self::trainer::Trainer;
+pub use auto::AutoChoice;

@@ -45,10 +45,12 @@ impl Rescue<'_> {
                 .and(format_args!("the folds' finished rounds, {fold_rounds} in all, are {how_to_resume}"));
         }
         let rounds_are = if rounds == 1 { "round is" } else { "rounds are" };
-        error.and(format_args!(
-            "{rounds} finished {rounds_are} {how_to_resume}, and to save the model as it is, add `{}`",
-            ROUNDS.with(rounds)
-        ))
+        // Other rounds would make `auto` choose other parameters.
+        let how_to_save = match self.job.settings.is_auto {
+            true => String::new(),
+            false => format!(", and to save the model as it is, add `{}`", ROUNDS.with(rounds)),
+        };
+        error.and(format_args!("{rounds} finished {rounds_are} {how_to_resume}{how_to_save}"))
     }
 
     /// Whether `error` refuses the checkpoint as another job's, so that none of the rounds in it belong to this job.

@@ -2,19 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::auto::Validation;
 use super::checkpoint;
 use super::dart::Dropout;
 use super::roles::Roles;
+use super::split::SplitRule;
 use crate::backend::Custom;
-use crate::base::option_names::{CV, EARLY_STOPPING, EVAL, HOLDOUT, INIT, LABEL};
+use crate::base::option_names::{AUTO, CV, EARLY_STOPPING, EVAL, HOLDOUT, INIT, LABEL};
+use crate::loss::objective::Objective;
 use crate::model::RateSpan;
 use crate::params::options::{Agreement, JOB_OPTIONS, JobKind, JobOption, JobOptions};
+use crate::stages::sketch::Binning;
 use crate::{Model, Params, Result};
 
 /// The number of rounds, unless the caller or an earlier model gives another.
 const DEFAULT_ROUNDS: usize = 100;
-const MAX_FOLDS: usize = 1000;
+pub(super) const MAX_FOLDS: usize = 1000;
 
 /// What the caller chose, completed from the defaults and from any earlier model.
 #[derive(Clone, Debug)]
@@ -28,6 +33,12 @@ pub(super) struct Settings {
     pub earlier_rates: Vec<RateSpan>,
     pub roles: Roles,
     pub rounds: usize,
+    /// Whether the job [chooses](super::auto) what the caller has not given.
+    pub is_auto: bool,
+    /// The parameters that `auto` has chosen before the rows were read, and that therefore count as given.
+    pub chosen_early: Vec<&'static str>,
+    /// The rows that judge the trials of `auto`, once it has seen the data.
+    pub validation: Option<Validation>,
     /// The number of folds of cross-validation.
     pub folds: Option<usize>,
     /// Whether the job only cross-validates, and trains no model of its own.
@@ -43,7 +54,7 @@ pub(super) struct Settings {
     /// The folder for the finished rounds of a job that fails without a checkpoint.
     pub rescue_folder: Option<PathBuf>,
     /// The model to continue or refresh.
-    pub init: Option<Model>,
+    pub init: Option<Arc<Model>>,
     /// The files that the caller will write, which must not be inputs.
     pub outputs: Vec<PathBuf>,
     pub custom: Custom,
@@ -63,6 +74,8 @@ pub(super) enum OrderDependence {
     Holdout,
     /// The rows of each fold are drawn by their number.
     Folds,
+    /// `auto` will choose some of the above.
+    Auto,
 }
 
 impl OrderDependence {
@@ -75,18 +88,25 @@ impl OrderDependence {
             Self::Groups => "ranking",
             Self::Holdout => "`holdout`",
             Self::Folds => "`cv`",
+            Self::Auto => "`auto`",
         }
     }
 }
 
 impl Settings {
     /// Makes the settings of a job that has no earlier model and no custom code.
-    pub fn new(params: Params, options: JobOptions) -> Self {
-        Self {
+    pub fn new(params: Params, mut options: JobOptions) -> Result<Self> {
+        // Workers and checkpoints compare the options, and a switch that is off must equal one that is not given.
+        options.auto = options.auto.filter(|&is_on| is_on);
+        options.stratify = options.stratify.filter(|&is_on| is_on);
+        Ok(Self {
             params,
             recorded_params: Params::new(),
             earlier_rates: Vec::new(),
-            roles: Roles::new(&options),
+            roles: Roles { split: SplitRule::of(&options)?, ..Roles::new(&options) },
+            is_auto: options.auto.is_some(),
+            chosen_early: Vec::new(),
+            validation: None,
             rounds: options.rounds.unwrap_or(DEFAULT_ROUNDS),
             folds: options.cv,
             only_folds: false,
@@ -99,7 +119,7 @@ impl Settings {
             outputs: Vec::new(),
             custom: Custom::default(),
             options,
-        }
+        })
     }
 
     /// The first reason why the order of the rows can change the model, or `None` if any order gives the same model.
@@ -116,8 +136,14 @@ impl Settings {
         } else if self.folds.is_some() {
             Some(OrderDependence::Folds)
         } else {
-            None
+            self.is_auto.then_some(OrderDependence::Auto)
         }
+    }
+
+    /// The binning of a job with this `objective`, which is `None` if the number of classes will decide it.
+    pub fn binning(&self, objective: Option<Objective>) -> Binning {
+        let objective = objective.filter(|_| self.custom.objective.is_none());
+        Binning { isolates_heavy_values: !self.resumes_format_1, ..Binning::wanted(&self.params, objective) }
     }
 
     /// The learning rate of a round. Rounds are counted from the first of the model, not of this job.
@@ -179,13 +205,20 @@ impl Settings {
         Dropout(&self.params).check()?;
         super::sampled::check(&self.params)?;
         self.check_held_out_rows()?;
+        self.check_split(eval_sets)?;
+        if self.is_auto && self.params.refreshes() {
+            bail!(
+                Usage,
+                "`process_type=update` keeps a model's trees, so `{AUTO}` has nothing to choose; leave it out"
+            );
+        }
         if self.params.updater.is_some() && !self.params.refreshes() {
             bail!(Usage, "`updater` needs `process_type=update`; add that, or leave it out");
         }
         if self.params.refreshes() && self.init.is_none() {
             bail!(Usage, "`process_type=update` needs a model to update; give `{INIT}`");
         }
-        self.check_metrics(eval_sets > 0 || self.holdout.is_some() || self.folds.is_some())
+        self.check_metrics(eval_sets > 0 || self.has_holdout() || self.has_folds() || self.is_auto)
     }
 
     fn check_held_out_rows(&self) -> Result<()> {
@@ -227,7 +260,10 @@ impl Settings {
         }
         let has_metric = !self.params.disable_default_eval_metric || !metrics.is_empty() || has_custom_metric;
         if has_rows_to_measure && !has_metric {
-            bail!(Usage, "`{EVAL}`, `{HOLDOUT}` and `{CV}` need a metric to measure; set `eval_metric`");
+            bail!(
+                Usage,
+                "`{EVAL}`, `{HOLDOUT}`, `{CV}` and `{AUTO}` need a metric to measure; set `eval_metric`"
+            );
         }
         Ok(())
     }
@@ -255,7 +291,7 @@ mod tests {
             ..JobOptions::default()
         };
         let recorded =
-            Settings::new(Params::new().with("eta", "1e-1").unwrap(), options).checkpoint_settings();
+            Settings::new(Params::new().with("eta", "1e-1").unwrap(), options).unwrap().checkpoint_settings();
         let expected = [
             ("--base-margin", "m,n"),
             ("--group", "g"),

@@ -34,7 +34,9 @@ impl Trainer<'_> {
     ///
     /// The job trains no model of its own, and so refuses evaluation sets, checkpoints and [`Self::on_round`].
     pub fn cross_validate(mut self, source: impl Into<Source>) -> Result<Vec<FoldCurve>> {
-        self.options.cv.get_or_insert(DEFAULT_FOLDS);
+        if self.options.fold_column.is_empty() {
+            self.options.cv.get_or_insert(DEFAULT_FOLDS);
+        }
         self.only_folds = true;
         self.train_with_stats(source).map(|(_, stats)| stats.cv)
     }
@@ -68,10 +70,13 @@ impl Trainer<'_> {
             rescue_folder: self.rescue.take(),
             outputs: std::mem::take(&mut self.outputs),
             custom: std::mem::take(&mut self.custom),
-            ..Settings::new(std::mem::take(&mut self.params), std::mem::take(&mut self.options))
+            ..Settings::new(std::mem::take(&mut self.params), std::mem::take(&mut self.options))?
         };
         inherit(&mut settings, self.init.take(), self.replaced.take())?;
         settings.check(self.evals.len())?;
+        if settings.is_auto {
+            super::auto::choose_before_reading(&mut settings)?;
+        }
         settings.params.apply_to(&mut self.resources)?;
         Ok(settings)
     }

@@ -41,6 +41,9 @@ pub struct Stats {
     /// The metrics of [cross-validation](crate::Trainer::cv), if there was any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cv: Vec<FoldCurve>,
+    /// What [`auto`](crate::Trainer::auto) chose, if it was on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto: Option<crate::AutoChoice>,
 }
 
 impl Stats {

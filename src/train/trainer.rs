@@ -201,6 +201,13 @@ impl<'a> Trainer<'a> {
         self
     }
 
+    /// Chooses the objective, the parameters and the rounds from the data, and leaves out columns that are nearly all
+    /// different ids. Whatever is given stays as it is. [`Stats::auto`](crate::Stats::auto) has the choice.
+    pub fn auto(mut self) -> Self {
+        self.options.auto = Some(true);
+        self
+    }
+
     /// Sets the number of rounds of boosting.
     pub fn rounds(mut self, rounds: usize) -> Self {
         self.options.rounds = Some(rounds);
@@ -223,6 +230,34 @@ impl<'a> Trainer<'a> {
     /// [early stopping](Self::early_stopping), the model then gets the rounds at which the folds' mean was best.
     pub fn cv(mut self, folds: usize) -> Self {
         self.options.cv = Some(folds);
+        self
+    }
+
+    /// Gives each class its share of the [holdout](Self::holdout), or of each [fold](Self::cv).
+    pub fn stratify(mut self) -> Self {
+        self.options.stratify = Some(true);
+        self
+    }
+
+    /// Keeps the rows that have the same value in this column on one side of the holdout, or in one fold. The column is
+    /// not a feature.
+    pub fn split_by(mut self, column: impl Into<String>) -> Self {
+        self.options.split_by = Some(column.into());
+        self
+    }
+
+    /// Measures on the rows in which this column is true or 1, and trains on the rest.
+    pub fn holdout_column(mut self, column: impl Into<String>) -> Self {
+        self.options.holdout_column = Some(column.into());
+        self
+    }
+
+    /// Cross-validates with a fold for each value of this column. No fold holds out a row whose value is -1.
+    ///
+    /// If this is called several times, each column is one fold. It is 1 in the rows that the fold holds out, 0 in those
+    /// that it trains on, and -1 in those that it does not use.
+    pub fn fold_column(mut self, column: impl Into<String>) -> Self {
+        self.options.fold_column.push(column.into());
         self
     }
 

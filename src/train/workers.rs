@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Settings;
 use super::checkpoint::first_difference;
-use crate::base::option_names::{CV, EVAL, HOLDOUT, INIT, OptionName};
+use crate::base::option_names::{CV, EVAL, FOLD_COLUMN, HOLDOUT, HOLDOUT_COLUMN, INIT, OptionName};
 use crate::loss::objective::Objective;
 use crate::params::options::Agreement;
 use crate::runtime::Context;
@@ -24,6 +24,12 @@ pub(super) fn check_agreement(context: &Context, settings: &Settings, eval_sets:
     }
     if settings.folds.is_some() {
         bail!(Usage, "`{CV}` cannot be distributed; use `{HOLDOUT}`, or train on one machine");
+    }
+    if settings.has_folds() {
+        bail!(
+            Usage,
+            "`{FOLD_COLUMN}` cannot be distributed; use `{HOLDOUT_COLUMN}`, or train on one machine"
+        );
     }
     // The workers' descriptions arrive in order of rank, and each is compared with that of worker 0.
     let mut first: Option<BTreeMap<String, String>> = None;

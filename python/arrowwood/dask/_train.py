@@ -18,6 +18,7 @@ from .._keywords import PATH_KEYWORDS, ROLES
 from .._model import Model
 from .._options import Training, as_pairs, as_seconds, checked, listed
 from .._report import Reporter, verbosity
+from .._splitter import is_splitter
 from .._training import TRAINING_KEYWORDS, as_model, checked_callbacks
 from ._cluster import absolute, files_or_frame, workers_of
 from ._mailbox import close_mailbox, lost, open_mailbox
@@ -94,6 +95,8 @@ def _options_for_workers(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for role in given.keys() & ROLES:
         if names_of(given[role]) is None:
             raise UsageError(f"`{role}` must be a column's name here; add the values to the frame with `assign`")
+    if is_splitter(given.get("folds")):
+        raise UsageError("`folds` cannot be distributed; use `holdout` or `holdout_column`, or train on one machine")
     checked_callbacks(given)
     if "init" in given:
         given["init"] = as_model(given["init"])

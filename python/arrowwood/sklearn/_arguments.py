@@ -27,6 +27,7 @@ class Arguments(BaseEstimator):  # type: ignore[misc]
     """The constructor that all the estimators share. None leaves a parameter at its default."""
 
     n_estimators: int | None = None
+    auto: bool | None = None
     objective: str | Callable[..., Any] | None = None
     eval_metric: Any = None
     early_stopping_rounds: int | None = None
@@ -70,6 +71,10 @@ class Arguments(BaseEstimator):  # type: ignore[misc]
     feature_weights: Any = None
     max_cat_to_onehot: int | None = None
     max_cat_threshold: int | None = None
+    cat_smooth: float | None = None
+    cat_penalty: float | None = None
+    min_cat_rows: int | None = None
+    max_categories: int | None = None
     multi_strategy: str | None = None
     device: str | None = None
 

@@ -100,6 +100,7 @@ class Estimator(ColumnMatching):
             with_names(params, names) if has_names or is_frame(X) else params,
             **sets[0],
             rounds=self.n_estimators,
+            auto=self.auto,
             evals=sets[1:],
             categorical=self._categorical(names),
             early_stopping=self.early_stopping_rounds or None,
@@ -218,7 +219,9 @@ class Estimator(ColumnMatching):
         return self.evals_result()
 
     def get_num_boosting_rounds(self) -> int:
-        """Return `n_estimators`, or its default."""
+        """Return `n_estimators`, or else the rounds that `auto` has chosen, or else the default."""
+        if self.auto and self.n_estimators is None:
+            return self._fitted().rounds
         return 100 if self.n_estimators is None else self.n_estimators
 
     def get_booster(self) -> Any:

@@ -13,7 +13,6 @@ use super::{Input, ReadOrder};
 use crate::Result;
 use crate::base::error::internal;
 use crate::base::{MAX_CLASSES, MIB};
-use crate::ingest::dictionary::MAX_CATEGORIES;
 use crate::ingest::files::data_file::DataFile;
 use crate::ingest::source::Origin;
 use crate::ingest::text::chunks::CHUNK_BYTES;
@@ -184,8 +183,8 @@ impl Sample {
     }
 
     /// Estimates the number of categories that a column has in the whole input, and the memory for its dictionary.
-    pub fn estimate_categories(&self, values: &SampledValues) -> (usize, usize) {
-        let count = self.estimate_distinct(values).min(MAX_CATEGORIES);
+    pub fn estimate_categories(&self, values: &SampledValues, max_categories: usize) -> (usize, usize) {
+        let count = self.estimate_distinct(values).min(max_categories);
         let mean_length = values.bytes.div_ceil(values.distinct().max(1));
         (count, Dictionary::size(count, count * mean_length))
     }

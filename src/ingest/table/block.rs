@@ -1,5 +1,6 @@
 //! A block of a raw table: consecutive rows that are stored, and read, together.
 
+use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
 use arrowwood_spill::Blob;
@@ -14,8 +15,12 @@ pub(super) struct Block {
     /// The partition of a distributed job's rows to which the block belongs.
     pub partition: u64,
     /// The number by which a holdout draws for the block's first row of positive weight. After
-    /// [`RawTable::number_rows`](super::RawTable::number_rows), it counts the earlier such rows on all the workers.
+    /// [`RawTable::divide`](super::RawTable::divide), it counts the earlier such rows on all the workers.
     pub first_draw: u64,
+    /// For a stratified holdout, the same number for the first row of each class.
+    pub first_in_class: BTreeMap<u64, u64>,
+    /// Each column whose spooled values may be tickets, with the number that its dictionary had given by then.
+    pub tickets: Box<[(usize, u64)]>,
     pub data: BlockData,
 }
 
@@ -59,23 +64,33 @@ impl Block {
         columns: &[usize],
         mut each: impl FnMut(usize, Option<&[u32]>, &[f32]) -> Result<()>,
     ) -> Result<()> {
-        match &self.data {
+        let spooled = match &self.data {
             BlockData::Parquet(morsel) => {
                 let specs: Vec<_> = columns.iter().map(|&column| &encoder.specs[column]).collect();
-                morsel.load(&[])?.encode(&specs, |position, values| each(position, None, &values))
+                return morsel.load(&[])?.encode(&specs, |position, values| each(position, None, &values));
             }
-            BlockData::Spooled(spooled) => match &*spooled.read().unwrap_or_else(PoisonError::into_inner) {
-                Some(Spooled::Dense(blob)) => {
-                    for (position, &column) in columns.iter().enumerate() {
-                        each(position, None, blob.read_frame(column)?.typed_data())?;
-                    }
-                    Ok(())
+            BlockData::Spooled(spooled) => spooled,
+        };
+        let mut each = |position: usize, rows: Option<&[u32]>, values: &[f32]| {
+            let spec = &encoder.specs[columns[position]];
+            match (&spec.dictionary, self.tickets.iter().find(|(column, _)| *column == columns[position])) {
+                (Some(dictionary), Some(&(_, tickets))) => {
+                    each(position, rows, &dictionary.redeem(&spec.name, values, tickets)?)
                 }
-                Some(Spooled::Sparse(blob)) => {
-                    blob.visit(columns, |position, rows, values| each(position, Some(rows), values))
+                _ => each(position, rows, values),
+            }
+        };
+        match &*spooled.read().unwrap_or_else(PoisonError::into_inner) {
+            Some(Spooled::Dense(blob)) => {
+                for (position, &column) in columns.iter().enumerate() {
+                    each(position, None, blob.read_frame(column)?.typed_data())?;
                 }
-                None => Err(internal("released rows were read")),
-            },
+                Ok(())
+            }
+            Some(Spooled::Sparse(blob)) => {
+                blob.visit(columns, |position, rows, values| each(position, Some(rows), values))
+            }
+            None => Err(internal("released rows were read")),
         }
     }
 

@@ -63,7 +63,7 @@ impl<'a> MorselEncoder<'a> {
 
 /// The sink's step. It keeps the rows in order, and never lets a block of dense rows span two partitions.
 pub(super) struct BlockBuilder<'a> {
-    blocks: BlockList,
+    blocks: BlockList<'a>,
     dense_spool: DenseSpool<'a>,
     sparse_spool: Option<SparseSpool<'a>>,
     /// The number of dense rows so far, including those that still wait in the spool.
@@ -71,24 +71,36 @@ pub(super) struct BlockBuilder<'a> {
 }
 
 /// The finished blocks.
-struct BlockList {
+struct BlockList<'a> {
+    encoder: &'a Encoder,
     partitions: Partitions,
     blocks: Vec<Block>,
     rows: u64,
 }
 
-impl BlockList {
+impl BlockList<'_> {
     fn push(&mut self, data: impl Into<BlockData>, rows: usize) {
         let partition = self.partitions.of_row(self.rows);
-        self.blocks.push(Block { rows, partition, first_draw: self.rows, data: data.into() });
+        let specs = self.encoder.specs.iter().enumerate();
+        let tickets =
+            specs.filter_map(|(column, spec)| Some((column, spec.dictionary.as_ref()?.tickets()?))).collect();
+        self.blocks.push(Block {
+            rows,
+            partition,
+            first_draw: self.rows,
+            first_in_class: Default::default(),
+            tickets,
+            data: data.into(),
+        });
         self.rows += rows as u64;
     }
 }
 
 impl<'a> BlockBuilder<'a> {
-    pub fn new(context: &'a Context, input: &Input, columns: usize, sizes: TableSizes) -> Self {
+    pub fn new(context: &'a Context, input: &Input, encoder: &'a Encoder, sizes: TableSizes) -> Self {
+        let columns = encoder.specs.len();
         Self {
-            blocks: BlockList { partitions: input.partitions.clone(), blocks: Vec::new(), rows: 0 },
+            blocks: BlockList { encoder, partitions: input.partitions.clone(), blocks: Vec::new(), rows: 0 },
             dense_spool: DenseSpool::new(context, columns, sizes.spool_rows),
             sparse_spool: (input.is_sparse() || input.costs().has_rare_keys())
                 .then(|| SparseSpool::new(context, columns, sizes.spool_bytes, sizes.segment_rows)),
@@ -131,6 +143,9 @@ impl<'a> BlockBuilder<'a> {
         if let Some(mut spool) = self.sparse_spool {
             spool.flush(|blob, rows| self.blocks.push(Spooled::Sparse(blob), rows))?;
             value_counts = spool.value_counts;
+        }
+        for dictionary in self.blocks.encoder.specs.iter().filter_map(|spec| spec.dictionary.as_ref()) {
+            dictionary.finish_spooling()?;
         }
         Ok((self.blocks.blocks, value_counts))
     }

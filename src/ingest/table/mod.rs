@@ -9,6 +9,7 @@
 
 mod block;
 mod builder;
+mod holdout;
 mod sizes;
 mod sparse;
 mod spool;
@@ -22,12 +23,13 @@ use arrowwood_spill::Reservation;
 
 use self::block::Block;
 use self::builder::{BlockBuilder, MorselEncoder};
+pub(crate) use self::holdout::{Holdout, HoldoutKey, MAX_BALANCED_GROUPS, group_id};
 pub(crate) use self::sizes::TableSizes;
-pub(crate) use self::view::{ColumnSlice, Holdout, TableView};
+pub(crate) use self::view::{ColumnSlice, TableView};
 use super::{Encoder, Input};
 use crate::Result;
 use crate::runtime::Context;
-use crate::runtime::pipeline::{Footprint, Pipeline};
+use crate::runtime::pipeline::Pipeline;
 
 /// The index of a sparse blob's frames is allowed one byte for so many entries.
 const ENTRIES_PER_INDEX_BYTE: usize = 256;
@@ -51,7 +53,7 @@ pub(crate) struct RawTable {
     value_counts: Vec<u64>,
     blocks: Vec<Block>,
     segments: Vec<Segment>,
-    _memory: Reservation,
+    memory: Reservation,
 }
 
 impl RawTable {
@@ -73,7 +75,7 @@ impl RawTable {
         let morsel_encoder = MorselEncoder::new(&input, &encoder);
         // Whether JSON is read as sparse rows depends on the files of each worker, so the workers cannot add up its counts.
         let has_counts = input.is_sparse() || context.communicator().is_alone();
-        let mut builder = BlockBuilder::new(context, &input, names.len(), sizes);
+        let mut builder = BlockBuilder::new(context, &input, &encoder, sizes);
         let batch_rows = morsel_encoder.batch_rows(sizes);
         let (morsels, mut memory) =
             input.into_morsels(&context.store, &names, sizes.segment_rows, batch_rows);
@@ -95,7 +97,7 @@ impl RawTable {
         let list_bytes = 2 * blocks.len() * size_of::<Block>();
         memory.absorb(context.store.reserve("the list of row groups", list_bytes + index_bytes)?);
         let segments = group_into_segments(&blocks, sizes.segment_rows);
-        Ok(Self { encoder, sizes, weight_column, all_rows, value_counts, blocks, segments, _memory: memory })
+        Ok(Self { encoder, sizes, weight_column, all_rows, value_counts, blocks, segments, memory })
     }
 
     /// The number of this worker's rows, whatever their weight.
@@ -112,39 +114,13 @@ impl RawTable {
         self.segments[segment].rows.clone()
     }
 
+    pub fn has_weights(&self) -> bool {
+        self.weight_column.is_some()
+    }
+
     /// An upper bound on the number of rows that have a value in `column`.
     pub fn max_value_count(&self, column: usize) -> u64 {
         self.value_counts.get(column).copied().unwrap_or(u64::MAX)
-    }
-
-    /// Numbers the rows of positive weight across all the workers, which a [`Holdout`] needs. Rows of weight zero get
-    /// no number, so that adding such a row does not change which others are held out.
-    pub fn number_rows(&mut self, context: &Context) -> Result<()> {
-        let count_rows = |block: &Block| {
-            let Some(weight_column) = self.weight_column else { return Ok(block.rows as u64) };
-            let mut count = 0;
-            block.visit(&self.encoder, &[weight_column], |_, weights| {
-                count = weights.iter().filter(|&&weight| weight > 0.0).count() as u64;
-                Ok(())
-            })?;
-            Ok(count)
-        };
-        let mut counts = Vec::new();
-        let footprint = Footprint { fixed: 0, per_item: self.sizes.scan_bytes };
-        Pipeline::new(context, "counting", footprint)?.run(
-            self.blocks.iter().map(Ok),
-            count_rows,
-            |count| {
-                counts.push(count);
-                Ok(())
-            },
-        )?;
-        let partitions = self.blocks.iter().map(|block| block.partition);
-        let (first_numbers, _total) = context.communicator().number_rows(partitions.zip(counts))?;
-        for (block, number) in self.blocks.iter_mut().zip(first_numbers) {
-            block.first_draw = number;
-        }
-        Ok(())
     }
 
     /// The partition of each segment.

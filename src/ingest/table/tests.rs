@@ -28,7 +28,7 @@ fn numbered_table(context: &Context) -> RawTable {
     let encoder =
         Encoder::new(vec![ColumnSpec::new("number"), ColumnSpec::checked("weight", ValueCheck::weight())]);
     let mut table = RawTable::read(context, input, encoder, Some(1)).unwrap();
-    table.number_rows(context).unwrap();
+    table.divide(context, side(false).unwrap()).unwrap();
     table
 }
 
@@ -37,7 +37,12 @@ fn context() -> Context {
 }
 
 fn side(held_out: bool) -> Option<Holdout> {
-    Some(Holdout { draws: RandomStream::new(1, Purpose::Holdout), fraction: 0.25, held_out })
+    Some(Holdout {
+        key: HoldoutKey::Row,
+        draws: RandomStream::new(1, Purpose::Holdout),
+        fraction: 0.25,
+        held_out,
+    })
 }
 
 #[test]

@@ -3,34 +3,13 @@
 //! A view leaves out the rows of weight zero, and those on the other side of a holdout. It stores no list of them: each
 //! scan works them out again from the weights and the random draws.
 
-use super::RawTable;
 use super::block::{Block, densify};
+use super::{Holdout, RawTable};
 use crate::Result;
-use crate::base::random::RandomStream;
-use crate::ingest::ID_PARTS;
-use crate::ingest::encode::ID_PART_BITS;
 use crate::runtime::Context;
 
 /// The position in a view of a row that is not in it.
 const LEFT_OUT: u32 = u32::MAX;
-
-/// One side of a random split of the rows into training rows and held-out rows.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Holdout {
-    /// The random numbers, which are indexed by a row's number or by its group's id.
-    pub draws: RandomStream,
-    /// The expected fraction of the rows that is held out.
-    pub fraction: f64,
-    /// Whether this side is the held-out one.
-    pub held_out: bool,
-}
-
-impl Holdout {
-    /// Whether the row or group with this number is on this side.
-    fn includes(&self, number: u64) -> bool {
-        (self.draws.uniform(number) < self.fraction) == self.held_out
-    }
-}
 
 /// The rows of a table that have a positive weight and, if there is a holdout, are on one side of it.
 #[derive(Clone, Copy)]
@@ -185,20 +164,15 @@ impl TableView<'_> {
     }
 
     /// The positions of the rows of `block` that are in the view. `weights` are those of all its rows.
-    fn select_rows(&self, block: &Block, weights: Option<&[f32]>) -> Result<Vec<u32>> {
+    pub(super) fn select_rows(&self, block: &Block, weights: Option<&[f32]>) -> Result<Vec<u32>> {
         let weighted_rows = (0..block.rows as u32).filter(|&row| has_weight(weights, row));
-        let Some(holdout) = self.holdout else { return Ok(weighted_rows.collect()) };
-        Ok(match self.read_group_ids(block)? {
-            // Drawing by the group's id keeps a whole group on one side.
-            Some(ids) => weighted_rows.filter(|&row| holdout.includes(ids[row as usize])).collect(),
-            None => {
-                let numbered = weighted_rows.zip(block.first_draw..);
-                numbered.filter(|&(_, number)| holdout.includes(number)).map(|(row, _)| row).collect()
-            }
-        })
+        match self.holdout {
+            Some(holdout) => holdout.select(self.table, block, weighted_rows.collect()),
+            None => Ok(weighted_rows.collect()),
+        }
     }
 
-    fn read_weights(&self, block: &Block) -> Result<Option<Vec<f32>>> {
+    pub(super) fn read_weights(&self, block: &Block) -> Result<Option<Vec<f32>>> {
         let Some(weight_column) = self.table.weight_column else { return Ok(None) };
         let mut weights = Vec::new();
         block.visit(&self.table.encoder, &[weight_column], |_, values| {
@@ -206,24 +180,6 @@ impl TableView<'_> {
             Ok(())
         })?;
         Ok(Some(weights))
-    }
-
-    /// The first 48 bits of the hash of each row's group id, if the rows have groups. Those are the encoder's last
-    /// columns.
-    fn read_group_ids(&self, block: &Block) -> Result<Option<Vec<u64>>> {
-        let encoder = &self.table.encoder;
-        if encoder.specs.last().is_none_or(|spec| spec.id_part.is_none()) {
-            return Ok(None);
-        }
-        let first_part = encoder.specs.len() - ID_PARTS;
-        let mut ids = vec![0; block.rows];
-        block.visit(encoder, &[first_part, first_part + 1], |_, parts| {
-            for (id, &bits) in ids.iter_mut().zip(parts) {
-                *id = *id << ID_PART_BITS | bits as u64;
-            }
-            Ok(())
-        })?;
-        Ok(Some(ids))
     }
 }
 

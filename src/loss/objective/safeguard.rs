@@ -3,6 +3,8 @@
 //! Where labels are ordinary, a safeguard has no effect and the trees are XGBoost's. `docs/objectives.md` lists the
 //! safeguards for users.
 
+use std::f64::consts::FRAC_PI_2;
+
 use arrowwood_kernels::math::{exp, ln};
 
 use super::{Distribution, LearningTask, Objective, ObjectiveOptions};
@@ -45,9 +47,9 @@ pub(crate) struct Safeguard {
     /// The lower quartile of the labels' distances from the intercept, among the labels that differ from it. Even a
     /// large share of outliers hardly moves it. It is 0 unless the task needs a [spread](super::spread).
     pub label_spread: f64,
-    /// The [prior](arrowwood_kernels::split::Scorer::category_prior) of the categories' order. It is 0 unless the job has sampled.
+    /// The [prior](arrowwood_kernels::split::Scorer::category_prior) of the categories' order.
     pub category_prior: f64,
-    /// The [cost](arrowwood_kernels::split::Scorer::category_cost) of a category in a split. It is 0 unless the job has sampled.
+    /// The [cost](arrowwood_kernels::split::Scorer::category_cost) of a category in a split.
     pub category_cost: f64,
 }
 
@@ -89,6 +91,32 @@ impl Safeguard {
             category_cost: CATEGORY_COST * noise,
             ..self
         }
+    }
+
+    /// Applies `cat_smooth` and `cat_penalty`, where they are given, to rows with this mean `weight`, absolute gradient
+    /// and hessian.
+    pub fn with_category_penalties(
+        mut self,
+        objective: Objective,
+        (smooth, penalty): (Option<f32>, Option<f32>),
+        [weight, gradient, hessian]: [f64; 3],
+    ) -> Self {
+        if let Some(rows) = smooth {
+            self.category_prior = f64::from(rows) * hessian;
+        }
+        if let Some(times) = penalty.filter(|_| hessian > 0.0) {
+            // Any set of rows gains about the mean squared gradient over the mean hessian by chance. These are two
+            // estimates of that: for gradients that are about normal, and for labels that count rare events.
+            let if_normal = gradient * gradient / hessian;
+            let if_events = weight * gradient / (2.0 * hessian);
+            let noise = match objective {
+                _ if objective.is_logistic() || objective.is_multiclass() => if_events.max(if_normal),
+                Objective::Poisson => if_events.max(FRAC_PI_2 * if_normal),
+                _ => FRAC_PI_2 * if_normal,
+            };
+            self.category_cost = f64::from(times) * noise;
+        }
+        self
     }
 
     /// Makes far rows count against `min_child_weight`. `gradients` holds the absolute gradient, at a spread of 1, of

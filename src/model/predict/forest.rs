@@ -158,7 +158,9 @@ fn column_specs(model: &Model, used_features: &[usize]) -> Vec<ColumnSpec> {
     let feature_spec = |&feature: &usize| {
         let Feature { name, kind } = &model.features[feature];
         let dictionary = match kind {
-            FeatureKind::Categorical(categories) => Some(Arc::new(Dictionary::closed(categories))),
+            FeatureKind::Categorical(categories) => {
+                Some(Arc::new(Dictionary::closed(categories).pooled_if(model.is_pooled(feature))))
+            }
             _ => None,
         };
         let quantity = match kind {

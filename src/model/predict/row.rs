@@ -246,7 +246,7 @@ impl RowScorer {
                 input.notation.value(text, input.quantity).ok().map(|value| value as f32)
             }
             (Value::Text(category), Some(categories)) => {
-                Some(self.category_code(categories.lookup(category, &input.notation)))
+                Some(self.category_code(categories, categories.lookup(category, &input.notation)))
             }
             (Value::Number(number), Some(_)) if number.is_nan() => Some(f32::NAN),
             (Value::Number(number), Some(categories)) => self.numbered_category_code(number, categories),
@@ -263,16 +263,18 @@ impl RowScorer {
             && f64::from(number as f32) == number
         {
             return Some(self.category_code(
+                categories,
                 categories.lookup(format_into(number as f32, &mut buffer)?, &Notation::PLAIN),
             ));
         }
-        Some(self.category_code(found))
+        Some(self.category_code(categories, found))
     }
 
-    fn category_code(&self, found: CategoryLookup<'_>) -> f32 {
+    fn category_code(&self, categories: &FrozenDictionary, found: CategoryLookup<'_>) -> f32 {
         match found {
             CategoryLookup::Id(id) => id as f32,
             CategoryLookup::Missing => f32::NAN,
+            CategoryLookup::New(_) if categories.is_pooled => f32::NAN,
             CategoryLookup::New(_) => {
                 (self.warn_of_unseen)();
                 f32::NAN

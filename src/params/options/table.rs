@@ -53,6 +53,8 @@ const BUDGETED: &[JobKind] = &[Train, Predict, Evaluate, Describe, Append, Watch
 job_options! {
     // Training
 
+    /// Choose the objective, the parameters and the rounds from the data, and leave out columns of unique ids. Whatever is given stays.
+    auto: Option<bool> { kind: Switch, agreement: WorkersAndCheckpoint }
     /// The number of rounds of boosting.
     rounds: Option<usize> { kind: Count, default: Some("100"), agreement: Workers }
     /// A model to continue. The job inherits its parameters and the roles of its columns, unless they are given.
@@ -130,8 +132,16 @@ job_options! {
     /// Cross-validate in this many folds first. With early stopping, the folds choose the number of rounds.
     cv: Option<usize> {
         kind: Count, section: Section::Evaluation, python_name: Some("folds"), value_name: Some("K"),
-        example: Some("5"), agreement: Nobody,
+        example: Some("5"), python_hint: Some("int | Splitter | None"), agreement: Nobody,
     }
+    /// Give each class its share of the held-out rows, and of each fold.
+    stratify: Option<bool> { kind: Switch, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
+    /// Hold out together all the rows that have the same value in this column, such as those of one user.
+    split_by: Option<String> { kind: Role, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
+    /// Measure on the rows in which this column is true or 1, and train on the rest.
+    holdout_column: Option<String> { kind: Role, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
+    /// Cross-validate with a fold for each value of this column, except -1. Or name a column of 1, 0 and -1 for each fold.
+    fold_column: Vec<String> { kind: Roles, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
     /// Stop when the last metric of the last set has not improved for this many rounds.
     early_stopping: Option<usize> {
         kind: Count, section: Section::Evaluation, example: Some("20"), agreement: Workers,

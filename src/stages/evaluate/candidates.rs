@@ -72,7 +72,7 @@ impl FeatureSearch<'_> {
         if max_set == 0 {
             return;
         }
-        let order = self.categories_by_weight(largest_weight);
+        let order = self.categories_by_weight(largest_weight, max_set);
         let category_cost: f64 = self.lanes.iter().map(|lane| lane.scorer.category_cost).sum();
         for from_lowest in [true, false] {
             let category =
@@ -98,11 +98,11 @@ impl FeatureSearch<'_> {
         }
     }
 
-    /// Returns sorted keys, each with a weight in its high half and the category in its low half.
+    /// Returns keys, each with a weight in its high half and the category in its low half. So many are sorted at each of the `ends`.
     ///
     /// A weight is what the category would get as a leaf of its own, with any prior and without monotone bounds. With vector leaves, it is
     /// the dot product of that vector and the node's.
-    fn categories_by_weight(&self, largest_weight: f64) -> Vec<u64> {
+    fn categories_by_weight(&self, largest_weight: f64, ends: usize) -> Vec<u64> {
         let mut weights = vec![0.0; self.lanes[0].bins.len()];
         for lane in self.lanes {
             let scorer = Scorer { lower: -largest_weight, upper: largest_weight, ..lane.scorer };
@@ -118,7 +118,13 @@ impl FeatureSearch<'_> {
         }
         let key = |(category, &weight): (u64, &f64)| u64::from(ordered_bits(weight as f32)) << 32 | category;
         let mut order: Vec<u64> = (0..).zip(&weights).map(key).collect();
-        order.sort_unstable();
+        if order.len() <= 4 * ends {
+            order.sort_unstable();
+            return order;
+        }
+        let (lowest, _, rest) = order.select_nth_unstable(ends);
+        lowest.sort_unstable();
+        rest.select_nth_unstable(rest.len() - ends - 1).2.sort_unstable();
         order
     }
 

@@ -161,7 +161,7 @@ impl PageBuilder<'_> {
     fn find_bins(&self, feature: usize, missing: u32, values: &[f32], bins: &mut [u32]) {
         match &self.features[feature].kind {
             BinKind::Numeric { cuts } => binning::search(self.context.simd, cuts, missing, values, bins),
-            BinKind::Categorical { ranks } => {
+            BinKind::Categorical { ranks, .. } => {
                 for (bin, &id) in bins.iter_mut().zip(values) {
                     let rank = ranks.get(id as u32 as usize).copied().flatten().filter(|_| !id.is_nan());
                     *bin = rank.unwrap_or(missing);

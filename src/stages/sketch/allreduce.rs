@@ -41,7 +41,7 @@ impl Sketcher<'_> {
         for ((pending, mut summary), present) in columns.iter().zip(summaries).zip(present) {
             let spec = self.spec(pending.column);
             if let Some(dictionary) = &spec.dictionary {
-                dictionary.allgather(self.context, &spec.name, &mut summary.seen_ids)?;
+                dictionary.allgather(self.context, &spec.name, &mut summary.category_rows)?;
             }
             summary.present = present as u64;
             *lock(&pending.summary) = Some(summary);

@@ -29,6 +29,9 @@ pub(crate) struct Binning {
     /// Whether a value that outweighs a bin takes only one bin. It is false only to resume a checkpoint of format 1.
     pub isolates_heavy_values: bool,
     pub weights: Weights,
+    /// The parameters of these names, which decide the categories that are pooled.
+    pub min_cat_rows: u64,
+    pub max_categories: usize,
 }
 
 impl Binning {
@@ -42,6 +45,8 @@ impl Binning {
             sparse_threshold: params.sparse_threshold.into(),
             isolates_heavy_values: true,
             weights: if follows_hessians { Weights::Hessians } else { Weights::Rows },
+            min_cat_rows: params.min_cat_rows as u64,
+            max_categories: params.max_categories,
         }
     }
 

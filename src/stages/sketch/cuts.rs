@@ -12,6 +12,9 @@ const TOP_CUT_MARGIN: f32 = 1e-5;
 /// When bins are coarsened, their weights become integers that add up to two to this power.
 const COARSENING_WEIGHT_BITS: i32 = 52;
 
+/// A model lists all of so many categories. That costs little, and XGBoost refuses a data frame that has any others.
+const MAX_UNUSED_LISTED: usize = 4096;
+
 /// How one feature's values map to bins.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FeatureCuts {
@@ -31,14 +34,20 @@ pub(crate) enum BinKind {
     /// that have a value from those that do not.
     Numeric { cuts: Vec<f32> },
     /// A category's bin is its rank among the sorted categories of the training rows. `ranks` is indexed by dictionary
-    /// id, and has `None` for a category that no training row has.
-    Categorical { ranks: Vec<Option<u32>> },
+    /// id, and has `None` for a category that no training row has or that is pooled. `pooled_share` is the share of the
+    /// column's values that are pooled, and `is_nearly_unique` says that almost all are pooled or occur once.
+    Categorical { ranks: Vec<Option<u32>>, pooled_share: f64, is_nearly_unique: bool },
 }
 
 impl FeatureCuts {
     /// Whether any training row lacks a value.
     pub fn has_missing(&self) -> bool {
         self.density < 1.0
+    }
+
+    /// Whether the model will list only the categories that its trees use, and score all others as missing values.
+    pub fn is_pooled(&self) -> bool {
+        matches!(self.kind, BinKind::Categorical { pooled_share, .. } if pooled_share > 0.0 || self.count > MAX_UNUSED_LISTED)
     }
 
     /// The number of bins, including one for missing values if any training row lacks a value.

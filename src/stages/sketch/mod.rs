@@ -11,13 +11,15 @@
 //!
 //! A [summary](summary::Summary) counts each value in a *bucket* of the values that share its leading bits, and drops
 //! low bits until its buckets are few enough. If one bucket then hides more than a bin's weight behind several values,
-//! the column gets another pass, which looks only inside such buckets.
+//! the column gets another pass, which looks only inside such buckets. A categorical column counts its categories, and
+//! [`pooling`] chooses those that get bins.
 
 mod allreduce;
 mod binning;
 mod cuts;
 pub(crate) mod memory;
 mod pass;
+mod pooling;
 mod quantiles;
 pub(crate) mod stored;
 mod summary;
@@ -26,6 +28,7 @@ use std::sync::Mutex;
 
 pub(crate) use self::binning::Binning;
 pub(crate) use self::cuts::{BinKind, FeatureCuts};
+use self::pooling::Census;
 use self::summary::Summary;
 use crate::Result;
 use crate::base::buckets::Bucket;
@@ -61,12 +64,14 @@ struct PendingColumn {
     coarse: Vec<Bucket<u64>>,
     /// What the current pass has seen so far. A thread takes the summary out while it adds to it.
     summary: Mutex<Option<Summary>>,
+    /// What is known of a categorical column whose dictionary has overflowed.
+    census: Option<Census>,
 }
 
 impl PendingColumn {
     /// A column that has had no pass yet.
     fn new(column: usize) -> Self {
-        Self { column, fine: Vec::new(), coarse: Vec::new(), summary: Mutex::new(None) }
+        Self { column, fine: Vec::new(), coarse: Vec::new(), summary: Mutex::new(None), census: None }
     }
 }
 
@@ -97,6 +102,8 @@ impl Sketcher<'_> {
             }
             self.load_stored_summaries(&batch, bytes)?;
             self.summarize_rows(&batch, bytes)?;
+            self.settle_overflows(&mut batch, bytes)?;
+            self.summarize_rows(&batch, bytes)?;
             self.allreduce(&batch)?;
             for outcome in self.conclude_all(std::mem::take(&mut batch), bytes)? {
                 match outcome {
@@ -125,7 +132,7 @@ impl Sketcher<'_> {
 
     /// Makes a column's cuts, unless some of its buckets are still too coarse.
     fn conclude(&self, pending: PendingColumn) -> Outcome {
-        let PendingColumn { column, fine, summary, .. } = pending;
+        let PendingColumn { column, fine, summary, census, .. } = pending;
         let summary = into_inner(summary).unwrap_or_else(|| self.empty_summary());
         let mut buckets = [fine, summary.numbers.sorted()].concat();
         buckets.sort_by_key(|bucket| bucket.min);
@@ -146,21 +153,7 @@ impl Sketcher<'_> {
                 let is_monotone = self.directions[column] != 0;
                 (Vec::new(), FeatureCuts::numeric(&buckets, density, is_monotone, self.binning.stored()))
             }
-            Some(dictionary) => {
-                // The categories of a model that is continued come first in the dictionary, and are always kept.
-                let seeded = dictionary.seeded();
-                let mut categories = Vec::new();
-                let mut ranks = vec![None; summary.seen_ids.len().max(seeded)];
-                for (category, id) in dictionary.sorted() {
-                    if summary.seen_ids.get(id as usize) == Some(&true) || (id as usize) < seeded {
-                        ranks[id as usize] = Some(categories.len() as u32);
-                        categories.push(category);
-                    }
-                }
-                let cuts =
-                    FeatureCuts { kind: BinKind::Categorical { ranks }, count: categories.len(), density };
-                (categories, cuts)
-            }
+            Some(dictionary) => self.keep_categories(dictionary, &summary.category_rows, census),
         };
         Outcome::Done { column, feature: describe_feature(spec, categories, density), cuts }
     }

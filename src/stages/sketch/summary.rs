@@ -17,8 +17,8 @@ const MANY_VALUES: usize = 1 << 15;
 pub(super) struct Summary {
     /// For a numeric column, the weight in each bucket of values.
     pub numbers: Buckets<u64>,
-    /// For a categorical column, whether each id of its dictionary has occurred.
-    pub seen_ids: Vec<bool>,
+    /// For a categorical column, the number of rows that have each id of its dictionary.
+    pub category_rows: Vec<u64>,
     /// The number of rows that have a value.
     pub present: u64,
 }
@@ -26,27 +26,27 @@ pub(super) struct Summary {
 impl Summary {
     /// An empty summary that keeps at most `capacity` buckets.
     pub fn new(capacity: usize) -> Self {
-        Self { numbers: Buckets::new(capacity), seen_ids: Vec::new(), present: 0 }
+        Self { numbers: Buckets::new(capacity), category_rows: Vec::new(), present: 0 }
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.numbers.merge(&other.numbers);
-        self.seen_ids.resize(self.seen_ids.len().max(other.seen_ids.len()), false);
-        for (seen, other) in self.seen_ids.iter_mut().zip(&other.seen_ids) {
-            *seen |= other;
+        self.category_rows.resize(self.category_rows.len().max(other.category_rows.len()), 0);
+        for (rows, other) in self.category_rows.iter_mut().zip(&other.category_rows) {
+            *rows += other;
         }
         self.present += other.present;
     }
 
-    /// Adds some rows of a categorical column, as dictionary ids.
+    /// Adds some rows of a categorical column, as dictionary ids. The marks of a full dictionary count only as present.
     pub fn add_categories(&mut self, values: &[f32]) {
         self.count_present(values);
-        for id in values.iter().filter(|value| !value.is_nan()).map(|&id| id as u32 as usize) {
-            if id >= self.seen_ids.len() {
-                self.seen_ids.reserve_exact(id + 1 + id / 8 - self.seen_ids.len());
-                self.seen_ids.resize(id + 1, false);
+        for id in values.iter().filter(|&&value| value >= 0.0).map(|&id| id as u32 as usize) {
+            if id >= self.category_rows.len() {
+                self.category_rows.reserve_exact(id + 1 + id / 8 - self.category_rows.len());
+                self.category_rows.resize(id + 1, 0);
             }
-            self.seen_ids[id] = true;
+            self.category_rows[id] += 1;
         }
     }
 

@@ -55,7 +55,7 @@ impl Binner<'_, '_> {
         if let Some(dictionary) = &label.dictionary {
             dictionary.seed(&label.name, file.classes())?;
         }
-        self.close_dictionaries();
+        self.close_dictionaries(&cuts)?;
         let labels = self.decide_task(&Vec::from_iter(&summaries))?;
         // The number of outputs is known only now, and may call for smaller pages.
         for set in &mut sets {
@@ -85,6 +85,8 @@ impl Binner<'_, '_> {
             earlier: None,
             training,
             held_out: sets.pop(),
+            split_keys: Vec::new(),
+            left_out: Vec::new(),
         }))
     }
 

@@ -3,16 +3,20 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use typed_arena::Arena;
+
 use super::Binner;
 use crate::Result;
-use crate::base::option_names::{HOLDOUT, WEIGHT};
+use crate::base::option_names::{HOLDOUT, HOLDOUT_COLUMN, STRATIFY, WEIGHT};
 use crate::base::random::{Purpose, RandomStream};
 use crate::ingest::archive::Snapshot;
-use crate::ingest::{Holdout, Input, RawTable, TableView};
+use crate::ingest::{Encoder, Holdout, HoldoutKey, ID_PARTS, Input, RawTable, TableView};
 use crate::loss::metric::Metric;
 use crate::loss::objective::{LearningTask, Objective};
-use crate::train::Settings;
 use crate::train::labels::{LabelSummary, Labels};
+use crate::train::roles::classifies;
+use crate::train::split::SplitRule;
+use crate::train::{Settings, auto};
 
 /// The result of the ingest stage.
 ///
@@ -51,20 +55,75 @@ impl Ingested {
     }
 }
 
-impl Binner<'_, '_> {
-    /// Reads the training source, and checks its labels and weights. The time since `started` counts as ingest.
-    pub fn ingest(&mut self, input: Input, started: Instant) -> Result<Ingested> {
-        let Self { context, settings, .. } = *self;
-        let name = input.name.clone();
-        let dataset = input.snapshot().filter(|_| context.communicator().is_alone());
-        let mut table = RawTable::read(context, input, self.schema.encoder.clone(), self.weight_column())?;
+/// The training source, once it has been read.
+pub(in crate::train) struct SourceTable {
+    table: RawTable,
+    name: Arc<str>,
+    dataset: Option<Arc<Snapshot>>,
+}
 
-        let mut sides = vec![None];
-        if let Some(share) = settings.holdout {
-            table.number_rows(context)?;
-            let draws = RandomStream::new(settings.params.seed, Purpose::Holdout);
-            sides = [false, true].map(|held_out| Some(Holdout { draws, fraction: share, held_out })).into();
+impl<'a> Binner<'a, '_> {
+    /// Reads the training source into a raw table.
+    pub fn read(&self, input: Input) -> Result<SourceTable> {
+        let name = input.name.clone();
+        let dataset = input.snapshot().filter(|_| self.context.communicator().is_alone());
+        let encoder = Encoder::new([&self.schema.encoder.specs[..], &self.schema.split_specs].concat());
+        let table = RawTable::read(self.context, input, encoder, self.weight_column())?;
+        Ok(SourceTable { table, name, dataset })
+    }
+
+    /// Replaces the job's settings by those that `auto` chooses for the shape of `source`.
+    pub fn choose_settings(
+        &mut self,
+        source: &SourceTable,
+        arena: &'a Arena<Settings>,
+        has_evaluation_set: bool,
+    ) -> Result<()> {
+        let (view, features) = (source.table.view(None), self.schema.feature_count);
+        let labels = Vec::from_iter(features..self.column_after_labels());
+        let shape = auto::Shape::survey(self.context, view, features, &labels, has_evaluation_set)?;
+        self.settings = arena.alloc(auto::choose_by_shape(self.context, self.settings, &shape)?);
+        self.schema.objective = self.settings.params.objective.or(self.schema.objective);
+        self.schema.estimate.set_settings(self.settings);
+        self.schema.estimate.binning = self.settings.binning(self.schema.objective);
+        Ok(())
+    }
+
+    /// The rule of the job's holdout, if it has one.
+    fn holdout(&self) -> Result<Option<Holdout>> {
+        let Settings { roles, params, holdout, .. } = self.settings;
+        let has_classes =
+            self.label_specs()[0].dictionary.is_some() || self.schema.objective.is_some_and(classifies);
+        if roles.split == SplitRule::Stratified && !(has_classes && roles.labels.len() == 1) {
+            bail!(
+                Usage,
+                "`{STRATIFY}` needs one label of classes; give an objective that classifies, or leave it out"
+            );
         }
+        let first_split_column = self.schema.encoder.specs.len();
+        let key = match roles.split {
+            SplitRule::Stratified => HoldoutKey::Class(self.schema.feature_count),
+            SplitRule::ByGroup(_) => HoldoutKey::BalancedGroup(first_split_column),
+            SplitRule::HoldoutColumn(_) => HoldoutKey::Given(first_split_column),
+            _ if roles.group.is_some() => HoldoutKey::Group(first_split_column - ID_PARTS),
+            _ => HoldoutKey::Row,
+        };
+        let draws = RandomStream::new(params.seed, Purpose::Holdout);
+        let fraction = holdout.unwrap_or(0.0);
+        Ok(self.settings.has_holdout().then_some(Holdout { key, draws, fraction, held_out: false }))
+    }
+
+    /// Sets any held-out rows apart, and checks the labels and weights. The time since `started` counts as ingest.
+    pub fn divide(
+        &mut self,
+        SourceTable { mut table, name, dataset }: SourceTable,
+        started: Instant,
+    ) -> Result<Ingested> {
+        let Self { context, settings, .. } = *self;
+        let sides = match self.holdout()? {
+            Some(holdout) => table.divide(context, holdout)?.map(Some).into(),
+            None => vec![None],
+        };
         let mut subsets = Vec::new();
         for side in sides {
             subsets.push(Subset {
@@ -76,6 +135,10 @@ impl Binner<'_, '_> {
         match summaries.iter().map(|summary| summary.rows).collect::<Vec<_>>()[..] {
             _ if table.all_rows == 0 => bail!(Data, "{name}: there are no rows to train on; check the data"),
             [0] | [0, 0] => bail!(Data, "{name}: every row has weight zero; check `{WEIGHT}`"),
+            [0, _] | [_, 0] if settings.holdout.is_none() => bail!(
+                Data,
+                "{name}: `{HOLDOUT_COLUMN}` is the same in every row; mark some rows to hold out, and some to train on"
+            ),
             [0, rows] => bail!(Data, "`{HOLDOUT}` took all {rows} rows; lower it, or add rows"),
             [rows, 0] => bail!(Data, "`{HOLDOUT}` took none of the {rows} rows; raise it, or add rows"),
             _ => {}

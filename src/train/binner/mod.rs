@@ -14,20 +14,22 @@ use super::cache::PageCache;
 use super::init::EarlierModel;
 use super::labels::{LabelRange, LabelSummary, Labels};
 use super::plan::MemoryEstimate;
-use super::{Settings, Stats};
+use super::{Settings, Stats, auto};
 use crate::Result;
 use crate::base::feature::Feature;
 use crate::base::targets::TargetLayout;
 use crate::ingest::{ColumnSpec, Encoder, Input, TableView, TextRecord};
 use crate::loss::objective::Objective;
 use crate::runtime::Context;
-use crate::stages::pages::{Layout, PageBuilder, PageSet, SetKind, TargetColumns};
-use crate::stages::sketch::{FeatureCuts, Sketcher};
+use crate::stages::pages::{Layout, Page, PageBuilder, PageSet, SetKind, TargetColumns};
+use crate::stages::sketch::{BinKind, FeatureCuts, Sketcher};
 
 /// What a job has decided before it reads its rows.
 pub(super) struct Schema<'a> {
     /// Encodes the features, and after them the targets.
     pub encoder: Encoder,
+    /// Encodes the columns that divide the rows, which follow those of `encoder` in the training table alone.
+    pub split_specs: Vec<ColumnSpec>,
     pub feature_count: usize,
     /// How the training text is read.
     pub text: TextRecord,
@@ -45,6 +47,7 @@ pub(super) struct Schema<'a> {
 pub(super) struct Sketch {
     features: Vec<Feature>,
     cuts: Vec<FeatureCuts>,
+    left_out: Vec<usize>,
 }
 
 /// The training source as gradient-index pages, and all that was learnt about it on the way.
@@ -57,6 +60,10 @@ pub(super) struct Binned {
     pub earlier: Option<EarlierModel>,
     pub training: PageSet,
     pub held_out: Option<PageSet>,
+    /// For each training page, one whose targets are the columns that divide the rows into folds, if there are any.
+    pub split_keys: Vec<Page>,
+    /// The features that `auto` has left out.
+    pub left_out: Vec<usize>,
 }
 
 /// What every set of a job is binned by.
@@ -94,8 +101,9 @@ impl<'a, 'b> Binner<'a, 'b> {
         Self { context, settings, schema, directions, cache, stats }
     }
 
-    pub fn into_schema(self) -> Schema<'a> {
-        self.schema
+    /// Returns the job's settings, which `auto` may have replaced, and its schema.
+    pub fn finish(self) -> (&'a Settings, Schema<'a>) {
+        (self.settings, self.schema)
     }
 
     /// Finds the cuts of each feature from the training rows.
@@ -112,17 +120,17 @@ impl<'a, 'b> Binner<'a, 'b> {
             max_weight: summary.max_weight,
             dataset: ingested.dataset.as_deref().filter(|_| sees_all_rows_unweighted),
         };
-        let (features, cuts) = sketcher.run(self.schema.feature_count)?;
-        self.close_dictionaries();
+        let (features, mut cuts) = sketcher.run(self.schema.feature_count)?;
+        let left_out = auto::leave_out_ids(self.context, self.settings, &features, &mut cuts);
         self.stats.seconds.insert("sketch", started.elapsed().as_secs_f64());
-        Ok(Sketch { features, cuts })
+        Ok(Sketch { features, cuts, left_out })
     }
 
     /// Bins the training rows and any held-out rows, and frees the raw table.
     pub fn build_pages(
         &mut self,
         ingested: Ingested,
-        Sketch { features, mut cuts }: Sketch,
+        Sketch { features, mut cuts, left_out }: Sketch,
     ) -> Result<Binned> {
         let started = Instant::now();
         let settings = self.settings;
@@ -144,10 +152,13 @@ impl<'a, 'b> Binner<'a, 'b> {
             Some(rows) => Some(self.bin(rows, mapping, SetKind::Evaluation, false)?),
             None => None,
         };
+        let split_keys = self.store_split_keys(&ingested)?;
         let training = self.bin(ingested.training_rows(), mapping, SetKind::Training, true)?;
         let labels = ingested.into_labels();
+        self.close_dictionaries(&cuts)?;
 
-        let binned = Binned { labels, features, cuts, cuts_memory, earlier, training, held_out };
+        let binned =
+            Binned { labels, features, cuts, cuts_memory, earlier, training, held_out, split_keys, left_out };
         self.save_to_cache(&binned)?;
         self.stats.seconds.insert("pages", started.elapsed().as_secs_f64());
         Ok(binned)
@@ -173,13 +184,12 @@ impl<'a, 'b> Binner<'a, 'b> {
         kind: SetKind,
         releases_table: bool,
     ) -> Result<PageSet> {
-        let column_count = view.table.encoder.specs.len();
         // An evaluation source may have a column of weights that the training source lacks.
-        let has_own_weights = column_count > self.schema.encoder.specs.len();
-        let layout = self.settings.roles.target_layout();
+        let layout =
+            TargetLayout { weighted: view.table.has_weights(), ..self.settings.roles.target_layout() };
         let targets = TargetColumns {
-            columns: (self.schema.feature_count..column_count).collect(),
-            layout: TargetLayout { weighted: layout.weighted || has_own_weights, ..layout },
+            columns: (self.schema.feature_count..).take(layout.columns()).collect(),
+            layout,
             classes: mapping.labels.class_of_id.clone(),
         };
         let builder = PageBuilder {
@@ -197,6 +207,31 @@ impl<'a, 'b> Binner<'a, 'b> {
             Some(earlier) if !self.settings.params.refreshes() => earlier.build_pages(builder),
             _ => builder.build(),
         }
+    }
+
+    /// Stores the training rows' values in the columns that divide them into folds, in pages that match their own.
+    fn store_split_keys(&self, ingested: &Ingested) -> Result<Vec<Page>> {
+        let count = self.schema.split_specs.len();
+        if count == 0 || self.settings.has_holdout() {
+            return Ok(Vec::new());
+        }
+        let (view, summary) = ingested.training_rows();
+        let builder = PageBuilder {
+            context: self.context,
+            view,
+            segment_rows: &summary.numbering,
+            features: &[],
+            targets: &TargetColumns {
+                columns: (self.schema.encoder.specs.len()..).take(count).collect(),
+                layout: TargetLayout { labels: count, ..TargetLayout::default() },
+                classes: None,
+            },
+            kind: SetKind::Training,
+            sparse_threshold: 0.0,
+            page_rows: self.page_rows(),
+            releases_table: false,
+        };
+        Ok(builder.build()?.pages)
     }
 
     fn page_rows(&self) -> usize {
@@ -217,9 +252,16 @@ impl<'a, 'b> Binner<'a, 'b> {
     }
 
     /// Stops the dictionaries from growing. A category that first appears in a later source then counts as missing.
-    fn close_dictionaries(&self) {
-        for dictionary in self.schema.encoder.specs.iter().filter_map(|spec| spec.dictionary.as_ref()) {
+    fn close_dictionaries(&self, cuts: &[FeatureCuts]) -> Result<()> {
+        for (column, spec) in self.schema.encoder.specs.iter().enumerate() {
+            let Some(dictionary) = &spec.dictionary else { continue };
+            if let Some(FeatureCuts { kind: BinKind::Categorical { ranks, .. }, .. }) =
+                cuts.get(column).filter(|cuts| cuts.is_pooled())
+            {
+                dictionary.pool(|id| ranks.get(id as usize).is_some_and(Option::is_some))?;
+            }
             dictionary.close();
         }
+        Ok(())
     }
 }

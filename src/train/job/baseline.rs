@@ -102,5 +102,5 @@ impl Baseline {
 fn has_given_start(Job { settings, .. }: &Job<'_>) -> bool {
     !settings.params.base_score.is_empty()
         || !settings.roles.base_margin.is_empty()
-        || settings.init.as_ref().is_some_and(|model| model.parameters().contains_key("base_score"))
+        || settings.init.as_deref().is_some_and(|model| model.parameters().contains_key("base_score"))
 }

@@ -41,6 +41,8 @@ pub(super) struct Job<'a> {
     pub hardware: Hardware,
     pub estimate: MemoryEstimate<'a>,
     pub features: Vec<Feature>,
+    /// The indices of the features that `auto` has left out. They are empty in training, and the model lacks them.
+    pub left_out: Vec<usize>,
     /// The features of a sparse source that no training row has, and that training therefore leaves out.
     pub absent: Option<AbsentFeatures>,
     /// The cuts of each feature.
@@ -67,7 +69,7 @@ pub(super) struct PageSets {
 
 impl PageSets {
     /// Another handle on the same pages.
-    fn share(&self) -> Self {
+    pub fn share(&self) -> Self {
         Self { sets: self.sets.iter().map(PageSet::share).collect(), groups: self.groups.clone() }
     }
 }
@@ -81,10 +83,17 @@ pub(super) struct BoostRequest<'a, 'c> {
     pub on_round: Option<RoundCallback<'c>>,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// Goes on with other `settings`, which must give the same pages, and checks the budget against them.
+    pub fn set_settings(&mut self, settings: &'a Settings) -> Result<()> {
+        self.settings = settings;
+        self.estimate.set_settings(settings);
+        self.estimate.check(self.context)
+    }
+
     /// The number of rounds that come before the new ones.
     pub fn first_round(&self) -> usize {
-        self.settings.init.as_ref().filter(|_| !self.settings.params.refreshes()).map_or(0, Model::rounds)
+        self.settings.init.as_deref().filter(|_| !self.settings.params.refreshes()).map_or(0, Model::rounds)
     }
 
     /// The parameters of a round, counted from the model's first.
@@ -122,7 +131,7 @@ impl Job<'_> {
 
     /// The watched metric of the model that the job starts from, if early stopping could keep that model.
     pub fn starting_score(&self, rows: &PageSets, base_score: &[f32]) -> Result<Option<f64>> {
-        let Some(model) = self.settings.init.as_ref().filter(|_| self.settings.early_stopping.is_some())
+        let Some(model) = self.settings.init.as_deref().filter(|_| self.settings.early_stopping.is_some())
         else {
             return Ok(None);
         };

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use typed_arena::Arena;
+
 use super::resume::fingerprints;
 use super::{BoostRequest, Job, PageSets};
 use crate::ingest::Input;
@@ -12,7 +14,7 @@ use crate::train::prepare::{Prepared, prepare};
 use crate::train::rescue::Rescue;
 use crate::train::sampled::{self, SampleRecord};
 use crate::train::state::{BestRound, BoostingState};
-use crate::train::{RoundCallback, Settings, Stats};
+use crate::train::{RoundCallback, Settings, Stats, auto};
 use crate::{Model, Result, Source};
 
 /// Trains a model. [`prepare`] runs the stages up to the gradient-index pages, and each round of boosting then runs
@@ -29,14 +31,25 @@ pub(in crate::train) fn run(
 
     let input = open_source(context, &mut settings, source)?;
     let checkpoint = open_checkpoint(context, &mut settings)?;
-    let prepared = prepare(context, &settings, input, evals, &mut stats)?;
+    let chosen_settings = Arena::new();
+    let prepared = prepare(context, &settings, &chosen_settings, input, evals, &mut stats)?;
 
-    let identity = Identity { settings: settings.checkpoint_settings(), data: fingerprints(&prepared) };
-    let Prepared { job, training, groups, evaluation, folds } = prepared;
+    let mut identity = Identity { settings: settings.checkpoint_settings(), data: fingerprints(&prepared) };
+    let Prepared { mut job, training, groups, evaluation, folds } = prepared;
     let (names, sets): (Vec<String>, _) = [("train".into(), training)].into_iter().chain(evaluation).unzip();
+    let names = Vec::from_iter(names.iter().map(String::as_str));
     let rows = PageSets { sets, groups };
+    if settings.is_auto {
+        let started = Instant::now();
+        auto::choose_by_trials(&mut job, &chosen_settings, (&rows, &names), folds.as_ref())?;
+        let choice = auto::report(&job, &settings);
+        identity.data.insert("parameters that were chosen".into(), format!("{:?}", choice.params));
+        stats.auto = Some(choice);
+        stats.seconds.insert("trials", started.elapsed().as_secs_f64());
+    }
+    let folds = folds.filter(|_| settings.has_folds()).map(|folds| Folds::new(context, folds)).transpose()?;
     let base_score = job.base_score(&rows.sets[0])?;
-    let state = job.initial_state(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    let state = job.initial_state(&names);
 
     let mut training = Training { job: &job, identity, checkpoint, folds, state };
     let choice = match training.run(rows, &base_score, on_round, &mut stats) {

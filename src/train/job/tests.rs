@@ -35,10 +35,11 @@ fn with_job<T>(
 ) -> T {
     let mut all = Params::new().with("max_depth", 4).unwrap();
     all.set_all(params.split_whitespace().filter_map(|pair| pair.split_once('='))).unwrap();
-    let mut settings = Settings::new(all, options);
+    let mut settings = Settings::new(all, options).unwrap();
+    let arena = typed_arena::Arena::new();
     let context = Context::new(Resources { threads: Some(2), ..Resources::default() }).unwrap();
     let input = open_source(&context, &mut settings, flights().into()).unwrap();
-    let prepared = prepare(&context, &settings, input, Vec::new(), &mut Stats::default()).unwrap();
+    let prepared = prepare(&context, &settings, &arena, input, Vec::new(), &mut Stats::default()).unwrap();
     let Prepared { mut job, training, groups, evaluation, .. } = prepared;
     let sets = [training].into_iter().chain(evaluation.into_iter().map(|(_, set)| set)).collect();
     let rows = PageSets { sets, groups };

@@ -53,7 +53,7 @@ impl Labels {
         let label = TextLabel { name: quoted(&labels[0].name), dictionary };
         let positive = settings.roles.positive.as_deref();
 
-        let all_values = dictionary.sorted();
+        let all_values = dictionary.sorted(|_| true);
         if all_values.len() > MAX_CLASSES {
             bail!(Data, "the label {} has over {MAX_CLASSES} different values; check `{LABEL}`", label.name);
         }

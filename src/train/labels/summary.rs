@@ -15,8 +15,8 @@ pub(in crate::train) struct LabelSummary {
     pub rows: u64,
     /// The largest weight on any worker.
     pub max_weight: f32,
-    /// Whether each class number or dictionary id occurs on any worker, up to the largest that does.
-    is_present: Vec<bool>,
+    /// The rows of each class number or dictionary id on all the workers, up to the largest that occurs.
+    pub class_rows: Vec<u64>,
 }
 
 impl LabelSummary {
@@ -46,7 +46,7 @@ impl LabelSummary {
         Pipeline::new(context, "checking", footprint)?.run(segments, scan_segment, |summary| {
             total.numbering.rows.push(summary.rows as usize);
             total.max_weight = total.max_weight.max(summary.max_weight);
-            total.merge_classes(&summary.is_present);
+            total.merge_classes(&summary.class_rows);
             Ok(())
         })?;
         total.add_other_workers(context, view, labels[0])?;
@@ -62,8 +62,8 @@ impl LabelSummary {
         self.max_weight =
             f32::from_bits(communicator.allreduce_max(self.max_weight.to_bits() as usize)? as u32);
         match &label.dictionary {
-            Some(dictionary) => dictionary.allgather(context, &label.name, &mut self.is_present),
-            None => communicator.allgather_json(&self.is_present.clone(), |_, theirs| {
+            Some(dictionary) => dictionary.allgather(context, &label.name, &mut self.class_rows),
+            None => communicator.allgather_json(&std::mem::take(&mut self.class_rows), |_, theirs| {
                 self.merge_classes(&theirs);
                 Ok(())
             }),
@@ -96,29 +96,29 @@ impl LabelSummary {
 
     fn add_classes(&mut self, labels: &[f32]) {
         for &class in labels {
-            self.add_class(class as usize);
+            self.add_class(class as usize, 1);
         }
     }
 
-    fn merge_classes(&mut self, is_present: &[bool]) {
-        for class in (0..is_present.len()).filter(|&class| is_present[class]) {
-            self.add_class(class);
+    fn merge_classes(&mut self, class_rows: &[u64]) {
+        for (class, &rows) in class_rows.iter().enumerate().filter(|(_, rows)| **rows > 0) {
+            self.add_class(class, rows);
         }
     }
 
-    fn add_class(&mut self, class: usize) {
-        if class >= self.is_present.len() {
-            self.is_present.resize(class + 1, false);
+    fn add_class(&mut self, class: usize, rows: u64) {
+        if class >= self.class_rows.len() {
+            self.class_rows.resize(class + 1, 0);
         }
-        self.is_present[class] = true;
+        self.class_rows[class] += rows;
     }
 
     pub(super) fn has_class(&self, class: usize) -> bool {
-        self.is_present.get(class) == Some(&true)
+        self.class_rows.get(class).is_some_and(|&rows| rows > 0)
     }
 
     /// One more than the largest class number that occurs, or 0 if none was noted.
     pub(super) fn class_limit(&self) -> usize {
-        self.is_present.len()
+        self.class_rows.len()
     }
 }

@@ -11,7 +11,7 @@ mod sampling;
 mod trees;
 
 pub(super) use self::outlook::Outlook;
-use super::Settings;
+use super::{Settings, auto};
 use crate::base::feature::Feature;
 use crate::base::round_shape::RoundShape;
 use crate::base::{MAX_ROWS, MIB};
@@ -99,29 +99,29 @@ impl<'a> MemoryEstimate<'a> {
         columns: &[&str],
         uses_cuda: bool,
     ) -> Self {
-        let Settings { params, roles, rounds, custom, init, .. } = settings;
+        let Settings { params, roles, custom, init, .. } = settings;
         let inputs = [training].into_iter().chain(evaluation);
         let rows = if training.rows == 0 { u64::MAX } else { training.rows };
         let value_counts = columns.iter().map(|name| training.costs().value_count(name).unwrap_or(rows));
         let outputs = params
             .num_class
             .unwrap_or(1)
-            .max(init.as_ref().map_or(1, Model::outputs))
+            .max(init.as_deref().map_or(1, Model::outputs))
             .max(params.quantile_alpha.len() + params.expectile_alpha.len())
             .max(if roles.labels_are_bounds { 1 } else { roles.labels.len() });
         // A page may gain a column of weights, and the margins of the model that is continued.
-        let targets = roles.targets().count() + 1 + init.as_ref().map_or(0, |model| model.task.outputs);
+        let targets = roles.targets().count() + 1 + init.as_deref().map_or(0, |model| model.task.outputs);
         let works_on_whole_pages = roles.group.is_some()
             || params.objective == Some(Objective::Cox)
             || custom.objective.is_some()
             || !custom.metrics.is_empty();
         let max_leaves =
             |model: &Model| model.trees.iter().map(|tree| tree.nodes.len().div_ceil(2)).fold(1, usize::max);
-        Self {
+        let mut estimate = Self {
             params,
             metrics: params.eval_metric.clone(),
-            rounds: *rounds,
-            min_rounds: settings.early_stopping.unwrap_or(*rounds).min(*rounds),
+            rounds: 0,
+            min_rounds: 0,
             sources: inputs
                 .map(|input| SourceSize { cost: input.costs().read_cost(columns), rows: input.rows })
                 .collect(),
@@ -137,14 +137,30 @@ impl<'a> MemoryEstimate<'a> {
             spooled_bytes: training.costs().spooled_bytes(columns) as usize,
             largest_group: works_on_whole_pages.then_some(1),
             uses_cuda,
-            refreshed_leaves: init.as_ref().filter(|_| params.refreshes()).map(max_leaves),
+            refreshed_leaves: init.as_deref().filter(|_| params.refreshes()).map(max_leaves),
             categories: CategoryBytes::default(),
-            init_bytes: init.as_ref().map_or(0, Model::scoring_bytes),
+            init_bytes: init.as_deref().map_or(0, Model::scoring_bytes),
             feature_bytes: 0,
             // The training set and a holdout come before the evaluation sources.
             sets: 2 + evaluation.len(),
-            folds: settings.folds.unwrap_or(0),
+            folds: 0,
+        };
+        estimate.set_settings(settings);
+        // Until `auto` has chosen the rounds, an advised budget must allow for the most.
+        if settings.is_auto && settings.options.rounds.is_none() {
+            estimate.rounds = auto::MAX_ROUNDS;
         }
+        estimate
+    }
+
+    /// Follows the parameters, the rounds and the folds of `settings`.
+    pub fn set_settings(&mut self, settings: &'a Settings) {
+        self.params = &settings.params;
+        self.rounds = settings.rounds;
+        self.min_rounds = settings.early_stopping.unwrap_or(self.rounds).min(self.rounds);
+        let has_folds =
+            settings.has_folds() || matches!(settings.validation, Some(auto::Validation::Folds { .. }));
+        self.folds = settings.folds.unwrap_or(has_folds.into());
     }
 
     /// Records the number of rows in this worker's training source.

@@ -64,7 +64,7 @@ impl<'a> Outlook<'a> {
             held,
             features: features.iter().copied().filter_map(maybe_categorical).collect(),
             sampler: training.sampler(),
-            earlier_features: settings.init.as_ref().map_or(&[][..], |model| &model.features),
+            earlier_features: settings.init.as_deref().map_or(&[][..], |model| &model.features),
             label,
         }
     }
@@ -99,7 +99,7 @@ impl<'a> Outlook<'a> {
             estimate.outputs = estimate.outputs.max(sample.estimate_classes(values));
         }
         for values in self.features.iter().filter_map(categorical_values) {
-            let (count, bytes) = sample.estimate_categories(values);
+            let (count, bytes) = sample.estimate_categories(values, estimate.binning.max_categories);
             let padding = match values.has_words {
                 true => 0,
                 false => Feature::padding_bytes_up_to(values.max)

@@ -6,20 +6,23 @@ mod schema;
 
 use std::time::Instant;
 
+use typed_arena::Arena;
+
 #[cfg(feature = "datafusion")]
 pub(crate) use self::inputs::not_held_out;
 use self::inputs::{Columns, open_inputs};
 #[cfg(feature = "cli")]
 pub(super) use self::schema::check_targets;
 use self::schema::{infer_schema, open_hardware};
+use super::auto::Validation;
 use super::backend::Hardware;
 use super::binner::{Binned, Binner, Schema};
-use super::folds::Folds;
+use super::folds::Assignment;
 use super::job::Job;
 use super::plan::Outlook;
 use super::{Settings, Stats};
 use crate::base::rows::GroupStats;
-use crate::ingest::Input;
+use crate::ingest::{ColumnSpec, Input};
 use crate::loss::objective::Objective;
 use crate::runtime::Context;
 use crate::stages::pages::{Page, PageSet, Sorter};
@@ -33,20 +36,22 @@ pub(super) struct Prepared<'a> {
     pub groups: GroupStats,
     /// Each evaluation set with its name. A holdout comes first.
     pub evaluation: Vec<(String, PageSet)>,
-    pub folds: Option<Folds>,
+    /// The folds of cross-validation, or of the trials of `auto`.
+    pub folds: Option<Assignment>,
 }
 
-/// Turns the training input and the evaluation sources into pages.
+/// Turns the training input and the evaluation sources into pages. `arena` keeps any settings that `auto` chooses.
 pub(super) fn prepare<'a>(
     context: &'a Context,
     settings: &'a Settings,
+    arena: &'a Arena<Settings>,
     input: Input,
     evals: Vec<Source>,
     stats: &mut Stats,
 ) -> Result<Prepared<'a>> {
     // The advice reads a sample, so it is worked out here, when the failed stages have freed their memory.
     let mut outlook = None;
-    run_stages(context, settings, input, evals, stats, &mut outlook).map_err(|error| match outlook {
+    run_stages(context, settings, arena, input, evals, stats, &mut outlook).map_err(|error| match outlook {
         Some(outlook) => outlook.advise(context, error),
         None => error,
     })
@@ -57,6 +62,7 @@ pub(super) fn prepare<'a>(
 fn run_stages<'a>(
     context: &'a Context,
     settings: &'a Settings,
+    arena: &'a Arena<Settings>,
     input: Input,
     evals: Vec<Source>,
     stats: &mut Stats,
@@ -73,7 +79,11 @@ fn run_stages<'a>(
         drop(inputs.training);
         binned
     } else {
-        let ingested = binner.ingest(inputs.training, started)?;
+        let table = binner.read(inputs.training)?;
+        if settings.is_auto {
+            binner.choose_settings(&table, arena, !inputs.evaluation.is_empty())?;
+        }
+        let ingested = binner.divide(table, started)?;
         let sketch = binner.sketch(&ingested)?;
         binner.build_pages(ingested, sketch)?
     };
@@ -81,8 +91,10 @@ fn run_stages<'a>(
 
     let started = Instant::now();
     let evaluation = binner.build_evaluation_pages(inputs.evaluation, &mut binned)?;
-    let schema = binner.into_schema();
+    let (settings, mut schema) = binner.finish();
+    let split_keys = (std::mem::take(&mut binned.split_keys), std::mem::take(&mut schema.split_specs));
     let mut prepared = Prepared::new(context, settings, hardware, columns, schema, binned, evaluation);
+    prepared.assign_folds(split_keys)?;
     prepared.sort_for_groups()?;
     report::summarize(&prepared, started, stats)?;
     Ok(prepared)
@@ -100,13 +112,14 @@ impl<'a> Prepared<'a> {
         evaluation: Vec<(String, PageSet)>,
     ) -> Self {
         let mut constraints = columns.constraints;
-        constraints.sample_among(binned.cuts.iter().map(|cuts| cuts.density > 0.0));
+        constraints.sample_among(&settings.params, binned.cuts.iter().map(|cuts| cuts.density > 0.0));
         let job = Job {
             context,
             settings,
             hardware,
             estimate: schema.estimate,
             features: binned.features,
+            left_out: binned.left_out,
             absent: columns.absent,
             cuts: binned.cuts,
             constraints,
@@ -119,17 +132,41 @@ impl<'a> Prepared<'a> {
         Self { job, training: binned.training, groups: GroupStats::default(), evaluation, folds: None }
     }
 
+    fn needs_sorting(&self) -> bool {
+        self.job.settings.roles.group.is_some() || self.job.labels.task.objective == Objective::Cox
+    }
+
+    /// Divides the training rows into folds, if the job has any. They are drawn from the rows in their source's order,
+    /// so call this before sorting. `keys` has the pages of the columns that divide the rows, and their specs.
+    fn assign_folds(&mut self, (keys, specs): (Vec<Page>, Vec<ColumnSpec>)) -> Result<()> {
+        let Job { context, settings, ref estimate, .. } = self.job;
+        let count = match settings.validation {
+            Some(Validation::Folds { count, .. }) => count,
+            _ if settings.has_folds() => settings.folds.unwrap_or(0),
+            _ => return Ok(()),
+        };
+        let page_rows = estimate.page_rows(context.allowance);
+        let folds = Assignment::new(
+            settings,
+            count,
+            self.training.share(),
+            (keys, &specs),
+            page_rows,
+            self.needs_sorting(),
+        )?;
+        // The trials of `auto` pass over a fold that lacks rows.
+        if settings.has_folds() {
+            folds.check()?;
+        }
+        self.folds = Some(folds);
+        Ok(())
+    }
+
     /// Sorts every set by group or by time, if the job needs that, and checks the budget against the final pages.
     fn sort_for_groups(&mut self) -> Result<()> {
-        let Job { context, settings, estimate, labels, .. } = &mut self.job;
+        let needs_sorting = self.needs_sorting();
+        let Job { context, estimate, .. } = &mut self.job;
         let page_rows = estimate.page_rows(context.allowance);
-        let needs_sorting = settings.roles.group.is_some() || labels.task.objective == Objective::Cox;
-        // Folds are drawn from the rows in their source's order, so they keep the unsorted pages.
-        if let Some(count) = settings.folds {
-            let unsorted = self.training.share();
-            self.folds =
-                Some(Folds::new(context, unsorted, count, settings.params.seed, page_rows, needs_sorting)?);
-        }
         // The training set comes last, so its groups are the ones that remain.
         for set in self.evaluation.iter_mut().map(|(_, set)| set).chain([&mut self.training]) {
             if needs_sorting {

@@ -9,6 +9,7 @@ use crate::base::feature::Feature;
 use crate::base::named::Named;
 use crate::base::option_names::DROP;
 use crate::runtime::Context;
+use crate::stages::sketch::{BinKind, FeatureCuts};
 use crate::train::Stats;
 use crate::train::absent::AbsentFeatures;
 
@@ -24,21 +25,30 @@ pub(super) fn summarize(prepared: &Prepared<'_>, started: Instant, stats: &mut S
     }
     let rows = context.communicator().allreduce_count(training.rows())?;
     stats.rows = rows;
-    stats.features = job.absent.as_ref().map_or(job.features.len(), AbsentFeatures::model_feature_count);
+    stats.features = job.absent.as_ref().map_or(job.features.len(), AbsentFeatures::model_feature_count)
+        - job.left_out.len();
     *stats.seconds.entry("pages").or_default() += started.elapsed().as_secs_f64();
 
     let objective = job.labels.task.objective.name();
     context.note(&format!("training `{objective}` on {rows} rows and {} features", stats.features));
-    let categorical: Vec<&Feature> =
-        job.features.iter().filter(|feature| !feature.categories().is_empty()).collect();
+    let features = job.features.iter().zip(&job.cuts).enumerate();
+    let categorical: Vec<(&Feature, &FeatureCuts)> = features
+        .filter(|(index, (feature, _))| !feature.categories().is_empty() && !job.left_out.contains(index))
+        .map(|(_, pair)| pair)
+        .collect();
     if !categorical.is_empty() {
-        context
-            .note(&format!("categorical: {}", quoted_list(categorical.iter().map(|feature| &*feature.name))));
+        context.note(&format!(
+            "categorical: {}",
+            quoted_list(categorical.iter().map(|(feature, _)| &*feature.name))
+        ));
     }
-    for feature in &categorical {
-        warn_if_nearly_unique(context, feature, rows);
+    for &(feature, cuts) in &categorical {
+        if !job.settings.is_auto {
+            warn_if_nearly_unique(context, feature, rows);
+        }
+        note_pooling(context, feature, cuts);
     }
-    for feature in &categorical {
+    for (feature, _) in &categorical {
         warn_if_spaces_differ(context, feature);
     }
     if job.cuts.iter().all(|cuts| cuts.total_bins() < 2) {
@@ -58,6 +68,23 @@ fn warn_if_nearly_unique(context: &Context, feature: &Feature, rows: u64) {
             "column {name} is read as {count} different names in {rows} rows; if it is an id, a date or a formatted number, convert it or use `{DROP}`"
         ));
     }
+}
+
+/// Says how much of a feature is pooled, if that is enough to matter.
+fn note_pooling(context: &Context, feature: &Feature, cuts: &FeatureCuts) {
+    const MIN_NOTED_SHARE: f64 = 0.01;
+    let BinKind::Categorical { pooled_share: share @ MIN_NOTED_SHARE.., .. } = cuts.kind else { return };
+    let name = quoted(&feature.name);
+    if cuts.density == 0.0 {
+        return context.warn(&format!(
+            "every category of column {name} is too rare to keep, so no tree can use it; if it is an id, use `{DROP}`"
+        ));
+    }
+    context.note(&format!(
+        "column {name} keeps {} categories, and pools the rarer ones, which are {:.0}% of its values",
+        cuts.count,
+        100.0 * share
+    ));
 }
 
 /// Warns about the first two categories of a feature that differ only in their spaces.

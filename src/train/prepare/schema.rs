@@ -7,7 +7,6 @@ use crate::base::error::quoted;
 use crate::ingest::{Encoder, Input};
 use crate::loss::objective::Objective;
 use crate::runtime::Context;
-use crate::stages::sketch::Binning;
 use crate::train::backend::Hardware;
 use crate::train::binner::Schema;
 use crate::train::labels::LabelRange;
@@ -58,7 +57,8 @@ pub(super) fn infer_schema<'a>(
         let label_specs = &mut encoder.specs[columns.feature_count..][..roles.labels.len()];
         label_ranges.extend(label_specs.iter_mut().map(LabelRange::watch));
     }
-    let mut text = inputs.training.choose_notations(&encoder.specs)?;
+    let split_specs = roles.split.specs(context, &inputs.training)?;
+    let mut text = inputs.training.choose_notations(&[&encoder.specs[..], &split_specs].concat())?;
     // The model lists any word such as `NA` among its categories, which is all that an empty list of markers changes.
     text.missing.take_if(|markers| markers.is_empty());
     for input in &mut inputs.evaluation {
@@ -73,6 +73,7 @@ pub(super) fn infer_schema<'a>(
     let has_declared_classes = matches!(label.field.data_type(), DataType::Dictionary(..));
     Ok(Schema {
         encoder,
+        split_specs,
         feature_count: columns.feature_count,
         text,
         has_declared_classes,
@@ -91,12 +92,9 @@ fn check_budget<'a>(
     objective: Option<Objective>,
     outlook: &mut Option<Outlook<'a>>,
 ) -> Result<MemoryEstimate<'a>> {
-    let names = columns.names();
-    let objective = objective.filter(|_| settings.custom.objective.is_none());
-    let binning = Binning {
-        isolates_heavy_values: !settings.resumes_format_1,
-        ..Binning::wanted(&settings.params, objective)
-    };
+    let mut names = columns.names();
+    names.extend(settings.roles.split.columns().iter().map(String::as_str));
+    let binning = settings.binning(objective);
     let uses_cuda = matches!(context.resources.device, Some(Device::Cuda(_)));
     let estimate = MemoryEstimate::new(settings, binning, training, evaluation, &names, uses_cuda);
 

@@ -14,6 +14,7 @@ const LABEL: &str = "label";
 const WEIGHT: &str = "weight";
 const BASE_MARGIN: &str = "base margin";
 const GROUP: &str = "group";
+const SPLITTING: &str = "validation";
 const DROPPED: &str = "dropped";
 const FEATURE: &str = "feature";
 
@@ -30,6 +31,9 @@ impl Roles {
         columns.extend(self.targets().map(String::as_str));
         self.check_categorical(input, &columns)?;
         self.check_present(input, &columns)?;
+        for name in self.split.columns() {
+            input.usable_column(SPLITTING, name)?;
+        }
         Ok(columns.into_iter().map(str::to_owned).collect())
     }
 
@@ -63,6 +67,7 @@ impl Roles {
             (WEIGHT, self.weight.as_slice()),
             (BASE_MARGIN, &self.base_margin),
             (GROUP, self.group.as_slice()),
+            (SPLITTING, self.split.columns()),
             (DROPPED, &self.drop),
             (FEATURE, &self.features),
         ];

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{Roles, classifies};
 use crate::base::check::ValueCheck;
-use crate::ingest::{ColumnSpec, Dictionary, Encoder, Input, Kind, PrecisionCheck, Quantity};
+use crate::ingest::{
+    ColumnSpec, Dictionary, DictionaryLimit, Encoder, Input, Kind, PrecisionCheck, Quantity,
+};
 use crate::loss::objective::Objective;
 use crate::runtime::Context;
 use crate::{Params, Result};
@@ -19,9 +21,10 @@ impl Roles {
         objective: Option<Objective>,
         params: &Params,
     ) -> Result<Encoder> {
+        let limit = DictionaryLimit::new(context, params.max_categories);
         let mut specs = Vec::new();
         for name in columns.iter().filter(|&name| Some(name) != self.group.as_ref()) {
-            specs.push(self.column_spec(context, input, name, objective, params)?);
+            specs.push(self.column_spec(context, input, name, objective, params, &limit)?);
         }
         if let Some(name) = &self.group {
             specs.extend(ColumnSpec::for_group_ids(name));
@@ -37,6 +40,7 @@ impl Roles {
         name: &String,
         objective: Option<Objective>,
         params: &Params,
+        limit: &DictionaryLimit,
     ) -> Result<ColumnSpec> {
         let column = input.usable_column("feature", name)?;
         if Some(name) == self.weight.as_ref() {
@@ -58,7 +62,8 @@ impl Roles {
         let mut spec =
             ColumnSpec { quantity: Quantity::of(kind), clock: column.clock(), ..ColumnSpec::new(name) };
         if as_categories {
-            spec.dictionary = Some(Arc::new(Dictionary::open(&context.store, column.category_kind())));
+            let limit = (!is_label).then(|| limit.clone());
+            spec.dictionary = Some(Arc::new(Dictionary::open(&context.store, column.category_kind(), limit)));
         }
         if is_label {
             spec.check = Some(match objective {

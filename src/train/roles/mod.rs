@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 
 pub(super) use self::objective::classifies;
+use super::split::SplitRule;
 use crate::base::option_names::{BASE_MARGIN, OptionName};
 use crate::base::targets::TargetLayout;
 use crate::ingest::{ID_PARTS, Input, ReadOrder, TextRecord};
@@ -30,6 +31,8 @@ pub(super) struct Roles {
     pub weight: Option<String>,
     pub base_margin: Vec<String>,
     pub group: Option<String>,
+    /// How rows are held out, which may name further columns.
+    pub split: SplitRule,
     /// The features that the caller has named. If there are none, every column without another role is a feature.
     pub features: Vec<String>,
     pub drop: Vec<String>,
@@ -107,9 +110,13 @@ impl Roles {
         Input::open(context, source, ReadOrder::Sorted)
     }
 
-    /// Whether `column` is a target, is dropped, or has been named as a feature.
+    /// Whether `column` is a target, divides the rows, is dropped, or has been named as a feature.
     pub fn has_role(&self, column: &str) -> bool {
-        self.targets().chain(&self.drop).chain(&self.features).any(|other| other == column)
+        self.targets()
+            .chain(&self.drop)
+            .chain(&self.features)
+            .chain(self.split.columns())
+            .any(|other| other == column)
     }
 
     /// Whether a `column` that a file offers as its weights may take that role.

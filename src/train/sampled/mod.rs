@@ -80,6 +80,11 @@ fn obstacle(params: &Params) -> Option<[&'static str; 3]> {
     obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
 }
 
+/// Whether a job with these parameters could sample.
+pub(super) fn is_possible(params: &Params) -> bool {
+    obstacle(params).is_none()
+}
+
 /// Refuses what cannot be sampled soundly, and a size for samples that are never drawn.
 pub(super) fn check(params: &Params) -> Result<()> {
     if params.sample_rows.is_some() && params.has_no_effect("sample_rows") {
@@ -102,7 +107,7 @@ pub(super) fn report(job: &Job<'_>, rule: &SizeRule, rounds: usize, stats: &Stat
         job.context.note(&format!("a tree saw {seen} on average, and {} sweeps were made", stats.sweeps));
     } else if params.tree_method == TreeMethod::Hist
         && !params.refreshes()
-        && obstacle(params).is_none()
+        && is_possible(params)
         // The gradients of ranking take most of its time, and a sweep computes them three times.
         && !job.labels.task.objective.ranks()
         && rounds >= MAX_BLOCK_ROUNDS

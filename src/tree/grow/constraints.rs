@@ -45,9 +45,9 @@ impl FeatureConstraints {
             groups: params.interaction_constraints.iter().map(group).collect::<Result<_>>()?,
             weights: params.feature_weights.resolve("feature_weights", features, 1.0, false)?,
             candidates: (0..features.len()).collect(),
-            colsample_bytree: params.colsample_bytree,
-            colsample_bylevel: params.colsample_bylevel,
-            colsample_bynode: params.colsample_bynode,
+            colsample_bytree: 1.0,
+            colsample_bylevel: 1.0,
+            colsample_bynode: 1.0,
             draws: RandomStream::new(params.seed, Purpose::Columns),
         })
     }
@@ -64,8 +64,12 @@ impl FeatureConstraints {
         }
     }
 
-    /// Leaves the features that have no values out of sampling, so that an empty column changes no draw.
-    pub fn sample_among(&mut self, has_values: impl Iterator<Item = bool>) {
+    /// Takes the rates of sampling from the job's final `params`, and leaves out the features that have no values, so that
+    /// an empty column changes no draw.
+    pub fn sample_among(&mut self, params: &Params, has_values: impl Iterator<Item = bool>) {
+        self.colsample_bytree = params.colsample_bytree;
+        self.colsample_bylevel = params.colsample_bylevel;
+        self.colsample_bynode = params.colsample_bynode;
         self.candidates =
             has_values.enumerate().filter_map(|(feature, has)| has.then_some(feature)).collect();
     }

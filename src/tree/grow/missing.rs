@@ -31,6 +31,7 @@ pub(crate) struct MissingRule {
 #[derive(Clone, Copy, Debug)]
 struct FeatureFacts {
     has_missing: bool,
+    is_pooled: bool,
     /// The number of categories, if they are numbers that the model file stores as they are.
     numbered_categories: Option<usize>,
 }
@@ -46,6 +47,7 @@ impl MissingRule {
     pub fn new(features: &[Feature], cuts: &[FeatureCuts], sums_every_row: bool) -> Self {
         let facts = |(feature, cuts): (&Feature, &FeatureCuts)| FeatureFacts {
             has_missing: cuts.has_missing(),
+            is_pooled: cuts.is_pooled(),
             numbered_categories: feature.keeps_codes().then_some(cuts.count),
         };
         Self { features: features.iter().zip(cuts).map(facts).collect(), sums_every_row }
@@ -60,11 +62,13 @@ impl<B: Backend> Grower<'_, B> {
         split: &mut SplitInfo,
         histogram: &B::Histogram,
     ) -> Result<Option<Undirected>> {
-        if split.saw_missing {
+        let FeatureFacts { has_missing, is_pooled, numbered_categories } =
+            self.rules.missing_rule.features[split.feature];
+        // Missing values of a pooled feature stay with the categories that the split does not list, so that the model can
+        // leave those out.
+        if split.saw_missing || is_pooled {
             return Ok(None);
         }
-        let FeatureFacts { has_missing, numbered_categories } =
-            self.rules.missing_rule.features[split.feature];
         let lists_only_seen = numbered_categories.is_some_and(|count| count > MAX_LISTED);
         let left_categories = match (&split.test, numbered_categories) {
             // XGBoost sends a category that it does not know to the left, so the split must list the side that missing

@@ -148,5 +148,5 @@ fn read(file: &RecordFile, entry: Entry) -> Result<Summary> {
         Some(Bucket { min, max, weight: (bits >> 64) as u64 })
     });
     let numbers = Buckets::from_buckets(DEFAULT_BUCKET_CAPACITY, entry.shift.min(MAX_SHIFT), buckets);
-    Ok(Summary { numbers, seen_ids: Vec::new(), present: entry.present })
+    Ok(Summary { numbers, category_rows: Vec::new(), present: entry.present })
 }

@@ -1,21 +1,19 @@
 //! Cross-validation. One fold at a time has pages and trees in memory, so the cost is linear in the folds.
 
+mod assignment;
+
 use std::path::{Path, PathBuf};
 
 use arrowwood_spill::{Blob, Reservation, Tier};
 
+pub(super) use self::assignment::Assignment;
 use super::checkpoint::{self, Checkpoint, Identity};
-use super::job::{BoostRequest, Job, PageSets};
-use super::prepare::sort_rows;
+use super::job::{BoostRequest, Job};
 use super::state::{BestRound, BoostingState};
 use super::{FoldCurve, Stats};
 use crate::Result;
-use crate::base::option_names::CV;
-use crate::base::random::{Purpose, RandomStream};
-use crate::base::rows::GroupStats;
 use crate::loss::metric::MetricValue;
 use crate::runtime::Context;
-use crate::stages::pages::{Page, PageSet, Repager};
 
 /// The names of a fold's row sets.
 const SETS: [&str; 2] = ["train", "holdout"];
@@ -24,12 +22,9 @@ const BLOB_BYTES: usize = 256 << 10;
 
 /// The rows to cross-validate on, and the state of each fold.
 pub(super) struct Folds {
-    /// The training pages, before any sorting.
-    all: PageSet,
-    draws: RandomStream,
-    page_rows: usize,
-    /// Whether each set must be sorted by group or by time.
-    sorted: bool,
+    assignment: Assignment,
+    /// The [digest](Assignment::digest) of the folds, for their checkpoints.
+    digest: u64,
     folds: Vec<Fold>,
     /// The memory of the folds' metrics.
     memory: Reservation,
@@ -50,81 +45,13 @@ struct Fold {
 }
 
 impl Folds {
-    /// Prepares `count` folds, and refuses a number of folds that would leave one without rows.
-    pub fn new(
-        context: &Context,
-        all: PageSet,
-        count: usize,
-        seed: i64,
-        page_rows: usize,
-        sorted: bool,
-    ) -> Result<Self> {
-        let folds = Self {
-            all,
-            draws: RandomStream::new(seed, Purpose::Folds),
-            page_rows,
-            sorted,
-            folds: (0..count).map(|_| Fold::default()).collect(),
+    pub fn new(context: &Context, assignment: Assignment) -> Result<Self> {
+        Ok(Self {
+            folds: (0..assignment.count).map(|_| Fold::default()).collect(),
+            digest: assignment.digest()?,
+            assignment,
             memory: context.store.budget().empty_reservation(),
-        };
-        let mut has_rows = vec![false; count];
-        for page in &folds.all.pages {
-            for fold in folds.folds_of_rows(page)? {
-                has_rows[fold] = true;
-            }
-        }
-        if has_rows.contains(&false) {
-            bail!(
-                Data,
-                "`{}` leaves a fold without rows; use fewer folds, or more rows or groups",
-                CV.with(count)
-            );
-        }
-        Ok(folds)
-    }
-
-    /// The fold that holds out each row of a page. A whole group goes to one fold, which is drawn by the group's id.
-    /// Ungrouped rows are taken in runs that give one row to every fold, starting at a random one.
-    fn folds_of_rows(&self, page: &Page) -> Result<Vec<usize>> {
-        let count = self.folds.len() as u64;
-        let draw = |key: u64| (self.draws.uniform(key) * count as f64) as u64;
-        let targets = page.targets.read()?;
-        let ids = page.split_targets(&targets).groups;
-        let fold = |(row, number): (usize, u64)| match ids {
-            Some(ids) => draw((ids[row] as u64) << 24 | ids[page.rows + row] as u64) as usize,
-            None => ((number + draw(number / count)) % count) as usize,
-        };
-        Ok((0..page.rows).zip(page.first_row..).map(fold).collect())
-    }
-
-    /// Copies out the rows that a fold trains on, and those that it holds out.
-    fn rows_of(&self, context: &Context, fold_index: usize) -> Result<PageSets> {
-        let _memory = context.store.reserve("the folds", 16 * self.page_rows)?;
-        let mut repagers = SETS.map(|_| Repager::new(context, &self.all.layout, self.page_rows));
-        for page in &self.all.pages {
-            let mut rows = [Vec::new(), Vec::new()];
-            for (row, fold) in self.folds_of_rows(page)?.into_iter().enumerate() {
-                rows[usize::from(fold == fold_index)].push(row as u16);
-            }
-            for (repager, rows) in repagers.iter_mut().zip(rows) {
-                repager.push(page, &rows)?;
-            }
-        }
-        let set = |repager: Repager<'_>| {
-            Ok(PageSet {
-                layout: self.all.layout.clone(),
-                pages: repager.finish()?,
-                digest: 0,
-                ordered_digest: 0,
-            })
-        };
-        let mut sets = repagers.into_iter().map(set).collect::<Result<Vec<_>>>()?;
-        let mut groups = GroupStats::default();
-        if self.sorted {
-            sort_rows(context, &mut sets[1], self.page_rows)?;
-            groups = sort_rows(context, &mut sets[0], self.page_rows)?;
-        }
-        Ok(PageSets { sets, groups })
+        })
     }
 
     /// Trains every fold. With early stopping, returns the best round of the mean over the folds.
@@ -173,7 +100,7 @@ impl Folds {
             curve.mean.truncate(shown);
             curve.deviation.truncate(shown);
         }
-        self.all.pages.clear();
+        self.assignment.release();
         job.context.store.release_unused(Tier::Page);
         stats.seconds.insert("cv", started.elapsed().as_secs_f64());
         Ok(choice)
@@ -196,7 +123,7 @@ impl Folds {
         let Job { context, settings, .. } = *job;
         let is_first_stage = self.folds[fold_index].values.is_empty();
         context.store.release_unused(Tier::Page);
-        let rows = self.rows_of(context, fold_index)?;
+        let rows = self.assignment.rows_of(context, fold_index)?;
         let base_score = job.base_score(&rows.sets[0])?;
         if is_first_stage {
             self.folds[fold_index].starting_score = job.starting_score(&rows, &base_score)?;
@@ -244,10 +171,7 @@ impl Folds {
     ) -> Result<Checkpoint> {
         let folder: PathBuf = folder.join(format!("fold-{}-of-{}", fold_index + 1, self.folds.len()));
         let mut identity = identity.clone();
-        identity.data.insert(
-            "folds, which follow the rows' order,".into(),
-            format!("{:016x}", self.all.ordered_digest),
-        );
+        identity.data.insert("folds, which follow the rows' order,".into(), format!("{:016x}", self.digest));
         let mut log = Checkpoint::open(&folder, &identity.settings)?;
         log.resume(job.context, &identity, &job.features, job.estimate.round(), rounds, state)?;
         Ok(log)

@@ -1,0 +1,110 @@
+//! `auto`: chooses whatever the caller has not given. `docs/auto.md` states the rules for users.
+//!
+//! 1. Once the rows are read, their [`Shape`] decides the objective, the sampling, the penalties and how to validate.
+//! 2. Once they are sketched, columns that are nearly all different ids are left out.
+//! 3. Once they are binned, a few quick [`trials`] choose the depth, the learning rate and the rounds.
+//!
+//! Each step replaces the job's [`Settings`] by more complete ones. The model is then trained as if the caller had given
+//! those, so the [`AutoChoice`] that is reported gives the same bytes.
+
+mod rules;
+mod shape;
+mod trials;
+
+use std::collections::BTreeMap;
+
+pub(super) use self::rules::{MAX_ROUNDS, Validation, choose_before_reading, choose_by_shape};
+pub(super) use self::shape::Shape;
+pub(super) use self::trials::choose_by_trials;
+use super::Settings;
+use super::job::Job;
+use super::split::SplitRule;
+use crate::base::error::{as_shell_argument, quoted};
+use crate::base::feature::Feature;
+use crate::base::option_names::{AUTO, DROP, EARLY_STOPPING, FEATURES, HOLDOUT, PARAMETER, ROUNDS, STRATIFY};
+use crate::runtime::Context;
+use crate::stages::sketch::{BinKind, FeatureCuts};
+
+/// What [`auto`](crate::Trainer::auto) has chosen. Giving these in its place trains the same model.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct AutoChoice {
+    /// The parameters that the caller did not give, in the form that [`Params::set`](crate::Params::set) takes.
+    pub params: BTreeMap<String, String>,
+    /// The number of rounds, which with `early_stopping` is the most.
+    pub rounds: usize,
+    /// The rounds that the job waited for an improvement, if it stopped early.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub early_stopping: Option<usize>,
+    /// The share of the rows that the model was not trained on, if any were drawn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holdout: Option<f64>,
+    /// Whether that share was drawn class by class.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stratify: bool,
+    /// The columns that are not features: ids, and those that only divided the rows for the trials.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drop: Vec<String>,
+}
+
+/// Empties the features that are nearly all different ids, and returns their indices. Empty features change no tree, and
+/// the model leaves these out. A feature that the caller has named stays, and so does the only one.
+pub(super) fn leave_out_ids(
+    context: &Context,
+    settings: &Settings,
+    features: &[Feature],
+    cuts: &mut [FeatureCuts],
+) -> Vec<usize> {
+    let Settings { roles, params, init, .. } = settings;
+    let is_id = |&index: &usize| {
+        let name = &features[index].name;
+        matches!(cuts[index].kind, BinKind::Categorical { is_nearly_unique: true, .. })
+            && !roles.categorical.contains(name)
+            && !params.names_feature(name)
+    };
+    let ids = Vec::from_iter((0..features.len()).filter(is_id));
+    if !settings.is_auto || init.is_some() || !roles.features.is_empty() || ids.len() == features.len() {
+        return Vec::new();
+    }
+    for &index in &ids {
+        let kind = BinKind::Categorical { ranks: Vec::new(), pooled_share: 1.0, is_nearly_unique: false };
+        cuts[index] = FeatureCuts { kind, count: 0, density: 0.0 };
+        context.note(&format!(
+            "{} is left out, since nearly all its values are different ids; `{FEATURES}` can name it",
+            quoted(&features[index].name)
+        ));
+    }
+    ids
+}
+
+/// Tells the user what the job's final settings have that the `given` ones lack, and returns it.
+pub(super) fn report(job: &Job<'_>, given: &Settings) -> AutoChoice {
+    let settings = job.settings;
+    let mut params = settings.params.given_for_model();
+    params.retain(|name, _| !given.params.is_given(name) || given.chosen_early.contains(&name.as_str()));
+    let mut drop = Vec::from_iter(job.left_out.iter().map(|&index| job.features[index].name.clone()));
+    let still_splits = settings.has_holdout() || settings.has_folds();
+    drop.extend(given.roles.split.columns().iter().filter(|_| !still_splits).cloned());
+    let choice = AutoChoice {
+        params,
+        rounds: settings.rounds,
+        early_stopping: settings.early_stopping,
+        holdout: settings.holdout,
+        stratify: settings.holdout.is_some() && settings.roles.split == SplitRule::Stratified,
+        drop,
+    };
+
+    let mut words = Vec::from_iter(
+        choice.params.iter().map(|(name, value)| PARAMETER.with(format!("{name}={value}")).to_string()),
+    );
+    words.push(ROUNDS.with(choice.rounds).to_string());
+    words.extend(choice.early_stopping.map(|rounds| EARLY_STOPPING.with(rounds).to_string()));
+    words.extend(choice.holdout.map(|share| HOLDOUT.with(share).to_string()));
+    words.extend(choice.stratify.then(|| STRATIFY.to_string()));
+    if !choice.drop.is_empty() {
+        words.push(DROP.with(as_shell_argument(choice.drop.iter().map(String::as_str))).to_string());
+    }
+    job.context
+        .note(&format!("`{AUTO}` chose these, which give the same model in its place: {}", words.join(" ")));
+    choice
+}

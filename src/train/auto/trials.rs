@@ -1,0 +1,201 @@
+//! Chooses the depth, the learning rate and the rounds, by a few quick fits that stop early on held-out rows.
+//!
+//! A trial has a high learning rate. What it finds is the *path*: its best number of rounds times that rate. A model at a
+//! lower rate does best after a path of about the same length, so the model's own rounds need no trial of their own.
+
+use arrowwood_spill::Tier;
+use typed_arena::Arena;
+
+use super::rules::{MAX_ROUNDS, Validation};
+use crate::Result;
+use crate::base::option_names::AUTO;
+use crate::train::folds::Assignment;
+use crate::train::job::{BoostRequest, Job, PageSets};
+use crate::train::state::BestRound;
+use crate::train::{Settings, Stats};
+
+/// The depths that trials choose from. They start at `FIRST_DEPTH`, and go on in whichever direction is better.
+const DEPTHS: [usize; 5] = [3, 4, 6, 8, 10];
+const FIRST_DEPTH: usize = 2;
+const TRIAL_RATE: f64 = 0.15;
+/// The longest path of a trial.
+const MAX_PATH: f64 = 90.0;
+/// A trial stops after a path of this length without an improvement. The model waits half as long again.
+const PATIENCE_PATH: f64 = 2.4;
+/// Smaller steps, and all the rows in place of most, both make the best path longer than a trial's.
+const PATH_FACTOR: f64 = 1.2;
+/// The lowest learning rate of a model. Lower ones gain too little for their time.
+const MIN_RATE: f64 = 0.03;
+/// The limits of the learning rate that is fitted to a given number of rounds.
+const RATES_FOR_GIVEN_ROUNDS: (f64, f64) = (0.001, 0.3);
+/// However low the caller's learning rate is, no more rounds than this are chosen.
+const MAX_ROUNDS_AT_GIVEN_RATE: usize = 20 * MAX_ROUNDS;
+
+/// The depth and the path of a table that is too large for trials. It stops early, so the path is only a limit.
+const HUGE_TABLE: Outcome = Outcome { depth: 8, score: 0.0, path: 0.15 * MAX_ROUNDS as f64 };
+/// Those of a table that is too small.
+const TINY_TABLE: Outcome = Outcome { depth: 3, score: 0.0, path: 5.0 };
+
+/// What a trial of one depth has found, as means over the folds.
+#[derive(Clone, Copy)]
+struct Outcome {
+    depth: usize,
+    /// The best value of the watched metric, with its sign such that lower is better.
+    score: f64,
+    path: f64,
+}
+
+/// The rows that trials are run on.
+enum TrialRows<'a> {
+    /// The job's own sets, with their names.
+    Sets(&'a PageSets, &'a [&'a str]),
+    Folds(&'a Assignment, Vec<usize>),
+}
+
+/// Runs the trials, and gives `job` the settings that it is to train with. `arena` keeps those.
+pub(in crate::train) fn choose_by_trials<'a>(
+    job: &mut Job<'a>,
+    arena: &'a Arena<Settings>,
+    (rows, names): (&PageSets, &[&str]),
+    assignment: Option<&Assignment>,
+) -> Result<()> {
+    let settings = job.settings;
+    let trial_rows = match (settings.validation, assignment) {
+        (Some(Validation::EvaluationSet { has_trials: true }), _) => Some(TrialRows::Sets(rows, names)),
+        (Some(Validation::Folds { tried, .. }), Some(assignment)) => {
+            let mut folds = Vec::new();
+            for fold in 0..assignment.count {
+                if folds.len() < tried && assignment.has_rows(fold)? {
+                    folds.push(fold);
+                }
+            }
+            (!folds.is_empty()).then_some(TrialRows::Folds(assignment, folds))
+        }
+        _ => None,
+    };
+    let watches_own_set = matches!(settings.validation, Some(Validation::EvaluationSet { .. }));
+    let outcome = match trial_rows {
+        Some(rows) => search(job, arena, &rows)?,
+        None if watches_own_set => HUGE_TABLE,
+        None => TINY_TABLE,
+    };
+    job.set_settings(arena.alloc(final_settings(settings, outcome, watches_own_set)?))
+}
+
+/// Whether the caller has left the size of the trees open.
+fn chooses_depth(settings: &Settings) -> bool {
+    !["max_depth", "max_leaves"].iter().any(|name| settings.params.is_given(name))
+}
+
+/// Tries the first depth and the next smaller one, and then goes on from the better of them until a depth is no better.
+fn search<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>) -> Result<Outcome> {
+    let settings = job.settings;
+    let mut best = run_trial(job, arena, settings, DEPTHS[FIRST_DEPTH], rows)?;
+    if !chooses_depth(settings) {
+        return Ok(best);
+    }
+    let shallower = Vec::from_iter(DEPTHS[..FIRST_DEPTH].iter().rev());
+    for depths in [shallower, Vec::from_iter(&DEPTHS[FIRST_DEPTH + 1..])] {
+        for &depth in depths {
+            let outcome = run_trial(job, arena, settings, depth, rows)?;
+            if outcome.score >= best.score {
+                break;
+            }
+            best = outcome;
+        }
+        if best.depth != DEPTHS[FIRST_DEPTH] {
+            break;
+        }
+    }
+    Ok(best)
+}
+
+fn run_trial<'a>(
+    job: &mut Job<'a>,
+    arena: &'a Arena<Settings>,
+    settings: &Settings,
+    depth: usize,
+    rows: &TrialRows<'_>,
+) -> Result<Outcome> {
+    let mut trial = settings.clone();
+    if chooses_depth(settings) {
+        trial.choose("max_depth", depth)?;
+    }
+    trial.choose("learning_rate", TRIAL_RATE)?;
+    let rate = f64::from(trial.params.learning_rate);
+    trial.rounds = rounds_for(MAX_PATH, rate);
+    trial.early_stopping = Some(rounds_for(PATIENCE_PATH, rate));
+    job.set_settings(arena.alloc(trial))?;
+
+    let mut fits = Vec::new();
+    match rows {
+        TrialRows::Sets(rows, names) => fits.extend(fit(job, rows.share(), names)?),
+        TrialRows::Folds(assignment, folds) => {
+            for &fold in folds {
+                job.context.store.release_unused(Tier::Page);
+                fits.extend(fit(job, assignment.rows_of(job.context, fold)?, &["train", "holdout"])?);
+            }
+        }
+    }
+    let mean = |value: fn(&BestRound) -> f64| fits.iter().map(value).sum::<f64>() / fits.len().max(1) as f64;
+    let (score, rounds) = (mean(|fit| fit.score), mean(|fit| fit.rounds as f64));
+    let depth_tried = job.settings.params.max_depth;
+    job.context.note(&format!(
+        "`{AUTO}` tried max_depth={depth_tried}, which scored {score:.6} after {rounds:.0} rounds"
+    ));
+    let higher_is_better = job.estimate.metrics.last().is_some_and(|metric| metric.higher_is_better());
+    Ok(Outcome {
+        depth,
+        score: if higher_is_better { -score } else { score },
+        path: PATH_FACTOR * rounds * rate,
+    })
+}
+
+/// Boosts on the first of `rows` until the last stops improving, and returns the best round.
+fn fit(job: &Job<'_>, rows: PageSets, names: &[&str]) -> Result<Option<BestRound>> {
+    let _muted = job.context.mute();
+    let base_score = job.base_score(&rows.sets[0])?;
+    let mut state = job.initial_state(names);
+    state.stopping = job.early_stopping(job.starting_score(&rows, &base_score)?);
+    let request = BoostRequest { rows, rounds: job.settings.rounds, checkpoint: None, on_round: None };
+    job.boost(request, &base_score, &mut state, &mut Stats::default())?;
+    Ok(state.stopping.and_then(|stopping| stopping.choice()))
+}
+
+/// The rounds that make a path of this length at this learning `rate`.
+fn rounds_for(path: f64, rate: f64) -> usize {
+    ((path / rate).round() as usize).clamp(1, MAX_ROUNDS_AT_GIVEN_RATE)
+}
+
+/// Completes `settings` from the best `outcome`.
+fn final_settings(settings: &Settings, outcome: Outcome, watches_own_set: bool) -> Result<Settings> {
+    let mut chosen = settings.clone();
+    if chooses_depth(settings) {
+        chosen.choose("max_depth", outcome.depth)?;
+    }
+    let given_rounds = settings.options.rounds;
+    let rate = match given_rounds {
+        Some(rounds) => {
+            (outcome.path / rounds.max(1) as f64).clamp(RATES_FOR_GIVEN_ROUNDS.0, RATES_FOR_GIVEN_ROUNDS.1)
+        }
+        None => (outcome.path / MAX_ROUNDS as f64).max(MIN_RATE),
+    };
+    chosen.choose("learning_rate", (1000.0 * rate).round() / 1000.0)?;
+    let rate = f64::from(chosen.params.learning_rate);
+
+    if given_rounds.is_none() {
+        chosen.rounds = rounds_for(outcome.path, rate);
+        if watches_own_set {
+            chosen.early_stopping.get_or_insert(rounds_for(1.5 * PATIENCE_PATH, rate));
+        }
+    }
+    if watches_own_set || chosen.has_folds() {
+        if given_rounds.is_none() && chosen.early_stopping.is_some() {
+            chosen.rounds = chosen.rounds.max(MAX_ROUNDS);
+        }
+    } else {
+        // The trials have done the work of any early stopping that the caller asked for.
+        chosen.early_stopping = None;
+    }
+    Ok(chosen)
+}

@@ -75,6 +75,10 @@ pub(crate) fn scope<W: Send>(
         }
         IS_IN_SCOPE.set(was_in_scope);
     };
+    if others.is_empty() || context.works_alone() {
+        run(first);
+        return failure.into_inner().map_or(Ok(()), Err);
+    }
     let caller = rayon::current_thread_index();
     let active_helpers = AtomicUsize::new(0);
     let scopes_started = SCOPES_STARTED.fetch_add(1, Relaxed) + 1;

@@ -29,6 +29,10 @@ impl<'a, 'c> RoundLoop<'a, 'c> {
         Self { context, rounds, checkpoint, on_round, was_stopped: false }
     }
 
+    pub fn has_callback(&self) -> bool {
+        self.on_round.is_some()
+    }
+
     pub fn wants_round(&self, state: &BoostingState) -> bool {
         self.goes_beyond(state.rounds()) && !state.has_stalled() && !self.was_stopped
     }

@@ -98,26 +98,39 @@ impl FeatureSearch<'_> {
         }
     }
 
-    /// Returns keys, each with a weight in its high half and the category in its low half. So many are sorted at each of the `ends`.
+    /// Returns keys, each with a weight in its high half and the category in its low half. The first and the last `ends`
+    /// of them are those of all the categories in order.
     ///
-    /// A weight is what the category would get as a leaf of its own, with any prior and without monotone bounds. With vector leaves, it is
-    /// the dot product of that vector and the node's.
+    /// A weight is what the category would get as a leaf of its own, with any prior and without monotone bounds. With
+    /// vector leaves, it is the dot product of that vector and the node's.
     fn categories_by_weight(&self, largest_weight: f64, ends: usize) -> Vec<u64> {
-        let mut weights = vec![0.0; self.lanes[0].bins.len()];
+        // Deep nodes have no rows of most categories. Those all have the same weight, so only the first and the last few
+        // of them can reach an end.
+        let count = self.lanes[0].bins.len();
+        let has_rows =
+            |category: usize| self.lanes.iter().any(|lane| lane.bins[category] != GradientSum::default());
+        let nth_empty =
+            |categories: &mut dyn Iterator<Item = usize>| categories.filter(|&it| !has_rows(it)).nth(ends);
+        let middle = match (nth_empty(&mut (0..count)), nth_empty(&mut (0..count).rev())) {
+            (Some(first), Some(last)) if first < last => first..last,
+            _ => 0..0,
+        };
+        let mut order = Vec::with_capacity(count);
+        order.extend((0..middle.start).chain(middle.end..count).map(|category| category as u64));
+        order.extend(middle.filter(|&category| has_rows(category)).map(|category| category as u64));
+
+        let mut weights = vec![0.0; order.len()];
         for lane in self.lanes {
             let scorer = Scorer { lower: -largest_weight, upper: largest_weight, ..lane.scorer };
             let factor = if self.lanes.len() == 1 { 1.0 } else { scorer.weight(lane.total) };
             let (share, (g, h)) = (scorer.prior_share(lane.total), scorer.to_real(lane.total));
-            let prior = (share * g, share * h);
-            // Deep nodes have no rows of most categories, and those all have the same weight.
-            let of_empty = scorer.weight_with(GradientSum::default(), prior);
-            for (weight, &bin) in weights.iter_mut().zip(lane.bins) {
-                *weight += factor
-                    * if bin == GradientSum::default() { of_empty } else { scorer.weight_with(bin, prior) };
+            for (weight, &category) in weights.iter_mut().zip(&order) {
+                *weight += factor * scorer.weight_with(lane.bins[category as usize], (share * g, share * h));
             }
         }
-        let key = |(category, &weight): (u64, &f64)| u64::from(ordered_bits(weight as f32)) << 32 | category;
-        let mut order: Vec<u64> = (0..).zip(&weights).map(key).collect();
+        for (key, weight) in order.iter_mut().zip(weights) {
+            *key |= u64::from(ordered_bits(weight as f32)) << 32;
+        }
         if order.len() <= 4 * ends {
             order.sort_unstable();
             return order;

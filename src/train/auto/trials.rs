@@ -17,6 +17,8 @@ use crate::train::{Settings, Stats};
 /// The depths that trials choose from. They start at `FIRST_DEPTH`, and go on in whichever direction is better.
 const DEPTHS: [usize; 5] = [3, 4, 6, 8, 10];
 const FIRST_DEPTH: usize = 2;
+/// Deeper trees cost more time, so they must improve the score by this share.
+const MIN_GAIN_OF_DEPTH: f64 = 0.001;
 const TRIAL_RATE: f64 = 0.15;
 /// The longest path of a trial.
 const MAX_PATH: f64 = 90.0;
@@ -98,7 +100,8 @@ fn search<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_
     for depths in [shallower, Vec::from_iter(&DEPTHS[FIRST_DEPTH + 1..])] {
         for &depth in depths {
             let outcome = run_trial(job, arena, settings, depth, rows)?;
-            if outcome.score >= best.score {
+            let handicap = if depth > best.depth { MIN_GAIN_OF_DEPTH * best.score.abs() } else { 0.0 };
+            if outcome.score + handicap >= best.score {
                 break;
             }
             best = outcome;

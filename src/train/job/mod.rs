@@ -195,6 +195,7 @@ impl<'a> Job<'a> {
         let rule = self.settings.params.samples().then(|| self.size_rule(&rows)).transpose()?;
         let mut parts = self.session_parts(rows, base_score, state.bytes())?;
         self.hardware.wait(self.context, stats)?;
+        self.context.set_tasks_are_tiny(self.estimate.has_tiny_rounds());
         // A checkpoint does not store the weights that DART gave its trees.
         Dropout(&self.settings.params).restore(
             &mut state.trees,
@@ -229,12 +230,18 @@ impl<'a> Job<'a> {
         if rounds.wants_round(state) {
             rounds.report_progress(state);
         }
-        while rounds.wants_round(state) {
-            let round = self.first_round() + state.rounds();
-            let next = rounds.goes_beyond(state.rounds() + 1).then(|| self.round_params(round + 1));
-            session.step(state, self.round_params(round), next)?;
-            rounds.end_round(state)?;
-        }
+        let has_callback = rounds.has_callback();
+        let mut run_rounds = || -> Result<()> {
+            while rounds.wants_round(state) {
+                let round = self.first_round() + state.rounds();
+                let next = rounds.goes_beyond(state.rounds() + 1).then(|| self.round_params(round + 1));
+                session.step(state, self.round_params(round), next)?;
+                rounds.end_round(state)?;
+            }
+            Ok(())
+        };
+        // Entering the pool for each round costs as much as a small tree. But a callback must run on the caller's thread.
+        if has_callback { run_rounds() } else { self.context.pool().install(run_rounds) }?;
         stats.add_session(&*session, session.timings().sweeps);
         if stats.device.is_some() {
             stats.seconds.insert("upload", opening_seconds);

@@ -29,6 +29,18 @@ impl MemoryEstimate<'_> {
             .saturating_add(self.likely_tree_bytes(allowance))
     }
 
+    /// Whether a round is so little work that a second thread would spend its time waiting.
+    pub fn has_tiny_rounds(&self) -> bool {
+        /// The work below which two threads were no faster than one, counted in values that are summed.
+        const TINY_WORK: usize = 500_000;
+        /// Each bin of each leaf costs about as much to search as this many values do to sum.
+        const WORK_PER_BIN: usize = 2;
+        let summing = self.rows().saturating_mul(self.columns);
+        let searching = self.tree_bins().saturating_mul(WORK_PER_BIN * self.max_leaves());
+        let work = summing.saturating_add(searching).saturating_mul(self.round().lanes());
+        work < TINY_WORK && self.largest_group.is_none()
+    }
+
     /// The most rows in a page. A group is never divided, so a large one makes a larger page.
     pub(super) fn largest_page_rows(&self, allowance: Allowance) -> usize {
         self.page_rows(allowance).max(self.largest_group.unwrap_or(0))

@@ -107,7 +107,7 @@ class Training(Scoring, total=False):
     categorical: str | Sequence[str] | None
     evals: Sequence[Data] | None
     holdout: float | None
-    folds: int | None
+    folds: int | Splitter | None
     stratify: bool | None
     split_by: Role
     holdout_column: Role

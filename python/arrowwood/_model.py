@@ -152,6 +152,12 @@ class Model:
         return bool(self._facts["has_feature_names"])
 
     @property
+    def categories(self) -> dict[str, list[str]]:
+        """The categories that the model lists for each categorical feature. Any other is scored as a missing value."""
+        lists = zip(self.feature_names, self._native.categories(), strict=True)
+        return {name: [text for text in categories if text] for name, categories in lists if categories}
+
+    @property
     def objective(self) -> str:
         """The objective's name."""
         return str(self._facts["objective"])

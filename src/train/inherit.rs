@@ -100,7 +100,7 @@ fn rounds_to_refresh(given: Option<usize>, model: &Model) -> Result<usize> {
 }
 
 /// The learning rates of the rounds of `model`. Its last rounds are left out if they have the job's own `learning_rate`.
-fn earlier_rates(model: &Model, learning_rate: f32) -> Result<Vec<RateSpan>> {
+pub(super) fn earlier_rates(model: &Model, learning_rate: f32) -> Result<Vec<RateSpan>> {
     let Some(recipe) = model.recipe() else { return Ok(Vec::new()) };
     let end = model.rounds();
     let mut spans: Vec<_> =

@@ -104,7 +104,7 @@ impl Settings {
             recorded_params: Params::new(),
             earlier_rates: Vec::new(),
             roles: Roles { split: SplitRule::of(&options)?, ..Roles::new(&options) },
-            is_auto: options.auto.is_some(),
+            is_auto: options.auto == Some(true),
             chosen_early: Vec::new(),
             validation: None,
             rounds: options.rounds.unwrap_or(DEFAULT_ROUNDS),

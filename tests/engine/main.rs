@@ -1,5 +1,6 @@
 //! The library and the command, from outside. One binary, because each one links Arrow and Parquet.
 
+mod auto;
 mod bad_input;
 mod checkpoint;
 mod column_types;
@@ -13,6 +14,8 @@ mod fixtures;
 mod folds;
 mod fuzz;
 mod grouped;
+mod held_out;
+mod ids;
 mod inspecting;
 mod layers;
 mod learning;

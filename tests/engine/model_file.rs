@@ -90,7 +90,7 @@ fn damage_is_named() {
             "\"num_feature\":\"99999999999\",\"num_target",
             &["num_feature"],
         ),
-        ("\\\"format\\\":2", "\\\"format\\\":3", &["newer arrowwood"]),
+        ("\\\"format\\\":3", "\\\"format\\\":4", &["newer arrowwood"]),
         ("\"learner\"", "\"leaner\"", &["no `learner`"]),
     ] {
         assert!(text.contains(old), "{old}");

@@ -13,6 +13,7 @@
 //! | checkpoint-1/bare | 1 more round, with only `--label grade --init model.ubj` | |
 //! | checkpoint-2 | The job's first 4 rounds | checkpoint-2/expected.csv |
 //! | model-2 | 3 rounds of `arrowwood.train` on the same rows | model-2/expected.csv |
+//! | model-3 | 3 rounds with `-p min_cat_rows=14`, which pools towns | model-3/expected.csv |
 //! | checkpoint-1/jobs/*.log | 3 rounds of each of [`OLD_JOBS`], on the rows.csv there | Margins, in *.csv |
 //!
 //! No test reads model-1/continued.csv, whose seventh round is in no stored file.
@@ -75,6 +76,17 @@ fn a_model_of_format_2_opens_with_its_recipe() {
     assert_eq!(model.categories().last().unwrap()[..3], ["0", "1", "3"]);
     let continued = Trainer::new(params("")).init(model).rounds(1).train(stored("rows.csv")).unwrap();
     assert_eq!(continued.parameters()["monotone_constraints"], r#"{"x":1}"#);
+}
+
+#[test]
+fn a_model_of_format_3_scores_its_pooled_categories_as_missing() {
+    let model = Model::load(stored("../model-3/model.ubj")).unwrap();
+    assert_eq!(distance(&model, 3, "../model-3/expected.csv"), 0.0);
+    let path = |name| stored(name).canonicalize().unwrap().display().to_string();
+    let line = format!("predict {} --model {}", path("rows.csv"), path("../model-3/model.ubj"));
+    assert_eq!(Folder::new().succeed(&line).1, "", "a pooled category is no cause for a warning");
+    let continued = Trainer::new(params("")).init(model).rounds(1).train(stored("rows.csv")).unwrap();
+    assert_eq!(distance(&continued, 3, "../model-3/expected.csv"), 0.0);
 }
 
 #[test]

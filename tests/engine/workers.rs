@@ -98,6 +98,7 @@ pub fn share_of(rows: &RecordBatch, rank: usize, size: usize) -> Source {
 /// Those of [`crate::same_bytes`] without their evaluation rows, and some that depend on the order of rows.
 pub fn jobs() -> Vec<Trainer<'static>> {
     let ordered = [
+        trainer("grade", "max_depth=3").auto().holdout(0.2).stratify(),
         trainer("grade", "max_depth=3 subsample=0.5 num_parallel_tree=2 eval_metric=auc,merror")
             .holdout(0.2)
             .weight("w"),

@@ -71,6 +71,13 @@ def long_names(folder):
     pq.write_table(rows.append_column("name", names), folder / "rows.parquet")
 
 
+def ids(folder):
+    rows = table(2_500_000, 3)
+    numbers = np.arange(len(rows))
+    visit, user = (pa.array(column).cast(pa.string()) for column in (numbers, (10**7) ** (numbers % 999_983 / 1e6) // 1))
+    pq.write_table(rows.append_column("visit", visit).append_column("user", user), folder / "rows.parquet")
+
+
 def queries(folder):
     rows = table(1_500_000, 12, 4)
     pq.write_table(
@@ -126,6 +133,8 @@ SHAPES = {
     "libsvm": (libsvm, ""),
     "many files": (many_files, ""),
     "many long names": (long_names, ""),
+    "millions of ids": (ids, "-p max_categories=50000 --holdout 0.1 --split-by f2"),
+    "auto": (ids, "--auto"),
     "csv": (lambda folder: pyarrow.csv.write_csv(table(1_000_000, 12), folder / "rows.csv"), ""),
     "embeddings": (embeddings, ""),
     "packed json lines": (json_lines, ""),

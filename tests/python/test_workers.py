@@ -179,6 +179,10 @@ def test_dask_gives_one_machines_model_and_scores(files, tmp_path, monkeypatch):
             assert model.to_bytes() == alone(params, files, **options)
             assert len(model.stats["workers"]) == count
 
+        options = {"label": "kind", "auto": True, "rounds": 5}
+        model = arrowwood.dask.train(client, {}, files, workers=addresses[:2], **options)
+        assert model.to_bytes() == alone({}, files, holdout=0.2, stratify=True, **options)
+
         def places():
             return {key: set(holders) for key, holders in client.who_has(client.futures_of(frame)).items()}
 

@@ -74,6 +74,21 @@ fn a_dataset_as_a_table_gives_its_own_model_and_sees_later_rows() {
 }
 
 #[test]
+fn auto_gives_the_librarys_model() {
+    let (ctx, rows) = (SessionContext::new(), table(500).project(&[0, 3, 7]).unwrap());
+    let sorted = run(async {
+        ctx.register_batch("t", rows).unwrap();
+        const QUERY: &str = "SELECT * FROM t ORDER BY y";
+        arrowwood::sql(&ctx, &format!("CREATE MODEL m OPTIONS (label y, auto true) AS {QUERY}"))
+            .await
+            .unwrap();
+        ctx.sql(QUERY).await.unwrap().collect().await.unwrap()
+    });
+    let expected = arrowwood::Trainer::new(params("")).label("y").auto().train(stream(sorted)).unwrap();
+    assert!(bytes(&arrowwood::sql::register(&ctx).get("m").unwrap()) == bytes(&expected));
+}
+
+#[test]
 fn the_helper_scores_a_frame_as_the_library_does() {
     run(async {
         let (ctx, rows) = (SessionContext::new(), table(500));
@@ -110,6 +125,8 @@ fn ties_do_not_let_the_order_of_arrival_change_the_model() {
     for (options, query) in [
         (", subsample 0.5", "SELECT real, y FROM t ORDER BY size"),
         (", holdout 0.3", "SELECT real, y FROM t"),
+        (", auto true", "SELECT real, town, y FROM t"),
+        (", holdout 0.3, split_by size", "SELECT real, size, y FROM t"),
         ("", "SELECT real, y FROM t ORDER BY size LIMIT 100"),
         ("", "SELECT real, y FROM (SELECT * FROM t ORDER BY size LIMIT 100) WHERE y > 1"),
         ("", "SELECT lag(y) OVER w AS before, rank() OVER w AS place, y FROM t WINDOW w AS (ORDER BY size)"),

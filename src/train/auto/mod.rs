@@ -1,8 +1,8 @@
 //! `auto`: chooses whatever the caller has not given. `docs/auto.md` states the rules for users.
 //!
-//! 1. Once the rows are read, their [`Shape`] decides the objective, the sampling, the penalties and how to validate.
+//! 1. Once the rows are read, their [`Shape`] decides the objective, the sampling, the smoothing and how to validate.
 //! 2. Once they are sketched, columns that are nearly all different ids are left out.
-//! 3. Once they are binned, a few quick [`trials`] choose the depth, the learning rate and the rounds.
+//! 3. Once they are binned, a few quick [`trials`] choose `cat_penalty`, the depth, the learning rate and the rounds.
 //!
 //! Each step replaces the job's [`Settings`] by more complete ones. The model is then trained as if the caller had given
 //! those, so the [`AutoChoice`] that is reported gives the same bytes.
@@ -21,28 +21,35 @@ use super::job::Job;
 use super::split::SplitRule;
 use crate::base::error::{as_shell_argument, quoted};
 use crate::base::feature::Feature;
-use crate::base::option_names::{AUTO, DROP, EARLY_STOPPING, FEATURES, HOLDOUT, PARAMETER, ROUNDS, STRATIFY};
+use crate::base::option_names::{
+    AUTO, CV, DROP, EARLY_STOPPING, FEATURES, HOLDOUT, PARAMETER, ROUNDS, STRATIFY,
+};
 use crate::runtime::Context;
 use crate::stages::sketch::{BinKind, FeatureCuts};
 
-/// What [`auto`](crate::Trainer::auto) has chosen. Giving these in its place trains the same model.
+/// What [`auto`](crate::Trainer::auto) has chosen, of all that the caller did not give. Giving these in its place trains the
+/// same model.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct AutoChoice {
-    /// The parameters that the caller did not give, in the form that [`Params::set`](crate::Params::set) takes.
+    /// The parameters, in the form that [`Params::set`](crate::Params::set) takes.
     pub params: BTreeMap<String, String>,
-    /// The number of rounds, which with `early_stopping` is the most.
-    pub rounds: usize,
+    /// The number of rounds, which with early stopping is the most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<usize>,
     /// The rounds that the job waited for an improvement, if it stopped early.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub early_stopping: Option<usize>,
     /// The share of the rows that the model was not trained on, if any were drawn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holdout: Option<f64>,
-    /// Whether that share was drawn class by class.
+    /// The number of [folds](crate::Trainer::cv), if the caller's early stopping or rule for held-out rows needs them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folds: Option<usize>,
+    /// Whether the holdout or the folds were drawn class by class.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stratify: bool,
-    /// The columns that are not features: ids, and those that only divided the rows for the trials.
+    /// The columns of ids that were left out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drop: Vec<String>,
 }
@@ -82,25 +89,32 @@ pub(super) fn report(job: &Job<'_>, given: &Settings) -> AutoChoice {
     let settings = job.settings;
     let mut params = settings.params.given_for_model();
     params.retain(|name, _| !given.params.is_given(name) || given.chosen_early.contains(&name.as_str()));
-    let mut drop = Vec::from_iter(job.left_out.iter().map(|&index| job.features[index].name.clone()));
-    let still_splits = settings.has_holdout() || settings.has_folds();
-    drop.extend(given.roles.split.columns().iter().filter(|_| !still_splits).cloned());
+    let has_rule = given.roles.split != SplitRule::Random;
+    let folds = match settings.validation {
+        Some(Validation::Folds { count, .. }) if has_rule || settings.folds.is_some() => Some(count),
+        _ => None,
+    };
+    let folds = folds.filter(|_| !given.has_folds());
+    let holdout = settings.holdout.filter(|_| given.holdout.is_none());
+    let is_drawn = holdout.is_some() || folds.is_some();
     let choice = AutoChoice {
         params,
-        rounds: settings.rounds,
-        early_stopping: settings.early_stopping,
-        holdout: settings.holdout,
-        stratify: settings.holdout.is_some() && settings.roles.split == SplitRule::Stratified,
-        drop,
+        rounds: Some(settings.rounds).filter(|_| given.options.rounds.is_none()),
+        early_stopping: settings.early_stopping.filter(|_| given.early_stopping.is_none()),
+        holdout,
+        folds,
+        stratify: is_drawn && !has_rule && settings.roles.split == SplitRule::Stratified,
+        drop: job.left_out.iter().map(|&index| job.features[index].name.clone()).collect(),
     };
 
     let mut words = Vec::from_iter(
         choice.params.iter().map(|(name, value)| PARAMETER.with(format!("{name}={value}")).to_string()),
     );
-    words.push(ROUNDS.with(choice.rounds).to_string());
+    words.extend(choice.rounds.map(|rounds| ROUNDS.with(rounds).to_string()));
     words.extend(choice.early_stopping.map(|rounds| EARLY_STOPPING.with(rounds).to_string()));
     words.extend(choice.holdout.map(|share| HOLDOUT.with(share).to_string()));
     words.extend(choice.stratify.then(|| STRATIFY.to_string()));
+    words.extend(choice.folds.map(|count| CV.with(count).to_string()));
     if !choice.drop.is_empty() {
         words.push(DROP.with(as_shell_argument(choice.drop.iter().map(String::as_str))).to_string());
     }

@@ -103,7 +103,6 @@ pub(in crate::train) fn choose_by_shape(
     if shape.has_categories {
         settings
             .choose("cat_smooth", if has_rare_classes || settings.params.samples() { 100 } else { 20 })?;
-        settings.choose("cat_penalty", 2)?;
         if shape.rows >= POOLING_ROWS {
             settings
                 .choose("min_cat_rows", (shape.rows / ROWS_PER_MIN_CAT_ROW).clamp(2, MAX_MIN_CAT_ROWS))?;
@@ -137,17 +136,19 @@ fn choose_validation(
     may_stratify: bool,
 ) {
     let is_huge = shape.rows >= HUGE_ROWS;
+    let has_rule = settings.roles.split != SplitRule::Random;
+    let needs_held_out_rows = has_rule || settings.early_stopping.is_some();
     settings.validation = Some(if settings.has_folds() {
         Validation::Folds { count: settings.folds.unwrap_or(0), tried: usize::MAX }
     } else if shape.has_evaluation_set || settings.has_holdout() {
         Validation::EvaluationSet { has_trials: !is_huge }
-    } else if is_huge && settings.options.rounds.is_some() && settings.early_stopping.is_none() {
+    } else if is_huge && settings.options.rounds.is_some() && !needs_held_out_rows {
         // Held-out rows would have nothing to decide.
         Validation::EvaluationSet { has_trials: false }
-    } else if shape.rows < MIN_VALIDATED_ROWS {
+    } else if shape.rows < MIN_VALIDATED_ROWS && !needs_held_out_rows {
         Validation::None
     } else {
-        if may_stratify && settings.roles.split == SplitRule::Random {
+        if may_stratify && !has_rule {
             settings.roles.split = SplitRule::Stratified;
         }
         let count = if shape.rows >= SAMPLED_ROWS { 10 } else { 5 };
@@ -156,6 +157,9 @@ fn choose_validation(
             settings.holdout = Some(1.0 / (shape.rows / MAX_HELD_OUT_ROWS).max(count as u64) as f64);
             Validation::EvaluationSet { has_trials: !is_huge }
         } else {
+            if settings.early_stopping.is_some() {
+                settings.folds = Some(count);
+            }
             let tried = (ENOUGH_HELD_OUT_ROWS * count as f64 / informative_rows).ceil() as usize;
             Validation::Folds { count, tried: tried.clamp(1, count) }
         }

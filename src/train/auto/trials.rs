@@ -1,4 +1,4 @@
-//! Chooses the depth, the learning rate and the rounds, by a few quick fits that stop early on held-out rows.
+//! Chooses `cat_penalty`, the depth, the learning rate and the rounds, by a few quick fits that stop early on held-out rows.
 //!
 //! A trial has a high learning rate. What it finds is the *path*: its best number of rounds times that rate. A model at a
 //! lower rate does best after a path of about the same length, so the model's own rounds need no trial of their own.
@@ -7,18 +7,22 @@ use arrowwood_spill::Tier;
 use typed_arena::Arena;
 
 use super::rules::{MAX_ROUNDS, Validation};
-use crate::Result;
 use crate::base::option_names::AUTO;
+use crate::stages::sketch::{BinKind, FeatureCuts};
 use crate::train::folds::Assignment;
+use crate::train::inherit::earlier_rates;
 use crate::train::job::{BoostRequest, Job, PageSets};
 use crate::train::state::BestRound;
 use crate::train::{Settings, Stats};
+use crate::{Params, Result};
 
 /// The depths that trials choose from. They start at `FIRST_DEPTH`, and go on in whichever direction is better.
 const DEPTHS: [usize; 5] = [3, 4, 6, 8, 10];
 const FIRST_DEPTH: usize = 2;
-/// Deeper trees cost more time, so they must improve the score by this share.
-const MIN_GAIN_OF_DEPTH: f64 = 0.001;
+/// The usual `cat_penalty`, and one for tables whose many categories would crowd out better features with their noise.
+const CAT_PENALTIES: [f32; 2] = [2.0, 32.0];
+/// Deeper trees and the higher penalty cost more time, so they must improve the score by this share.
+const MIN_GAIN: f64 = 0.001;
 const TRIAL_RATE: f64 = 0.15;
 /// The longest path of a trial.
 const MAX_PATH: f64 = 90.0;
@@ -34,17 +38,48 @@ const RATES_FOR_GIVEN_ROUNDS: (f64, f64) = (0.001, 0.3);
 const MAX_ROUNDS_AT_GIVEN_RATE: usize = 20 * MAX_ROUNDS;
 
 /// The depth and the path of a table that is too large for trials. It stops early, so the path is only a limit.
-const HUGE_TABLE: Outcome = Outcome { depth: 8, score: 0.0, path: 0.15 * MAX_ROUNDS as f64 };
+const HUGE_TABLE: Outcome = Outcome { trees: Trees::of_depth(8), score: 0.0, path: 0.15 * MAX_ROUNDS as f64 };
 /// Those of a table that is too small.
-const TINY_TABLE: Outcome = Outcome { depth: 3, score: 0.0, path: 5.0 };
+const TINY_TABLE: Outcome = Outcome { trees: Trees::of_depth(3), score: 0.0, path: 5.0 };
 
-/// What a trial of one depth has found, as means over the folds.
+/// The parameters that differ between trials.
+#[derive(Clone, Copy)]
+struct Trees {
+    depth: usize,
+    cat_penalty: f32,
+}
+
+impl Trees {
+    const fn of_depth(depth: usize) -> Self {
+        Self { depth, cat_penalty: CAT_PENALTIES[0] }
+    }
+
+    /// Returns `settings` with those of these parameters that they leave open.
+    fn complete(self, settings: &Settings, job: &Job<'_>) -> Result<Settings> {
+        let mut complete = settings.clone();
+        if chooses_depth(settings) {
+            complete.choose("max_depth", self.depth)?;
+        }
+        if chooses_cat_penalty(settings, job) {
+            complete.choose("cat_penalty", self.cat_penalty)?;
+        }
+        Ok(complete)
+    }
+}
+
+/// What a trial has found, as means over the folds.
 #[derive(Clone, Copy)]
 struct Outcome {
-    depth: usize,
+    trees: Trees,
     /// The best value of the watched metric, with its sign such that lower is better.
     score: f64,
     path: f64,
+}
+
+impl Outcome {
+    fn is_clearly_better_than(&self, other: &Self) -> bool {
+        self.score + MIN_GAIN * other.score.abs() < other.score
+    }
 }
 
 /// The rows that trials are run on.
@@ -81,7 +116,8 @@ pub(in crate::train) fn choose_by_trials<'a>(
         None if watches_own_set => HUGE_TABLE,
         None => TINY_TABLE,
     };
-    job.set_settings(arena.alloc(final_settings(settings, outcome, watches_own_set)?))
+    let chosen = outcome.trees.complete(settings, job)?;
+    job.set_settings(arena.alloc(with_rounds(chosen, outcome.path, watches_own_set)?))
 }
 
 /// Whether the caller has left the size of the trees open.
@@ -89,26 +125,45 @@ fn chooses_depth(settings: &Settings) -> bool {
     !["max_depth", "max_leaves"].iter().any(|name| settings.params.is_given(name))
 }
 
-/// Tries the first depth and the next smaller one, and then goes on from the better of them until a depth is no better.
+/// Whether the caller has left `cat_penalty` open, and some feature has enough categories to be split by sets of them.
+fn chooses_cat_penalty(settings: &Settings, job: &Job<'_>) -> bool {
+    let has_sets = |cuts: &FeatureCuts| {
+        matches!(cuts.kind, BinKind::Categorical { .. }) && cuts.count >= settings.params.max_cat_to_onehot
+    };
+    !settings.params.is_given("cat_penalty") && job.cuts.iter().any(has_sets)
+}
+
+/// Tries both penalties at the first depth. Then tries smaller depths, or else larger ones, until a depth is no better.
 fn search<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>) -> Result<Outcome> {
     let settings = job.settings;
-    let mut best = run_trial(job, arena, settings, DEPTHS[FIRST_DEPTH], rows)?;
+    let first = Trees::of_depth(DEPTHS[FIRST_DEPTH]);
+    let mut best = run_trial(job, arena, settings, first, rows)?;
+    if chooses_cat_penalty(settings, job) {
+        let outcome =
+            run_trial(job, arena, settings, Trees { cat_penalty: CAT_PENALTIES[1], ..first }, rows)?;
+        if outcome.is_clearly_better_than(&best) {
+            best = outcome;
+        }
+    }
     if !chooses_depth(settings) {
         return Ok(best);
     }
-    let shallower = Vec::from_iter(DEPTHS[..FIRST_DEPTH].iter().rev());
-    for depths in [shallower, Vec::from_iter(&DEPTHS[FIRST_DEPTH + 1..])] {
-        for &depth in depths {
-            let outcome = run_trial(job, arena, settings, depth, rows)?;
-            let handicap = if depth > best.depth { MIN_GAIN_OF_DEPTH * best.score.abs() } else { 0.0 };
-            if outcome.score + handicap >= best.score {
-                break;
-            }
-            best = outcome;
-        }
-        if best.depth != DEPTHS[FIRST_DEPTH] {
+    for &depth in DEPTHS[..FIRST_DEPTH].iter().rev() {
+        let outcome = run_trial(job, arena, settings, Trees { depth, ..best.trees }, rows)?;
+        if outcome.score >= best.score {
             break;
         }
+        best = outcome;
+    }
+    if best.trees.depth < first.depth {
+        return Ok(best);
+    }
+    for &depth in &DEPTHS[FIRST_DEPTH + 1..] {
+        let outcome = run_trial(job, arena, settings, Trees { depth, ..best.trees }, rows)?;
+        if !outcome.is_clearly_better_than(&best) {
+            break;
+        }
+        best = outcome;
     }
     Ok(best)
 }
@@ -117,13 +172,10 @@ fn run_trial<'a>(
     job: &mut Job<'a>,
     arena: &'a Arena<Settings>,
     settings: &Settings,
-    depth: usize,
+    trees: Trees,
     rows: &TrialRows<'_>,
 ) -> Result<Outcome> {
-    let mut trial = settings.clone();
-    if chooses_depth(settings) {
-        trial.choose("max_depth", depth)?;
-    }
+    let mut trial = trees.complete(settings, job)?;
     trial.choose("learning_rate", TRIAL_RATE)?;
     let rate = f64::from(trial.params.learning_rate);
     trial.rounds = rounds_for(MAX_PATH, rate);
@@ -142,13 +194,14 @@ fn run_trial<'a>(
     }
     let mean = |value: fn(&BestRound) -> f64| fits.iter().map(value).sum::<f64>() / fits.len().max(1) as f64;
     let (score, rounds) = (mean(|fit| fit.score), mean(|fit| fit.rounds as f64));
-    let depth_tried = job.settings.params.max_depth;
+    let Params { max_depth, cat_penalty, .. } = job.settings.params;
+    let penalty = cat_penalty.map_or(String::new(), |penalty| format!(" cat_penalty={penalty}"));
     job.context.note(&format!(
-        "`{AUTO}` tried max_depth={depth_tried}, which scored {score:.6} after {rounds:.0} rounds"
+        "`{AUTO}` tried max_depth={max_depth}{penalty}, which scored {score:.6} after {rounds:.0} rounds"
     ));
     let higher_is_better = job.estimate.metrics.last().is_some_and(|metric| metric.higher_is_better());
     Ok(Outcome {
-        depth,
+        trees,
         score: if higher_is_better { -score } else { score },
         path: PATH_FACTOR * rounds * rate,
     })
@@ -170,35 +223,29 @@ fn rounds_for(path: f64, rate: f64) -> usize {
     ((path / rate).round() as usize).clamp(1, MAX_ROUNDS_AT_GIVEN_RATE)
 }
 
-/// Completes `settings` from the best `outcome`.
-fn final_settings(settings: &Settings, outcome: Outcome, watches_own_set: bool) -> Result<Settings> {
-    let mut chosen = settings.clone();
-    if chooses_depth(settings) {
-        chosen.choose("max_depth", outcome.depth)?;
-    }
-    let given_rounds = settings.options.rounds;
+/// Completes the `chosen` settings with the learning rate and the rounds that make this `path`.
+fn with_rounds(mut chosen: Settings, path: f64, watches_own_set: bool) -> Result<Settings> {
+    let given_rounds = chosen.options.rounds;
     let rate = match given_rounds {
         Some(rounds) => {
-            (outcome.path / rounds.max(1) as f64).clamp(RATES_FOR_GIVEN_ROUNDS.0, RATES_FOR_GIVEN_ROUNDS.1)
+            (path / rounds.max(1) as f64).clamp(RATES_FOR_GIVEN_ROUNDS.0, RATES_FOR_GIVEN_ROUNDS.1)
         }
-        None => (outcome.path / MAX_ROUNDS as f64).max(MIN_RATE),
+        None => (path / MAX_ROUNDS as f64).max(MIN_RATE),
     };
     chosen.choose("learning_rate", (1000.0 * rate).round() / 1000.0)?;
+    if let Some(model) = &chosen.init {
+        chosen.earlier_rates = earlier_rates(model, chosen.params.learning_rate)?;
+    }
     let rate = f64::from(chosen.params.learning_rate);
 
     if given_rounds.is_none() {
-        chosen.rounds = rounds_for(outcome.path, rate);
+        chosen.rounds = rounds_for(path, rate);
         if watches_own_set {
             chosen.early_stopping.get_or_insert(rounds_for(1.5 * PATIENCE_PATH, rate));
         }
-    }
-    if watches_own_set || chosen.has_folds() {
-        if given_rounds.is_none() && chosen.early_stopping.is_some() {
+        if chosen.early_stopping.is_some() {
             chosen.rounds = chosen.rounds.max(MAX_ROUNDS);
         }
-    } else {
-        // The trials have done the work of any early stopping that the caller asked for.
-        chosen.early_stopping = None;
     }
     Ok(chosen)
 }

@@ -47,7 +47,8 @@ pub(in crate::train) fn run(
         stats.auto = Some(choice);
         stats.seconds.insert("trials", started.elapsed().as_secs_f64());
     }
-    let folds = folds.filter(|_| settings.has_folds()).map(|folds| Folds::new(context, folds)).transpose()?;
+    let folds =
+        folds.filter(|_| job.settings.has_folds()).map(|folds| Folds::new(context, folds)).transpose()?;
     let base_score = job.base_score(&rows.sets[0])?;
     let state = job.initial_state(&names);
 

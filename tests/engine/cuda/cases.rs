@@ -404,7 +404,7 @@ pub fn device_memory_is_released(device: Device, times: usize) {
 pub fn workers_give_the_same_bytes(device: Device, scale: usize) {
     use crate::workers::{assert_all, jobs, share_of, train_workers};
     let (rows, count) = (table(1500 * scale), jobs().len());
-    for number in [1, 3, count - 8, count - 7, count - 4, count - 2] {
+    for number in [1, 3, count - 9, count - 8, count - 7, count - 4, count - 2] {
         let job = || jobs().remove(number);
         let workers =
             (0..3).map(|rank| (job().device(device).device_memory(64 << 20), share_of(&rows, rank, 3)));

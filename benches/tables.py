@@ -76,7 +76,9 @@ UNSEEN = [
     Table("lme4", "VerbAgg", "r2", "resp", ids="id"),
     Table("mlmRev", "egsingle", "math", ids="schoolid childid"),
     Table("AER", "Fertility", "work"),
-    Table("openintro", "loans_full_schema", "interest_rate", "grade sub_grade installment paid_interest paid_principal"),
+    Table(
+        "openintro", "loans_full_schema", "interest_rate", "grade sub_grade installment paid_interest paid_principal"
+    ),
     Table("openintro", "military", "gender"),
     Table("mosaicData", "Birthdays", "births", "date"),
     Table("ggplot2", "txhousing", "median", "volume"),

@@ -42,7 +42,7 @@ def test_an_estimator_chooses_what_it_is_not_given(estimator, classes):
     assert len(auto.feature_importances_) == auto.n_features_in_ == X.shape[1]
     assert auto.feature_importances_[-1] == 0
     given = estimator(auto=True, max_depth=2, n_estimators=9).fit(X[:300], y[:300]).model_
-    assert (given.rounds, given.parameters["max_depth"]) == (9, "2")
+    assert (given.rounds, given.parameters["max_depth"]) == (9, 2)
 
 
 @pytest.mark.parametrize("params", [{}, {"min_cat_rows": 4}, {"max_categories": 300}])

@@ -71,11 +71,11 @@ def long_names(folder):
     pq.write_table(rows.append_column("name", names), folder / "rows.parquet")
 
 
-def ids(folder):
-    rows = table(2_500_000, 3)
-    numbers = np.arange(len(rows))
-    visit, user = (pa.array(column).cast(pa.string()) for column in (numbers, (10**7) ** (numbers % 999_983 / 1e6) // 1))
-    pq.write_table(rows.append_column("visit", visit).append_column("user", user), folder / "rows.parquet")
+def ids(rows):
+    """A column of all different ids, and one with a long tail."""
+    visit, user = np.arange(rows), (1e7 ** np.random.default_rng(1).random(rows)).astype(int)
+    text = {"visit": np.char.add("v", visit.astype(str)), "user": np.char.add("u", user.astype(str))}
+    return pa.table(table(rows, 3).to_pandas().assign(**text))
 
 
 def queries(folder):
@@ -133,8 +133,11 @@ SHAPES = {
     "libsvm": (libsvm, ""),
     "many files": (many_files, ""),
     "many long names": (long_names, ""),
-    "millions of ids": (ids, "-p max_categories=50000 --holdout 0.1 --split-by f2"),
-    "auto": (ids, "--auto"),
+    "millions of ids": (
+        lambda folder: pyarrow.csv.write_csv(ids(2_500_000), folder / "rows.csv"),
+        "-p max_categories=50000 --holdout 0.1 --split-by f2",
+    ),
+    "auto": (lambda folder: pq.write_table(ids(1_200_000), folder / "rows.parquet"), "--auto -p max_bin=64"),
     "csv": (lambda folder: pyarrow.csv.write_csv(table(1_000_000, 12), folder / "rows.csv"), ""),
     "embeddings": (embeddings, ""),
     "packed json lines": (json_lines, ""),

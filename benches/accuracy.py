@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+
 from tables import TUNING, UNSEEN, Table
 
 TEST_SHARE = 0.25

@@ -24,7 +24,7 @@ def fold_columns(splitter: Any, data: Data, label: Role, groups: Role) -> NDArra
     rows = _row_count(data)
     if hasattr(splitter, "split"):
         splitter = splitter.split(np.empty((rows, 0)), _values(data, label), _values(data, groups))
-    folds = []
+    folds: list[NDArray[np.int8]] = []
     for split in splitter:
         parts = np.full(rows, _NEITHER, np.int8)
         try:

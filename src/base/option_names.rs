@@ -132,6 +132,8 @@ option_names! {
 
 /// Stands for one of XGBoost's parameters, with `name=value` as its value. Only the command needs a word before that.
 pub(crate) const PARAMETER: OptionName = OptionName("param");
+/// Stands between the options of a list. The command needs nothing there, and the other front ends need a comma.
+pub(crate) const SEPARATOR: OptionName = OptionName(",");
 pub(crate) const ON_CPU: OptionValue<&str> = DEVICE.with("cpu");
 pub(crate) const ON_CUDA: OptionValue<&str> = DEVICE.with("cuda");
 /// An empty list of the cells that mean missing.

@@ -4,7 +4,7 @@ use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser, Typ
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use crate::base::error::internal;
-use crate::base::option_names::{EVAL, PARAMETER};
+use crate::base::option_names::{EVAL, PARAMETER, SEPARATOR};
 use crate::params::options::{FrontEnd, JobKind, JobOption, JobOptions, ParsedValue, Section, ValueKind};
 use crate::{Result, Retention};
 
@@ -26,6 +26,9 @@ const MAX_THREADS: i64 = 1024;
 
 /// Spells an option as the command line does.
 pub(super) fn as_flag(name: &str, value: Option<&str>) -> String {
+    if name == SEPARATOR.0 {
+        return String::new();
+    }
     let flag = if name == PARAMETER.0 { "-p".into() } else { format!("--{}", long_name(name)) };
     match value {
         None => flag,

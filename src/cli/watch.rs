@@ -145,7 +145,7 @@ impl Publisher<'_> {
     /// replaces.
     fn trainer<'t>(&self, training: Training<'t>, params: Params) -> Result<Trainer<'t>> {
         let init = self.model_to_continue();
-        let trainer = training.trainer(params, init)?;
+        let trainer = training.trainer(params, init)?.in_series();
         if init.is_none() && self.model_path.exists() {
             return Ok(trainer.replacing(training.load(self.model_path)?));
         }

@@ -57,6 +57,10 @@ pub(crate) enum PerFeature<T> {
 }
 
 impl<T: Copy + PartialEq> PerFeature<T> {
+    pub(super) fn has_positions(&self) -> bool {
+        matches!(self, Self::InOrder(values) if !values.is_empty())
+    }
+
     /// Returns the values that are not `default`, keyed by the names in `features`.
     pub(super) fn by_name(&self, features: &[&str], default: T) -> Self {
         let mut values = match self {

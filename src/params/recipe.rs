@@ -86,6 +86,13 @@ impl Params {
         shown(&self.clone().for_features(|other| other != name)) != shown(self)
     }
 
+    /// Whether a constraint or a feature weight refers to a feature by its position.
+    pub(crate) fn has_positions(&self) -> bool {
+        self.monotone_constraints.has_positions()
+            || self.feature_weights.has_positions()
+            || self.interaction_constraints.iter().flatten().any(|it| matches!(it, FeatureRef::Position(_)))
+    }
+
     /// Takes from `recipe` each parameter that has not been given, unless it would have no effect beside the others.
     pub(crate) fn inherit(&mut self, recipe: &BTreeMap<String, String>) -> Result<()> {
         let inherited: Vec<_> = recipe.iter().filter(|(name, _)| !self.is_given(name)).collect();

@@ -51,10 +51,6 @@ impl Job<'_> {
         trees.truncate(earlier_rounds * shape.trees());
         trees.append(&mut new_trees);
 
-        // The parameters may give features by position, so they are named while all the features are still there.
-        let all_names = Vec::from_iter(
-            features.iter().map(|feature| feature.name.clone()).filter(|_| !left_out.is_empty()),
-        );
         remove_features(&left_out, &mut features, &mut cuts, &mut trees);
 
         let mut is_complete: Vec<bool> =
@@ -74,13 +70,10 @@ impl Job<'_> {
         let mut text = self.text;
         text.counts_from_one &=
             !has_names && (settings.init.is_some() || has_values.starts_with(&[false, true]));
-        let all_names = Vec::from_iter(all_names.iter().map(String::as_str));
         let recipe = match unchanged {
             Some(model) => model.recipe().cloned(),
             None => Some(Recipe {
-                parameters: settings
-                    .recorded_params
-                    .recipe(labels.task.objective, if left_out.is_empty() { &names } else { &all_names }),
+                parameters: settings.recorded_params.recipe(labels.task.objective, &names),
                 custom_objective: settings.custom.objective.is_some(),
                 earlier_rates: settings.earlier_rates.clone(),
                 rows,

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::roles::{Roles, classifies};
-use super::{Settings, checkpoint};
+use super::{Settings, auto, checkpoint};
 use crate::base::named::Named;
 use crate::base::option_names::{GROUP, INIT, ROUNDS, WEIGHT};
 use crate::ingest::could_be_value;
@@ -147,6 +147,7 @@ fn inherit_to_retrain(settings: &mut Settings, model: &Model) -> Result<()> {
         }
         recipe.remove("base_score");
     }
+    recipe.retain(|name, _| !(settings.is_auto && auto::CHOSEN_PARAMETERS.contains(&name.as_str())));
     inherit_params(&mut settings.params, model, recipe)?;
     inherit_roles(&mut settings.roles, model, is_classification);
 

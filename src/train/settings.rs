@@ -35,6 +35,8 @@ pub(super) struct Settings {
     pub rounds: usize,
     /// Whether the job [chooses](super::auto) what the caller has not given.
     pub is_auto: bool,
+    /// Whether `auto` must keep columns that look like ids.
+    pub keeps_ids: bool,
     /// The parameters that `auto` has chosen before the rows were read, and that therefore count as given.
     pub chosen_early: Vec<&'static str>,
     /// The rows that judge the trials of `auto`, once it has seen the data.
@@ -105,6 +107,7 @@ impl Settings {
             earlier_rates: Vec::new(),
             roles: Roles { split: SplitRule::of(&options)?, ..Roles::new(&options) },
             is_auto: options.auto == Some(true),
+            keeps_ids: false,
             chosen_early: Vec::new(),
             validation: None,
             rounds: options.rounds.unwrap_or(DEFAULT_ROUNDS),

@@ -72,6 +72,8 @@ impl Trainer<'_> {
             custom: std::mem::take(&mut self.custom),
             ..Settings::new(std::mem::take(&mut self.params), std::mem::take(&mut self.options))?
         };
+        settings.keeps_ids = self.is_in_series;
+        settings.is_auto &= !(self.is_in_series && settings.params.refreshes());
         inherit(&mut settings, self.init.take(), self.replaced.take())?;
         settings.check(self.evals.len())?;
         if settings.is_auto {

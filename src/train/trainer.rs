@@ -50,6 +50,8 @@ pub struct Trainer<'a> {
     pub(super) init: Option<Model>,
     /// A model whose recipe the job follows, and whose trees it does not keep.
     pub(super) replaced: Option<Model>,
+    /// Whether the model is one of a series, each of which inherits from the one before.
+    pub(super) is_in_series: bool,
     /// The folder for the finished rounds of a job that fails without a checkpoint.
     pub(super) rescue: Option<PathBuf>,
     /// The files that the caller will write, which must not be inputs.
@@ -81,6 +83,7 @@ impl<'a> Trainer<'a> {
             custom: Custom::default(),
             init: None,
             replaced: None,
+            is_in_series: false,
             rescue: None,
             outputs: Vec::new(),
             only_folds: false,
@@ -153,6 +156,14 @@ impl<'a> Trainer<'a> {
     #[cfg(feature = "cli")]
     pub(crate) fn replacing(mut self, model: Model) -> Self {
         self.replaced = Some(model);
+        self
+    }
+
+    /// Says that later models will inherit from this one. [`Self::auto`] then leaves out no column, since more rows may show
+    /// that it is no id, and it does not apply to a refresh.
+    #[cfg(feature = "cli")]
+    pub(crate) fn in_series(mut self) -> Self {
+        self.is_in_series = true;
         self
     }
 

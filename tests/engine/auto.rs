@@ -77,10 +77,24 @@ fn the_choice_gives_the_same_model_in_place_of_auto() {
 #[test]
 fn the_command_prints_flags_that_give_the_same_model() {
     let folder = Folder::new();
-    folder.write("rows.csv", &visits(800), 800);
-    for more in ["", " --split-by site", " --stratify", " --holdout 0.2 --rounds 9", " --early-stopping 3"] {
+    let visits = visits(800);
+    let column = |name| (name, visits[name].clone());
+    let side = ("side", strings((0..800).map(|row| ["a", "b", "c"][row % 3])));
+    folder.write("rows.csv", &batch([column("visit"), column("site"), column("x"), column("y"), side]), 800);
+    let by_position = " -p interaction_constraints=[[1],[2]]";
+    for more in [
+        by_position,
+        " --drop x",
+        " --drop site -p feature_weights=x:2",
+        " --split-by side",
+        "",
+        " --split-by site",
+        " --stratify",
+        " --holdout 0.2 --rounds 9",
+        " --early-stopping 3",
+    ] {
         let (_, log) = folder.succeed(&format!("train rows.csv --label y --auto --model auto.ubj{more}"));
-        assert_mentions(&log, &["`visit` is left out", "binary:logistic"]);
+        assert_eq!(log.contains("`visit` is left out"), more != by_position, "{log}");
         let flags = log.lines().find_map(|line| line.split_once("in its place: ")).unwrap().1;
         folder.succeed(&format!("train rows.csv --label y --model given.ubj {flags}{more}"));
         assert!(read(folder.path("given.ubj")) == read(folder.path("auto.ubj")), "{flags}");
@@ -152,6 +166,41 @@ fn tables_of_any_small_size_train() {
         let (model, _) = train(plain("y", ""), &table(rows));
         assert_eq!(model.training_rows(), Some(rows as u64));
     }
+}
+
+#[test]
+fn trials_cope_with_a_class_that_some_folds_lack_and_refuse_a_single_group() {
+    let all = || 0..500;
+    let rows = batch([
+        ("x", numbers(all().map(|row| noise(row, 1)))),
+        ("one", numbers(all().map(|_| 1.0))),
+        ("y", numbers(all().map(|row| f64::from(row < 3)))),
+    ]);
+    let job = |text| Trainer::new(params(text)).label("y");
+    assert_eq!(train(job("eval_metric=auc"), &rows).0.metrics()[0].metric, "auc");
+    assert_mentions(
+        job("").auto().split_by("one").train(rows).unwrap_err(),
+        &["too few rows or groups", "`eval`"],
+    );
+}
+
+#[test]
+fn a_watcher_chooses_afresh_as_its_dataset_grows() {
+    let (folder, rows) = (Folder::new(), visits(3030));
+    let watch = |more: &str| {
+        folder.succeed(&format!("dataset watch d in --once --settle 0 --model m.ubj --label y --auto{more}"));
+        Model::load(folder.path("m.ubj")).unwrap()
+    };
+    // So few rows get no row sampling, and the smallest depth.
+    folder.write("in/0.csv", &rows.slice(0, 30), 30);
+    assert!(!watch("").parameters().contains_key("subsample"));
+    folder.write("in/1.csv", &rows.slice(30, 2000), 2000);
+    let retrained = watch("");
+    let afresh =
+        train(Trainer::new(params("")).label("y").features(["visit", "site", "x"]), &rows.slice(0, 2030)).0;
+    assert!(trees(&retrained) == trees(&afresh));
+    folder.write("in/2.csv", &rows.slice(2030, 1000), 1000);
+    assert_eq!(watch(" --update refresh").rounds(), retrained.rounds());
 }
 
 #[test]

@@ -73,6 +73,20 @@ fn no_group_is_on_both_sides() {
 }
 
 #[test]
+fn a_holdout_passes_over_a_group_that_is_too_large() {
+    let group = |row: usize| (row / 200).saturating_sub(11) as f64;
+    let rows = batch([
+        ("x", numbers((0..3000).map(group))),
+        ("g", numbers((0..3000).map(group))),
+        ("y", numbers([1.0; 3000])),
+    ]);
+    for seed in 0..12 {
+        let job = job("y", &format!("seed={seed}")).holdout(0.2).split_by("g");
+        assert_eq!(job.train(rows.clone()).unwrap().training_rows(), Some(2400), "{seed}");
+    }
+}
+
+#[test]
 fn a_column_gives_the_held_out_rows() {
     let model = job("y", "").holdout_column("is_test").train(rows()).unwrap();
     assert_eq!(model.training_rows(), Some(700));

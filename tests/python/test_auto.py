@@ -19,10 +19,11 @@ def log(rows=20_000):
 
 def test_the_choice_in_the_stats_gives_the_same_model():
     rows = coarse(800, classes=2).assign(id=[f"row {n}" for n in range(800)])
-    model = arrowwood.train({}, rows, label="y", auto=True)
+    options = {"label": "y", "drop": "shop"}
+    model = arrowwood.train({}, rows, auto=True, **options)
     choice = dict(model.stats["auto"])
-    assert (choice["params"]["objective"], choice["drop"]) == ("binary:logistic", ["id"])
-    assert arrowwood.train(choice.pop("params"), rows, label="y", **choice).to_bytes() == model.to_bytes()
+    assert (choice["params"]["objective"], choice["drop"]) == ("binary:logistic", ["shop", "id"])
+    assert arrowwood.train(choice.pop("params"), rows, **options | choice).to_bytes() == model.to_bytes()
     assert np.array_equal(model.predict(rows), model.predict(rows.drop(columns="id")))
 
 
@@ -45,14 +46,23 @@ def test_an_estimator_chooses_what_it_is_not_given(estimator, classes):
     assert (given.rounds, given.parameters["max_depth"]) == (9, 2)
 
 
+def test_a_regressor_stays_one_on_labels_of_0_and_1():
+    rows = coarse(200, classes=2)
+    assert arrowwood.Regressor(auto=True).fit(rows.drop(columns="y"), rows.y).model_.objective == "reg:squarederror"
+
+
+@pytest.mark.parametrize("ids", ["text", "integers", "floats"])
 @pytest.mark.parametrize("params", [{}, {"min_cat_rows": 4}, {"max_categories": 300}])
-def test_xgboost_gives_our_scores_once_unlisted_categories_are_missing(params, tmp_path):
+def test_xgboost_gives_our_scores_once_unlisted_categories_are_missing(params, ids, tmp_path):
     rows = log()
-    model = arrowwood.train(params, rows, label="y", rounds=5)
+    if ids != "text":
+        rows["user"] = rows.user.str[1:].astype(int).mask(rows.x < (0.1 if ids == "floats" else 0))
+    model = arrowwood.train(params, rows, label="y", categorical="user", rounds=5)
     model.save(tmp_path / "model.json")
     listed = pd.Index(model.categories["user"])
     assert len(listed) < rows.user.nunique()
-    known = rows[["user", "x"]].assign(user=pd.Categorical.from_codes(listed.get_indexer(rows.user), listed))
+    codes = listed.get_indexer(rows.user.convert_dtypes().astype(str))
+    known = rows[["user", "x"]].assign(user=pd.Categorical.from_codes(codes, listed))
     assert_close(model.predict(rows), xgb.Booster(model_file=tmp_path / "model.json").inplace_predict(known), 1e-5)
 
 

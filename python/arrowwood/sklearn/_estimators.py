@@ -78,6 +78,10 @@ class Regressor(RegressorMixin, _FitsRows, _PredictsNumbers):  # type: ignore[mi
         tags.target_tags.multi_output = True
         return tags
 
+    def _default_params(self) -> dict[str, Any]:
+        # `auto` would take labels of 0 and 1 for classes.
+        return {"objective": "reg:squarederror"} if self.auto and not callable(self.objective) else {}
+
 
 class Classifier(ClassifierMixin, _FitsRows):  # type: ignore[misc]
     """A replacement for `XGBClassifier`. Classes may be any values. For several labels, `y` is a matrix of 0 and 1."""

@@ -1,6 +1,6 @@
 //! The rules that divide a raw table's rows into training rows and held-out rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::block::Block;
 use super::{RawTable, TableView};
@@ -59,6 +59,9 @@ impl Holdout {
                 (HoldoutKey::Class(_), class) => {
                     self.picks(class, take(next_in_class.entry(class).or_default()))
                 }
+                (HoldoutKey::BalancedGroup(_), id) if !table.held_out_groups.is_empty() => {
+                    table.held_out_groups.contains(&id)
+                }
                 (HoldoutKey::Group(_) | HoldoutKey::BalancedGroup(_), id) => {
                     self.draws.uniform(id) < self.fraction
                 }
@@ -85,10 +88,10 @@ impl Holdout {
 
 impl RawTable {
     /// Prepares the table for a holdout, and returns its two sides, the training rows first. All the workers must call this.
-    pub fn divide(&mut self, context: &Context, mut holdout: Holdout) -> Result<[Holdout; 2]> {
+    pub fn divide(&mut self, context: &Context, holdout: Holdout) -> Result<[Holdout; 2]> {
         match holdout.key {
             HoldoutKey::Row | HoldoutKey::Class(_) => self.number_rows(context, holdout.key)?,
-            HoldoutKey::BalancedGroup(_) => holdout.fraction = self.balanced_fraction(context, holdout)?,
+            HoldoutKey::BalancedGroup(_) => self.held_out_groups = self.choose_groups(context, holdout)?,
             HoldoutKey::Group(_) | HoldoutKey::Given(_) => {}
         }
         Ok([false, true].map(|held_out| Holdout { held_out, ..holdout }))
@@ -124,8 +127,9 @@ impl RawTable {
         Ok(())
     }
 
-    /// The bound on the groups' draws that holds out nearest to the wanted share of the rows, and leaves a group on each side.
-    fn balanced_fraction(&self, context: &Context, holdout: Holdout) -> Result<f64> {
+    /// Goes through the groups in random order, and holds out each one that brings the rows nearer to the wanted share. Each
+    /// side gets a group. Returns no groups if there are too many to choose from.
+    fn choose_groups(&self, context: &Context, holdout: Holdout) -> Result<BTreeSet<u64>> {
         let mut own = BTreeMap::new();
         self.count_keys(context, holdout.key, |counts| {
             add_counts(&mut own, &counts);
@@ -137,20 +141,22 @@ impl RawTable {
         })?;
         let groups = all_counts(context, &own)?;
         if groups.len() > MAX_BALANCED_GROUPS {
-            return Ok(holdout.fraction);
+            return Ok(BTreeSet::new());
         }
-        let mut by_draw = Vec::from_iter(groups.iter().map(|(&id, &rows)| (holdout.draws.uniform(id), rows)));
-        by_draw.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let wanted = holdout.fraction * groups.values().sum::<u64>() as f64;
-        let (mut held_out, mut best_miss, mut best) = (0, f64::INFINITY, holdout.fraction);
-        for pair in by_draw.windows(2) {
-            held_out += pair[0].1;
-            let miss = (held_out as f64 - wanted).abs();
-            if miss < best_miss {
-                (best_miss, best) = (miss, pair[1].0);
+        let mut shuffled = Vec::from_iter(&groups);
+        shuffled.sort_by(|a, b| holdout.draws.uniform(*a.0).total_cmp(&holdout.draws.uniform(*b.0)));
+        let mut lacking = holdout.fraction * groups.values().sum::<u64>() as f64;
+        let mut chosen = BTreeSet::new();
+        for &(&id, &rows) in &shuffled {
+            if (rows as f64) < 2.0 * lacking && chosen.len() + 1 < groups.len() {
+                chosen.insert(id);
+                lacking -= rows as f64;
             }
         }
-        Ok(best)
+        if chosen.is_empty() {
+            chosen.extend(shuffled.iter().min_by_key(|(_, rows)| **rows).map(|(id, _)| **id));
+        }
+        Ok(chosen)
     }
 
     /// Calls `each` for each block in turn, with the number of its rows of positive weight that have each key.

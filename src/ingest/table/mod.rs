@@ -53,6 +53,8 @@ pub(crate) struct RawTable {
     value_counts: Vec<u64>,
     blocks: Vec<Block>,
     segments: Vec<Segment>,
+    /// The groups that a holdout has chosen by their sizes, if it has.
+    held_out_groups: std::collections::BTreeSet<u64>,
     memory: Reservation,
 }
 
@@ -97,7 +99,17 @@ impl RawTable {
         let list_bytes = 2 * blocks.len() * size_of::<Block>();
         memory.absorb(context.store.reserve("the list of row groups", list_bytes + index_bytes)?);
         let segments = group_into_segments(&blocks, sizes.segment_rows);
-        Ok(Self { encoder, sizes, weight_column, all_rows, value_counts, blocks, segments, memory })
+        Ok(Self {
+            encoder,
+            sizes,
+            weight_column,
+            all_rows,
+            value_counts,
+            blocks,
+            segments,
+            held_out_groups: Default::default(),
+            memory,
+        })
     }
 
     /// The number of this worker's rows, whatever their weight.

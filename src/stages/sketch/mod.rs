@@ -28,7 +28,7 @@ use std::sync::Mutex;
 
 pub(crate) use self::binning::Binning;
 pub(crate) use self::cuts::{BinKind, FeatureCuts};
-use self::pooling::Census;
+use self::pooling::Threshold;
 use self::summary::Summary;
 use crate::Result;
 use crate::base::buckets::Bucket;
@@ -65,13 +65,13 @@ struct PendingColumn {
     /// What the current pass has seen so far. A thread takes the summary out while it adds to it.
     summary: Mutex<Option<Summary>>,
     /// What is known of a categorical column whose dictionary has overflowed.
-    census: Option<Census>,
+    threshold: Option<Threshold>,
 }
 
 impl PendingColumn {
     /// A column that has had no pass yet.
     fn new(column: usize) -> Self {
-        Self { column, fine: Vec::new(), coarse: Vec::new(), summary: Mutex::new(None), census: None }
+        Self { column, fine: Vec::new(), coarse: Vec::new(), summary: Mutex::new(None), threshold: None }
     }
 }
 
@@ -102,7 +102,7 @@ impl Sketcher<'_> {
             }
             self.load_stored_summaries(&batch, bytes)?;
             self.summarize_rows(&batch, bytes)?;
-            self.settle_overflows(&mut batch, bytes)?;
+            self.find_frequent_categories(&mut batch, bytes)?;
             self.summarize_rows(&batch, bytes)?;
             self.allreduce(&batch)?;
             for outcome in self.conclude_all(std::mem::take(&mut batch), bytes)? {
@@ -132,7 +132,7 @@ impl Sketcher<'_> {
 
     /// Makes a column's cuts, unless some of its buckets are still too coarse.
     fn conclude(&self, pending: PendingColumn) -> Outcome {
-        let PendingColumn { column, fine, summary, census, .. } = pending;
+        let PendingColumn { column, fine, summary, threshold, .. } = pending;
         let summary = into_inner(summary).unwrap_or_else(|| self.empty_summary());
         let mut buckets = [fine, summary.numbers.sorted()].concat();
         buckets.sort_by_key(|bucket| bucket.min);
@@ -153,7 +153,7 @@ impl Sketcher<'_> {
                 let is_monotone = self.directions[column] != 0;
                 (Vec::new(), FeatureCuts::numeric(&buckets, density, is_monotone, self.binning.stored()))
             }
-            Some(dictionary) => self.keep_categories(dictionary, &summary.category_rows, census),
+            Some(dictionary) => self.keep_categories(dictionary, &summary.category_rows, threshold),
         };
         Outcome::Done { column, feature: describe_feature(spec, categories, density), cuts }
     }

@@ -25,15 +25,16 @@ const PLACEHOLDER: &str = "(pooled)";
 
 /// A column is nearly unique if at most this share of its values are in categories that are kept and repeat.
 const MAX_REPEATED_SHARE: f64 = 0.1;
-/// But a few categories of this many rows can matter, so those may have only a smaller share.
+/// A category of this many rows is common.
 const COMMON_ROWS: u64 = 10;
+/// Even a few common categories can matter, so a nearly unique column has at most this share of its values in them.
 const MAX_COMMON_SHARE: f64 = 0.01;
 /// So few values may all differ without being ids.
 const MIN_UNIQUE_VALUES: u64 = 20;
 
 /// What the search for a column's frequent categories has found, over all the workers.
 #[derive(Clone, Copy)]
-pub(super) struct Census {
+pub(super) struct Threshold {
     /// The fewest rows that a category needs to be kept.
     min_rows: u64,
     /// The number of rows that have a value.
@@ -107,7 +108,11 @@ impl<'a> FrequentKeys<'a> {
 
 impl Sketcher<'_> {
     /// Finds the frequent categories of each column of `batch` that has too many for a dictionary, and discards its summary.
-    pub(super) fn settle_overflows(&self, batch: &mut [PendingColumn], batch_bytes: usize) -> Result<()> {
+    pub(super) fn find_frequent_categories(
+        &self,
+        batch: &mut [PendingColumn],
+        batch_bytes: usize,
+    ) -> Result<()> {
         let max_categories = self.binning.max_categories;
         let columns: Vec<_> = batch
             .iter_mut()
@@ -123,13 +128,18 @@ impl Sketcher<'_> {
         for ((dictionary, pending), size) in columns.into_iter().zip(sizes) {
             if size as usize > max_categories {
                 *lock(&pending.summary) = None;
-                pending.census = Some(self.admit_frequent(pending.column, dictionary, batch_bytes)?);
+                pending.threshold = Some(self.admit_frequent(pending.column, dictionary, batch_bytes)?);
             }
         }
         Ok(())
     }
 
-    fn admit_frequent(&self, column: usize, dictionary: &Dictionary, batch_bytes: usize) -> Result<Census> {
+    fn admit_frequent(
+        &self,
+        column: usize,
+        dictionary: &Dictionary,
+        batch_bytes: usize,
+    ) -> Result<Threshold> {
         let communicator = self.context.communicator();
         let mut keys = FrequentKeys::new(self.context, self.binning.max_categories);
         let mut present = 0;
@@ -160,7 +170,7 @@ impl Sketcher<'_> {
         }
         let frequent = counts.into_iter().filter(|&(_, count)| count >= min_rows);
         dictionary.admit_only(frequent.map(|(key, _)| key).collect());
-        Ok(Census { min_rows, present })
+        Ok(Threshold { min_rows, present })
     }
 
     /// Calls `each` with the fingerprint of each value that the view's rows have in `column`.
@@ -198,10 +208,10 @@ impl Sketcher<'_> {
         &self,
         dictionary: &Dictionary,
         counts: &[u64],
-        census: Option<Census>,
+        threshold: Option<Threshold>,
     ) -> (Vec<String>, FeatureCuts) {
-        let Census { min_rows, present } =
-            census.unwrap_or(Census { min_rows: self.binning.min_cat_rows, present: counts.iter().sum() });
+        let Threshold { min_rows, present } = threshold
+            .unwrap_or(Threshold { min_rows: self.binning.min_cat_rows, present: counts.iter().sum() });
         let rows_of = |id: u32| counts.get(id as usize).copied().unwrap_or(0);
         let mut categories = Vec::new();
         let mut ranks = vec![None; dictionary.len()];

@@ -13,7 +13,9 @@ mod trials;
 
 use std::collections::BTreeMap;
 
-pub(super) use self::rules::{MAX_ROUNDS, Validation, choose_before_reading, choose_by_shape};
+pub(super) use self::rules::{
+    CHOSEN_PARAMETERS, MAX_ROUNDS, Validation, choose_before_reading, choose_by_shape,
+};
 pub(super) use self::shape::Shape;
 pub(super) use self::trials::choose_by_trials;
 use super::Settings;
@@ -22,7 +24,7 @@ use super::split::SplitRule;
 use crate::base::error::{as_shell_argument, quoted};
 use crate::base::feature::Feature;
 use crate::base::option_names::{
-    AUTO, CV, DROP, EARLY_STOPPING, FEATURES, HOLDOUT, PARAMETER, ROUNDS, STRATIFY,
+    AUTO, CV, DROP, EARLY_STOPPING, FEATURES, HOLDOUT, PARAMETER, ROUNDS, SEPARATOR, STRATIFY,
 };
 use crate::runtime::Context;
 use crate::stages::sketch::{BinKind, FeatureCuts};
@@ -49,13 +51,14 @@ pub struct AutoChoice {
     /// Whether the holdout or the folds were drawn class by class.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stratify: bool,
-    /// The columns of ids that were left out.
+    /// The columns of ids that were left out, if there are any, after those that the caller dropped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drop: Vec<String>,
 }
 
 /// Empties the features that are nearly all different ids, and returns their indices. Empty features change no tree, and
-/// the model leaves these out. A feature that the caller has named stays, and so does the only one.
+/// the model leaves these out. A feature that the caller has named stays, and so does the only one. If the caller refers to
+/// features by position, all of them stay.
 pub(super) fn leave_out_ids(
     context: &Context,
     settings: &Settings,
@@ -70,7 +73,8 @@ pub(super) fn leave_out_ids(
             && !params.names_feature(name)
     };
     let ids = Vec::from_iter((0..features.len()).filter(is_id));
-    if !settings.is_auto || init.is_some() || !roles.features.is_empty() || ids.len() == features.len() {
+    let are_fixed = init.is_some() || !roles.features.is_empty() || params.has_positions();
+    if !settings.is_auto || settings.keeps_ids || are_fixed || ids.len() == features.len() {
         return Vec::new();
     }
     for &index in &ids {
@@ -97,6 +101,8 @@ pub(super) fn report(job: &Job<'_>, given: &Settings) -> AutoChoice {
     let folds = folds.filter(|_| !given.has_folds());
     let holdout = settings.holdout.filter(|_| given.holdout.is_none());
     let is_drawn = holdout.is_some() || folds.is_some();
+    let ids = job.left_out.iter().map(|&index| job.features[index].name.clone());
+    let dropped = if job.left_out.is_empty() { &[][..] } else { &given.roles.drop };
     let choice = AutoChoice {
         params,
         rounds: Some(settings.rounds).filter(|_| given.options.rounds.is_none()),
@@ -104,7 +110,7 @@ pub(super) fn report(job: &Job<'_>, given: &Settings) -> AutoChoice {
         holdout,
         folds,
         stratify: is_drawn && !has_rule && settings.roles.split == SplitRule::Stratified,
-        drop: job.left_out.iter().map(|&index| job.features[index].name.clone()).collect(),
+        drop: dropped.iter().cloned().chain(ids).collect(),
     };
 
     let mut words = Vec::from_iter(
@@ -118,7 +124,9 @@ pub(super) fn report(job: &Job<'_>, given: &Settings) -> AutoChoice {
     if !choice.drop.is_empty() {
         words.push(DROP.with(as_shell_argument(choice.drop.iter().map(String::as_str))).to_string());
     }
-    job.context
-        .note(&format!("`{AUTO}` chose these, which give the same model in its place: {}", words.join(" ")));
+    job.context.note(&format!(
+        "`{AUTO}` chose these, which give the same model in its place: {}",
+        words.join(&format!("{SEPARATOR} "))
+    ));
     choice
 }

@@ -14,6 +14,21 @@ use crate::train::{Settings, sampled};
 
 /// The most rounds of a model, unless the caller gives the rounds or a low learning rate.
 pub(in crate::train) const MAX_ROUNDS: usize = 1000;
+/// The parameters that may be chosen, besides the objective. A job that retrains a model chooses them afresh.
+pub(in crate::train) const CHOSEN_PARAMETERS: &[&str] = &[
+    "learning_rate",
+    "max_depth",
+    "tree_method",
+    "subsample",
+    "colsample_bynode",
+    "max_delta_step",
+    "cat_smooth",
+    "cat_penalty",
+    "min_cat_rows",
+    "max_categories",
+];
+/// The `colsample_bynode` of every job that has enough features.
+const COLUMN_SHARE: f64 = 0.6;
 /// This keeps a feature's dictionary and its histograms to a few megabytes each.
 const MAX_CATEGORIES: usize = 1 << 16;
 
@@ -42,17 +57,22 @@ const MAX_MIN_CAT_ROWS: u64 = 20;
 /// How the trials get the rows that judge them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::train) enum Validation {
-    /// The job's own last evaluation set, on which the model then stops early.
-    EvaluationSet { has_trials: bool },
+    /// The job's last evaluation set, on which the model then stops early.
+    EvaluationSet,
+    /// All the folds that the caller has asked for.
+    GivenFolds,
     /// The first `tried` of `count` folds. The model is then trained on all the rows.
     Folds { count: usize, tried: usize },
+    /// The table is too large for trials. Unless the rounds are given, the model stops early on the last evaluation set.
+    TooLarge,
     /// There are too few rows to hold any out.
-    None,
+    TooSmall,
 }
 
 impl Settings {
     /// Sets a parameter, unless it has been given.
     pub(super) fn choose(&mut self, name: &str, value: impl Display) -> Result<()> {
+        debug_assert!(name == "objective" || CHOSEN_PARAMETERS.contains(&name));
         if !self.params.is_given(name) {
             self.params.set(name, &value)?;
             self.recorded_params.set(name, &value)?;
@@ -61,12 +81,16 @@ impl Settings {
     }
 }
 
-/// Chooses what the dictionaries must know before any row is read.
+/// Chooses what must be known before any row is read.
 pub(in crate::train) fn choose_before_reading(settings: &mut Settings) -> Result<()> {
-    if !settings.params.is_given("max_categories") {
-        settings.chosen_early.push("max_categories");
+    let given = settings.params.clone();
+    settings.choose("max_categories", MAX_CATEGORIES)?;
+    if !given.feature_weights.is_empty() {
+        settings.choose("colsample_bynode", COLUMN_SHARE)?;
     }
-    settings.choose("max_categories", MAX_CATEGORIES)
+    let is_new = |name: &&str| settings.params.is_given(name) && !given.is_given(name);
+    settings.chosen_early = CHOSEN_PARAMETERS.iter().copied().filter(is_new).collect();
+    Ok(())
 }
 
 /// Completes the `given` settings with all that needs no trial.
@@ -95,7 +119,7 @@ pub(in crate::train) fn choose_by_shape(
         settings.choose("subsample", 0.8)?;
     }
     if shape.features > 3 {
-        settings.choose("colsample_bynode", 0.6)?;
+        settings.choose("colsample_bynode", COLUMN_SHARE)?;
     }
     if has_rare_classes {
         settings.choose("max_delta_step", 1)?;
@@ -138,24 +162,25 @@ fn choose_validation(
     let is_huge = shape.rows >= HUGE_ROWS;
     let has_rule = settings.roles.split != SplitRule::Random;
     let needs_held_out_rows = has_rule || settings.early_stopping.is_some();
+    let on_evaluation_set = if is_huge { Validation::TooLarge } else { Validation::EvaluationSet };
     settings.validation = Some(if settings.has_folds() {
-        Validation::Folds { count: settings.folds.unwrap_or(0), tried: usize::MAX }
+        Validation::GivenFolds
     } else if shape.has_evaluation_set || settings.has_holdout() {
-        Validation::EvaluationSet { has_trials: !is_huge }
+        on_evaluation_set
     } else if is_huge && settings.options.rounds.is_some() && !needs_held_out_rows {
         // Held-out rows would have nothing to decide.
-        Validation::EvaluationSet { has_trials: false }
+        Validation::TooLarge
     } else if shape.rows < MIN_VALIDATED_ROWS && !needs_held_out_rows {
-        Validation::None
+        Validation::TooSmall
     } else {
         if may_stratify && !has_rule {
             settings.roles.split = SplitRule::Stratified;
         }
-        let count = if shape.rows >= SAMPLED_ROWS { 10 } else { 5 };
+        let count = if shape.rows >= SAMPLED_ROWS { 10 } else { shape.rows.clamp(2, 5) as usize };
         // Folds are not distributed.
         if is_huge || !context.communicator().is_alone() {
             settings.holdout = Some(1.0 / (shape.rows / MAX_HELD_OUT_ROWS).max(count as u64) as f64);
-            Validation::EvaluationSet { has_trials: !is_huge }
+            on_evaluation_set
         } else {
             if settings.early_stopping.is_some() {
                 settings.folds = Some(count);

@@ -7,18 +7,20 @@ use arrowwood_spill::Tier;
 use typed_arena::Arena;
 
 use super::rules::{MAX_ROUNDS, Validation};
-use crate::base::option_names::AUTO;
+use crate::base::option_names::{AUTO, EVAL};
 use crate::stages::sketch::{BinKind, FeatureCuts};
 use crate::train::folds::Assignment;
 use crate::train::inherit::earlier_rates;
 use crate::train::job::{BoostRequest, Job, PageSets};
+use crate::train::roles::classifies;
 use crate::train::state::BestRound;
 use crate::train::{Settings, Stats};
 use crate::{Params, Result};
 
-/// The depths that trials choose from. They start at `FIRST_DEPTH`, and go on in whichever direction is better.
-const DEPTHS: [usize; 5] = [3, 4, 6, 8, 10];
-const FIRST_DEPTH: usize = 2;
+/// Trials start at this depth, and go on in whichever direction is better.
+const FIRST_DEPTH: usize = 6;
+const SMALLER_DEPTHS: [usize; 2] = [4, 3];
+const LARGER_DEPTHS: [usize; 2] = [8, 10];
 /// The usual `cat_penalty`, and one for tables whose many categories would crowd out better features with their noise.
 const CAT_PENALTIES: [f32; 2] = [2.0, 32.0];
 /// Deeper trees and the higher penalty cost more time, so they must improve the score by this share.
@@ -28,6 +30,8 @@ const TRIAL_RATE: f64 = 0.15;
 const MAX_PATH: f64 = 90.0;
 /// A trial stops after a path of this length without an improvement. The model waits half as long again.
 const PATIENCE_PATH: f64 = 2.4;
+/// However low the caller's learning rate is, no fit waits longer than this many rounds.
+const MAX_PATIENCE: usize = 500;
 /// Smaller steps, and all the rows in place of most, both make the best path longer than a trial's.
 const PATH_FACTOR: f64 = 1.2;
 /// The lowest learning rate of a model. Lower ones gain too little for their time.
@@ -38,8 +42,9 @@ const RATES_FOR_GIVEN_ROUNDS: (f64, f64) = (0.001, 0.3);
 const MAX_ROUNDS_AT_GIVEN_RATE: usize = 20 * MAX_ROUNDS;
 
 /// The depth and the path of a table that is too large for trials. It stops early, so the path is only a limit.
-const HUGE_TABLE: Outcome = Outcome { trees: Trees::of_depth(8), score: 0.0, path: 0.15 * MAX_ROUNDS as f64 };
-/// Those of a table that is too small.
+const HUGE_TABLE: Outcome =
+    Outcome { trees: Trees::of_depth(8), score: 0.0, path: TRIAL_RATE * MAX_ROUNDS as f64 };
+/// The depth and the path of a table that is too small for trials.
 const TINY_TABLE: Outcome = Outcome { trees: Trees::of_depth(3), score: 0.0, path: 5.0 };
 
 /// The parameters that differ between trials.
@@ -97,27 +102,37 @@ pub(in crate::train) fn choose_by_trials<'a>(
     assignment: Option<&Assignment>,
 ) -> Result<()> {
     let settings = job.settings;
-    let trial_rows = match (settings.validation, assignment) {
-        (Some(Validation::EvaluationSet { has_trials: true }), _) => Some(TrialRows::Sets(rows, names)),
-        (Some(Validation::Folds { tried, .. }), Some(assignment)) => {
-            let mut folds = Vec::new();
-            for fold in 0..assignment.count {
-                if folds.len() < tried && assignment.has_rows(fold)? {
-                    folds.push(fold);
-                }
+    let mut validation = settings.validation;
+    let outcome = match (validation, assignment) {
+        (Some(Validation::TooLarge), _) => HUGE_TABLE,
+        (Some(Validation::EvaluationSet), _) => search(job, arena, &TrialRows::Sets(rows, names))?,
+        (_, Some(assignment)) => {
+            let mut folds = folds_with_rows(assignment)?;
+            if let Some(Validation::Folds { count, tried }) = &mut validation {
+                *count = folds.len();
+                folds.truncate(*tried);
             }
-            (!folds.is_empty()).then_some(TrialRows::Folds(assignment, folds))
+            search(job, arena, &TrialRows::Folds(assignment, folds))?
         }
-        _ => None,
+        (_, None) => TINY_TABLE,
     };
-    let watches_own_set = matches!(settings.validation, Some(Validation::EvaluationSet { .. }));
-    let outcome = match trial_rows {
-        Some(rows) => search(job, arena, &rows)?,
-        None if watches_own_set => HUGE_TABLE,
-        None => TINY_TABLE,
-    };
-    let chosen = outcome.trees.complete(settings, job)?;
-    job.set_settings(arena.alloc(with_rounds(chosen, outcome.path, watches_own_set)?))
+    let stops_early = matches!(validation, Some(Validation::EvaluationSet | Validation::TooLarge));
+    let chosen = Settings { validation, ..outcome.trees.complete(settings, job)? };
+    job.set_settings(arena.alloc(with_rounds(chosen, outcome.path, stops_early)?))
+}
+
+/// The folds that have rows on both sides. There may be fewer groups than folds.
+fn folds_with_rows(assignment: &Assignment) -> Result<Vec<usize>> {
+    let mut folds = Vec::new();
+    for fold in 0..assignment.count {
+        if assignment.has_rows(fold)? {
+            folds.push(fold);
+        }
+    }
+    if folds.is_empty() {
+        bail!(Data, "`{AUTO}` has too few rows or groups to hold any out; give `{EVAL}`, or more of them");
+    }
+    Ok(folds)
 }
 
 /// Whether the caller has left the size of the trees open.
@@ -133,10 +148,23 @@ fn chooses_cat_penalty(settings: &Settings, job: &Job<'_>) -> bool {
     !settings.params.is_given("cat_penalty") && job.cuts.iter().any(has_sets)
 }
 
-/// Tries both penalties at the first depth. Then tries smaller depths, or else larger ones, until a depth is no better.
+/// Runs the trials. A classifier's are judged by its loss, since a metric such as `auc` is noisier, is undefined on a fold of
+/// one class, and says nothing of the probabilities.
 fn search<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>) -> Result<Outcome> {
+    let metrics = job.estimate.metrics.clone();
+    let (task, custom) = (&job.labels.task, &job.settings.custom);
+    if classifies(task.objective) && custom.objective.is_none() && custom.metrics.is_empty() {
+        job.estimate.metrics = vec![task.objective.default_metric(&task.options)];
+    }
+    let outcome = climb(job, arena, rows);
+    job.estimate.metrics = metrics;
+    outcome
+}
+
+/// Tries both penalties at the first depth. Then tries smaller depths, or else larger ones, until a depth is no better.
+fn climb<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>) -> Result<Outcome> {
     let settings = job.settings;
-    let first = Trees::of_depth(DEPTHS[FIRST_DEPTH]);
+    let first = Trees::of_depth(FIRST_DEPTH);
     let mut best = run_trial(job, arena, settings, first, rows)?;
     if chooses_cat_penalty(settings, job) {
         let outcome =
@@ -148,7 +176,7 @@ fn search<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_
     if !chooses_depth(settings) {
         return Ok(best);
     }
-    for &depth in DEPTHS[..FIRST_DEPTH].iter().rev() {
+    for depth in SMALLER_DEPTHS {
         let outcome = run_trial(job, arena, settings, Trees { depth, ..best.trees }, rows)?;
         if outcome.score >= best.score {
             break;
@@ -158,7 +186,7 @@ fn search<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_
     if best.trees.depth < first.depth {
         return Ok(best);
     }
-    for &depth in &DEPTHS[FIRST_DEPTH + 1..] {
+    for depth in LARGER_DEPTHS {
         let outcome = run_trial(job, arena, settings, Trees { depth, ..best.trees }, rows)?;
         if !outcome.is_clearly_better_than(&best) {
             break;
@@ -179,7 +207,7 @@ fn run_trial<'a>(
     trial.choose("learning_rate", TRIAL_RATE)?;
     let rate = f64::from(trial.params.learning_rate);
     trial.rounds = rounds_for(MAX_PATH, rate);
-    trial.early_stopping = Some(rounds_for(PATIENCE_PATH, rate));
+    trial.early_stopping = Some(rounds_for(PATIENCE_PATH, rate).min(MAX_PATIENCE));
     job.set_settings(arena.alloc(trial))?;
 
     let mut fits = Vec::new();
@@ -224,15 +252,17 @@ fn rounds_for(path: f64, rate: f64) -> usize {
 }
 
 /// Completes the `chosen` settings with the learning rate and the rounds that make this `path`.
-fn with_rounds(mut chosen: Settings, path: f64, watches_own_set: bool) -> Result<Settings> {
+fn with_rounds(mut chosen: Settings, path: f64, stops_early: bool) -> Result<Settings> {
     let given_rounds = chosen.options.rounds;
     let rate = match given_rounds {
         Some(rounds) => {
             (path / rounds.max(1) as f64).clamp(RATES_FOR_GIVEN_ROUNDS.0, RATES_FOR_GIVEN_ROUNDS.1)
         }
+        // Under DART, the trees are scaled by their number too, so a path does not carry over to another rate.
+        None if !chosen.params.has_no_effect("skip_drop") => TRIAL_RATE,
         None => (path / MAX_ROUNDS as f64).max(MIN_RATE),
     };
-    chosen.choose("learning_rate", (1000.0 * rate).round() / 1000.0)?;
+    chosen.choose("learning_rate", (1000.0 * rate - 1e-6).ceil() / 1000.0)?;
     if let Some(model) = &chosen.init {
         chosen.earlier_rates = earlier_rates(model, chosen.params.learning_rate)?;
     }
@@ -240,8 +270,8 @@ fn with_rounds(mut chosen: Settings, path: f64, watches_own_set: bool) -> Result
 
     if given_rounds.is_none() {
         chosen.rounds = rounds_for(path, rate);
-        if watches_own_set {
-            chosen.early_stopping.get_or_insert(rounds_for(1.5 * PATIENCE_PATH, rate));
+        if stops_early {
+            chosen.early_stopping.get_or_insert(rounds_for(1.5 * PATIENCE_PATH, rate).min(MAX_PATIENCE));
         }
         if chosen.early_stopping.is_some() {
             chosen.rounds = chosen.rounds.max(MAX_ROUNDS);

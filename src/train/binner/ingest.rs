@@ -97,7 +97,7 @@ impl<'a> Binner<'a, '_> {
         if roles.split == SplitRule::Stratified && !(has_classes && roles.labels.len() == 1) {
             bail!(
                 Usage,
-                "`{STRATIFY}` needs one label of classes; give an objective that classifies, or leave it out"
+                "`{STRATIFY}` needs one label of classes; give an objective that classifies, such as `binary:logistic`, or leave it out"
             );
         }
         let first_split_column = self.schema.encoder.specs.len();

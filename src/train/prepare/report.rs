@@ -43,7 +43,8 @@ pub(super) fn summarize(prepared: &Prepared<'_>, started: Instant, stats: &mut S
         ));
     }
     for &(feature, cuts) in &categorical {
-        if !job.settings.is_auto {
+        // `auto` makes good use of ids that repeat at all.
+        if !job.settings.is_auto || matches!(cuts.kind, BinKind::Categorical { is_nearly_unique: true, .. }) {
             warn_if_nearly_unique(context, feature, rows);
         }
         note_pooling(context, feature, cuts);

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
@@ -124,6 +124,8 @@ def report(results: dict[str, Any], libraries: list[str], tables: list[Table]) -
     means = [f"{geometric_mean(ratios[name]) - 1:+.1%}" for name in others]
     sums = [f"{sum(row[name]['seconds'] for row in rows):.0f}" for name in timed]
     print(f"| Geometric mean, and total time | | | {' | '.join(means + sums)} |")
+    medians = [f"{median(ratios[name]) - 1:+.1%}" for name in others]
+    print(f"| Median | | | {' | '.join(medians)} |{' |' * len(timed)}")
 
 
 def main() -> None:

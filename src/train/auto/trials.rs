@@ -23,8 +23,10 @@ const SMALLER_DEPTHS: [usize; 2] = [4, 3];
 const LARGER_DEPTHS: [usize; 2] = [8, 10];
 /// The usual `cat_penalty`, and one for tables whose many categories would crowd out better features with their noise.
 const CAT_PENALTIES: [f32; 2] = [2.0, 32.0];
-/// Deeper trees and the higher penalty cost more time, so they must improve the score by this share.
-const MIN_GAIN: f64 = 0.001;
+/// The higher penalty all but shuts out sets of categories, so it must improve the score by more than noise does.
+const MIN_GAIN_OF_PENALTY: f64 = 0.005;
+/// Deeper trees cost more time, so they must improve the score by this share.
+const MIN_GAIN_OF_DEPTH: f64 = 0.001;
 const TRIAL_RATE: f64 = 0.15;
 /// The longest path of a trial.
 const MAX_PATH: f64 = 90.0;
@@ -82,8 +84,9 @@ struct Outcome {
 }
 
 impl Outcome {
-    fn is_clearly_better_than(&self, other: &Self) -> bool {
-        self.score + MIN_GAIN * other.score.abs() < other.score
+    /// Whether the score is better than `other`'s by more than this `share` of it.
+    fn beats(&self, other: &Self, share: f64) -> bool {
+        self.score + share * other.score.abs() < other.score
     }
 }
 
@@ -169,7 +172,7 @@ fn climb<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>
     if chooses_cat_penalty(settings, job) {
         let outcome =
             run_trial(job, arena, settings, Trees { cat_penalty: CAT_PENALTIES[1], ..first }, rows)?;
-        if outcome.is_clearly_better_than(&best) {
+        if outcome.beats(&best, MIN_GAIN_OF_PENALTY) {
             best = outcome;
         }
     }
@@ -178,7 +181,7 @@ fn climb<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>
     }
     for depth in SMALLER_DEPTHS {
         let outcome = run_trial(job, arena, settings, Trees { depth, ..best.trees }, rows)?;
-        if outcome.score >= best.score {
+        if !outcome.beats(&best, 0.0) {
             break;
         }
         best = outcome;
@@ -188,7 +191,7 @@ fn climb<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>
     }
     for depth in LARGER_DEPTHS {
         let outcome = run_trial(job, arena, settings, Trees { depth, ..best.trees }, rows)?;
-        if !outcome.is_clearly_better_than(&best) {
+        if !outcome.beats(&best, MIN_GAIN_OF_DEPTH) {
             break;
         }
         best = outcome;

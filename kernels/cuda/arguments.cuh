@@ -6,7 +6,7 @@ constexpr u32 RANKING_ROW_BYTES = 56;
 constexpr u32 WEIGHT_FRACTION_BITS = 48;
 enum class Objective : u32 { SquaredError, SquaredLogError, SmoothAbsolute, Quantile, Expectile, Logistic, Hinge, Poisson, Gamma, Tweedie, Softmax, Aft, OnHost };
 enum class Link : u32 { Identity, Logistic, Exponential, Step, Softmax, Sorted, Cumulative };
-enum class Metric : u32 { Weight, OnHost, Squared, SquaredLog, Absolute, Relative, PseudoHuber, Poisson, Gamma, GammaDeviance, Tweedie, Quantile, Expectile, LogLoss, Error, MultiLogLoss, MultiError, Aft, IntervalAccuracy };
+enum class Metric : u32 { Weight, OnHost, Squared, SquaredLog, Absolute, Relative, PseudoHuber, Poisson, Gamma, GammaDeviance, Tweedie, TweedieDeviance, Quantile, Expectile, LogLoss, Error, LabelSize, Calibration, MultiLogLoss, MultiError, MultiBrier, MultiCalibration, Aft, IntervalAccuracy, Coverage, OutputSquared, OutputLabel, OutputLabelSquared };
 enum class Distribution : u32 { Normal, Logistic, Extreme };
 enum class Method : u32 { Thresholds, SingleCategories, SortedCategories };
 enum class Missing : u32 { Nothing, Summed, Rest };
@@ -30,8 +30,9 @@ static_assert(sizeof(Route) == 8, "");
 struct __align__(4) Measured {
     Metric kind;
     f32 parameter;
+    u32 index;
 };
-static_assert(sizeof(Measured) == 8, "");
+static_assert(sizeof(Measured) == 12, "");
 
 struct __align__(16) Strip {
     u32 before;

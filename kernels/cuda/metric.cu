@@ -1,4 +1,4 @@
-// The metrics that are a mean over rows.
+// The sums over rows from which metrics follow.
 
 // The logarithm, extended to zero, infinity, NaN and negative numbers, which `own_ln` does not handle.
 INLINE f64 any_ln(f64 x) {
@@ -17,6 +17,20 @@ INLINE f64 ln_gamma(f64 x) {
 INLINE f64 any_ln_1p(f64 x) { return fabs(x) < 0.5 ? ln_1p(x) : any_ln(1.0 + x); }
 
 INLINE f64 negative_log(f64 p) { return -own_ln(greater(p, (f64)TINY)); }
+
+// The error of a probability if it lies in the metric's bin, and otherwise 0. A bin includes its upper edge.
+INLINE f64 error_in_bin(Measured metric, f64 p, f64 y) {
+    const f64 scaled = p * (f64)metric.parameter;
+    return (metric.index == 0 || scaled > (f64)metric.index) && scaled <= (f64)(metric.index + 1) ? p - y : 0.0;
+}
+
+INLINE f64 tweedie_deviance(f64 power, f64 p, f64 y) {
+    if (!(p > 0.0 && y >= 0.0)) return any_ln(-1.0);
+    if (power == 1.0) return 2.0 * ((y > 0.0 ? y * any_ln(y / p) : 0.0) - y + p);
+    const f64 first = 2.0 - power, second = 1.0 - power, log = any_ln(p);
+    const f64 of_label = y > 0.0 ? own_exp(first * any_ln(y)) / (first * second) : 0.0;
+    return 2.0 * (of_label - y * (own_exp(second * log) / second) + own_exp(first * log) / first);
+}
 
 INLINE f64 loss_of(Measured metric, const Task& task, u32 output, f32 prediction, f32 label) {
     const f64 p = prediction, y = label;
@@ -49,6 +63,9 @@ INLINE f64 loss_of(Measured metric, const Task& task, u32 output, f32 prediction
             f64 first = 2.0 - (f64)metric.parameter, second = 1.0 - (f64)metric.parameter, log = any_ln(p);
             return own_exp(first * log) / first - y * (own_exp(second * log) / second);
         }
+        case Metric::TweedieDeviance: return tweedie_deviance(metric.parameter, p, y);
+        case Metric::LabelSize: return fabs(y);
+        case Metric::Calibration: return error_in_bin(metric, p, y);
         case Metric::Quantile: {
             f64 level = task.levels[output];
             return fmax(level * (y - p), (level - 1.0) * (y - p));
@@ -59,21 +76,43 @@ INLINE f64 loss_of(Measured metric, const Task& task, u32 output, f32 prediction
 }
 
 // The loss of a row under a metric that counts the row once, however many outputs it has.
-INLINE f64 row_loss(Metric kind, const Measure& args, u32 row) {
+INLINE f64 row_loss(Measured metric, const Measure& args, u32 row) {
+    const Metric kind = metric.kind;
+    const u64 pitch = args.page.pitch;
     if (kind == Metric::Weight) return 1.0;
+    if (kind >= Metric::OutputSquared) {
+        const f64 p = args.predictions[metric.index * pitch + row], y = label_of(args.page, args.task, metric.index, row);
+        return kind == Metric::OutputSquared ? (p - y) * (p - y) : kind == Metric::OutputLabel ? y : y * y;
+    }
+    if (kind == Metric::Coverage) {
+        bool is_above_lowest = args.task.outputs == 1, is_below_highest = false;
+        for (u32 output = 0; output < args.task.outputs; output++) {
+            is_above_lowest |= args.predictions[output * pitch + row] <= args.page.labels[row];
+            is_below_highest |= args.page.labels[row] <= args.predictions[output * pitch + row];
+        }
+        return is_above_lowest && is_below_highest;
+    }
     if (kind == Metric::Aft || kind == Metric::IntervalAccuracy) {
         const f32 lower = label_of(args.page, args.task, 0, row), upper = label_of(args.page, args.task, 1, row);
         if (kind == Metric::Aft) return aft_loss(args.task, args.page.margins[row], lower, upper);
         return lower <= args.predictions[row] && args.predictions[row] <= upper;
     }
     const f32* classes = args.predictions + row;
-    const u64 pitch = args.page.pitch;
     const u32 true_class = (u32)args.page.labels[row];
     if (kind == Metric::MultiLogLoss) return negative_log(classes[true_class * pitch]);
+    if (kind == Metric::MultiBrier) {
+        f64 sum = 0.0;
+        for (u32 output = 0; output < args.task.outputs; output++) {
+            const f64 error = (f64)classes[output * pitch] - (f64)(output == true_class);
+            sum += error * error;
+        }
+        return sum;
+    }
     u32 best = 0;
     for (u32 other = 1; other < args.task.outputs; other++) {
         if (classes[other * pitch] > classes[best * pitch]) best = other;
     }
+    if (kind == Metric::MultiCalibration) return error_in_bin(metric, classes[best * pitch], best == true_class);
     return best != true_class;
 }
 
@@ -88,7 +127,7 @@ KERNEL(256) measure(Measure args) {
         Exact sum(shared);
         FOR_EACH(row, metric.kind == Metric::OnHost ? 0 : page.rows) {
             for (u32 output = 0; output < (by_row ? 1 : args.task.outputs); output++) {
-                f64 loss = by_row ? row_loss(metric.kind, args, row)
+                f64 loss = by_row ? row_loss(metric, args, row)
                                   : loss_of(metric, args.task, output, args.predictions[(u64)output * page.pitch + row],
                                             label_of(page, args.task, output, row));
                 sum.add(loss * (f64)weight_of(page, row));

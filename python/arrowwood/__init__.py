@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ._dataset import Dataset, describe
     from ._model import Model, from_xgboost, load
     from ._report import Round
+    from ._segments import Segments
     from ._training import cv, train
     from .sklearn import Classifier as Classifier
     from .sklearn import Ranker as Ranker
@@ -60,6 +61,7 @@ __all__ = [
     "ModelError",
     "Round",
     "Rows",
+    "Segments",
     "UsageError",
     "WorkerError",
     "cv",
@@ -78,6 +80,7 @@ _LAZY_NAMES = {
     "_dataset": ["Dataset", "describe"],
     "_model": ["Model", "from_xgboost", "load"],
     "_report": ["Round"],
+    "_segments": ["Segments"],
     "_training": ["cv", "train"],
     "sklearn": ["Classifier", "Ranker", "Regressor"],
 }

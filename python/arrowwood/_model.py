@@ -23,6 +23,7 @@ from ._forks import cached, no_fork
 from ._layout import ScoringLayouts, default_names
 from ._options import Predicting, Scoring, checked, listed, take_missing_number
 from ._report import Reporter, warn
+from ._segments import Segments
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -305,19 +306,59 @@ class Model:
         spill_dir: Path | Sequence[Path] | None = None,
         **options: Unpack[Scoring],
     ) -> dict[str, float]:
-        """Measure the model on labelled rows. The metrics and the roles default to those of training."""
-        given = checked({**options, "spill_dir": spill_dir}, [*Scoring.__annotations__, "spill_dir"])
-        given["metrics"] = listed(metrics)
-        label = in_order_of(self._facts["labels"], "label", label)
+        """Measure the model on labelled rows. The metrics and the roles default to those of training.
+
+        With several labels or quantiles, each metric is followed by a figure for each, such as `quantile_0.9`.
+        """
         roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin}
-        model, (source, names, columns) = self._open(data, roles, None, given)
-        if weight is None and self._had_weight_array(label, columns):
+        model, source, given = self._prepare_evaluation(data, metrics, roles, {**options, "spill_dir": spill_dir})
+        with Reporter(given.get("verbose")) as reporter:
+            return dict(model.evaluate(source, given | {"reporter": reporter}))
+
+    def evaluate_by(
+        self,
+        data: Data,
+        by: str | Sequence[str],
+        metrics: str | Sequence[str] = (),
+        *,
+        label: Role = None,
+        weight: Role = None,
+        group: Role = None,
+        base_margin: Role = None,
+        spill_dir: Path | Sequence[Path] | None = None,
+        **options: Unpack[Scoring],
+    ) -> Segments:
+        """Do as `evaluate` does on each segment: the rows that have the same values in the columns `by`.
+
+        >>> import arrowwood
+        >>> rows = {"town": ["a", "a", "b", "b"], "price": [1, 2, 7, 8]}
+        >>> arrowwood.train({}, rows, label="price").evaluate_by(rows, "town").to_pandas().round(2)
+          town  rows  actual  predicted  rmse
+        0    a     2     1.5        1.5   0.5
+        1    b     2     7.5        7.5   0.5
+        """
+        columns = names_of(by)
+        if columns is None:
+            raise UsageError("`by` must name columns of the data; add the values to it as a column")
+        roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin}
+        model, source, given = self._prepare_evaluation(data, metrics, roles, {**options, "spill_dir": spill_dir})
+        with Reporter(given.get("verbose")) as reporter:
+            return Segments(model.evaluate_by(source, columns, given | {"reporter": reporter}))
+
+    def _prepare_evaluation(
+        self, data: Data, metrics: str | Sequence[str], roles: Mapping[str, Role], options: Mapping[str, Any]
+    ) -> tuple[_native.Model, _native.Source, dict[str, Any]]:
+        """Return the native model, the source and the checked options of an evaluation."""
+        given = checked(options, [*Scoring.__annotations__, "spill_dir"])
+        given["metrics"] = listed(metrics)
+        label = in_order_of(self._facts["labels"], "label", roles["label"])
+        model, (source, names, columns) = self._open(data, {**roles, "label": label}, None, given)
+        if roles["weight"] is None and self._had_weight_array(label, columns):
             # An empty name turns off the weight column that the model records.
             given["weight"] = ""
         for role, role_names in names.items():
             given[role] = role_names[0] if role != "label" and len(role_names) == 1 else role_names
-        with Reporter(given.get("verbose")) as reporter:
-            return dict(model.evaluate(source, given | {"reporter": reporter}))
+        return model, source, given
 
     def _prepare_scoring(
         self, data: Data, kind: Kind, keep: Sequence[str], options: Mapping[str, Any]

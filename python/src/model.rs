@@ -51,6 +51,22 @@ impl Model {
         Ok(predictor.keep(options.list::<String>("keep")?))
     }
 
+    fn evaluator(&self, options: &Options<'_>, caller: &Caller) -> PyResult<Evaluator<'static>> {
+        let mut evaluator = with_resources!(shared_evaluator(self.0.clone()), options, caller, device);
+        for label in options.list::<String>("label")? {
+            evaluator = evaluator.label(label);
+        }
+        for metric in options.list::<String>("metrics")? {
+            evaluator = evaluator.metric(metric);
+        }
+        for folder in options.list::<PathBuf>("spill_dir")? {
+            evaluator = evaluator.spill_dir(folder);
+        }
+        evaluator = options.apply::<_, String>(evaluator, "weight", Evaluator::weight)?;
+        evaluator = options.apply::<_, String>(evaluator, "group", Evaluator::group)?;
+        Ok(evaluator)
+    }
+
     /// The predictor and the rows for a scoring job.
     fn prepare_scoring(
         &self,
@@ -209,6 +225,23 @@ impl Model {
         })
     }
 
+    /// Measures the model on each segment by the columns `by`.
+    fn evaluate_by(
+        &self,
+        py: Python<'_>,
+        source: &Source,
+        by: Vec<String>,
+        options: Bound<'_, PyDict>,
+    ) -> PyResult<Batch> {
+        let options = Options(options);
+        let segments = job::run(py, |caller| {
+            let evaluator = self.evaluator(&options, caller)?;
+            let source = source.open(py, caller, &options.text()?)?;
+            Ok(move || evaluator.run_by(source, by))
+        });
+        segments.map(Batch)
+    }
+
     /// Measures the model on labelled rows, and returns each metric's name and value.
     fn evaluate(
         &self,
@@ -218,22 +251,12 @@ impl Model {
     ) -> PyResult<Vec<(String, f64)>> {
         let options = Options(options);
         job::run(py, |caller| {
-            let mut evaluator = with_resources!(shared_evaluator(self.0.clone()), options, caller, device);
-            for label in options.list::<String>("label")? {
-                evaluator = evaluator.label(label);
-            }
-            for metric in options.list::<String>("metrics")? {
-                evaluator = evaluator.metric(metric);
-            }
-            for folder in options.list::<PathBuf>("spill_dir")? {
-                evaluator = evaluator.spill_dir(folder);
-            }
-            evaluator = options.apply::<_, String>(evaluator, "weight", Evaluator::weight)?;
-            evaluator = options.apply::<_, String>(evaluator, "group", Evaluator::group)?;
+            let evaluator = self.evaluator(&options, caller)?;
             let source = source.open(py, caller, &options.text()?)?;
             Ok(move || {
                 let measurements = evaluator.run(source)?;
-                Ok(measurements.into_iter().map(|measured| (measured.metric, measured.value)).collect())
+                let all = measurements.iter().flat_map(arrowwood::Measurement::with_outputs);
+                Ok(all.map(|measured| (measured.metric.clone(), measured.value)).collect())
             })
         })
     }

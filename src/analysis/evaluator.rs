@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use super::measure::measure;
+use arrow_array::RecordBatch;
+
+use super::measure::{Measurer, measure};
+use super::segments::measure_segments;
 use crate::base::check::ValueCheck;
 use crate::base::error::quoted;
-use crate::base::option_names::{GROUP, LABEL};
+use crate::base::option_names::{BY, GROUP, LABEL};
 use crate::ingest::formats::libsvm;
 use crate::ingest::{ColumnSpec, Dictionary, Input, Quantity, ReadOrder};
-use crate::loss::metric::Metric;
+use crate::loss::metric::{Metric, MetricValue};
 use crate::loss::objective::Objective;
-use crate::model::predict::ModelRef;
+use crate::model::predict::{ModelRef, output_suffixes};
 use crate::runtime::{Context, Resources};
 use crate::{Model, Result, Source};
 
@@ -25,6 +28,20 @@ pub struct Measurement {
     /// How far the value can be from the true one. The bound is 0 except for metrics that count scores in buckets, as
     /// `auc` does.
     pub error_bound: f64,
+    /// The metric on each output alone, if the model has several labels, quantiles or expectiles. Each is named as that
+    /// output's column of predictions is, such as `quantile_0.9`.
+    pub by_output: Vec<Measurement>,
+}
+
+impl Measurement {
+    fn new(metric: String, value: MetricValue, by_output: Vec<Self>) -> Self {
+        Self { metric, value: value.value, error_bound: value.error_bound, by_output }
+    }
+
+    /// Yields this measurement, and then those of its outputs.
+    pub fn with_outputs(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.by_output)
+    }
 }
 
 /// Computes metrics of a model on a source of any size, exactly as training does.
@@ -105,34 +122,71 @@ impl<'a> Evaluator<'a> {
     /// Measures each metric on `source`.
     pub fn run(&self, source: impl Into<Source>) -> Result<Vec<Measurement>> {
         let context = &Context::new(self.resources.clone())?;
-        let input = self.open(context, source.into())?;
-        let metrics = self.choose_metrics(&input)?;
-        self.model.task.check_list_metrics(&metrics)?;
-        let mut targets = self.label_specs(&input, &metrics)?;
-        targets.extend(self.weight_spec(context, &input)?);
-        targets.extend(self.group_specs(&input, &metrics)?);
-
-        let values = measure(context, &self.model, input, targets, &metrics)?;
+        let input = self.open(context, source.into(), &[])?;
+        let (metrics, targets) = self.metrics_and_targets(context, &input)?;
+        let measurer = Measurer::new(context, &self.model.task, &metrics, &targets);
+        let values = measure(&self.model, &measurer, (input, targets))?;
         let mut measurements = Vec::new();
-        for (&metric, value) in metrics.iter().zip(values) {
+        let suffixes = output_suffixes(&self.model);
+        for (&metric, measured) in metrics.iter().zip(values) {
             let name = metric.to_string();
-            if let Some(warning) = value.warning(metric, &name) {
+            if let Some(warning) = measured.all.warning(metric, &name) {
                 context.warn(&warning);
             }
-            measurements.push(Measurement {
-                metric: name,
-                value: value.value,
-                error_bound: value.error_bound,
-            });
+            let of_output = |(suffix, value)| Measurement::new(format!("{name}{suffix}"), value, Vec::new());
+            let by_output = suffixes.iter().zip(measured.by_output).map(of_output).collect();
+            measurements.push(Measurement::new(name, measured.all, by_output));
         }
         Ok(measurements)
     }
 
-    /// Opens the source, with every column that may turn out to be a label, the weight or the group.
-    fn open(&self, context: &Context, source: Source) -> Result<Input> {
+    /// Measures each segment of `source`: the rows that have the same values in the columns `by`.
+    ///
+    /// The result has a row for each segment, in the order of their values. Its columns are those values, `rows`, the
+    /// weighted means `actual` and `predicted`, and the metrics.
+    ///
+    /// ```
+    /// # use arrowwood::{Evaluator, Params, Trainer};
+    /// let model = Trainer::new(Params::new()).label("late").rounds(2).train("examples/flights.parquet")?;
+    /// let airports = Evaluator::new(&model).run_by("examples/flights.parquet", ["origin"])?;
+    /// assert_eq!((airports.num_rows(), airports.schema().field(4).name().as_str()), (3, "logloss"));
+    /// # Ok::<(), arrowwood::Error>(())
+    /// ```
+    pub fn run_by(
+        &self,
+        source: impl Into<Source>,
+        by: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<RecordBatch> {
+        let by: Vec<String> = by.into_iter().map(Into::into).collect();
+        if by.is_empty() {
+            bail!(Usage, "`{BY}` names no column; name one or more");
+        }
+        let context = &Context::new(self.resources.clone())?;
+        let input = self.open(context, source.into(), &by)?;
+        let (metrics, targets) = self.metrics_and_targets(context, &input)?;
+        let measurer = Measurer::new(context, &self.model.task, &metrics, &targets);
+        measure_segments(&self.model, &measurer, (input, targets), &by)
+    }
+
+    /// The metrics, and how to read the labels, then any weight, and then any group id.
+    fn metrics_and_targets(
+        &self,
+        context: &Context,
+        input: &Input,
+    ) -> Result<(Vec<Metric>, Vec<ColumnSpec>)> {
+        let metrics = self.choose_metrics(input)?;
+        self.model.task.check_list_metrics(&metrics)?;
+        let mut targets = self.label_specs(input, &metrics)?;
+        targets.extend(self.weight_spec(context, input)?);
+        targets.extend(self.group_specs(input, &metrics)?);
+        Ok((metrics, targets))
+    }
+
+    /// Opens the source, with the columns `by`, and every column that may turn out to be a label, the weight or the group.
+    fn open(&self, context: &Context, source: Source, by: &[String]) -> Result<Input> {
         let model = &*self.model;
         let weight = self.weight.as_deref().or(model.weight_column()).filter(|name| !name.is_empty());
-        let mut columns = [model.label_columns(), &self.labels].concat();
+        let mut columns = [model.label_columns(), &self.labels, by].concat();
         columns.extend(
             [weight, self.group.as_deref(), model.group_column()].into_iter().flatten().map(String::from),
         );
@@ -147,6 +201,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The metrics that were asked for, or else those that training recorded, or else the objective's default.
+    /// Unless any were asked for, several quantiles also get their coverage.
     fn choose_metrics(&self, input: &Input) -> Result<Vec<Metric>> {
         let requested: Vec<Metric> = if self.metrics.is_empty() {
             let recorded = self.model.metrics().iter().filter(|curve| curve.set == "train");
@@ -157,7 +212,13 @@ impl<'a> Evaluator<'a> {
             self.metrics.iter().map(parse).collect::<Result<_>>()?
         };
         let task = &self.model.task;
-        Metric::choose(&requested, task.objective, &task.options, self.group_column(input).is_some())
+        let mut chosen =
+            Metric::choose(&requested, task.objective, &task.options, self.group_column(input).is_some())?;
+        let has_intervals = task.objective == Objective::Quantile && task.outputs > 1;
+        if has_intervals && self.metrics.is_empty() && !chosen.contains(&Metric::Coverage) {
+            chosen.push(Metric::Coverage);
+        }
+        Ok(chosen)
     }
 
     /// The names of the label columns, in the order of the model's outputs.

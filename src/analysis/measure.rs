@@ -7,11 +7,12 @@ use std::sync::Mutex;
 
 use arrowwood_spill::Tier;
 
+use super::by_output::{Accumulators, Measured};
 use crate::base::locks::{into_inner, lock};
 use crate::base::targets::TargetLayout;
 use crate::ingest::{ColumnSpec, Input, float_column};
 use crate::loss::metric::{Metric, MetricAccumulator, MetricValue, complete};
-use crate::loss::objective::Ranker;
+use crate::loss::objective::{LearningTask, Ranker, ScoredRows};
 use crate::model::predict::{ConsumerMemory, ScoredMorsel, ScoringJob};
 use crate::runtime::{Allowance, Context};
 use crate::stages::pages::{Layout, Page, Sorter, in_order};
@@ -20,109 +21,158 @@ use crate::{Model, Result, Rows};
 /// The rows of a sorted page, unless a group is larger.
 const SORTED_PAGE_ROWS: usize = 8192;
 
-/// Computes `metrics` on `input`. `targets` says how to read the labels, then any weight, and then any group id.
+/// The steps that turn the scores and the targets of rows into metrics.
+#[derive(Clone, Copy)]
+pub(super) struct Measurer<'a> {
+    pub context: &'a Context,
+    pub task: &'a LearningTask,
+    pub metrics: &'a [Metric],
+    /// The targets of a row. They have the final margins where those of a training page have base margins.
+    pub layout: TargetLayout,
+    needs_sort: bool,
+}
+
+/// Measures `model` on `input`. `targets` says how to read the labels, then any weight, and then any group id.
 pub(super) fn measure(
-    context: &Context,
     model: &Model,
-    input: Input,
-    targets: Vec<ColumnSpec>,
-    metrics: &[Metric],
-) -> Result<Vec<MetricValue>> {
-    let task = &model.task;
+    measurer: &Measurer<'_>,
+    (input, targets): (Input, Vec<ColumnSpec>),
+) -> Result<Vec<Measured>> {
+    let Measurer { context, task, metrics, .. } = *measurer;
     let source_name = input.name.clone();
-    let groups = targets.iter().filter(|spec| spec.id_part.is_some()).count();
-    // A stored page has no bin indices, and holds the final margins where a training page holds base margins.
-    let layout = TargetLayout {
-        labels: task.label_count(),
-        weighted: targets.len() > task.label_count() + groups,
-        base_margins: task.outputs,
-        groups,
-        has_own_weights: false,
-    };
-    let needs_sort = metrics.iter().any(|&metric| metric.is_by_page() || metric == Metric::Cox);
-
     // A thread takes an accumulator from this pool for each morsel, so there are never more of them than threads.
-    let accumulators = Mutex::new(Vec::<MetricAccumulator>::new());
+    let accumulators = Mutex::new(Vec::<Accumulators>::new());
     let add_morsel = |morsel: ScoredMorsel<'_>| {
-        let values = target_values(&morsel, layout);
-        let count = values.len() / layout.columns();
-        if count == 0 {
-            return Ok((count, None));
+        let (rows, values) = measurer.target_values(&morsel);
+        if rows.is_empty() {
+            return Ok((0, None));
         }
-        let targets = layout.split(&values);
-        let rows = Rows { margins: targets.base_margins.unwrap_or_default(), targets, count };
-        let mut predictions = rows.margins.to_vec();
-        task.transform_for_loss(context.simd, &mut predictions);
-        let mut accumulator =
-            lock(&accumulators).pop().unwrap_or_else(|| MetricAccumulator::new(metrics, task));
-        accumulator.add(context.simd, rows.scored(&predictions))?;
+        let mut accumulator = lock(&accumulators).pop().unwrap_or_else(|| Accumulators::new(metrics, task));
+        let page = measurer.add(&mut accumulator, &values, |_| ())?;
         lock(&accumulators).push(accumulator);
-        if !needs_sort {
-            return Ok((count, None));
-        }
-        let targets = context.store.put(Tier::Page, bytemuck::cast_slice(&values), 1)?;
-        Ok((
-            count,
-            Some(Page { rows: count, first_row: 0, blocks: Vec::new(), targets, target_layout: layout }),
-        ))
+        Ok((rows.len(), page))
     };
 
-    // A row's targets are in a vector that doubles as it grows. The row also has predictions and an index.
-    let row_bytes = 8 * layout.columns() + 4 * task.outputs + 16;
     let memory = ConsumerMemory {
-        row_bytes: if needs_sort { 3 * row_bytes } else { row_bytes },
+        row_bytes: measurer.row_bytes(),
         morsel_bytes: 0,
         fixed_bytes: &|allowance: Allowance, _: &Input| {
-            allowance.threads * MetricAccumulator::max_bytes(metrics, task.outputs)
+            allowance.threads * Accumulators::max_bytes(metrics, task)
         },
     };
     let mut total_rows = 0;
     let mut pages = Vec::new();
-    ScoringJob::of_margins(context, model, input, targets, memory)?.run(add_morsel, |(rows, page)| {
-        total_rows += rows;
-        pages.extend(page);
-        Ok(())
-    })?;
+    ScoringJob::of_margins(context, model, input, targets, &[], memory)?.run(
+        add_morsel,
+        |(rows, page)| {
+            total_rows += rows;
+            pages.extend(page);
+            Ok(())
+        },
+    )?;
     if total_rows == 0 {
-        bail!(
-            Data,
-            "{source_name}: there are no rows to evaluate, or none with a weight above zero; check the data"
-        );
+        return Err(no_rows(&source_name));
     }
 
-    let mut total = MetricAccumulator::new(metrics, task);
+    let mut total = Accumulators::new(metrics, task);
     for mut accumulator in into_inner(accumulators) {
         total.absorb(&mut accumulator);
     }
-    if !needs_sort {
-        return Ok(total.finish());
-    }
-    finish_in_order(context, metrics, total, pages).map_err(|error| error.at(&source_name))
+    measurer.finish(&mut total, pages).map_err(|error| error.at(&source_name))
 }
 
-/// The labels, weights, margins and group ids of a morsel in the columns of `layout`, without the rows of zero weight.
-fn target_values(morsel: &ScoredMorsel<'_>, layout: TargetLayout) -> Vec<f32> {
-    let encoded = &morsel.encoded;
-    let rows = encoded.num_rows();
-    let first_label = encoded.num_columns() - (layout.columns() - layout.base_margins);
-    let first_group = encoded.num_columns() - layout.groups;
-    let mut columns: Vec<&[f32]> =
-        (first_label..first_group).map(|column| float_column(encoded, column)).collect();
-    let weights = layout.weighted.then(|| columns[layout.labels]);
-    columns.extend(morsel.margins().chunks(rows.max(1)));
-    columns.extend((first_group..encoded.num_columns()).map(|column| float_column(encoded, column)));
+pub(super) fn no_rows(source_name: &str) -> crate::Error {
+    error!(
+        Data,
+        "{source_name}: there are no rows to evaluate, or none with a weight above zero; check the data"
+    )
+}
 
-    let kept: Vec<usize> =
-        (0..rows).filter(|&row| weights.is_none_or(|weights| weights[row] > 0.0)).collect();
-    // Adding zero turns -0.0 into 0.0, so that the two count as tied when rows are sorted by their bits.
-    columns.iter().flat_map(|column| kept.iter().map(|&row| column[row] + 0.0)).collect()
+impl<'a> Measurer<'a> {
+    pub fn new(
+        context: &'a Context,
+        task: &'a LearningTask,
+        metrics: &'a [Metric],
+        targets: &[ColumnSpec],
+    ) -> Self {
+        let groups = targets.iter().filter(|spec| spec.id_part.is_some()).count();
+        let layout = TargetLayout {
+            labels: task.label_count(),
+            weighted: targets.len() > task.label_count() + groups,
+            base_margins: task.outputs,
+            groups,
+            has_own_weights: false,
+        };
+        let needs_sort = metrics.iter().any(|&metric| metric.is_by_page() || metric == Metric::Cox);
+        Self { context, task, metrics, layout, needs_sort }
+    }
+
+    /// The memory for each row of a morsel.
+    pub fn row_bytes(&self) -> usize {
+        // A row's targets are in a vector that doubles as it grows. The row also has predictions and an index.
+        let bytes = 8 * self.layout.columns() + 4 * self.task.outputs + 16;
+        if self.needs_sort { 3 * bytes } else { bytes }
+    }
+
+    /// The rows of a morsel that have a weight above zero, and their targets, one column after another.
+    pub fn target_values(&self, morsel: &ScoredMorsel<'_>) -> (Vec<usize>, Vec<f32>) {
+        let (encoded, layout) = (&morsel.encoded, self.layout);
+        let rows = encoded.num_rows();
+        let first_label = encoded.num_columns() - (layout.columns() - layout.base_margins);
+        let first_group = encoded.num_columns() - layout.groups;
+        let mut columns: Vec<&[f32]> =
+            (first_label..first_group).map(|column| float_column(encoded, column)).collect();
+        let weights = layout.weighted.then(|| columns[layout.labels]);
+        columns.extend(morsel.margins().chunks(rows.max(1)));
+        columns.extend((first_group..encoded.num_columns()).map(|column| float_column(encoded, column)));
+
+        let kept: Vec<usize> =
+            (0..rows).filter(|&row| weights.is_none_or(|weights| weights[row] > 0.0)).collect();
+        // Adding zero turns -0.0 into 0.0, so that the two count as tied when rows are sorted by their bits.
+        let values = columns.iter().flat_map(|column| kept.iter().map(|&row| column[row] + 0.0)).collect();
+        (kept, values)
+    }
+
+    /// Adds rows with these targets to `accumulators`, and shows them to `also`. If a metric needs the rows sorted, returns
+    /// them as a page without bin indices.
+    pub fn add(
+        &self,
+        accumulators: &mut Accumulators,
+        values: &[f32],
+        also: impl FnOnce(ScoredRows<'_>),
+    ) -> Result<Option<Page>> {
+        let Self { context, task, layout, .. } = *self;
+        let count = values.len() / layout.columns();
+        let targets = layout.split(values);
+        let rows = Rows { margins: targets.base_margins.unwrap_or_default(), targets, count };
+        let mut predictions = rows.margins.to_vec();
+        task.transform_for_loss(context.simd, &mut predictions);
+        accumulators.add(context.simd, rows.scored(&predictions))?;
+        also(rows.scored(&predictions));
+        if !self.needs_sort {
+            return Ok(None);
+        }
+        let targets = context.store.put(Tier::Page, bytemuck::cast_slice(values), 1)?;
+        Ok(Some(Page { rows: count, first_row: 0, blocks: Vec::new(), targets, target_layout: layout }))
+    }
+
+    /// Returns the values of the metrics, and leaves `accumulators` empty. `pages` are all that [`Self::add`] has returned.
+    pub fn finish(&self, accumulators: &mut Accumulators, pages: Vec<Page>) -> Result<Vec<Measured>> {
+        let by_output = accumulators.finish_outputs(self.metrics);
+        let values = if self.needs_sort {
+            finish_in_order(self.context, self.metrics, &mut accumulators.all, pages)?
+        } else {
+            accumulators.all.finish()
+        };
+        Ok(values.into_iter().zip(by_output).map(|(all, by_output)| Measured { all, by_output }).collect())
+    }
 }
 
 /// Sorts `pages`, adds the metrics that need sorted rows, and returns the values of all the metrics.
 fn finish_in_order(
     context: &Context,
     metrics: &[Metric],
-    mut accumulator: MetricAccumulator,
+    accumulator: &mut MetricAccumulator,
     pages: Vec<Page>,
 ) -> Result<Vec<MetricValue>> {
     let (pages, groups) = Sorter::sort(context, &Layout::default(), pages, SORTED_PAGE_ROWS)?;

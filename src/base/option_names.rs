@@ -87,6 +87,7 @@ macro_rules! option_names {
 option_names! {
     AUTO = "auto";
     BASE_MARGIN = "base_margin";
+    BY = "by";
     CATEGORICAL = "categorical";
     CHECKPOINT = "checkpoint";
     CV = "cv";

@@ -109,8 +109,18 @@ pub(super) struct Eval {
     /// The model file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
+    /// How to print the segments of --by [default: table]
+    #[arg(long, value_enum)]
+    pub format: Option<TableFormat>,
     #[command(flatten)]
     pub verbosity: Verbosity,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(super) enum TableFormat {
+    Table,
+    Csv,
+    Json,
 }
 
 #[derive(Debug, Args)]

@@ -19,6 +19,7 @@ mod signals;
 #[cfg(feature = "datafusion")]
 mod sql;
 mod stdout;
+mod table;
 mod train;
 mod watch;
 

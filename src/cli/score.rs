@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::session::{Session, source};
 use super::stdout::{print, to_stdout};
+use super::table::print_table;
 use super::{args, check_distinct, load};
+use crate::base::error::printable;
 use crate::model::predict::output::OutputFormat;
 use crate::params::options::JobOptions;
 use crate::runtime::Resources;
-use crate::{Evaluator, Model, PredictionKind, Predictor, Result};
+use crate::{Evaluator, Measurement, Model, PredictionKind, Predictor, Result};
 
 /// The memory that scoring needs for a model, in multiples of its size: the trees, and their compiled form.
 const MODEL_COPIES: usize = 2;
@@ -52,6 +54,9 @@ pub(super) fn predict(args: args::Predict, options: JobOptions) -> Result<()> {
 }
 
 pub(super) fn eval(args: args::Eval, options: JobOptions) -> Result<()> {
+    if args.format.is_some() && options.by.is_empty() {
+        bail!(Usage, "`--format` is for a table of segments; add `--by`, or leave it out");
+    }
     let Session { console, resources } = Session::new(&options, args.verbosity.quiet);
     let data = &args.data.paths;
     let model = load_model(&args.model, data, &options, &resources, MODEL_COPIES)?;
@@ -68,9 +73,16 @@ pub(super) fn eval(args: args::Eval, options: JobOptions) -> Result<()> {
     for name in &options.metric {
         evaluator = evaluator.metric(name);
     }
+    if !options.by.is_empty() {
+        let outcome = evaluator.run_by(source(data, &options)?, &options.by);
+        console.clear();
+        return print_table(&outcome?, options.by.len(), args.format.unwrap_or(args::TableFormat::Table));
+    }
     let outcome = evaluator.run(source(data, &options)?);
     console.clear();
-    let lines: String = outcome?.iter().map(|one| format!("{}\t{}\n", one.metric, one.value)).collect();
+    // A label's name may have a tab or a line break.
+    let line = |one: &Measurement| format!("{}\t{}\n", printable(&one.metric), one.value);
+    let lines: String = outcome?.iter().flat_map(Measurement::with_outputs).map(line).collect();
     print(&lines)
 }
 

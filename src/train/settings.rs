@@ -11,6 +11,7 @@ use super::roles::Roles;
 use super::split::SplitRule;
 use crate::backend::Custom;
 use crate::base::option_names::{AUTO, CV, EARLY_STOPPING, EVAL, HOLDOUT, INIT, LABEL};
+use crate::loss::metric::Metric;
 use crate::loss::objective::Objective;
 use crate::model::RateSpan;
 use crate::params::options::{Agreement, JOB_OPTIONS, JobKind, JobOption, JobOptions};
@@ -260,6 +261,13 @@ impl Settings {
             if !has_rows_to_measure {
                 bail!(Usage, "`{EARLY_STOPPING}` needs rows to watch; add `{EVAL}`, `{HOLDOUT}` or `{CV}`");
             }
+        }
+        let is_watched = (self.early_stopping.is_some() || self.is_auto) && !has_custom_metric;
+        if is_watched && metrics.last() == Some(&Metric::Coverage) {
+            bail!(
+                Usage,
+                "`{EARLY_STOPPING}` and `{AUTO}` watch the last metric, and `coverage` is best neither high nor low; put `quantile` or `expectile` after it"
+            );
         }
         let has_metric = !self.params.disable_default_eval_metric || !metrics.is_empty() || has_custom_metric;
         if has_rows_to_measure && !has_metric {

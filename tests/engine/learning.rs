@@ -158,7 +158,9 @@ fn cached_margins_give_the_metrics_of_a_fresh_prediction() {
                 .concat();
         let cached: Vec<_> =
             model.metrics().iter().map(|curve| (curve.metric.clone(), curve.values[11])).collect();
-        assert_eq!(cached, Vec::from_iter(fresh.into_iter().map(|one| (one.metric, one.value))));
+        // Only an evaluator adds the coverage of several quantiles by itself.
+        let recorded = fresh.into_iter().filter(|one| one.metric != "coverage");
+        assert_eq!(cached, Vec::from_iter(recorded.map(|one| (one.metric, one.value))));
     }
 }
 

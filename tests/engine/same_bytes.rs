@@ -18,14 +18,14 @@ pub fn jobs<'a>() -> Vec<Trainer<'a>> {
 pub fn jobs_with<'a>(measured: fn(Trainer<'a>) -> Trainer<'a>) -> Vec<Trainer<'a>> {
     vec![
         trainer("y", "max_depth=7 alpha=0.5 max_bin=500"),
-        trainer("late", "eval_metric=logloss,error,auc,aucpr scale_pos_weight=2").weight("w"),
+        trainer("late", "eval_metric=logloss,error,brier,calibration-error,auc,aucpr scale_pos_weight=2").weight("w"),
         measured(trainer("grade", "max_depth=4 eval_metric=mlogloss,merror,auc max_delta_step=1")),
-        trainer("y", "objective=reg:quantileerror quantile_alpha=0.1,0.5,0.9 max_depth=3"),
+        trainer("y", "objective=reg:quantileerror quantile_alpha=0.1,0.5,0.9 max_depth=3 eval_metric=coverage,quantile"),
         trainer("y", "objective=reg:expectileerror expectile_alpha=0.2,0.7 max_depth=3").weight("w"),
-        trainer("y", "objective=reg:absoluteerror max_depth=3 eval_metric=mae,mape,rmsle,mphe").label("w"),
+        trainer("y", "objective=reg:absoluteerror max_depth=3 eval_metric=mae,mape,rmsle,mphe,wape,r2").label("w"),
         trainer(
             "w",
-            "objective=reg:tweedie max_depth=3 eval_metric=tweedie-nloglik@1.3,poisson-nloglik,gamma-nloglik",
+            "objective=reg:tweedie max_depth=3 eval_metric=tweedie-nloglik@1.3,poisson-nloglik,gamma-nloglik,poisson-deviance,tweedie-deviance@1.3",
         ),
         measured(trainer("grade", "multi_strategy=multi_output_tree max_depth=4 num_parallel_tree=2 colsample_bytree=0.9 monotone_constraints=real:1")),
         survival("max_depth=3 aft_loss_distribution_scale=0.6 eval_metric=aft-nloglik,interval-regression-accuracy").weight("w"),

@@ -186,6 +186,17 @@ def test_explanations_stay_within_the_budget(aw, kind, rows):
         within(aw, 1, "predict", "rows.parquet", "--model", "m.ubj", "--kind", kind, "--output", output)
 
 
+def test_many_segments_are_measured_within_the_budget(aw):
+    rows = table(3_000_000, 3)
+    shops = np.maximum(np.arange(len(rows)) % 150_000, 50_000)
+    pq.write_table(rows.append_column("shop", [shops]), aw.folder / "rows.parquet")
+    aw.run(
+        "train", "rows.parquet", "--label", "y", "--model", "m.ubj", "--rounds", 1, "-p", "objective=binary:logistic"
+    )
+    flags = ["--model", "m.ubj", "--by", "shop", "--metric", "auc", "--format", "csv", "--threads", 2]
+    assert measure(aw, 72, "eval", "rows.parquet", *flags) is None
+
+
 def test_the_footer_of_a_wide_parquet_file_stays_within_the_budget(aw):
     pq.write_table(table(60_000, 30), aw.folder / "rows.parquet")
     pyarrow.csv.write_csv(table(60_000, 30), aw.folder / "rows.csv")

@@ -10,6 +10,7 @@ from scipy.special import expit, gammaln
 from sklearn import metrics
 
 import arrowwood
+from conftest import ROOT
 from losses import OBJECTIVES
 
 
@@ -38,6 +39,16 @@ def significance(y, p, w):
     return np.sqrt(2 * ((signal + background + 10) * np.log1p(signal / (background + 10)) - signal)).max()
 
 
+def calibration_error(bins):
+    def error(y, p, w):
+        if p.ndim == 2:
+            y, p = p.argmax(1) == y, p.max(1)
+        in_bin = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], p)
+        return np.abs(np.bincount(in_bin, w * (p - y))).sum() / w.sum()
+
+    return error
+
+
 def by_probability(metric):
     return lambda y, p, w: metric(y, expit(p), w)
 
@@ -48,6 +59,9 @@ BINARY = {
     "error": mean_of(lambda y, p: (p > 0.5) != y),
     "error@0.3": mean_of(lambda y, p: (p > 0.3) != y),
     "rmse": from_sklearn(metrics.root_mean_squared_error),
+    "brier": from_sklearn(metrics.brier_score_loss),
+    "calibration-error": calibration_error(10),
+    "calibration-error@3": calibration_error(3),
     "auc": from_sklearn(metrics.roc_auc_score),
     "aucpr": area_under_precision,
     "ams@0": significance,
@@ -60,19 +74,29 @@ METRICS = {
         "mae": from_sklearn(metrics.mean_absolute_error),
         "mape": mean_of(lambda y, p: np.abs(p / y - 1)),
         "mphe": mean_of(lambda y, p: np.expm1(np.log1p((p - y) ** 2) / 2)),
+        "wape": lambda y, p, w: w @ np.abs(p - y) / (w @ np.abs(y)),
+        "r2": from_sklearn(metrics.r2_score),
+        "poisson-deviance": from_sklearn(metrics.mean_poisson_deviance),
+        "tweedie-deviance@1": from_sklearn(metrics.mean_poisson_deviance),
+        "tweedie-deviance@1.25": from_sklearn(metrics.mean_tweedie_deviance, power=1.25),
         "poisson-nloglik": POISSON,
         "gamma-nloglik": mean_of(lambda y, p: -stats.expon.logpdf(y, scale=p)),
         "gamma-deviance": from_sklearn(metrics.mean_gamma_deviance),
         "tweedie-nloglik@1": POISSON,
         "tweedie-nloglik@1.25": mean_of(lambda y, p: p**0.75 / 0.75 + y * p**-0.25 / 0.25),
     },
-    "quantile": {"quantile": from_sklearn(metrics.mean_pinball_loss, alpha=0.8)},
-    "quantiles": {"quantile": None},
+    "quantile": {
+        "quantile": from_sklearn(metrics.mean_pinball_loss, alpha=0.8),
+        "coverage": mean_of(lambda y, p: y <= p),
+    },
+    "quantiles": {"quantile": None, "coverage": mean_of(lambda y, p: (p.min(1) <= y) & (y <= p.max(1)))},
     "expectile": {"expectile": None},
     "logistic": BINARY,
     "raw logits": {name: by_probability(metric) for name, metric in BINARY.items()},
     "softprob": {
         "mlogloss": from_sklearn(metrics.log_loss),
+        "brier": from_sklearn(metrics.brier_score_loss),
+        "calibration-error": calibration_error(10),
         "merror": mean_of(lambda y, p: p.argmax(1) != y),
         "auc": from_sklearn(metrics.roc_auc_score, multi_class="ovr", average="weighted"),
     },
@@ -111,6 +135,54 @@ def test_a_metric_is_its_formula_in_any_order_and_with_weights_as_copies(name, u
         assert model.metrics["eval"][metric][-1] == measured[metric]
     assert model.evaluate(test.sample(frac=1, random_state=0)) == measured
     assert model.evaluate(test.loc[test.index.repeat(test.w)], weight="") == pytest.approx(measured, rel=1e-9)
+
+
+FLIGHTS = pd.read_parquet(ROOT / "examples/flights.parquet")
+
+
+def test_each_quantile_gets_its_own_loss_and_coverage():
+    params = {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}
+    flights = FLIGHTS.dropna(subset="temp").astype({"temp": np.float32})
+    model = arrowwood.train(params, flights[:20_000], label="temp", rounds=20)
+    y, (low, high) = flights.temp[20_000:], model.predict(flights[20_000:]).T
+    losses = [metrics.mean_pinball_loss(y, low, alpha=0.1), metrics.mean_pinball_loss(y, high, alpha=0.9)]
+    expected = {"quantile": np.mean(losses), "quantile_0.1": losses[0], "quantile_0.9": losses[1]}
+    expected |= {"coverage": y.between(low, high).mean(), "coverage_0.1": (y <= low).mean()}
+    assert model.evaluate(flights[20_000:]) == pytest.approx(expected | {"coverage_0.9": (y <= high).mean()}, rel=1e-5)
+    with pytest.raises(arrowwood.UsageError, match="best neither high nor low"):
+        arrowwood.train(params | {"eval_metric": "coverage"}, flights, label="temp", holdout=0.2, early_stopping=3)
+
+
+def test_each_label_gets_its_own_figures(aw):
+    flights = FLIGHTS.assign(far=FLIGHTS.distance > 1000).drop(columns=["distance", "dest"])
+    model = arrowwood.train({}, flights, label=["late", "far"], rounds=3)
+    y, p = flights[["late", "far"]].to_numpy(float), model.predict(flights).astype(float)
+    formulas = {"auc": metrics.roc_auc_score, "r2": metrics.r2_score, "brier": metrics.brier_score_loss}
+    expected = {}
+    for name, formula in formulas.items():
+        late, far = (formula(y[:, at], p[:, at]) for at in range(2))
+        expected |= {name: (late + far) / 2, f"{name}_late": late, f"{name}_far": far}
+    assert model.evaluate(flights, list(formulas)) == pytest.approx(expected, rel=1e-5)
+
+    model.save(aw.folder / "m.ubj")
+    lines = aw.run("eval", aw.write(flights), "--model", "m.ubj", "--metric", "r2").stdout.splitlines()
+    assert [line.split("\t")[0] for line in lines] == ["r2", "r2_late", "r2_far"]
+
+
+def test_deviances_take_labels_of_zero_and_r2_takes_labels_far_from_zero():
+    counts = FLIGHTS.assign(y=FLIGHTS.late * (FLIGHTS.distance // 500)).drop(columns="late")
+    model = arrowwood.train({"objective": "count:poisson"}, counts, label="y", rounds=5)
+    p = model.predict(counts).astype(float)
+    expected = [metrics.mean_tweedie_deviance(counts.y, p, power=power) for power in (1, 1.5)]
+    assert list(model.evaluate(counts, ["poisson-deviance", "tweedie-deviance@1.5"]).values()) == pytest.approx(
+        expected
+    )
+
+    far = counts.assign(y=counts.y + 10_000)
+    model = arrowwood.train({}, far, label="y", rounds=5)
+    assert model.evaluate(far, "r2")["r2"] == pytest.approx(metrics.r2_score(far.y, model.predict(far).astype(float)))
+    with pytest.warns(arrowwood.ArrowwoodWarning, match="needs labels that differ"):
+        assert np.isnan(model.evaluate(far.assign(y=0.1), "r2")["r2"])
 
 
 def test_interval_accuracy_is_the_weighted_share_of_rows_within_their_bounds():

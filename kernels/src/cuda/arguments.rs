@@ -34,7 +34,9 @@ shared! {
         /// row once, and the others count it once for each output.
         Metric {
             Weight, OnHost, Squared, SquaredLog, Absolute, Relative, PseudoHuber, Poisson, Gamma, GammaDeviance,
-            Tweedie, Quantile, Expectile, LogLoss, Error, MultiLogLoss, MultiError, Aft, IntervalAccuracy,
+            Tweedie, TweedieDeviance, Quantile, Expectile, LogLoss, Error, LabelSize, Calibration, MultiLogLoss,
+            MultiError, MultiBrier, MultiCalibration, Aft, IntervalAccuracy, Coverage, OutputSquared, OutputLabel,
+            OutputLabelSquared,
         }
         Distribution { Normal, Logistic, Extreme }
         Method { Thresholds, SingleCategories, SortedCategories }
@@ -54,8 +56,8 @@ shared! {
         Rule align 16 { left: u32, place: u32, test: u32, end: u32 }
         /// Where a tree's rules start, and the first output that the tree adds to.
         Route { first_rule: u32, output: u32 }
-        /// A metric to compute, with its threshold or power if it has one.
-        Measured { kind: Metric, parameter: f32 }
+        /// A sum of a metric, with any threshold, power or number of bins, and the bin or the output that it covers.
+        Measured { kind: Metric, parameter: f32, index: u32 }
         /// Adjacent columns of one block, whose bins fit shared memory together.
         Strip align 16 {
             /// The bytes that the earlier blocks take in each row.

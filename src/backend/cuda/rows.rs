@@ -18,8 +18,8 @@ use super::{ComputeQueue, WARP};
 use crate::Result;
 use crate::backend::Learner;
 use crate::backend::fused::{GlobalStats, GradientPass, RowDraw};
-use crate::loss::metric::{Metric, MetricAccumulator, MetricValue};
-use crate::loss::objective::{Distribution, Link, Objective, PairMethod};
+use crate::loss::metric::{CALIBRATION_BINS, Metric, MetricAccumulator, MetricValue};
+use crate::loss::objective::{Distribution, LearningTask, Link, Objective, PairMethod};
 use crate::runtime::gpu::Allocation;
 use crate::tree::sampling::{GradientSizes, RowSampler};
 
@@ -62,7 +62,7 @@ pub(super) struct RowKernels<'a> {
     learner: Learner<'a>,
     task: shared::Task,
     base_margins: Ptr<f32>,
-    /// What the metrics kernel sums: first the rows' weight, and then each metric.
+    /// What the metrics kernel sums: first the rows' weight, and then each metric's sums.
     metrics: Ptr<Measured>,
     /// Exact sums: one for each entry of `metrics`, then two for each lane's gradient magnitudes, then the spreads.
     sums: Ptr<Digits>,
@@ -155,11 +155,12 @@ impl<'a> RowKernels<'a> {
     /// The sizes of the buffers that [`Self::new`] takes: the loss's levels, the intercepts, the metrics, the
     /// buckets and the sums.
     pub fn buffers(learner @ Learner { task, metrics, shape, .. }: &Learner<'_>) -> [usize; 5] {
-        let sums = 1 + metrics.len() + 2 * shape.lanes() + task.spread_sums();
+        let measured = MetricAccumulator::sum_count(metrics, task.outputs);
+        let sums = measured + 2 * shape.lanes() + task.spread_sums();
         [
             4 * task.outputs,
             4 * task.outputs,
-            (1 + metrics.len()) * size_of::<Measured>(),
+            measured * size_of::<Measured>(),
             BucketCounter::table_bytes(learner),
             sums * size_of::<Digits>(),
         ]
@@ -175,12 +176,15 @@ impl<'a> RowKernels<'a> {
             Self::buffers(&learner).map(|bytes| memory.take::<u8>(bytes));
         let task = learner.task;
         let options = &task.options;
-        let weight = Measured { kind: shared::Metric::Weight, parameter: 0.0 };
+        let weight = Measured { kind: shared::Metric::Weight, parameter: 0.0, index: 0 };
         queue.write(levels, &options.levels)?;
         queue.write(base_margins, &learner.intercepts)?;
         queue.write(
             metrics,
-            &[weight].into_iter().chain(learner.metrics.iter().map(measured)).collect::<Vec<_>>(),
+            &[weight]
+                .into_iter()
+                .chain(learner.metrics.iter().flat_map(|&metric| measured(metric, task)))
+                .collect::<Vec<_>>(),
         )?;
         let task = shared::Task {
             levels: levels.cast(),
@@ -228,7 +232,12 @@ impl<'a> RowKernels<'a> {
     }
 
     fn magnitude_sums(&self) -> Ptr<Digits> {
-        self.sums.offset(1 + self.learner.metrics.len())
+        self.sums.offset(self.measured_count())
+    }
+
+    /// The number of entries of `metrics`.
+    fn measured_count(&self) -> usize {
+        MetricAccumulator::sum_count(self.learner.metrics, self.learner.task.outputs)
     }
 
     fn spread_sums(&self) -> Ptr<Digits> {
@@ -268,7 +277,7 @@ impl<'a> RowKernels<'a> {
             )?;
         }
         if measure {
-            let count = 1 + metrics.len();
+            let count = self.measured_count();
             queue.launch(
                 rows,
                 count,
@@ -367,7 +376,7 @@ impl<'a> RowKernels<'a> {
 
     /// Reads what the sweeps have added up since the sums were cleared. Returns the magnitudes, and keeps the metrics' sums.
     pub fn read_totals(&mut self) -> Result<Vec<ExactSum>> {
-        let measured = 1 + self.learner.metrics.len();
+        let measured = self.measured_count();
         self.metric_sums = self.read_sums(self.sums, measured + 2 * self.learner.shape.lanes())?;
         Ok(self.metric_sums.split_off(measured))
     }
@@ -402,10 +411,31 @@ fn objective(objective: Objective) -> shared::Objective {
     }
 }
 
-/// The kernels' name for a metric, with its parameter.
-fn measured(metric: &Metric) -> Measured {
+/// What the kernel adds up for each of a metric's sums.
+fn measured(metric: Metric, task: &LearningTask) -> impl Iterator<Item = Measured> {
+    (0..metric.sum_count(task.outputs)).map(move |sum| {
+        let (kind, parameter) = term(metric, sum, task.objective.is_multiclass());
+        let index = if metric == Metric::RSquared { sum / 3 } else { sum };
+        Measured { kind, parameter, index: index as u32 }
+    })
+}
+
+/// The kernels' name for the term of one of a metric's sums, with its parameter.
+fn term(metric: Metric, sum: usize, is_multiclass: bool) -> (shared::Metric, f32) {
     use shared::Metric as Kernel;
-    let (kind, parameter) = match *metric {
+    match metric {
+        Metric::Wape => ([Kernel::Absolute, Kernel::LabelSize][sum], 0.0),
+        Metric::RSquared => {
+            ([Kernel::OutputSquared, Kernel::OutputLabel, Kernel::OutputLabelSquared][sum % 3], 0.0)
+        }
+        Metric::PoissonDeviance => (Kernel::TweedieDeviance, 1.0),
+        Metric::TweedieDeviance(power) => (Kernel::TweedieDeviance, power),
+        Metric::Coverage => (Kernel::Coverage, 0.0),
+        Metric::Brier => (if is_multiclass { Kernel::MultiBrier } else { Kernel::Squared }, 0.0),
+        Metric::CalibrationError(bins) => {
+            let kind = if is_multiclass { Kernel::MultiCalibration } else { Kernel::Calibration };
+            (kind, bins.unwrap_or(CALIBRATION_BINS))
+        }
         Metric::Rmse => (Kernel::Squared, 0.0),
         Metric::Rmsle => (Kernel::SquaredLog, 0.0),
         Metric::Mae => (Kernel::Absolute, 0.0),
@@ -426,6 +456,5 @@ fn measured(metric: &Metric) -> Measured {
         Metric::Auc | Metric::AucPr | Metric::Ams(_) | Metric::Cox | Metric::List(_) | Metric::Custom(..) => {
             (Kernel::OnHost, 0.0)
         }
-    };
-    Measured { kind, parameter }
+    }
 }

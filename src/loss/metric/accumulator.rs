@@ -9,6 +9,7 @@ use arrowwood_kernels::Simd;
 use arrowwood_kernels::sum::ExactSum;
 
 use super::curve::Curves;
+use super::ratios::Weights;
 use super::rowwise::LossInput;
 use super::{Aggregation, Metric, MetricValue};
 use crate::base::error::quoted;
@@ -23,8 +24,8 @@ pub(crate) struct MetricAccumulator {
     task: LearningTask,
     /// The total weight of the rows.
     weight: ExactSum,
-    /// For each metric, the weighted sum of its losses.
-    losses: Vec<ExactSum>,
+    /// For each metric, the weighted sum of its losses, or else its several sums.
+    losses: Vec<Vec<ExactSum>>,
     /// For each metric that is measured by page, the weight of the groups or rows that counted.
     page_weights: Vec<ExactSum>,
     /// The distribution of the scores, if a metric needs it.
@@ -37,7 +38,10 @@ impl MetricAccumulator {
             metrics: metrics.into(),
             task: task.clone(),
             weight: ExactSum::default(),
-            losses: vec![ExactSum::default(); metrics.len()],
+            losses: metrics
+                .iter()
+                .map(|metric| vec![ExactSum::default(); metric.sum_count(task.outputs)])
+                .collect(),
             page_weights: vec![ExactSum::default(); metrics.len()],
             curves: metrics.iter().any(|metric| metric.is_curve()).then(|| Curves::new(task.outputs)),
         }
@@ -47,17 +51,26 @@ impl MetricAccumulator {
     pub fn max_bytes(metrics: &[Metric], outputs: usize) -> usize {
         let has_curves = metrics.iter().any(|metric| metric.is_curve());
         let curve_bytes = if has_curves { Curves::max_bytes(outputs) } else { 0 };
-        (2 * metrics.len() + 1) * size_of::<ExactSum>() + curve_bytes
+        (Self::sum_count(metrics, outputs) + metrics.len()) * size_of::<ExactSum>() + curve_bytes
+    }
+
+    /// The number of sums that [`Self::add_sums`] takes, with the weight.
+    pub fn sum_count(metrics: &[Metric], outputs: usize) -> usize {
+        1 + metrics.iter().map(|metric| metric.sum_count(outputs)).sum::<usize>()
     }
 
     /// Adds rows to the metrics that are means over rows or areas under curves.
     pub fn add(&mut self, simd: Simd, rows: ScoredRows<'_>) -> Result<()> {
         rows.add_weights_to(simd, &mut self.weight);
-        for (metric, sum) in self.metrics.iter().zip(&mut self.losses) {
+        for (metric, sums) in self.metrics.iter().zip(&mut self.losses) {
             let definition = metric.definition();
-            if let Aggregation::Mean(add_losses) | Aggregation::RootMean(add_losses) = definition.aggregation
-            {
-                add_losses(LossInput { task: &self.task, simd, rows, parameter: definition.parameter }, sum);
+            let input = LossInput { task: &self.task, simd, rows, parameter: definition.parameter };
+            match definition.aggregation {
+                Aggregation::Mean(add_losses) | Aggregation::RootMean(add_losses) => {
+                    add_losses(input, &mut sums[0])
+                }
+                Aggregation::Ratio(ratio) => (ratio.add)(input, sums),
+                Aggregation::Curve(_) | Aggregation::ByPage | Aggregation::RiskSets => {}
             }
         }
         match &mut self.curves {
@@ -68,11 +81,11 @@ impl MetricAccumulator {
 
     /// Adds a page to the metrics that need whole pages: those over groups, and the custom ones.
     pub fn add_page(&mut self, rows: Rows<'_>, custom: &[Arc<dyn CustomMetric>]) -> Result<()> {
-        for ((metric, sum), weights) in self.metrics.iter().zip(&mut self.losses).zip(&mut self.page_weights)
+        for ((metric, sums), weights) in self.metrics.iter().zip(&mut self.losses).zip(&mut self.page_weights)
         {
             let mut add = |value: f64, row: usize| {
                 let weight = f64::from(rows.weight(row));
-                sum.add(value * weight);
+                sums[0].add(value * weight);
                 weights.add(weight);
             };
             match *metric {
@@ -106,9 +119,9 @@ impl MetricAccumulator {
     }
 
     /// Adds the weight and each metric's losses of rows that were summed elsewhere.
-    pub fn add_sums(&mut self, weight: &ExactSum, losses: &[ExactSum]) {
+    pub fn add_sums<'a>(&mut self, weight: &ExactSum, losses: impl IntoIterator<Item = &'a ExactSum>) {
         self.weight.merge(weight);
-        for (sum, other) in self.losses.iter_mut().zip(losses) {
+        for (sum, other) in self.losses.iter_mut().flatten().zip(losses) {
             sum.merge(other);
         }
     }
@@ -116,7 +129,7 @@ impl MetricAccumulator {
     /// Moves the rows of `other` into this accumulator, and leaves `other` empty.
     pub fn absorb(&mut self, other: &mut Self) {
         let other = other.take();
-        self.add_sums(&other.weight, &other.losses);
+        self.add_sums(&other.weight, other.losses.iter().flatten());
         for (sum, other) in self.page_weights.iter_mut().zip(&other.page_weights) {
             sum.merge(other);
         }
@@ -127,7 +140,7 @@ impl MetricAccumulator {
 
     /// Adds the other workers' rows, and then does what [`Self::finish`] does.
     pub fn allreduce_and_finish(&mut self, communicator: &Communicator) -> Result<Vec<MetricValue>> {
-        let sums = self.losses.iter_mut().chain(&mut self.page_weights).chain([&mut self.weight]);
+        let sums = self.losses.iter_mut().flatten().chain(&mut self.page_weights).chain([&mut self.weight]);
         communicator.allreduce_exact(sums)?;
         if let Some(curves) = &mut self.curves {
             curves.allreduce(communicator)?;
@@ -142,6 +155,13 @@ impl MetricAccumulator {
         (0..full.metrics.len()).map(|index| full.value(index)).collect()
     }
 
+    /// The value of a metric that is an area under a curve, on one output alone.
+    pub fn curve_of_output(&self, metric: Metric, output: usize) -> Option<MetricValue> {
+        let definition = metric.definition();
+        let Aggregation::Curve(value) = definition.aggregation else { return None };
+        Some(value(&self.curves.as_ref()?.of_output(output), false, definition.parameter))
+    }
+
     fn take(&mut self) -> Self {
         let empty = Self::new(&self.metrics, &self.task);
         std::mem::replace(self, empty)
@@ -152,11 +172,15 @@ impl MetricAccumulator {
         let is_multiclass = self.task.objective.is_multiclass();
         // A row has one loss for all its classes, but one for each of its other outputs.
         let losses_per_row = if is_multiclass { 1.0 } else { self.task.outputs as f64 };
-        let loss = self.losses[index].value();
-        let mean = loss / (self.weight.value() * losses_per_row);
+        let weights =
+            Weights { of_rows: self.weight.value(), of_losses: self.weight.value() * losses_per_row };
+        let sums = Vec::from_iter(self.losses[index].iter().map(ExactSum::value));
+        let loss = sums[0];
+        let mean = loss / weights.of_losses;
         match (definition.aggregation, &self.curves) {
             (Aggregation::Curve(value), Some(curves)) => value(curves, is_multiclass, definition.parameter),
             (Aggregation::ByPage, _) => MetricValue::exact(loss / self.page_weights[index].value()),
+            (Aggregation::Ratio(ratio), _) => MetricValue::exact((ratio.value)(&sums, weights)),
             (Aggregation::RootMean(_), _) => MetricValue::exact(mean.sqrt()),
             _ => MetricValue::exact(mean),
         }

@@ -75,6 +75,10 @@ impl Curves {
         &mut self.0
     }
 
+    pub fn of_output(&self, output: usize) -> Self {
+        Self(vec![self.0[output].clone()])
+    }
+
     /// Refuses a weight that is too large to count.
     pub fn check_weight(weight: f32) -> Result<()> {
         if weight > MAX_WEIGHT {

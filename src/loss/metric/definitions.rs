@@ -1,6 +1,7 @@
 //! The table of metrics. Each arm of [`Metric::definition`] declares all the facts about one metric.
 
 use super::curve::{self, Curves};
+use super::ratios::{self, Ratio};
 use super::rowwise::{self, AddLosses};
 use super::{ListKind, ListMetric, MetricValue};
 use crate::loss::objective::Objective;
@@ -12,16 +13,25 @@ pub(crate) enum Metric {
     Rmsle,
     Mae,
     Mape,
+    Wape,
+    RSquared,
     PseudoHuber,
     Poisson,
+    PoissonDeviance,
     Gamma,
     GammaDeviance,
     /// The Tweedie loss at this variance power.
     #[strum(disabled)]
     Tweedie(f32),
+    #[strum(disabled)]
+    TweedieDeviance(f32),
     Quantile,
+    Coverage,
     Expectile,
     LogLoss,
+    Brier,
+    /// The calibration error in this many bins, if the name gave a number.
+    CalibrationError(Option<f32>),
     /// The error rate at this threshold, or at 0.5 if the name gave none.
     Error(Option<f32>),
     MultiLogLoss,
@@ -65,6 +75,8 @@ pub(super) enum Aggregation {
     Mean(AddLosses),
     /// The square root of such a mean.
     RootMean(AddLosses),
+    /// A function of several sums over the rows.
+    Ratio(Ratio),
     /// A function of the scores' distribution in each class. It also takes whether the objective is multiclass, and the
     /// metric's parameter.
     Curve(fn(&Curves, bool, Option<f32>) -> MetricValue),
@@ -110,6 +122,10 @@ fn has_label_per_prediction(objective: Objective) -> bool {
     !objective.has_interval_labels() && !objective.is_multiclass()
 }
 
+fn has_probabilities(objective: Objective) -> bool {
+    objective.is_logistic() || objective.is_multiclass()
+}
+
 fn has_class_scores(objective: Objective) -> bool {
     !objective.has_interval_labels() && !objective.has_levels()
 }
@@ -123,6 +139,32 @@ impl Metric {
             Self::Mape => Definition {
                 why_not_finite: Some("it divides by the labels, and one is 0"),
                 ..Definition::mean("mape", rowwise::relative_error)
+            },
+            Self::Wape => Definition {
+                why_not_finite: Some("it divides by the sum of the labels' sizes, which is 0"),
+                ..Definition::new("wape", Aggregation::Ratio(ratios::WAPE))
+            },
+            Self::RSquared => Definition {
+                higher_is_better: true,
+                why_not_finite: Some("it needs labels that differ"),
+                ..Definition::new("r2", Aggregation::Ratio(ratios::R_SQUARED))
+            },
+            Self::PoissonDeviance => Definition::mean("poisson-deviance", rowwise::tweedie_deviance),
+            Self::TweedieDeviance(power) => Definition {
+                parameter: Some(power),
+                ..Definition::mean("tweedie-deviance", rowwise::tweedie_deviance)
+            },
+            Self::Coverage => Definition::new("coverage", Aggregation::Ratio(ratios::COVERAGE))
+                .only_for(Objective::has_levels),
+            Self::Brier => Definition {
+                needs_binary_labels: true,
+                ..Definition::mean("brier", rowwise::brier).only_for(has_probabilities)
+            },
+            Self::CalibrationError(bins) => Definition {
+                parameter: bins,
+                needs_binary_labels: true,
+                suits: has_probabilities,
+                ..Definition::new("calibration-error", Aggregation::Ratio(ratios::CALIBRATION_ERROR))
             },
             Self::PseudoHuber => Definition::mean("mphe", rowwise::pseudo_huber),
             Self::Poisson => Definition::mean("poisson-nloglik", rowwise::poisson),

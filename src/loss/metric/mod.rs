@@ -4,7 +4,7 @@
 //!
 //! 1. Add a variant to [`Metric`] and its arm to `Metric::definition`, both in `definitions.rs`.
 //! 2. If the metric is a mean over rows, write its loss in `rowwise.rs`. [`rowwise::absolute_error`] is the shortest
-//!    example.
+//!    example. If it follows from several sums, write it in `ratios.rs`.
 //!
 //! A CUDA card sums such losses itself, so it also needs a case in `kernels/cuda/metric.cu`. The compiler asks for the
 //! line of `backend/cuda/rows.rs` that selects it.
@@ -13,6 +13,7 @@ mod accumulator;
 mod curve;
 mod definitions;
 mod list;
+mod ratios;
 mod rowwise;
 
 use std::fmt;
@@ -26,6 +27,8 @@ pub(crate) use self::curve::{ClassWeights, Curves};
 use self::definitions::Aggregation;
 pub(crate) use self::definitions::Metric;
 pub(crate) use self::list::{ListKind, ListMetric};
+#[cfg(feature = "cuda")]
+pub(crate) use self::ratios::CALIBRATION_BINS;
 use crate::Result;
 use crate::base::error::{quoted, suggestion};
 use crate::base::named::Named;
@@ -33,9 +36,11 @@ use crate::base::option_names::GROUP;
 use crate::loss::objective::{Objective, ObjectiveOptions};
 
 /// Examples of the names that take a parameter, and the names of the ranking metrics, for help and suggestions.
-const EXAMPLE_NAMES: [&str; 11] = [
+const EXAMPLE_NAMES: [&str; 13] = [
     "error@0.7",
+    "calibration-error@20",
     "tweedie-nloglik@1.5",
+    "tweedie-deviance@1.5",
     "ams@0.15",
     "ndcg",
     "ndcg@10",
@@ -69,6 +74,15 @@ impl Metric {
     /// Whether the metric follows from the ranking of all the rows, as `auc` does.
     pub fn is_curve(self) -> bool {
         matches!(self.definition().aggregation, Aggregation::Curve(_))
+    }
+
+    /// The number of sums over the rows that an accumulator keeps for the metric.
+    pub fn sum_count(self, outputs: usize) -> usize {
+        let definition = self.definition();
+        match definition.aggregation {
+            Aggregation::Ratio(ratio) => (ratio.sum_count)(outputs, definition.parameter),
+            _ => 1,
+        }
     }
 
     /// The metrics to measure: those in `requested`, each once, or else the objective's default. Refuses a metric that
@@ -114,6 +128,12 @@ impl Metric {
         match name {
             "error" if parameter.is_finite() => Some(Self::Error(Some(parameter))),
             "tweedie-nloglik" if (1.0..2.0).contains(&parameter) => Some(Self::Tweedie(parameter)),
+            "tweedie-deviance" if (1.0..2.0).contains(&parameter) => Some(Self::TweedieDeviance(parameter)),
+            "calibration-error"
+                if (1.0..=ratios::MAX_CALIBRATION_BINS).contains(&parameter) && parameter.fract() == 0.0 =>
+            {
+                Some(Self::CalibrationError(Some(parameter)))
+            }
             "ams" if (0.0..=1.0).contains(&parameter) => Some(Self::Ams(parameter)),
             _ => None,
         }
@@ -129,7 +149,16 @@ impl FromStr for Metric {
             .or_else(|| Self::parse_with_parameter(text))
             .or_else(|| ListMetric::parse(text).map(Self::List))
             .ok_or_else(|| {
-                format!("{} is not a supported metric; {}", quoted(text), suggestion(text, Self::names()))
+                let remedy = match text.split_once('@') {
+                    Some(("tweedie-deviance" | "tweedie-nloglik", _)) => {
+                        "give a power from 1 to below 2".into()
+                    }
+                    Some(("calibration-error", _)) => {
+                        format!("give from 1 to {} bins", ratios::MAX_CALIBRATION_BINS)
+                    }
+                    _ => suggestion(text, Self::names()),
+                };
+                format!("{} is not a supported metric; {remedy}", quoted(text))
             })
     }
 }

@@ -24,21 +24,27 @@ pub(super) struct LossInput<'a> {
 
 impl LossInput<'_> {
     /// Adds `loss(output, p, y)` for each output of each row.
-    fn add_each(self, sum: &mut ExactSum, loss: impl Fn(usize, f64, f64) -> f64) {
+    pub fn add_each(self, sum: &mut ExactSum, loss: impl Fn(usize, f64, f64) -> f64) {
         for output in 0..self.task.outputs {
-            let rows = self.rows.output(output);
-            sum.add_chunks(self.simd, rows.count, |start, out| {
-                for (row, out) in (start..).zip(out) {
-                    let weight = f64::from(rows.weight(row));
-                    // A row of zero weight counts for nothing, even if its loss is not finite.
-                    *out = if weight > 0.0 {
-                        weight * loss(output, rows.predictions[row].into(), rows.labels[row].into())
-                    } else {
-                        0.0
-                    };
-                }
-            });
+            self.add_output(sum, output, |p, y| loss(output, p, y));
         }
+    }
+
+    /// Adds `loss(p, y)` for one output of each row.
+    pub fn add_output(self, sum: &mut ExactSum, output: usize, loss: impl Fn(f64, f64) -> f64) {
+        let rows = self.rows.output(output);
+        self.add_rows(sum, |row| loss(rows.predictions[row].into(), rows.labels[row].into()));
+    }
+
+    /// Adds `loss(row)` for each row.
+    fn add_rows(self, sum: &mut ExactSum, loss: impl Fn(usize) -> f64) {
+        sum.add_chunks(self.simd, self.rows.count, |start, out| {
+            for (row, out) in (start..).zip(out) {
+                let weight = f64::from(self.rows.weight(row));
+                // A row of zero weight counts for nothing, even if its loss is not finite.
+                *out = if weight > 0.0 { weight * loss(row) } else { 0.0 };
+            }
+        });
     }
 
     /// Adds a SIMD kernel's loss for each output of each row.
@@ -129,6 +135,37 @@ pub(super) fn tweedie(input: LossInput<'_>, sum: &mut ExactSum) {
     input.add_each(sum, |_, p, y| {
         let term = |exponent: f64| exp(exponent * ln(p)) / exponent;
         term(2.0 - power) - y * term(1.0 - power)
+    });
+}
+
+pub(super) fn tweedie_deviance(input: LossInput<'_>, sum: &mut ExactSum) {
+    let power = f64::from(input.parameter.unwrap_or(1.0));
+    let (first, second) = (2.0 - power, 1.0 - power);
+    input.add_each(sum, |_, p, y| {
+        if !(p > 0.0 && y >= 0.0) {
+            return f64::NAN;
+        }
+        // At a power of 1 the distribution is Poisson's.
+        if power == 1.0 {
+            return 2.0 * (if y > 0.0 { y * ln(y / p) } else { 0.0 } - y + p);
+        }
+        let of_label = if y > 0.0 { exp(first * ln(y)) / (first * second) } else { 0.0 };
+        2.0 * (of_label - y * (exp(second * ln(p)) / second) + exp(first * ln(p)) / first)
+    });
+}
+
+/// The squared error of a probability, which with several classes is summed over them.
+pub(super) fn brier(input: LossInput<'_>, sum: &mut ExactSum) {
+    if !input.task.objective.is_multiclass() {
+        return squared_error(input, sum);
+    }
+    let rows = input.rows;
+    input.add_rows(sum, |row| {
+        let error = |class: usize| {
+            f64::from(rows.predictions[class * rows.count + row])
+                - f64::from(rows.labels[row] == class as f32)
+        };
+        (0..input.task.outputs).map(|class| error(class) * error(class)).sum()
     });
 }
 

@@ -18,6 +18,19 @@ pub(crate) struct LearningTask {
 }
 
 impl LearningTask {
+    /// The task of one output alone, if the outputs are several labels or levels.
+    pub fn of_output(&self, output: usize) -> Option<Self> {
+        if self.outputs == 1 || self.objective.is_multiclass() {
+            return None;
+        }
+        let levels = self.options.levels.get(output).copied().into_iter().collect();
+        Some(Self {
+            objective: self.objective,
+            outputs: 1,
+            options: ObjectiveOptions { levels, ..self.options },
+        })
+    }
+
     /// The number of label columns.
     pub fn label_count(&self) -> usize {
         if self.objective.has_interval_labels() {

@@ -15,13 +15,15 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use super::text;
 #[cfg(any(feature = "cli", feature = "datafusion"))]
 pub(crate) use super::text::escape_formula;
+#[cfg(feature = "cli")]
+pub(crate) use super::text::in_utc;
 use crate::Result;
 use crate::base::MIB;
 use crate::base::atomic::extension;
 use crate::runtime::Allowance;
 
 /// An error from any of the writers. The caller adds the name of the file.
-pub(super) type WriteError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type WriteError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The format of an output file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use arrow_array::{Array, ArrayRef, RecordBatch};
-use arrow_cast::CastOptions;
-use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use super::PredictionKind;
 use super::columns::OutputColumns;
@@ -276,28 +275,9 @@ impl<'a> Predictor<'a> {
         schema: &SchemaRef,
         scored: ScoredMorsel<'_>,
     ) -> Result<RecordBatch> {
-        let ScoredMorsel { morsel, encoded, kept, scores } = scored;
-        let mut arrays = Vec::new();
-        for ((name, field), chunks) in self.keep.iter().zip(schema.fields()).zip(kept) {
-            let array = concat_as(&chunks, field.data_type()).map_err(|cause| {
-                error!(
-                    Data,
-                    "{}: the kept column {} differs in type from the first file's: {cause}; make them agree",
-                    morsel.origin(),
-                    quoted(name)
-                )
-            })?;
-            arrays.push(array);
-        }
+        let mut arrays = scored.kept_columns(schema.fields().iter().map(|field| &**field))?;
+        let ScoredMorsel { encoded, scores, .. } = scored;
         arrays.extend(columns.arrays(scores, &encoded));
         RecordBatch::try_new(schema.clone(), arrays).map_err(|cause| internal(&cause.to_string()))
     }
-}
-
-/// Casts the chunks of a column to `data_type` and joins them. A value that does not convert is an error, not a null.
-fn concat_as(chunks: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef, ArrowError> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let cast = chunks.iter().map(|chunk| arrow_cast::cast_with_options(chunk, data_type, &strict));
-    let cast: Vec<ArrayRef> = cast.collect::<Result<_, _>>()?;
-    arrow_select::concat::concat(&cast.iter().map(|chunk| &**chunk).collect::<Vec<&dyn Array>>())
 }

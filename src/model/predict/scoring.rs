@@ -3,13 +3,16 @@
 //! Worker threads load, encode and score one morsel each, and pass it to the caller's consumer. The results reach the
 //! caller's sink in the order of the input. The morsels are sized so that the whole job stays within the budget.
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_cast::CastOptions;
+use arrow_schema::{ArrowError, DataType, Field};
 use arrowwood_kernels::bitmask_forest::BitmaskForest;
 
 use super::engine::Engine;
 use super::missing::MissingCounter;
 use super::request::{ScoreKind, ScoreRequest, Scores};
 use crate::base::MIB;
+use crate::base::error::quoted;
 use crate::ingest::{ColumnSpec, Encoder, Input, LoadedMorsel, Morsel, ReadCost};
 use crate::runtime::pipeline::{Footprint, Pipeline};
 use crate::runtime::{Allowance, Context};
@@ -94,6 +97,29 @@ impl ScoredMorsel<'_> {
     pub fn margins(&self) -> &[f32] {
         &self.scores.outputs
     }
+
+    /// The kept columns, with the types of the first of `fields`.
+    pub fn kept_columns<'f>(&self, fields: impl Iterator<Item = &'f Field>) -> Result<Vec<ArrayRef>> {
+        let join = |(chunks, field): (&Vec<ArrayRef>, &Field)| {
+            concat_as(chunks, field.data_type()).map_err(|cause| {
+                error!(
+                    Data,
+                    "{}: the kept column {} differs in type from the first file's: {cause}; make them agree",
+                    self.morsel.origin(),
+                    quoted(field.name())
+                )
+            })
+        };
+        self.kept.iter().zip(fields).map(join).collect()
+    }
+}
+
+/// Casts the chunks of a column to `data_type` and joins them. A value that does not convert is an error, not a null.
+fn concat_as(chunks: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let cast = chunks.iter().map(|chunk| arrow_cast::cast_with_options(chunk, data_type, &strict));
+    let cast: Vec<ArrayRef> = cast.collect::<Result<_, _>>()?;
+    arrow_select::concat::concat(&cast.iter().map(|chunk| &**chunk).collect::<Vec<&dyn Array>>())
 }
 
 /// The sizes of the morsels, and the memory that the pipeline then takes.
@@ -121,16 +147,22 @@ impl<'a> ScoringJob<'a> {
         Ok(job)
     }
 
-    /// A job that computes margins from the model's default rounds, and also encodes the `extra` columns.
+    /// A job that computes margins from the model's default rounds, and also encodes the `extra` columns, and reads the `kept` ones.
     pub fn of_margins(
         context: &'a Context,
         model: &'a Model,
         input: Input,
         extra: Vec<ColumnSpec>,
+        kept: &'a [String],
         consumer: ConsumerMemory<'a>,
     ) -> Result<Self> {
         let request = ScoreRequest::new(model, model.tree_range(None)?, ScoreKind::Margins);
-        Self::new(context, request, input, extra, &[], consumer)
+        Self::new(context, request, input, extra, kept, consumer)
+    }
+
+    /// The fields of the kept columns, as the source has them.
+    pub fn kept_fields(&self) -> Result<Vec<&Field>> {
+        self.kept.iter().map(|name| Ok(&self.input.usable_column("kept", name)?.field)).collect()
     }
 
     /// Scores the source. Worker threads call `consume` with each morsel, and `sink` gets its results in order.

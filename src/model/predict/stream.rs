@@ -154,9 +154,7 @@ impl Predictor<'_> {
                 )),
                 _ => error,
             })?;
-        let kept =
-            self.keep.iter().map(|name| job.input.usable_column("kept", name).map(|column| &column.field));
-        let schema = self.schema(columns, kept.collect::<Result<Vec<_>>>()?.into_iter())?;
+        let schema = self.schema(columns, job.kept_fields()?.into_iter())?;
         Ok((job, schema))
     }
 }

@@ -56,8 +56,12 @@ fn printable_column(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         };
         return Ok(Arc::new((0..column.len()).map(cell).collect::<Result<StringArray, _>>()?));
     }
-    if let DataType::Timestamp(unit, Some(_)) = data_type {
-        // Times are written in UTC, since a named zone would need a database of time zones.
+    in_utc(column)
+}
+
+/// Moves any times to UTC, since writing them in a named zone would need a database of time zones.
+pub(crate) fn in_utc(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if let DataType::Timestamp(unit, Some(_)) = column.data_type() {
         return arrow_cast::cast(column, &DataType::Timestamp(*unit, Some("+00:00".into())));
     }
     Ok(column.clone())

@@ -179,6 +179,8 @@ job_options! {
             ("interactions", "The features' shares, divided among pairs of features"),
         ]),
     }
+    /// Measure each segment of the rows that have the same values in these columns.
+    by: Vec<String> { kind: Columns, section: Section::Scoring, jobs: &[Evaluate], front_ends: &[Command] }
     /// The metrics to measure.
     metric: Vec<String> {
         kind: Metrics, section: Section::Scoring, jobs: &[Evaluate], front_ends: &[Command, Python],

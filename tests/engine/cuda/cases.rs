@@ -137,7 +137,10 @@ pub fn every_objective_gives_the_same_bytes(device: Device, times: usize) {
     for (label, text) in [
         ("y", "objective=reg:squaredlogerror eval_metric=rmsle"),
         ("y", "objective=reg:pseudohubererror huber_slope=2"),
-        ("y", "objective=count:poisson eval_metric=tweedie-nloglik@1,mphe"),
+        (
+            "y",
+            "objective=count:poisson eval_metric=tweedie-nloglik@1,mphe,poisson-deviance,tweedie-deviance@1.4,wape,r2",
+        ),
         // Most rows are far from their predictions.
         ("narrow", "objective=reg:squaredlogerror eta=3 base_score=1e9"),
         (
@@ -146,11 +149,11 @@ pub fn every_objective_gives_the_same_bytes(device: Device, times: usize) {
         ),
         ("y", "objective=reg:gamma"),
         ("late", "objective=binary:hinge"),
-        ("late", "objective=binary:logitraw eval_metric=logloss,error@0.3,auc"),
+        ("late", "objective=binary:logitraw eval_metric=logloss,error@0.3,auc,brier,calibration-error"),
         ("late", "objective=reg:logistic disable_default_eval_metric=1"),
-        ("grade", "objective=multi:softmax eval_metric=aucpr"),
+        ("grade", "objective=multi:softmax eval_metric=aucpr,brier,calibration-error@7"),
         // Some losses are infinite or NaN, and some span hundreds of powers of two.
-        ("w", "eval_metric=mape,rmsle,gamma-deviance base_score=-3"),
+        ("w", "eval_metric=mape,rmsle,gamma-deviance,poisson-deviance base_score=-3"),
         ("narrow", "objective=reg:absoluteerror eval_metric=rmse,mae min_child_weight=1e30"),
     ] {
         let features = FEATURES.into_iter().filter(|&name| name != label);

@@ -50,10 +50,15 @@ impl Params {
         RoundShape { outputs, parallel_trees: self.num_parallel_tree, leaf_width: width }
     }
 
+    /// Whether DART may drop trees.
+    pub(crate) fn drops_trees(&self) -> bool {
+        self.rate_drop != 0.0 || self.one_drop
+    }
+
     /// Whether the parameter `name` only steers something that is turned off. Giving such a parameter is an error.
     pub(crate) fn has_no_effect(&self, name: &str) -> bool {
         match name {
-            "skip_drop" | "sample_type" | "normalize_type" => self.rate_drop == 0.0 && !self.one_drop,
+            "skip_drop" | "sample_type" | "normalize_type" => !self.drops_trees(),
             "feature_weights" => {
                 [self.colsample_bytree, self.colsample_bylevel, self.colsample_bynode] == [1.0; 3]
             }

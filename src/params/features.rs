@@ -57,6 +57,10 @@ pub(crate) enum PerFeature<T> {
 }
 
 impl<T: Copy + PartialEq> PerFeature<T> {
+    pub(super) fn has_name(&self, name: &str) -> bool {
+        matches!(self, Self::ByName(values) if values.contains_key(name))
+    }
+
     pub(super) fn has_positions(&self) -> bool {
         matches!(self, Self::InOrder(values) if !values.is_empty())
     }

@@ -77,13 +77,10 @@ impl Params {
 
     /// Whether a constraint or a feature weight names this feature.
     pub(crate) fn names_feature(&self, name: &str) -> bool {
-        let shown = |params: &Self| {
-            format!(
-                "{:?}",
-                (&params.monotone_constraints, &params.feature_weights, &params.interaction_constraints)
-            )
-        };
-        shown(&self.clone().for_features(|other| other != name)) != shown(self)
+        let is_named = |member: &FeatureRef| matches!(member, FeatureRef::Name(other) if other == name);
+        self.monotone_constraints.has_name(name)
+            || self.feature_weights.has_name(name)
+            || self.interaction_constraints.iter().flatten().any(is_named)
     }
 
     /// Whether a constraint or a feature weight refers to a feature by its position.

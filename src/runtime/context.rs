@@ -36,7 +36,7 @@ pub(crate) struct Context {
     /// check.
     pub failure: Arc<OnceLock<Error>>,
     is_muted: AtomicBool,
-    works_alone: AtomicBool,
+    tasks_are_tiny: AtomicBool,
     tmpfs_warning: Once,
     disk_space_warning: Once,
     /// A budget that is known to be enough for the whole job, or 0.
@@ -92,7 +92,7 @@ impl Context {
             stopping: Arc::default(),
             failure: Arc::default(),
             is_muted: false.into(),
-            works_alone: false.into(),
+            tasks_are_tiny: false.into(),
             tmpfs_warning: Once::new(),
             disk_space_warning: Once::new(),
             sufficient_budget: AtomicUsize::new(0),
@@ -248,12 +248,12 @@ impl Context {
     /// Says whether the coming [scopes](super::parallel::scope) have too little work to share. A caller who has given a
     /// number of threads gets them all the same.
     pub fn set_tasks_are_tiny(&self, are_tiny: bool) {
-        self.works_alone.store(are_tiny && self.resources.threads.is_none(), Relaxed);
+        self.tasks_are_tiny.store(are_tiny && self.resources.threads.is_none(), Relaxed);
     }
 
-    /// Whether a scope should call no helpers.
-    pub(super) fn works_alone(&self) -> bool {
-        self.works_alone.load(Relaxed)
+    /// Whether a scope should run all its tasks on one thread.
+    pub(super) fn tasks_are_tiny(&self) -> bool {
+        self.tasks_are_tiny.load(Relaxed)
     }
 
     /// Drops all notes and warnings until the result is dropped. That is for trial runs, which would repeat the job's own.

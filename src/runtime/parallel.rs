@@ -75,7 +75,7 @@ pub(crate) fn scope<W: Send>(
         }
         IS_IN_SCOPE.set(was_in_scope);
     };
-    if others.is_empty() || context.works_alone() {
+    if others.is_empty() || context.tasks_are_tiny() {
         run(first);
         return failure.into_inner().map_or(Ok(()), Err);
     }

@@ -186,8 +186,7 @@ fn check_fits_kept_trees(settings: &Settings, model: &Model) -> Result<()> {
     if !params.base_score.iter().cycle().zip(&model.base_score).all(|(given, recorded)| given == recorded) {
         bail!(Usage, "`base_score` comes from the model to continue; leave it out");
     }
-    let drops_trees = !params.has_no_effect("skip_drop");
-    if params.refreshes() && drops_trees {
+    if params.refreshes() && params.drops_trees() {
         bail!(
             Usage,
             "`rate_drop` and `one_drop` cannot be kept to under `process_type=update`; leave them out"
@@ -272,7 +271,7 @@ fn inherit_roles(roles: &mut Roles, model: &Model, is_classification: bool) {
     }
     // A column is forced to be categorical only if some of its recorded categories are numbers or times. If they are all
     // words, numbers in that column are more likely the categories' codes, and must be refused.
-    // The list of a pooled feature may not show that.
+    // A pooled feature lists only some of its categories, so it is always forced.
     for (index, feature) in model.features.iter().enumerate() {
         if has_number_or_time(feature.categories()) || model.is_pooled(index) {
             roles.inherited_categorical.insert(feature.name.clone());

@@ -66,6 +66,10 @@ pub(super) fn leave_out_ids(
     cuts: &mut [FeatureCuts],
 ) -> Vec<usize> {
     let Settings { roles, params, init, .. } = settings;
+    let are_fixed = init.is_some() || !roles.features.is_empty() || params.has_positions();
+    if !settings.is_auto || settings.keeps_ids || are_fixed {
+        return Vec::new();
+    }
     let is_id = |&index: &usize| {
         let name = &features[index].name;
         matches!(cuts[index].kind, BinKind::Categorical { is_nearly_unique: true, .. })
@@ -73,8 +77,7 @@ pub(super) fn leave_out_ids(
             && !params.names_feature(name)
     };
     let ids = Vec::from_iter((0..features.len()).filter(is_id));
-    let are_fixed = init.is_some() || !roles.features.is_empty() || params.has_positions();
-    if !settings.is_auto || settings.keeps_ids || are_fixed || ids.len() == features.len() {
+    if ids.len() == features.len() {
         return Vec::new();
     }
     for &index in &ids {

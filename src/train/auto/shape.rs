@@ -24,7 +24,7 @@ pub(in crate::train) struct Shape {
 
 impl Shape {
     /// Reads the `labels` of `view`, whose first columns are so many `features`.
-    pub fn survey(
+    pub fn scan(
         context: &Context,
         view: TableView<'_>,
         features: usize,

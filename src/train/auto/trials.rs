@@ -45,23 +45,23 @@ const MAX_ROUNDS_AT_GIVEN_RATE: usize = 20 * MAX_ROUNDS;
 
 /// The depth and the path of a table that is too large for trials. It stops early, so the path is only a limit.
 const HUGE_TABLE: Outcome =
-    Outcome { trees: Trees::of_depth(8), score: 0.0, path: TRIAL_RATE * MAX_ROUNDS as f64 };
+    Outcome { trees: TreeParams::of_depth(8), score: 0.0, path: TRIAL_RATE * MAX_ROUNDS as f64 };
 /// The depth and the path of a table that is too small for trials.
-const TINY_TABLE: Outcome = Outcome { trees: Trees::of_depth(3), score: 0.0, path: 5.0 };
+const TINY_TABLE: Outcome = Outcome { trees: TreeParams::of_depth(3), score: 0.0, path: 5.0 };
 
 /// The parameters that differ between trials.
 #[derive(Clone, Copy)]
-struct Trees {
+struct TreeParams {
     depth: usize,
     cat_penalty: f32,
 }
 
-impl Trees {
+impl TreeParams {
     const fn of_depth(depth: usize) -> Self {
         Self { depth, cat_penalty: CAT_PENALTIES[0] }
     }
 
-    /// Returns `settings` with those of these parameters that they leave open.
+    /// Returns a copy of `settings` with these parameters, except for any that the caller has given.
     fn complete(self, settings: &Settings, job: &Job<'_>) -> Result<Settings> {
         let mut complete = settings.clone();
         if chooses_depth(settings) {
@@ -77,7 +77,7 @@ impl Trees {
 /// What a trial has found, as means over the folds.
 #[derive(Clone, Copy)]
 struct Outcome {
-    trees: Trees,
+    trees: TreeParams,
     /// The best value of the watched metric, with its sign such that lower is better.
     score: f64,
     path: f64,
@@ -151,7 +151,7 @@ fn chooses_cat_penalty(settings: &Settings, job: &Job<'_>) -> bool {
     !settings.params.is_given("cat_penalty") && job.cuts.iter().any(has_sets)
 }
 
-/// Runs the trials. A classifier's are judged by its loss, since a metric such as `auc` is noisier, is undefined on a fold of
+/// Runs the trials and returns the best. Those of a classifier are judged by its loss, since a metric such as `auc` is noisier, is undefined on a fold of
 /// one class, and says nothing of the probabilities.
 fn search<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>) -> Result<Outcome> {
     let metrics = job.estimate.metrics.clone();
@@ -159,19 +159,23 @@ fn search<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_
     if classifies(task.objective) && custom.objective.is_none() && custom.metrics.is_empty() {
         job.estimate.metrics = vec![task.objective.default_metric(&task.options)];
     }
-    let outcome = climb(job, arena, rows);
+    let outcome = climb_from_first_depth(job, arena, rows);
     job.estimate.metrics = metrics;
     outcome
 }
 
 /// Tries both penalties at the first depth. Then tries smaller depths, or else larger ones, until a depth is no better.
-fn climb<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>) -> Result<Outcome> {
+fn climb_from_first_depth<'a>(
+    job: &mut Job<'a>,
+    arena: &'a Arena<Settings>,
+    rows: &TrialRows<'_>,
+) -> Result<Outcome> {
     let settings = job.settings;
-    let first = Trees::of_depth(FIRST_DEPTH);
+    let first = TreeParams::of_depth(FIRST_DEPTH);
     let mut best = run_trial(job, arena, settings, first, rows)?;
     if chooses_cat_penalty(settings, job) {
         let outcome =
-            run_trial(job, arena, settings, Trees { cat_penalty: CAT_PENALTIES[1], ..first }, rows)?;
+            run_trial(job, arena, settings, TreeParams { cat_penalty: CAT_PENALTIES[1], ..first }, rows)?;
         if outcome.beats(&best, MIN_GAIN_OF_PENALTY) {
             best = outcome;
         }
@@ -180,7 +184,7 @@ fn climb<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>
         return Ok(best);
     }
     for depth in SMALLER_DEPTHS {
-        let outcome = run_trial(job, arena, settings, Trees { depth, ..best.trees }, rows)?;
+        let outcome = run_trial(job, arena, settings, TreeParams { depth, ..best.trees }, rows)?;
         if !outcome.beats(&best, 0.0) {
             break;
         }
@@ -190,7 +194,7 @@ fn climb<'a>(job: &mut Job<'a>, arena: &'a Arena<Settings>, rows: &TrialRows<'_>
         return Ok(best);
     }
     for depth in LARGER_DEPTHS {
-        let outcome = run_trial(job, arena, settings, Trees { depth, ..best.trees }, rows)?;
+        let outcome = run_trial(job, arena, settings, TreeParams { depth, ..best.trees }, rows)?;
         if !outcome.beats(&best, MIN_GAIN_OF_DEPTH) {
             break;
         }
@@ -203,7 +207,7 @@ fn run_trial<'a>(
     job: &mut Job<'a>,
     arena: &'a Arena<Settings>,
     settings: &Settings,
-    trees: Trees,
+    trees: TreeParams,
     rows: &TrialRows<'_>,
 ) -> Result<Outcome> {
     let mut trial = trees.complete(settings, job)?;
@@ -262,9 +266,11 @@ fn with_rounds(mut chosen: Settings, path: f64, stops_early: bool) -> Result<Set
             (path / rounds.max(1) as f64).clamp(RATES_FOR_GIVEN_ROUNDS.0, RATES_FOR_GIVEN_ROUNDS.1)
         }
         // Under DART, the trees are scaled by their number too, so a path does not carry over to another rate.
-        None if !chosen.params.has_no_effect("skip_drop") => TRIAL_RATE,
+        None if chosen.params.drops_trees() => TRIAL_RATE,
         None => (path / MAX_ROUNDS as f64).max(MIN_RATE),
     };
+    // The rate is rounded up to three decimals, so that the rounds stay within their limit. A rate that already has three
+    // decimals may be a little too high as a float.
     chosen.choose("learning_rate", (1000.0 * rate - 1e-6).ceil() / 1000.0)?;
     if let Some(model) = &chosen.init {
         chosen.earlier_rates = earlier_rates(model, chosen.params.learning_rate)?;

@@ -81,7 +81,7 @@ impl<'a> Binner<'a, '_> {
     ) -> Result<()> {
         let (view, features) = (source.table.view(None), self.schema.feature_count);
         let labels = Vec::from_iter(features..self.column_after_labels());
-        let shape = auto::Shape::survey(self.context, view, features, &labels, has_evaluation_set)?;
+        let shape = auto::Shape::scan(self.context, view, features, &labels, has_evaluation_set)?;
         self.settings = arena.alloc(auto::choose_by_shape(self.context, self.settings, &shape)?);
         self.schema.objective = self.settings.params.objective.or(self.schema.objective);
         self.schema.estimate.set_settings(self.settings);

@@ -69,7 +69,8 @@ pub mod __private;
 
 pub use {arrow_array, arrow_buffer, arrow_schema};
 
-pub use analysis::{Evaluator, Measurement};
+pub use analysis::figures::{self as report, Report};
+pub use analysis::{Evaluator, Measurement, Reporter};
 pub use base::error::CallbackError;
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::event::{Cancel, Event};
@@ -79,14 +80,14 @@ pub use dataset::{Appended, Dataset, DatasetInfo, Drift, Retention};
 pub use ingest::{BatchWriter, DateOrder, DecimalMark, Source, SparseMatrix, TextOptions};
 pub use loss::custom::{CustomMetric, CustomObjective};
 pub use model::inspect::Importance;
-pub use model::predict::{PredictionKind, Predictor, RowScorer, Value};
+pub use model::predict::{PredictionKind, Predictor, Reason, RowScorer, Value};
 pub use model::{Curve, Model, ModelFormat, RoundMetric};
 pub use params::Params;
 pub use runtime::collective::Collective;
 pub use runtime::device::{Device, DeviceStats};
 #[cfg(feature = "datafusion")]
 pub use sql::sql;
-pub use train::{AutoChoice, FoldCurve, Round, Stats, Trainer};
+pub use train::{AutoChoice, BinnedTable, FoldCurve, Period, Round, Stats, Trainer, Trial, Tuner, Tuning};
 
 /// Settings that make a property test repeatable.
 #[cfg(test)]

@@ -35,9 +35,11 @@ if TYPE_CHECKING:
     from ._custom import Metric, Rows
     from ._dataset import Dataset, describe
     from ._model import Model, from_xgboost, load
-    from ._report import Round
-    from ._segments import Segments
-    from ._training import cv, train
+    from ._observer import Round
+    from ._report import Report
+    from ._result_table import ResultTable
+    from ._training import BinnedTable, cv, train
+    from ._tuning import Tuning, tune
     from .sklearn import Classifier as Classifier
     from .sklearn import Ranker as Ranker
     from .sklearn import Regressor as Regressor
@@ -46,6 +48,7 @@ __version__ = _VERSION
 __all__ = [
     "ArrowwoodWarning",
     "Batch",
+    "BinnedTable",
     "BudgetError",
     "CallbackError",
     "CheckpointError",
@@ -59,9 +62,11 @@ __all__ = [
     "Metric",
     "Model",
     "ModelError",
+    "Report",
+    "ResultTable",
     "Round",
     "Rows",
-    "Segments",
+    "Tuning",
     "UsageError",
     "WorkerError",
     "cv",
@@ -69,6 +74,7 @@ __all__ = [
     "from_xgboost",
     "load",
     "train",
+    "tune",
 ]
 
 # The names that are imported on first use, by the module that defines them. The command needs none of them, and
@@ -79,9 +85,11 @@ _LAZY_NAMES = {
     "_custom": ["Metric", "Rows"],
     "_dataset": ["Dataset", "describe"],
     "_model": ["Model", "from_xgboost", "load"],
-    "_report": ["Round"],
-    "_segments": ["Segments"],
-    "_training": ["cv", "train"],
+    "_observer": ["Round"],
+    "_report": ["Report"],
+    "_result_table": ["ResultTable"],
+    "_training": ["BinnedTable", "cv", "train"],
+    "_tuning": ["Tuning", "tune"],
     "sklearn": ["Classifier", "Ranker", "Regressor"],
 }
 

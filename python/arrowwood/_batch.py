@@ -12,7 +12,9 @@ from . import _native
 if TYPE_CHECKING:
     from ._model import Model
 
-Kind: TypeAlias = Literal["value", "margin", "class", "leaf", "contribs", "interactions"]
+Kind: TypeAlias = Literal["value", "margin", "class", "leaf", "contribs", "interactions", "reasons"]
+
+_REASON = np.dtype([("feature", object), ("value", object), ("contribution", np.float32)])
 
 
 class Batch:
@@ -47,6 +49,8 @@ class Batch:
     def to_numpy(self) -> NDArray[Any]:
         """Return the prediction without the kept columns, in the shape that `Model.predict` gives."""
         facts, classes = self._model._facts, self._model.classes
+        if self._kind == "reasons":
+            return self._reasons()
         values = self._native.values(self._kept_columns, classes)
         rows = len(self)
         if self._kind == "leaf":
@@ -61,3 +65,15 @@ class Batch:
         terms = len(facts["feature_names"]) + 1
         shape += {"contribs": [terms], "interactions": [terms, terms]}.get(self._kind, [])
         return values.reshape(shape)
+
+    def _reasons(self) -> NDArray[Any]:
+        """Each row's reasons as records. Where several outputs are explained, those are the middle axis."""
+        predicted = list(enumerate(self.names))[self._kept_columns :]
+        firsts = [index for index, name in predicted if name.startswith("reason") and name.endswith("_feature")]
+        reasons = np.empty((len(self), len(firsts)), _REASON)
+        for reason, first in zip(reasons.T, firsts, strict=True):
+            reason["feature"] = self._native.texts(first)
+            reason["value"] = self._native.texts(first + 1)
+            reason["contribution"] = self._native.floats(first + 2)
+        outputs = sum(name.startswith("reason") and name.endswith("_1_feature") for _, name in predicted)
+        return reasons.reshape(len(self), outputs, len(firsts) // outputs) if outputs > 1 else reasons

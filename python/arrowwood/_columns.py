@@ -125,7 +125,8 @@ def _from_series(name: str, series: Any) -> Column:
     missing = series.isna().to_numpy(bool)
     if is_instance(dtype, "pandas", "CategoricalDtype"):
         codes = _contiguous(values.codes.clip(0), "int32")
-        return Column(name, "dictionary", (codes, to_column(name, values.categories)), _as_bytes(missing))
+        parts = (codes, to_column(name, values.categories), bool(values.ordered))
+        return Column(name, "dictionary", parts, _as_bytes(missing))
     if is_instance(dtype, "pandas", "PeriodDtype"):
         extension = _extension("pandas.period", freq=values.freqstr)
         return Column(name, "int64", _contiguous(values.asi8, "int64"), _as_bytes(missing), extension)

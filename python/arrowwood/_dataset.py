@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._data import Data, Path, open_data
+from ._observer import Observer
 from ._options import Limits, Reading, checked, listed
-from ._report import Reporter
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -42,14 +42,14 @@ class Dataset:
         """Add all the rows or none, durably, and return the counts. A file that was added before is left out."""
         given = checked({**options, "spill_dir": spill_dir}, [*Reading.__annotations__, "spill_dir"])
         given |= self._settings
-        with Reporter(given.get("verbose")) as reporter:
-            return dict(json.loads(_native.append(self, open_data(data, {}).source, given | {"reporter": reporter})))
+        with Observer(given.get("verbose")) as observer:
+            return dict(json.loads(_native.append(self, open_data(data, {}).source, given | {"observer": observer})))
 
     def info(self, **options: Unpack[Limits]) -> dict[str, Any]:
         """Return the dataset's rows, segments and size, and how far its newest segment has drifted."""
         given = checked(options, Limits.__annotations__)
-        with Reporter(given.get("verbose")) as reporter:
-            return dict(json.loads(_native.info(self, given | {"reporter": reporter})))
+        with Observer(given.get("verbose")) as observer:
+            return dict(json.loads(_native.info(self, given | {"observer": observer})))
 
 
 def describe(data: Data, **options: Unpack[Reading]) -> dict[str, Any]:
@@ -59,5 +59,5 @@ def describe(data: Data, **options: Unpack[Reading]) -> dict[str, Any]:
     2
     """
     given = checked(options, Reading.__annotations__)
-    with Reporter(given.get("verbose")) as reporter:
-        return dict(json.loads(_native.describe(open_data(data, {}).source, given | {"reporter": reporter})))
+    with Observer(given.get("verbose")) as observer:
+        return dict(json.loads(_native.describe(open_data(data, {}).source, given | {"observer": observer})))

@@ -5,15 +5,16 @@ They come from the engine's table of job options, in src/params/options/table.rs
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ._data import Data, Path, Role, Splitter
 
 if TYPE_CHECKING:
     from ._custom import Metric, Objective
     from ._model import Model
-    from ._report import Round
+    from ._observer import Round
 
 # fmt: off
 # The rest of this file is written by `UPDATE_DOCS=1 cargo test --lib reference`.
@@ -23,11 +24,13 @@ ROLES = (
     "weight",
     "group",
     "base_margin",
+    "exposure",
     "label_lower",
     "label_upper",
     "split_by",
     "holdout_column",
     "fold_column",
+    "time",
 )
 """The keywords that take a column's name, or an array with a value for each row."""
 
@@ -50,6 +53,19 @@ LIST_KEYWORDS = (
     "missing",
 )
 """The keywords that take a list, or one value in place of a list of one."""
+
+SPAN_KEYWORDS = (
+    "gap",
+    "half_life",
+    "time_limit",
+)
+"""The keywords that take a length of time."""
+
+NAMED_LIST_KEYWORDS = (
+    "ordered",
+    "space",
+)
+"""The keywords that take a list for each of some names."""
 
 PATH_KEYWORDS = (
     "checkpoint",
@@ -87,7 +103,14 @@ class Scoring(Reading, total=False):
 
 class Predicting(Scoring, total=False):
     rounds: tuple[int, int] | None
+    top: int | None
     base_margin: Role
+    exposure: Role
+
+
+class Reporting(Scoring, total=False):
+    sample: int | None
+    repeats: int | None
 
 
 class Training(Scoring, total=False):
@@ -100,11 +123,13 @@ class Training(Scoring, total=False):
     weight: Role
     group: Role
     base_margin: Role
+    exposure: Role
     label_lower: Role
     label_upper: Role
     positive: object
     drop: str | Sequence[str] | None
     categorical: str | Sequence[str] | None
+    ordered: str | Sequence[str] | Mapping[str, Any] | None
     evals: Sequence[Data] | None
     holdout: float | None
     folds: int | Splitter | None
@@ -112,6 +137,15 @@ class Training(Scoring, total=False):
     split_by: Role
     holdout_column: Role
     fold_column: Role
+    time: Role
+    gap: str | float | timedelta | None
+    half_life: str | float | timedelta | None
     early_stopping: int | None
     metrics: Sequence[Metric] | None
     spill_dir: Path | Sequence[Path] | None
+
+
+class Searching(Training, total=False):
+    trials: int | None
+    time_limit: str | float | timedelta | None
+    space: str | Sequence[str] | Mapping[str, Any] | None

@@ -20,15 +20,20 @@ from ._columns import is_instance, is_sparse
 from ._data import Data, OpenedData, Path, Role, in_order_of, names_of, open_data
 from ._errors import UsageError
 from ._forks import cached, no_fork
+from ._keywords import Reporting
 from ._layout import ScoringLayouts, default_names
+from ._observer import Observer, warn
 from ._options import Predicting, Scoring, checked, listed, take_missing_number
-from ._report import Reporter, warn
-from ._segments import Segments
+from ._report import Report
+from ._result_table import ResultTable
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Measure: TypeAlias = Literal["weight", "gain", "cover", "total_gain", "total_cover"]
+
+MARGIN_ROLES = {"base_margin": "base margins", "exposure": "exposures"}
+"""The roles that scoring takes, each with what a message calls its values."""
 
 
 def load(path: Path) -> Model:
@@ -49,12 +54,19 @@ def from_xgboost(model: Any) -> Model:
     return Model.from_bytes(bytes(booster.save_raw("ubj")))._with_missing(getattr(model, "missing", None))
 
 
-def _parse_parameter(parameter: str) -> Any:
+def parse_parameter(parameter: str) -> Any:
     """Parse a parameter's text as a number, a boolean, a list or a dict. Any other text is returned as it is."""
     for text in (parameter, f"[{parameter}]"):
         with contextlib.suppress(ValueError):
             return json.loads(text)
     return parameter
+
+
+def _segment_columns(by: Any) -> list[str]:
+    columns = names_of(by)
+    if columns is None:
+        raise UsageError("`by` must name columns of the data; add the values to it as a column")
+    return columns
 
 
 def _tree_number(number: Any) -> int:
@@ -176,7 +188,7 @@ class Model:
         >>> arrowwood.train({"eta": 0.5, "nthread": 1}, {"x": [1, 2], "y": [0, 8]}, label="y").parameters
         {'learning_rate': 0.5, 'objective': 'reg:squarederror'}
         """
-        return {name: _parse_parameter(text) for name, text in self._facts["parameters"].items()}
+        return {name: parse_parameter(text) for name, text in self._facts["parameters"].items()}
 
     @property
     def training_rows(self) -> int | None:
@@ -280,8 +292,8 @@ class Model:
         model, source, given = self._prepare_scoring(data, kind, keep, options)
 
         def batches() -> Iterator[Batch]:
-            with Reporter(given.get("verbose")) as reporter:
-                for batch in model.predict(source, given | {"reporter": reporter, "packed": packed}):
+            with Observer(given.get("verbose")) as observer:
+                for batch in model.predict(source, given | {"observer": observer, "packed": packed}):
                     yield Batch(batch, self, kind, len(given["keep"]))
 
         return batches()
@@ -291,8 +303,8 @@ class Model:
     ) -> None:
         """Score rows into a `.csv`, `.tsv`, `.parquet`, `.arrow` or `.arrows` file."""
         model, source, given = self._prepare_scoring(data, kind, keep, options)
-        with Reporter(given.get("verbose")) as reporter:
-            model.write(source, path, given | {"reporter": reporter})
+        with Observer(given.get("verbose")) as observer:
+            model.write(source, path, given | {"observer": observer})
 
     def evaluate(
         self,
@@ -303,6 +315,7 @@ class Model:
         weight: Role = None,
         group: Role = None,
         base_margin: Role = None,
+        exposure: Role = None,
         spill_dir: Path | Sequence[Path] | None = None,
         **options: Unpack[Scoring],
     ) -> dict[str, float]:
@@ -310,10 +323,10 @@ class Model:
 
         With several labels or quantiles, each metric is followed by a figure for each, such as `quantile_0.9`.
         """
-        roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin}
+        roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin, "exposure": exposure}
         model, source, given = self._prepare_evaluation(data, metrics, roles, {**options, "spill_dir": spill_dir})
-        with Reporter(given.get("verbose")) as reporter:
-            return dict(model.evaluate(source, given | {"reporter": reporter}))
+        with Observer(given.get("verbose")) as observer:
+            return dict(model.evaluate(source, given | {"observer": observer}))
 
     def evaluate_by(
         self,
@@ -325,9 +338,10 @@ class Model:
         weight: Role = None,
         group: Role = None,
         base_margin: Role = None,
+        exposure: Role = None,
         spill_dir: Path | Sequence[Path] | None = None,
         **options: Unpack[Scoring],
-    ) -> Segments:
+    ) -> ResultTable:
         """Do as `evaluate` does on each segment: the rows that have the same values in the columns `by`.
 
         >>> import arrowwood
@@ -337,19 +351,49 @@ class Model:
         0    a     2     1.5        1.5   0.5
         1    b     2     7.5        7.5   0.5
         """
-        columns = names_of(by)
-        if columns is None:
-            raise UsageError("`by` must name columns of the data; add the values to it as a column")
-        roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin}
+        roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin, "exposure": exposure}
         model, source, given = self._prepare_evaluation(data, metrics, roles, {**options, "spill_dir": spill_dir})
-        with Reporter(given.get("verbose")) as reporter:
-            return Segments(model.evaluate_by(source, columns, given | {"reporter": reporter}))
+        with Observer(given.get("verbose")) as observer:
+            return ResultTable(model.evaluate_by(source, _segment_columns(by), given | {"observer": observer}))
+
+    def report(
+        self,
+        data: Data,
+        metrics: str | Sequence[str] = (),
+        *,
+        by: str | Sequence[str] = (),
+        label: Role = None,
+        weight: Role = None,
+        group: Role = None,
+        base_margin: Role = None,
+        exposure: Role = None,
+        spill_dir: Path | Sequence[Path] | None = None,
+        **options: Unpack[Reporting],
+    ) -> Report:
+        """Judge and explain the model on labelled rows: metrics, calibration, segments, importance and constraints.
+
+        >>> import arrowwood
+        >>> rows = {"town": ["a", "a", "b", "b"], "price": [1, 2, 7, 8]}
+        >>> arrowwood.train({}, rows, label="price").report(rows).to_dict()["importance"]["features"][0]["feature"]
+        'town'
+        """
+        roles = {"label": label, "weight": weight, "group": group, "base_margin": base_margin, "exposure": exposure}
+        model, source, given = self._prepare_evaluation(
+            data, metrics, roles, {**options, "spill_dir": spill_dir}, Reporting
+        )
+        with Observer(given.get("verbose")) as observer:
+            return Report(model.report(source, _segment_columns(by), given | {"observer": observer}))
 
     def _prepare_evaluation(
-        self, data: Data, metrics: str | Sequence[str], roles: Mapping[str, Role], options: Mapping[str, Any]
+        self,
+        data: Data,
+        metrics: str | Sequence[str],
+        roles: Mapping[str, Role],
+        options: Mapping[str, Any],
+        keywords: type = Scoring,
     ) -> tuple[_native.Model, _native.Source, dict[str, Any]]:
         """Return the native model, the source and the checked options of an evaluation."""
-        given = checked(options, [*Scoring.__annotations__, "spill_dir"])
+        given = checked(options, [*keywords.__annotations__, "spill_dir"])
         given["metrics"] = listed(metrics)
         label = in_order_of(self._facts["labels"], "label", roles["label"])
         model, (source, names, columns) = self._open(data, {**roles, "label": label}, None, given)
@@ -365,7 +409,8 @@ class Model:
     ) -> tuple[_native.Model, _native.Source, dict[str, Any]]:
         """Return the native model, the source and the checked options of a prediction."""
         given = checked(options, Predicting.__annotations__) | {"kind": kind, "keep": listed(keep)}
-        model, opened = self._open(data, {"base_margin": given.pop("base_margin", None)}, given["keep"], given)
+        roles = {role: given.pop(role, None) for role in MARGIN_ROLES}
+        model, opened = self._open(data, roles, given["keep"], given)
         return model, opened.source, given
 
     def _open(
@@ -375,17 +420,16 @@ class Model:
 
         With None for `keep`, any column may be read. A number in `missing` moves from `options` to the model.
         """
-        given_margins = roles["base_margin"]
         trained_margins = self._facts["base_margin"]
-        if given_margins is not None and (
-            not trained_margins or names_of(given_margins) not in (None, trained_margins)
-        ):
-            raise UsageError(
-                f"the model's base margins are {trained_margins or 'none'}, and it takes no others; leave them out"
-            )
+        for role, plural in MARGIN_ROLES.items():
+            trained = trained_margins if role == self._margin_role else []
+            if roles[role] is not None and (not trained or names_of(roles[role]) not in (None, trained)):
+                raise UsageError(
+                    f"the model's {plural} are {trained or 'none'}, and it takes no others; leave them out"
+                )
         layout = self._layouts.of(data, keep)
         model = self._with_missing(take_missing_number(options, [data]))
-        opened = open_data(data, roles, layout, called={"base_margin": trained_margins})
+        opened = open_data(data, roles, layout, called={self._margin_role: trained_margins})
         return (model._with_default_names if is_sparse(data) else model._native), opened
 
     def _had_weight_array(self, label: Role, columns: Sequence[str] | None) -> bool:
@@ -395,6 +439,11 @@ class Model:
             return False
         # Training records an unnamed array under the name of its role. Any other name is taken to be a column's.
         return name.rstrip("_") == "weight" and label is not None and names_of(label) is None
+
+    @property
+    def _margin_role(self) -> str:
+        """The role of the columns, if there are any, that the model's margins start from."""
+        return "exposure" if self._facts["is_exposure"] else "base_margin"
 
     @cached
     def _layouts(self) -> ScoringLayouts:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import datetime
 import difflib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from ._data import Data, Share, paths_of
 from ._errors import UsageError
-from ._keywords import LIST_KEYWORDS, Limits, Predicting, Reading, Scoring, Training
+from ._keywords import LIST_KEYWORDS, NAMED_LIST_KEYWORDS, SPAN_KEYWORDS, Limits, Predicting, Reading, Scoring, Training
 
 __all__ = [
     "Limits",
@@ -56,9 +59,37 @@ def checked(options: Mapping[str, Any], known: Collection[str]) -> dict[str, Any
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() & LIST_KEYWORDS:
         given[name] = listed(given[name])
+    for name in given.keys() & NAMED_LIST_KEYWORDS:
+        given[name] = _as_named_lists(name, given[name])
+    for name in given.keys() & SPAN_KEYWORDS:
+        given[name] = _as_span(given[name])
     if given.get("features") == []:
         raise UsageError("`features` is empty; name some, or leave it out to use all the columns")
     return given
+
+
+def _as_named_lists(keyword: str, given: Any) -> dict[str, list[str]]:
+    """Convert a mapping to lists of text, or some names to empty lists. In `space`, a tuple is a range."""
+    if not isinstance(given, Mapping):
+        given = {name: [] for name in listed(given)}
+    lists = {}
+    for name, values in given.items():
+        if isinstance(values, set | frozenset):
+            raise UsageError(f"`{keyword}` has a set for {name!r}, which has no order; give a list")
+        try:
+            texts = [as_text(value) for value in listed(values)]
+        except (TypeError, AttributeError) as error:
+            raise UsageError(f"`{keyword}` cannot have {values!r} for {name!r}; give numbers or text") from error
+        is_range = keyword == "space" and name != "drop" and isinstance(values, tuple)
+        lists[name] = [":".join(texts)] if is_range else texts
+    return lists
+
+
+def _as_span(length: Any) -> Any:
+    """Write a `timedelta` of any library in seconds. Text and numbers are returned as they are."""
+    if isinstance(length, datetime.timedelta):
+        return f"{length.total_seconds()}s"
+    return f"{length / np.timedelta64(1, 's')}s" if isinstance(length, np.timedelta64) else length
 
 
 def _advice(name: str, known: Collection[str]) -> str:

@@ -1,11 +1,11 @@
-"""Training and cross-validation."""
+"""Training and cross-validation, on data or on a table that is binned once."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,8 @@ from ._errors import UsageError
 from ._keywords import MULTI_COLUMN_ROLES, ROLES
 from ._layout import Layout
 from ._model import Model, load
+from ._observer import Observer, verbosity
 from ._options import Training, as_pairs, as_text, checked, take_missing_number
-from ._report import Reporter, verbosity
 from ._splitter import fold_columns, is_splitter
 
 if TYPE_CHECKING:
@@ -27,6 +27,51 @@ if TYPE_CHECKING:
 
 TRAINING_KEYWORDS = (*Training.__annotations__, "label", "rounds")
 """Every keyword of training, including the two that the functions name in their signatures."""
+
+
+class BinnedTable:
+    """Rows that are read and binned once. `train`, `cv` and `tune` take the table in place of data.
+
+    The arguments are those of `train`, and become the defaults of each job. A job may then give other parameters,
+    `rounds`, `early_stopping`, `features` or `drop`. The pages stay within `memory` until the table is deleted.
+
+    >>> table = BinnedTable({}, "examples/flights.parquet", label="late", holdout=0.2)
+    >>> [train({"max_depth": depth}, table, rounds=3, drop="day").parameters["max_depth"] for depth in (2, 4)]
+    [2, 4]
+    """
+
+    def __init__(
+        self,
+        params: Mapping[str, Any] | None,
+        data: Data,
+        *,
+        label: Role = None,
+        rounds: int | None = None,
+        **options: Unpack[Training],
+    ) -> None:
+        if functions := [name for name in ("objective", "metrics", "callbacks") if options.get(name)]:
+            raise UsageError(f"binning trains no model, so it takes no `{functions[0]}`; give that to each job")
+        source, prepared = prepare(params, data, {**options, "label": label, "rounds": rounds})
+        if isinstance(source, _native.BinnedTable):
+            raise UsageError("these rows are binned already; give the data that they came from")
+        with observer_of(prepared) as observer:
+            self._native = _native.BinnedTable(source, prepared | {"observer": observer})
+
+    @property
+    def rows(self) -> int:
+        """The number of training rows, which leaves out a holdout and the rows of weight zero."""
+        return self._native.rows()
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The features' names."""
+        return self._native.feature_names()
+
+    def __repr__(self) -> str:
+        return f"<arrowwood.BinnedTable: {self.rows} training rows, {len(self.feature_names)} features>"
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("a binned table stays in the process that made it; use threads, or bin in each process")
 
 
 def train(
@@ -56,13 +101,13 @@ def fit(
     data: Data,
     arguments: Mapping[str, Any],
     collective: Collective | None,
-    reporter: Reporter | None = None,
+    observer: Observer | None = None,
 ) -> Model:
-    """Train as `train` does, with all the keywords in `arguments`. A Dask worker passes a `reporter` of its own."""
+    """Train as `train` does, with all the keywords in `arguments`. A Dask worker passes an `observer` of its own."""
     with joined(collective) as transport:
-        source, options = _prepare(params, data, arguments, transport)
-        with reporter or _reporter(options) as active:
-            model, stats = _native.train(source, options | {"reporter": active})
+        source, options = prepare(params, data, arguments, transport)
+        with observer or observer_of(options) as active:
+            model, stats = _native.train(source, options | {"observer": active})
     return Model(model, json.loads(stats))
 
 
@@ -84,9 +129,9 @@ def cv(
     """
     if options.get("callbacks"):
         raise UsageError("`cv` trains no model of its own, and so takes no `callbacks`; use `train` with `folds`")
-    source, prepared = _prepare(params, data, {**options, "label": label, "rounds": rounds}, transport=None)
-    with _reporter(prepared) as reporter:
-        curves = json.loads(_native.cross_validate(source, prepared | {"reporter": reporter}))
+    source, prepared = prepare(params, data, {**options, "label": label, "rounds": rounds})
+    with observer_of(prepared) as observer:
+        curves = json.loads(_native.cross_validate(source, prepared | {"observer": observer}))
     # The keys are those of XGBoost's `cv`, which calls the held-out rows `test`.
     return {
         f"{curve['set'].replace('holdout', 'test')}-{curve['metric']}-{name}": np.array(curve[key], float)
@@ -95,11 +140,15 @@ def cv(
     }
 
 
-def _prepare(
-    params: Mapping[str, Any] | None, data: Data, arguments: Mapping[str, Any], transport: object
-) -> tuple[_native.Source, dict[str, Any]]:
+def prepare(
+    params: Mapping[str, Any] | None,
+    data: Data,
+    arguments: Mapping[str, Any],
+    transport: object = None,
+    keywords: Sequence[str] = TRAINING_KEYWORDS,
+) -> tuple[_native.Source | _native.BinnedTable, dict[str, Any]]:
     """Open the data, and convert the keywords to the dictionary that the engine reads."""
-    options = checked(arguments, TRAINING_KEYWORDS)
+    options = checked(arguments, keywords)
     options["params"] = as_pairs(params)
     options["collective"] = transport
     options["metrics"] = [native_metric(metric) for metric in options.get("metrics", ())]
@@ -113,6 +162,8 @@ def _prepare(
         options["init"] = init._native
 
     roles = {role: options.pop(role, None) for role in ROLES}
+    if isinstance(data, BinnedTable):
+        return data._native, options | _roles_on_binned_table(options, roles)
     if is_splitter(options.get("folds")):
         if roles["fold_column"] is not None:
             raise UsageError("the splitter in `folds` and `fold_column` each give the folds; keep one")
@@ -140,6 +191,19 @@ def _prepare(
     return source, options
 
 
+def _roles_on_binned_table(options: Mapping[str, Any], roles: Mapping[str, Role]) -> dict[str, str | list[str]]:
+    """Refuse any rows that are given beside a binned table. The engine compares the other keywords with the table's."""
+    named = {role: names_of(given) for role, given in roles.items() if given is not None}
+    has_rows = [role for role, names in named.items() if names is None]
+    has_rows += [name for name in ("evals", "missing") if options.get(name)]
+    has_rows += ["folds"] if is_splitter(options.get("folds")) else []
+    if has_rows:
+        raise UsageError(
+            f"`{has_rows[0]}` was fixed when the table was binned; leave it out, or bin the rows again with it"
+        )
+    return _role_options({role: names for role, names in named.items() if names})
+
+
 def as_model(init: Model | Path) -> Model:
     """Return the keyword `init` as a model, and load it if it is a path."""
     return init if isinstance(init, Model) else load(init)
@@ -153,8 +217,8 @@ def checked_callbacks(options: Mapping[str, Any]) -> Sequence[Any]:
     return callbacks
 
 
-def _reporter(options: Mapping[str, Any]) -> Reporter:
-    return Reporter(verbosity(options.get("verbose"), options["params"]), checked_callbacks(options))
+def observer_of(options: Mapping[str, Any]) -> Observer:
+    return Observer(verbosity(options.get("verbose"), options["params"]), checked_callbacks(options))
 
 
 def _layout(options: Mapping[str, Any], roles: Mapping[str, Role], init: Model | None) -> Layout:
@@ -169,10 +233,10 @@ def _layout(options: Mapping[str, Any], roles: Mapping[str, Role], init: Model |
 
 
 def _inherited_columns(init: Model | None) -> dict[str, list[str]]:
-    """Return the columns of the labels and base margins that the model to continue records, by role."""
+    """Return the columns of the labels and the margins that the model to continue records, by role."""
     if init is None:
         return {}
-    recorded = {"label": init._facts["labels"], "base_margin": init._facts["base_margin"]}
+    recorded = {"label": init._facts["labels"], init._margin_role: init._facts["base_margin"]}
     return {role: columns for role, columns in recorded.items() if columns}
 
 

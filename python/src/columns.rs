@@ -26,6 +26,7 @@ fn import_column((name, dtype, values, missing, metadata): ColumnTuple<'_>) -> P
     let missing = missing.as_ref().map(borrowed::<u8>).transpose()?;
     let nulls: Option<NullBuffer> = missing.map(|flags| flags.iter().map(|&flag| flag == 0).collect());
     let mut metadata = metadata.unwrap_or_default();
+    let mut is_ordered = false;
     let array: ArrayRef = match &*dtype {
         "arrow" => return import_arrow(name, &values),
         "float32" => Arc::new(primitive::<Float32Type>(&values, nulls)?),
@@ -52,7 +53,8 @@ fn import_column((name, dtype, values, missing, metadata): ColumnTuple<'_>) -> P
             )
         }
         "dictionary" => {
-            let (codes, categories): (Bound<'_, PyAny>, ColumnTuple<'_>) = values.extract()?;
+            let (codes, categories): (Bound<'_, PyAny>, ColumnTuple<'_>);
+            (codes, categories, is_ordered) = values.extract()?;
             let (field, categories) = import_column(categories)?;
             // Arrow's files keep the extension type of a dictionary's values on the dictionary's field.
             metadata.extend(field.metadata().iter().map(|(key, value)| (key.clone(), value.clone())));
@@ -72,7 +74,8 @@ fn import_column((name, dtype, values, missing, metadata): ColumnTuple<'_>) -> P
             ));
         }
     };
-    Ok((Field::new(name, array.data_type().clone(), true).with_metadata(metadata), array))
+    let field = Field::new(name, array.data_type().clone(), true);
+    Ok((field.with_metadata(metadata).with_dict_is_ordered(is_ordered), array))
 }
 
 pub fn import_columns(columns: Vec<ColumnTuple<'_>>) -> PyResult<(Vec<Field>, Vec<ArrayRef>)> {

@@ -90,12 +90,12 @@ impl Caller {
         self.waits_until_job_ends.store(true, Relaxed);
     }
 
-    /// Makes an event handler that forwards to the methods of a `Reporter` from `arrowwood/_report.py`.
-    pub fn observer(&self, reporter: SharedObject) -> impl Fn(Event<'_>) + Send + Sync + use<> {
+    /// Makes an event handler that forwards to the methods of an `Observer` from `arrowwood/_observer.py`.
+    pub fn observer(&self, observer: SharedObject) -> impl Fn(Event<'_>) + Send + Sync + use<> {
         let caller = self.clone();
         let last_progress = Mutex::new(Instant::now());
         move |event| {
-            let reporter = reporter.clone();
+            let observer = observer.clone();
             let mut last_progress = last_progress.lock().unwrap_or_else(PoisonError::into_inner);
             let (method, text) = match event {
                 Event::Warning { message: text, .. } => ("warn", text.to_owned()),
@@ -105,13 +105,13 @@ impl Caller {
                 {
                     *last_progress = Instant::now();
                     _ = caller.call(move |py| {
-                        reporter.call_method1(py, "progress", (stage, done, total)).map(drop)
+                        observer.call_method1(py, "progress", (stage, done, total)).map(drop)
                     });
                     return;
                 }
                 _ => return,
             };
-            _ = caller.call(move |py| reporter.call_method1(py, method, (text,)).map(drop));
+            _ = caller.call(move |py| observer.call_method1(py, method, (text,)).map(drop));
         }
     }
 }

@@ -3,6 +3,7 @@
 
 #![deny(unsafe_code)]
 
+mod binned;
 mod callbacks;
 mod chunk;
 mod collective;
@@ -40,17 +41,19 @@ fn memory_of(options: Bound<'_, pyo3::types::PyDict>) -> PyResult<Option<u64>> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use super::binned::BinnedTable;
+    #[pymodule_export]
     use super::chunk::Chunk;
     #[pymodule_export]
     use super::collective::abandon;
     #[pymodule_export]
     use super::ffi::Batch;
     #[pymodule_export]
-    use super::model::Model;
+    use super::model::{Model, Report};
     #[pymodule_export]
     use super::source::Source;
     #[pymodule_export]
-    use super::train::{append, cross_validate, describe, info, train};
+    use super::train::{append, cross_validate, describe, info, train, tune};
     #[pymodule_export]
     use super::warm_up::warm_up;
     #[pymodule_export]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::RecordBatch;
 use arrowwood::__private::{Outline, packing, shared_evaluator, shared_predictor, tree_outline};
-use arrowwood::{Evaluator, Event, ModelFormat, Predictor};
+use arrowwood::{Evaluator, Event, ModelFormat, Predictor, Reporter};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -36,11 +36,31 @@ impl Batches {
     }
 }
 
+/// A report on a model.
+#[pyclass(frozen, module = "arrowwood._native")]
+pub struct Report(arrowwood::Report);
+
+#[pymethods]
+impl Report {
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        detached(py, || self.0.save(path))
+    }
+
+    fn to_html(&self) -> String {
+        self.0.to_html()
+    }
+
+    fn to_json(&self) -> String {
+        self.0.to_json()
+    }
+}
+
 impl Model {
     /// A predictor that knows what to predict, and has no resources set yet.
     fn predictor(&self, options: &Options<'_>) -> PyResult<Predictor<'static>> {
         let mut predictor =
             shared_predictor(self.0.clone()).kind(options.parsed("kind")?.unwrap_or_default());
+        predictor = options.apply(predictor, "top", Predictor::top)?;
         if options.get("packed")? == Some(true) {
             predictor = packing(predictor);
         }
@@ -142,6 +162,7 @@ impl Model {
             "parameters": model.parameters(),
             "training_rows": model.training_rows(),
             "base_margin": model.base_margin_columns(),
+            "is_exposure": model.exposure_column().is_some(),
             "rounds": model.rounds(),
             "best_rounds": model.best_rounds(),
             "trees": model.tree_count(),
@@ -240,6 +261,24 @@ impl Model {
             Ok(move || evaluator.run_by(source, by))
         });
         segments.map(Batch)
+    }
+
+    /// Makes a report, with the segments by the columns `by` if there are any.
+    fn report(
+        &self,
+        py: Python<'_>,
+        source: &Source,
+        by: Vec<String>,
+        options: Bound<'_, PyDict>,
+    ) -> PyResult<Report> {
+        let options = Options(options);
+        job::run(py, |caller| {
+            let mut reporter = Reporter::new(self.evaluator(&options, caller)?).by(by);
+            reporter = options.apply(reporter, "sample", Reporter::sample)?;
+            reporter = options.apply(reporter, "repeats", Reporter::repeats)?;
+            let source = source.open(py, caller, &options.text()?)?;
+            Ok(move || reporter.run(source).map(Report))
+        })
     }
 
     /// Measures the model on labelled rows, and returns each metric's name and value.

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use arrowwood::__private::{
-    ByteSize, FrontEnd, JOB_OPTIONS, JobKind, JobOption, JobOptions, ParsedValue, RoundRange, Section,
-    ValueKind,
+    ByteSize, FrontEnd, JOB_OPTIONS, JobKind, JobOption, JobOptions, NamedList, ParsedValue, RoundRange,
+    Section, ValueKind,
 };
 use arrowwood::TextOptions;
 use pyo3::conversion::FromPyObjectOwned;
@@ -30,7 +30,7 @@ macro_rules! with_resources {
         let mut builder = $builder
             .spelling($crate::errors::in_python)
             .cancel_with($caller.cancel.clone())
-            .on_event($caller.observer($options.reporter()?));
+            .on_event($caller.observer($options.observer()?));
         let resources = $options.resources()?;
         if let Some(threads) = resources.threads {
             builder = builder.threads(threads);
@@ -70,9 +70,9 @@ impl<'py> Options<'py> {
         TextOptions::from_options(&self.of_section(Section::TextFiles)?).map_err(raised)
     }
 
-    /// The `Reporter` that the package adds to every call.
-    pub fn reporter(&self) -> PyResult<SharedObject> {
-        Ok(self.0.as_any().get_item("reporter")?.unbind().into())
+    /// The `Observer` that the package adds to every call.
+    pub fn observer(&self) -> PyResult<SharedObject> {
+        Ok(self.0.as_any().get_item("observer")?.unbind().into())
     }
 
     /// Extracts the keyword `name`. Returns `None` if the keyword is absent or is Python's `None`.
@@ -138,12 +138,14 @@ impl<'py> Options<'py> {
     }
 
     /// Converts the keyword of `option` by its kind. The result is empty if the keyword is not given, and has several
-    /// values only for a list of paths.
+    /// values only for a list of paths or of named lists.
     fn values(&self, option: &JobOption) -> PyResult<Vec<ParsedValue>> {
         let name = option.python_name();
         let value = match option.kind {
             ValueKind::Role | ValueKind::Class | ValueKind::Text => self.get(name)?.map(ParsedValue::Text),
-            ValueKind::Choice(_) | ValueKind::Retention => self.parsed(name)?.map(ParsedValue::Text),
+            ValueKind::Choice(_) | ValueKind::Retention | ValueKind::Span => {
+                self.parsed(name)?.map(ParsedValue::Text)
+            }
             ValueKind::Roles | ValueKind::Columns | ValueKind::Metrics | ValueKind::Cells => {
                 self.get(name)?.map(ParsedValue::List)
             }
@@ -162,6 +164,20 @@ impl<'py> Options<'py> {
             ValueKind::Path => self.get(name)?.map(ParsedValue::Path),
             ValueKind::Paths => {
                 return Ok(self.list::<PathBuf>(name)?.into_iter().map(ParsedValue::Path).collect());
+            }
+            ValueKind::NamedLists => {
+                let named = |item: Bound<'_, PyAny>| {
+                    let (name, members) = item.extract().map_err(|_: PyErr| {
+                        exception("UsageError", format!("`{name}` must have text as its names"))
+                    })?;
+                    Ok(ParsedValue::NamedList(NamedList { name, members }))
+                };
+                return self
+                    .get::<Bound<'_, PyDict>>(name)?
+                    .iter()
+                    .flat_map(|lists| lists.items())
+                    .map(named)
+                    .collect();
             }
             ValueKind::Sources | ValueKind::Model | ValueKind::Native(_) => None,
         };

@@ -4,14 +4,16 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use arrowwood::__private::JobKind;
-use arrowwood::{Dataset, Describer, Params, Round, Trainer};
+use arrowwood::{Dataset, Describer, Params, Round, Trainer, Tuner};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use serde_json::json;
 
+use crate::binned::{OpenRows, TrainingRows};
 use crate::callbacks::{PyMetric, PyObjective};
 use crate::collective::PyCollective;
 use crate::errors::raised;
+use crate::ffi::Batch;
 use crate::job::{self, Caller};
 use crate::model::Model;
 use crate::options::{Options, with_resources};
@@ -19,11 +21,11 @@ use crate::source::Source;
 
 /// Makes a trainer from the keyword arguments. The table of job options covers the plain values, and this function adds
 /// those that are Python objects.
-fn trainer(py: Python<'_>, options: &Options<'_>, caller: &Caller) -> PyResult<Trainer<'static>> {
+pub fn trainer(job: JobKind, options: &Options<'_>, caller: &Caller) -> PyResult<Trainer<'static>> {
+    let py = options.0.py();
     let mut params = Params::new();
     params.set_all(options.list::<(String, String)>("params")?).map_err(raised)?;
-    let mut trainer =
-        with_resources!(Trainer::new(params), options, caller).options(options.of_job(JobKind::Train)?);
+    let mut trainer = with_resources!(Trainer::new(params), options, caller).options(options.of_job(job)?);
     // The package has taken this number out of the keyword `missing`, which now has only text.
     if let Some(number) = options.get("missing_number")? {
         trainer = trainer.missing(number);
@@ -46,22 +48,22 @@ fn trainer(py: Python<'_>, options: &Options<'_>, caller: &Caller) -> PyResult<T
     Ok(trainer)
 }
 
-/// Passes each round to the reporter, and ends training if the reporter returns true.
+/// Passes each round to the observer, and ends training if the observer returns true.
 fn report_rounds(
     trainer: Trainer<'static>,
     options: &Options<'_>,
     caller: &Caller,
 ) -> PyResult<Trainer<'static>> {
-    let reporter = options.reporter()?;
+    let observer = options.observer()?;
     let caller = caller.clone();
     Ok(trainer.on_round(move |round: &Round<'_>| {
-        let reporter = reporter.clone();
+        let observer = observer.clone();
         let number = round.number();
         let metrics: Vec<_> =
             round.metrics().map(|one| (one.set.to_owned(), one.metric.to_owned(), one.value)).collect();
         let is_estimated = round.metrics().any(|one| one.is_estimate);
         match caller.call(move |py| {
-            reporter.bind(py).call_method1("round", (number, metrics, is_estimated))?.is_truthy()
+            observer.bind(py).call_method1("round", (number, metrics, is_estimated))?.is_truthy()
         }) {
             Ok(true) => ControlFlow::Break(()),
             // An exception has already cancelled the job. Breaking would instead end it as a success.
@@ -72,13 +74,16 @@ fn report_rounds(
 
 /// Trains a model, and returns it with the statistics of the run.
 #[pyfunction]
-pub fn train(py: Python<'_>, source: &Source, options: Bound<'_, PyDict>) -> PyResult<(Model, String)> {
+pub fn train(py: Python<'_>, rows: TrainingRows, options: Bound<'_, PyDict>) -> PyResult<(Model, String)> {
     let options = Options(options);
     job::run(py, |caller| {
-        let trainer = report_rounds(trainer(py, &options, caller)?, &options, caller)?;
-        let source = source.open(py, caller, &options.text()?)?;
+        let trainer = report_rounds(trainer(JobKind::Train, &options, caller)?, &options, caller)?;
+        let rows = rows.open(&options, caller)?;
         Ok(move || {
-            let (model, stats) = trainer.train_with_stats(source)?;
+            let (model, stats) = match rows {
+                OpenRows::Source(source) => trainer.train_with_stats(source)?,
+                OpenRows::Binned(table) => trainer.train_binned(&table)?,
+            };
             Ok((Model(model.into()), json!(stats).to_string()))
         })
     })
@@ -86,12 +91,42 @@ pub fn train(py: Python<'_>, source: &Source, options: Bound<'_, PyDict>) -> PyR
 
 /// Only cross-validates, and returns the curves of the folds.
 #[pyfunction]
-pub fn cross_validate(py: Python<'_>, source: &Source, options: Bound<'_, PyDict>) -> PyResult<String> {
+pub fn cross_validate(py: Python<'_>, rows: TrainingRows, options: Bound<'_, PyDict>) -> PyResult<String> {
     let options = Options(options);
     job::run(py, |caller| {
-        let trainer = trainer(py, &options, caller)?;
-        let source = source.open(py, caller, &options.text()?)?;
-        Ok(move || Ok(json!(trainer.cross_validate(source)?).to_string()))
+        let trainer = trainer(JobKind::Train, &options, caller)?;
+        let rows = rows.open(&options, caller)?;
+        Ok(move || {
+            let curves = match rows {
+                OpenRows::Source(source) => trainer.cross_validate(source)?,
+                OpenRows::Binned(table) => trainer.cross_validate_binned(&table)?,
+            };
+            Ok(json!(curves).to_string())
+        })
+    })
+}
+
+/// Searches, and returns the best model, the metric's name, the best trial, and the table of all the trials.
+#[pyfunction]
+pub fn tune(
+    py: Python<'_>,
+    rows: TrainingRows,
+    options: Bound<'_, PyDict>,
+) -> PyResult<(Model, String, String, Batch)> {
+    let options = Options(options);
+    job::run(py, |caller| {
+        let tuner = Tuner::new(trainer(JobKind::Tune, &options, caller)?);
+        let rows = rows.open(&options, caller)?;
+        Ok(move || {
+            let tuning = match rows {
+                OpenRows::Source(source) => tuner.run(source)?,
+                OpenRows::Binned(table) => tuner.run_binned(&table)?,
+            };
+            let metric = tuning.metric().to_owned();
+            let best = json!(tuning.best()).to_string();
+            let trials = Batch(tuning.table()?);
+            Ok((Model(tuning.into_model().into()), metric, best, trials))
+        })
     })
 }
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
+use super::by_output::Measured;
 use super::measure::{Measurer, measure};
-use super::segments::measure_segments;
+use super::segments::{has_actual_means, measure_segments};
 use crate::base::check::ValueCheck;
 use crate::base::error::quoted;
 use crate::base::option_names::{BY, GROUP, LABEL};
@@ -18,7 +19,7 @@ use crate::runtime::{Context, Resources};
 use crate::{Model, Result, Source};
 
 /// One metric of a model on some rows.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Measurement {
     /// The metric's name.
@@ -54,12 +55,12 @@ impl Measurement {
 /// # Ok::<(), arrowwood::Error>(())
 /// ```
 pub struct Evaluator<'a> {
-    model: ModelRef<'a>,
+    pub(super) model: ModelRef<'a>,
     labels: Vec<String>,
     weight: Option<String>,
     group: Option<String>,
     metrics: Vec<String>,
-    resources: Resources,
+    pub(super) resources: Resources,
 }
 
 impl std::fmt::Debug for Evaluator<'_> {
@@ -123,9 +124,14 @@ impl<'a> Evaluator<'a> {
     pub fn run(&self, source: impl Into<Source>) -> Result<Vec<Measurement>> {
         let context = &Context::new(self.resources.clone())?;
         let input = self.open(context, source.into(), &[])?;
-        let (metrics, targets) = self.metrics_and_targets(context, &input)?;
+        let (metrics, targets) = self.metrics_and_targets(context, &input, false)?;
         let measurer = Measurer::new(context, &self.model.task, &metrics, &targets);
-        let values = measure(&self.model, &measurer, (input, targets))?;
+        Ok(self.measurements(&measurer, measure(&self.model, &measurer, (input, targets))?))
+    }
+
+    /// Names the `values` of the measurer's metrics, and warns of any that are doubtful.
+    pub(super) fn measurements(&self, measurer: &Measurer<'_>, values: Vec<Measured>) -> Vec<Measurement> {
+        let Measurer { context, metrics, .. } = *measurer;
         let mut measurements = Vec::new();
         let suffixes = output_suffixes(&self.model);
         for (&metric, measured) in metrics.iter().zip(values) {
@@ -137,7 +143,7 @@ impl<'a> Evaluator<'a> {
             let by_output = suffixes.iter().zip(measured.by_output).map(of_output).collect();
             measurements.push(Measurement::new(name, measured.all, by_output));
         }
-        Ok(measurements)
+        measurements
     }
 
     /// Measures each segment of `source`: the rows that have the same values in the columns `by`.
@@ -163,18 +169,24 @@ impl<'a> Evaluator<'a> {
         }
         let context = &Context::new(self.resources.clone())?;
         let input = self.open(context, source.into(), &by)?;
-        let (metrics, targets) = self.metrics_and_targets(context, &input)?;
+        let (metrics, targets) = self.metrics_and_targets(context, &input, false)?;
         let measurer = Measurer::new(context, &self.model.task, &metrics, &targets);
         measure_segments(&self.model, &measurer, (input, targets), &by)
     }
 
-    /// The metrics, and how to read the labels, then any weight, and then any group id.
-    fn metrics_and_targets(
+    /// The metrics, and how to read the labels, then any weight, and then any group id. With `adds_usual`, the
+    /// default metrics are followed by the others that are usual for the objective.
+    pub(super) fn metrics_and_targets(
         &self,
         context: &Context,
         input: &Input,
+        adds_usual: bool,
     ) -> Result<(Vec<Metric>, Vec<ColumnSpec>)> {
-        let metrics = self.choose_metrics(input)?;
+        let mut metrics = self.choose_metrics(input)?;
+        if adds_usual && self.metrics.is_empty() {
+            let usual = Vec::from_iter(usual_metrics(&self.model).filter(|metric| !metrics.contains(metric)));
+            metrics.extend(usual);
+        }
         self.model.task.check_list_metrics(&metrics)?;
         let mut targets = self.label_specs(input, &metrics)?;
         targets.extend(self.weight_spec(context, input)?);
@@ -183,7 +195,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Opens the source, with the columns `by`, and every column that may turn out to be a label, the weight or the group.
-    fn open(&self, context: &Context, source: Source, by: &[String]) -> Result<Input> {
+    pub(super) fn open(&self, context: &Context, source: Source, by: &[String]) -> Result<Input> {
         let model = &*self.model;
         let weight = self.weight.as_deref().or(model.weight_column()).filter(|name| !name.is_empty());
         let mut columns = [model.label_columns(), &self.labels, by].concat();
@@ -298,4 +310,38 @@ impl<'a> Evaluator<'a> {
         }
         Ok(Vec::new())
     }
+}
+
+/// The metrics that a reviewer expects of such a model, and that refuse no labels which its objective allows.
+fn usual_metrics(model: &Model) -> impl Iterator<Item = Metric> {
+    /// An area under a curve takes memory for each output.
+    const MAX_CURVES: usize = 16;
+    let task = &model.task;
+    let usual = match task.objective {
+        objective if objective.ranks() => vec![],
+        objective if objective.is_multiclass() => {
+            vec![Metric::MultiLogLoss, Metric::MultiError, Metric::Auc, Metric::Brier]
+        }
+        objective if objective.is_binary() => {
+            vec![
+                Metric::LogLoss,
+                Metric::Auc,
+                Metric::AucPr,
+                Metric::Brier,
+                Metric::CalibrationError(None),
+                Metric::Error(None),
+            ]
+        }
+        Objective::Poisson => vec![Metric::PoissonDeviance, Metric::Rmse, Metric::Mae, Metric::Wape],
+        Objective::Gamma => vec![Metric::GammaDeviance, Metric::Rmse, Metric::Mae, Metric::Wape],
+        Objective::Tweedie => {
+            vec![Metric::TweedieDeviance(task.options.tweedie_power), Metric::Rmse, Metric::Mae, Metric::Wape]
+        }
+        objective if objective.has_levels() || !has_actual_means(task) => vec![],
+        _ => vec![Metric::Rmse, Metric::Mae, Metric::Wape, Metric::RSquared],
+    };
+    usual.into_iter().filter(|&metric| {
+        Metric::choose(&[metric], task.objective, &task.options, false).is_ok()
+            && !(metric.is_curve() && task.outputs > MAX_CURVES)
+    })
 }

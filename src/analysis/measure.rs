@@ -5,6 +5,7 @@
 
 use std::sync::Mutex;
 
+use arrow_array::RecordBatch;
 use arrowwood_spill::Tier;
 
 use super::by_output::{Accumulators, Measured};
@@ -38,31 +39,21 @@ pub(super) fn measure(
     measurer: &Measurer<'_>,
     (input, targets): (Input, Vec<ColumnSpec>),
 ) -> Result<Vec<Measured>> {
-    let Measurer { context, task, metrics, .. } = *measurer;
     let source_name = input.name.clone();
-    // A thread takes an accumulator from this pool for each morsel, so there are never more of them than threads.
-    let accumulators = Mutex::new(Vec::<Accumulators>::new());
+    let totals = Totals::new(*measurer);
     let add_morsel = |morsel: ScoredMorsel<'_>| {
         let (rows, values) = measurer.target_values(&morsel);
-        if rows.is_empty() {
-            return Ok((0, None));
-        }
-        let mut accumulator = lock(&accumulators).pop().unwrap_or_else(|| Accumulators::new(metrics, task));
-        let page = measurer.add(&mut accumulator, &values, |_| ())?;
-        lock(&accumulators).push(accumulator);
-        Ok((rows.len(), page))
+        Ok((rows.len(), totals.add(&values)?))
     };
 
     let memory = ConsumerMemory {
         row_bytes: measurer.row_bytes(),
         morsel_bytes: 0,
-        fixed_bytes: &|allowance: Allowance, _: &Input| {
-            allowance.threads * Accumulators::max_bytes(metrics, task)
-        },
+        fixed_bytes: &|allowance: Allowance, _: &Input| Totals::bytes(measurer, allowance),
     };
     let mut total_rows = 0;
     let mut pages = Vec::new();
-    ScoringJob::of_margins(context, model, input, targets, &[], memory)?.run(
+    ScoringJob::of_margins(measurer.context, model, input, targets, &[], memory)?.run(
         add_morsel,
         |(rows, page)| {
             total_rows += rows;
@@ -73,12 +64,45 @@ pub(super) fn measure(
     if total_rows == 0 {
         return Err(no_rows(&source_name));
     }
+    totals.finish(pages).map_err(|error| error.at(&source_name))
+}
 
-    let mut total = Accumulators::new(metrics, task);
-    for mut accumulator in into_inner(accumulators) {
-        total.absorb(&mut accumulator);
+/// The metrics of rows that several threads add.
+pub(super) struct Totals<'a> {
+    measurer: Measurer<'a>,
+    /// A thread takes accumulators from this pool while it adds rows, so there are never more of them than threads.
+    pool: Mutex<Vec<Accumulators>>,
+}
+
+impl<'a> Totals<'a> {
+    pub fn new(measurer: Measurer<'a>) -> Self {
+        Self { measurer, pool: Mutex::default() }
     }
-    measurer.finish(&mut total, pages).map_err(|error| error.at(&source_name))
+
+    pub fn bytes(measurer: &Measurer<'_>, allowance: Allowance) -> usize {
+        allowance.threads * Accumulators::max_bytes(measurer.metrics, measurer.task)
+    }
+
+    /// Does what [`Measurer::add`] does.
+    pub fn add(&self, values: &[f32]) -> Result<Option<Page>> {
+        if values.is_empty() {
+            return Ok(None);
+        }
+        let Measurer { task, metrics, .. } = self.measurer;
+        let mut accumulators = lock(&self.pool).pop().unwrap_or_else(|| Accumulators::new(metrics, task));
+        let page = self.measurer.add(&mut accumulators, values, |_| ())?;
+        lock(&self.pool).push(accumulators);
+        Ok(page)
+    }
+
+    /// Returns the values of the metrics. `pages` are all that [`Self::add`] has returned, in the order of their rows.
+    pub fn finish(self, pages: Vec<Page>) -> Result<Vec<Measured>> {
+        let mut total = Accumulators::new(self.measurer.metrics, self.measurer.task);
+        for mut accumulators in into_inner(self.pool) {
+            total.absorb(&mut accumulators);
+        }
+        self.measurer.finish(&mut total, pages)
+    }
 }
 
 pub(super) fn no_rows(source_name: &str) -> crate::Error {
@@ -103,8 +127,13 @@ impl<'a> Measurer<'a> {
             groups,
             has_own_weights: false,
         };
+        Self { context, task, metrics, layout, needs_sort: false }.with_metrics(metrics)
+    }
+
+    /// A measurer of other metrics, on rows with the same targets.
+    pub fn with_metrics(self, metrics: &'a [Metric]) -> Self {
         let needs_sort = metrics.iter().any(|&metric| metric.is_by_page() || metric == Metric::Cox);
-        Self { context, task, metrics, layout, needs_sort }
+        Self { metrics, needs_sort, ..self }
     }
 
     /// The memory for each row of a morsel.
@@ -116,14 +145,27 @@ impl<'a> Measurer<'a> {
 
     /// The rows of a morsel that have a weight above zero, and their targets, one column after another.
     pub fn target_values(&self, morsel: &ScoredMorsel<'_>) -> (Vec<usize>, Vec<f32>) {
-        let (encoded, layout) = (&morsel.encoded, self.layout);
+        self.targets_of(&morsel.encoded, morsel.margins())
+    }
+
+    fn first_label(&self, encoded: &RecordBatch) -> usize {
+        encoded.num_columns() - (self.layout.columns() - self.layout.base_margins)
+    }
+
+    /// The weights in an encoded batch, if the rows have any.
+    pub fn weights_of<'b>(&self, encoded: &'b RecordBatch) -> Option<&'b [f32]> {
+        self.layout.weighted.then(|| float_column(encoded, self.first_label(encoded) + self.layout.labels))
+    }
+
+    /// Does what [`Self::target_values`] does, for an encoded batch and its margins.
+    pub fn targets_of(&self, encoded: &RecordBatch, margins: &[f32]) -> (Vec<usize>, Vec<f32>) {
+        let layout = self.layout;
         let rows = encoded.num_rows();
-        let first_label = encoded.num_columns() - (layout.columns() - layout.base_margins);
         let first_group = encoded.num_columns() - layout.groups;
         let mut columns: Vec<&[f32]> =
-            (first_label..first_group).map(|column| float_column(encoded, column)).collect();
-        let weights = layout.weighted.then(|| columns[layout.labels]);
-        columns.extend(morsel.margins().chunks(rows.max(1)));
+            (self.first_label(encoded)..first_group).map(|column| float_column(encoded, column)).collect();
+        let weights = self.weights_of(encoded);
+        columns.extend(margins.chunks(rows.max(1)));
         columns.extend((first_group..encoded.num_columns()).map(|column| float_column(encoded, column)));
 
         let kept: Vec<usize> =
@@ -131,6 +173,16 @@ impl<'a> Measurer<'a> {
         // Adding zero turns -0.0 into 0.0, so that the two count as tied when rows are sorted by their bits.
         let values = columns.iter().flat_map(|column| kept.iter().map(|&row| column[row] + 0.0)).collect();
         (kept, values)
+    }
+
+    /// Shows `visit` the rows that have these targets, with their predictions.
+    pub fn with_rows<T>(&self, values: &[f32], visit: impl FnOnce(ScoredRows<'_>) -> T) -> T {
+        let targets = self.layout.split(values);
+        let count = values.len() / self.layout.columns();
+        let rows = Rows { margins: targets.base_margins.unwrap_or_default(), targets, count };
+        let mut predictions = rows.margins.to_vec();
+        self.task.transform_for_loss(self.context.simd, &mut predictions);
+        visit(rows.scored(&predictions))
     }
 
     /// Adds rows with these targets to `accumulators`, and shows them to `also`. If a metric needs the rows sorted, returns
@@ -141,14 +193,12 @@ impl<'a> Measurer<'a> {
         values: &[f32],
         also: impl FnOnce(ScoredRows<'_>),
     ) -> Result<Option<Page>> {
-        let Self { context, task, layout, .. } = *self;
+        let Self { context, layout, .. } = *self;
         let count = values.len() / layout.columns();
-        let targets = layout.split(values);
-        let rows = Rows { margins: targets.base_margins.unwrap_or_default(), targets, count };
-        let mut predictions = rows.margins.to_vec();
-        task.transform_for_loss(context.simd, &mut predictions);
-        accumulators.add(context.simd, rows.scored(&predictions))?;
-        also(rows.scored(&predictions));
+        self.with_rows(values, |rows| {
+            also(rows);
+            accumulators.add(context.simd, rows)
+        })?;
         if !self.needs_sort {
             return Ok(None);
         }

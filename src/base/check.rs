@@ -20,10 +20,14 @@ impl ValueCheck {
     /// The role of the weight column.
     pub const WEIGHT: &str = "weight";
 
+    /// A rule that allows any finite value.
+    pub fn present(role: &'static str, rule: &str) -> Self {
+        Self { role, is_upper_bound: false, allows: Arc::new(|_| true), rule: rule.into() }
+    }
+
     /// The rule for a label of class names. A class that the dictionary lacks is encoded as NaN, and so fails.
     pub fn class() -> Self {
-        let rule = "training had no such class; correct or remove the row".into();
-        Self { role: "label", is_upper_bound: false, allows: Arc::new(|_| true), rule }
+        Self::present("label", "training had no such class; correct or remove the row")
     }
 
     pub fn weight() -> Self {
@@ -32,8 +36,12 @@ impl ValueCheck {
     }
 
     pub fn base_margin() -> Self {
-        let rule = "base margins must be finite; correct the row".into();
-        Self { role: "base margin", is_upper_bound: false, allows: Arc::new(|_| true), rule }
+        Self::present("base margin", "base margins must be finite; correct the row")
+    }
+
+    pub fn exposure() -> Self {
+        let rule = "exposures must be finite and above 0; correct or remove the row";
+        Self { allows: Arc::new(|exposure| exposure > 0.0), ..Self::present("exposure", rule) }
     }
 }
 

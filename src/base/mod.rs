@@ -19,6 +19,7 @@ pub(crate) mod random;
 pub(crate) mod round_shape;
 pub(crate) mod rows;
 pub(crate) mod runs;
+pub(crate) mod span;
 pub(crate) mod targets;
 
 pub(crate) const MIB: usize = 1 << 20;

@@ -101,11 +101,14 @@ option_names! {
     EARLY_STOPPING = "early_stopping";
     ENCODING = "encoding";
     EVAL = "eval";
+    EXPOSURE = "exposure";
     FEATURES = "features";
     FIRST_INDEX = "first_index";
     FIRST_YEAR = "first_year";
     FOLD_COLUMN = "fold_column";
+    GAP = "gap";
     GROUP = "group";
+    HALF_LIFE = "half_life";
     HEADER = "header";
     HOLDOUT = "holdout";
     HOLDOUT_COLUMN = "holdout_column";
@@ -119,15 +122,23 @@ option_names! {
     MEMORY = "memory";
     MISSING = "missing";
     NO_HEADER = "no_header";
+    ORDERED = "ordered";
     POSITIVE = "positive";
     QUOTES = "quotes";
+    REPEATS = "repeats";
     ROUNDS = "rounds";
+    SAMPLE = "sample";
     SKIP_FOOTER = "skip_footer";
     SKIP_LINES = "skip_lines";
+    SPACE = "space";
     SPILL_DIR = "spill_dir";
     SPLIT_BY = "split_by";
     STRATIFY = "stratify";
     THREADS = "threads";
+    TIME = "time";
+    TIME_LIMIT = "time_limit";
+    TOP = "top";
+    TRIALS = "trials";
     WEIGHT = "weight";
 }
 

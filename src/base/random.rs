@@ -20,6 +20,8 @@ pub(crate) enum Purpose {
     Pairs = 5,
     Folds = 6,
     Samples = 7,
+    Trials = 8,
+    Reports = 9,
 }
 
 /// An endless sequence of random numbers, any of which can be computed directly from its position.

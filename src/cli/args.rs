@@ -19,10 +19,14 @@ pub(super) struct Cli {
 pub(super) enum Command {
     /// Train a model, and save it as an XGBoost model file
     Train(Train),
+    /// Search parameters and features, and save the best model
+    Tune(Tune),
     /// Score rows with a model
     Predict(Predict),
     /// Measure a model on labelled rows
     Eval(Eval),
+    /// Write a page on how a model does on labelled rows, for a reviewer
+    Report(Report),
     /// Show a model's summary, importances or trees
     Inspect(Inspect),
     /// Show how each column is read
@@ -60,18 +64,25 @@ pub(super) struct Verbosity {
     pub quiet: bool,
 }
 
-/// The arguments of both subcommands that train. A watch only takes them if it publishes a model.
+/// XGBoost's parameters. A watch only takes them if it publishes a model.
 #[derive(Debug, Args)]
 #[group(requires = "model")]
-pub(super) struct Training {
+pub(super) struct Parameters {
     /// An XGBoost parameter, such as max_depth=8; repeat for more
     #[arg(short = 'p', long = "param", value_name = "KEY=VALUE", value_parser = key_and_value)]
     pub pairs: Vec<(String, String)>,
     /// A JSON object of parameters, which -p overrides
     #[arg(long, value_name = "FILE")]
     pub params: Option<PathBuf>,
+}
+
+/// The arguments of the subcommands that train one model at a time.
+#[derive(Debug, Args)]
+pub(super) struct Training {
+    #[command(flatten)]
+    pub params: Parameters,
     /// Write rows, sweeps, spilled bytes, times and each round's metrics as JSON
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", requires = "model")]
     pub stats: Option<PathBuf>,
 }
 
@@ -84,6 +95,39 @@ pub(super) struct Train {
     pub model: PathBuf,
     #[command(flatten)]
     pub training: Training,
+    #[command(flatten)]
+    pub verbosity: Verbosity,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Tune {
+    #[command(flatten)]
+    pub data: Data,
+    /// Where to save the best model: a .json or .ubj file
+    #[arg(long, value_name = "FILE")]
+    pub model: PathBuf,
+    /// Write the table of trials to a .csv, .tsv, .parquet, .arrow or .arrows file [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// How to print the table of trials [default: table]
+    #[arg(long, value_enum, conflicts_with = "output")]
+    pub format: Option<TableFormat>,
+    #[command(flatten)]
+    pub params: Parameters,
+    #[command(flatten)]
+    pub verbosity: Verbosity,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Report {
+    #[command(flatten)]
+    pub data: Data,
+    /// The model file
+    #[arg(long, value_name = "FILE")]
+    pub model: PathBuf,
+    /// An .html file for the page, or a .json file for its figures; repeat the flag for both
+    #[arg(long, value_name = "FILE", required = true)]
+    pub output: Vec<PathBuf>,
     #[command(flatten)]
     pub verbosity: Verbosity,
 }

@@ -5,14 +5,18 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use crate::base::error::internal;
 use crate::base::option_names::{EVAL, PARAMETER, SEPARATOR};
-use crate::params::options::{FrontEnd, JobKind, JobOption, JobOptions, ParsedValue, Section, ValueKind};
+use crate::params::options::{
+    FrontEnd, JobKind, JobOption, JobOptions, ParsedValue, Section, ValueKind, csv_line,
+};
 use crate::{Result, Retention};
 
 /// The words of each subcommand, with the job that it runs.
-pub(super) const SUBCOMMANDS: [(&[&str], JobKind); 9] = [
+pub(super) const SUBCOMMANDS: [(&[&str], JobKind); 11] = [
     (&["train"], JobKind::Train),
+    (&["tune"], JobKind::Tune),
     (&["predict"], JobKind::Predict),
     (&["eval"], JobKind::Evaluate),
+    (&["report"], JobKind::Report),
     (&["inspect"], JobKind::Inspect),
     (&["describe"], JobKind::Describe),
     (&["dataset", "append"], JobKind::Append),
@@ -59,7 +63,7 @@ fn add_to_subcommand(command: Command, words: &[&str], job: JobKind) -> Command 
 /// Declares the flag of `option` in the subcommand that runs `job`.
 fn flag(option: &'static JobOption, job: JobKind) -> Arg {
     let kind = option.kind;
-    let takes_paths = matches!(kind, ValueKind::Paths | ValueKind::Sources);
+    let repeats = matches!(kind, ValueKind::Paths | ValueKind::Sources | ValueKind::NamedLists);
     let mut flag = Arg::new(option.name)
         // Clap borrows the name for the life of the process.
         .long(&*long_name(option.name).leak())
@@ -67,7 +71,7 @@ fn flag(option: &'static JobOption, job: JobKind) -> Arg {
         .help(help(option, job))
         .help_heading(option.section.title())
         .value_parser(parser(kind))
-        .action(if kind.is_list() || takes_paths { ArgAction::Append } else { ArgAction::Set })
+        .action(if kind.is_list() || repeats { ArgAction::Append } else { ArgAction::Set })
         .allow_negative_numbers(matches!(kind, ValueKind::Number | ValueKind::Class))
         .allow_hyphen_values(kind == ValueKind::Cells);
     if kind == ValueKind::Switch {
@@ -101,7 +105,10 @@ fn help(option: &JobOption, job: JobKind) -> String {
         return text.trim_end_matches('.').into();
     }
     let mut text = option.help().trim_end_matches('.').to_owned();
-    if matches!(option.kind, ValueKind::Paths | ValueKind::Sources | ValueKind::Metrics) {
+    if matches!(
+        option.kind,
+        ValueKind::Paths | ValueKind::Sources | ValueKind::Metrics | ValueKind::NamedLists
+    ) {
         text += ". Repeat the flag for more";
     }
     if let Some(default) = option.default {
@@ -114,11 +121,11 @@ fn help(option: &JobOption, job: JobKind) -> String {
 /// that are not UTF-8.
 fn parser(kind: ValueKind) -> ValueParser {
     match kind {
-        ValueKind::Roles | ValueKind::Columns => ValueParser::new(csv_line),
+        ValueKind::Roles | ValueKind::Columns => ValueParser::new(list),
         ValueKind::Cells => {
             ValueParser::new(
                 |text: &str| {
-                    if text.is_empty() { Ok(ParsedValue::List(Vec::new())) } else { csv_line(text) }
+                    if text.is_empty() { Ok(ParsedValue::List(Vec::new())) } else { list(text) }
                 },
             )
         }
@@ -140,12 +147,8 @@ fn parser(kind: ValueKind) -> ValueParser {
     }
 }
 
-/// Parses a list as a line of CSV, so that a name with a comma can be given in double quotes.
-fn csv_line(text: &str) -> Result<ParsedValue, String> {
-    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
-    let record =
-        reader.records().next().ok_or("name at least one column")?.map_err(|cause| cause.to_string())?;
-    Ok(ParsedValue::List(record.iter().map(str::to_owned).collect()))
+fn list(text: &str) -> Result<ParsedValue, String> {
+    csv_line(text).map(ParsedValue::List)
 }
 
 /// Collects the job options that the chosen subcommand was given.

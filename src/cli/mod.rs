@@ -21,6 +21,7 @@ mod sql;
 mod stdout;
 mod table;
 mod train;
+mod tune;
 mod watch;
 
 use std::ffi::OsString;
@@ -83,6 +84,11 @@ fn run_subcommand(command: Command, matches: &ArgMatches) -> Result<()> {
             flags::check_eval_patterns(matches)?;
             train::run(args, options)
         }
+        Command::Tune(args) => {
+            flags::check_eval_patterns(matches)?;
+            tune::run(args, options)
+        }
+        Command::Report(args) => score::report(args, options),
         Command::Predict(args) => score::predict(args, options),
         Command::Eval(args) => score::eval(args, options),
         Command::Inspect(args) => inspect::run(args, options),

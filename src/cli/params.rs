@@ -10,7 +10,7 @@ use crate::params::options::JobOptions;
 use crate::{Error, Params, Result};
 
 /// Reads the parameters of the file, and then overrides them with those of the command line.
-pub(super) fn read(args: &args::Training, options: &JobOptions) -> Result<Params> {
+pub(super) fn read(args: &args::Parameters, options: &JobOptions) -> Result<Params> {
     let mut params = Params::new();
     if let Some(path) = &args.params {
         params.set_all(read_file(path)?).map_err(|error| error.at(path.display()))?;

@@ -1,4 +1,4 @@
-//! `arrowwood predict` and `arrowwood eval`.
+//! `arrowwood predict`, `arrowwood eval` and `arrowwood report`.
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -7,11 +7,12 @@ use super::session::{Session, source};
 use super::stdout::{print, to_stdout};
 use super::table::print_table;
 use super::{args, check_distinct, load};
+use crate::base::atomic::AtomicFile;
 use crate::base::error::printable;
 use crate::model::predict::output::OutputFormat;
 use crate::params::options::JobOptions;
 use crate::runtime::Resources;
-use crate::{Evaluator, Measurement, Model, PredictionKind, Predictor, Result};
+use crate::{Evaluator, Measurement, Model, PredictionKind, Predictor, Report, Reporter, Result};
 
 /// The memory that scoring needs for a model, in multiples of its size: the trees, and their compiled form.
 const MODEL_COPIES: usize = 2;
@@ -31,13 +32,18 @@ pub(super) fn predict(args: args::Predict, options: JobOptions) -> Result<()> {
         None => PredictionKind::default(),
     };
     let copies = match kind {
-        PredictionKind::Contribs | PredictionKind::Interactions => MODEL_COPIES_FOR_SHAP,
+        PredictionKind::Contribs | PredictionKind::Interactions | PredictionKind::Reasons => {
+            MODEL_COPIES_FOR_SHAP
+        }
         _ => MODEL_COPIES,
     };
     let model = load_model(&args.model, data, &options, &session.resources, copies)?;
     let mut predictor = Predictor::new(&model).resources(session.resources).kind(kind).keep(&options.keep);
     if let Some(range) = options.round_range {
         predictor = predictor.rounds(range.start..range.end.unwrap_or(model.rounds()));
+    }
+    if let Some(top) = options.top {
+        predictor = predictor.top(top);
     }
     let rows = source(data, &options)?;
     let outcome = match &args.output {
@@ -60,7 +66,49 @@ pub(super) fn eval(args: args::Eval, options: JobOptions) -> Result<()> {
     let Session { console, resources } = Session::new(&options, args.verbosity.quiet);
     let data = &args.data.paths;
     let model = load_model(&args.model, data, &options, &resources, MODEL_COPIES)?;
-    let mut evaluator = Evaluator::new(&model).resources(resources);
+    let evaluator = evaluator(&model, &options, resources);
+    if !options.by.is_empty() {
+        let outcome = evaluator.run_by(source(data, &options)?, &options.by);
+        console.clear();
+        return print_table(&outcome?, options.by.len(), args.format.unwrap_or(args::TableFormat::Table));
+    }
+    let outcome = evaluator.run(source(data, &options)?);
+    console.clear();
+    // A label's name may have a tab or a line break.
+    let line = |one: &Measurement| format!("{}\t{}\n", printable(&one.metric), one.value);
+    let lines: String = outcome?.iter().flat_map(Measurement::with_outputs).map(line).collect();
+    print(&lines)
+}
+
+pub(super) fn report(args: args::Report, options: JobOptions) -> Result<()> {
+    let data = &args.data.paths;
+    for path in &args.output {
+        Report::writer_for(path)?;
+        check_distinct(path, data.iter().chain([&args.model]))?;
+        AtomicFile::create(path)?;
+    }
+    let Session { console, resources } = Session::new(&options, args.verbosity.quiet).cancel_on_signals()?;
+    let model = load_model(&args.model, data, &options, &resources, MODEL_COPIES)?;
+    let mut reporter = Reporter::new(evaluator(&model, &options, resources)).by(&options.by);
+    reporter.outputs = args.output.clone();
+    if let Some(rows) = options.sample {
+        reporter = reporter.sample(rows);
+    }
+    if let Some(count) = options.repeats {
+        reporter = reporter.repeats(count);
+    }
+    let outcome = reporter.run(source(data, &options)?);
+    console.clear();
+    let report = outcome?;
+    for path in &args.output {
+        report.save(path)?;
+        console.note(&format!("saved {}", path.display()));
+    }
+    Ok(())
+}
+
+fn evaluator<'a>(model: &'a Model, options: &JobOptions, resources: Resources) -> Evaluator<'a> {
+    let mut evaluator = Evaluator::new(model).resources(resources);
     for column in &options.label {
         evaluator = evaluator.label(column);
     }
@@ -73,17 +121,7 @@ pub(super) fn eval(args: args::Eval, options: JobOptions) -> Result<()> {
     for name in &options.metric {
         evaluator = evaluator.metric(name);
     }
-    if !options.by.is_empty() {
-        let outcome = evaluator.run_by(source(data, &options)?, &options.by);
-        console.clear();
-        return print_table(&outcome?, options.by.len(), args.format.unwrap_or(args::TableFormat::Table));
-    }
-    let outcome = evaluator.run(source(data, &options)?);
-    console.clear();
-    // A label's name may have a tab or a line break.
-    let line = |one: &Measurement| format!("{}\t{}\n", printable(&one.metric), one.value);
-    let lines: String = outcome?.iter().flat_map(Measurement::with_outputs).map(line).collect();
-    print(&lines)
+    evaluator
 }
 
 /// Loads the model that will score `data`, of which the job will hold so many `copies`.

@@ -18,7 +18,7 @@ use crate::{Error, Model, ModelFormat, Params, Result, RoundMetric, Stats, Train
 const MODEL_COPIES: usize = 5;
 
 pub(super) fn run(args: args::Train, options: JobOptions) -> Result<()> {
-    let params = params::read(&args.training, &options)?;
+    let params = params::read(&args.training.params, &options)?;
     let session =
         Session::new(&options, args.verbosity.quiet || params.verbosity == 0).cancel_on_signals()?;
     let training = Training { args: &args.training, options: &options, session: &session };
@@ -26,12 +26,7 @@ pub(super) fn run(args: args::Train, options: JobOptions) -> Result<()> {
     let data = &args.data.paths;
     let log = options.checkpoint.as_deref().map(checkpoint_file);
     training.check_outputs(&args.model, data.iter().chain(&log))?;
-    if data.iter().chain(&options.eval).filter(|path| *path == Path::new("-")).count() > 1 {
-        bail!(
-            Usage,
-            "standard input is named twice, and can be read only once; save one of the sets to a file"
-        );
-    }
+    check_one_pipe(data, &options)?;
 
     let outcome = training
         .trainer(params, options.init.as_deref())?
@@ -40,8 +35,18 @@ pub(super) fn run(args: args::Train, options: JobOptions) -> Result<()> {
         .train_with_stats(source(data, &options)?);
     session.console.clear();
     let (model, stats) = outcome?;
-    model.save(&args.model).map_err(|error| save_elsewhere(&model, error))?;
+    save(&model, &args.model)?;
     training.report(&model, &stats, &args.model)
+}
+
+pub(super) fn check_one_pipe(data: &[PathBuf], options: &JobOptions) -> Result<()> {
+    if data.iter().chain(&options.eval).filter(|path| *path == Path::new("-")).count() > 1 {
+        bail!(
+            Usage,
+            "standard input is named twice, and can be read only once; save one of the sets to a file"
+        );
+    }
+    Ok(())
 }
 
 /// What the command line says about training.
@@ -61,7 +66,8 @@ impl<'a> Training<'a> {
         data: impl IntoIterator<Item = &'a PathBuf>,
     ) -> Result<()> {
         ModelFormat::of(model)?;
-        let inputs: Vec<_> = data.into_iter().chain(&self.options.eval).chain(&self.args.params).collect();
+        let inputs: Vec<_> =
+            data.into_iter().chain(&self.options.eval).chain(&self.args.params.params).collect();
         // The model may replace the one that it continues, so that file is not among its inputs.
         check_distinct(model, inputs.iter().copied())?;
         AtomicFile::create(model)?;
@@ -80,13 +86,16 @@ impl<'a> Training<'a> {
     /// Makes a trainer that continues the model at `init`, if there is one, and shows each round on the console.
     pub fn trainer(self, params: Params, init: Option<&Path>) -> Result<Trainer<'a>> {
         let console = &self.session.console;
-        let mut trainer = Trainer::new(params)
-            .resources(self.session.resources.clone())
-            .options(self.options.clone())
-            .on_round(move |round| {
-                console.round(round);
-                ControlFlow::Continue(())
-            });
+        Ok(self.silent_trainer(params, init)?.on_round(move |round| {
+            console.round(round);
+            ControlFlow::Continue(())
+        }))
+    }
+
+    /// Does what [`Self::trainer`] does, and shows no rounds.
+    pub fn silent_trainer(self, params: Params, init: Option<&Path>) -> Result<Trainer<'a>> {
+        let mut trainer =
+            Trainer::new(params).resources(self.session.resources.clone()).options(self.options.clone());
         if let Some(path) = init {
             trainer = trainer.init(self.load(path)?);
         }
@@ -118,12 +127,31 @@ impl<'a> Training<'a> {
             let mark = if is_estimate { "\testimated" } else { "" };
             format!("cv-{set}-{metric}\t{value}\t{}{mark}\n", fold_metric.deviation)
         });
-        print(&lines.collect::<String>())
+        print(&lines.chain(backtest_lines(stats)).collect::<String>())
     }
 }
 
-/// Tries to save a model in the temporary folder after saving it has failed with `error`, so that the training is not
-/// lost. If that works, the returned error says where the model is.
+/// A line for each backtest and metric, with its value at the model's last round and the start of its period.
+fn backtest_lines(stats: &Stats) -> Vec<String> {
+    let Some(last_round) = stats.metrics.first().and_then(|curve| curve.values.len().checked_sub(1)) else {
+        return Vec::new();
+    };
+    let mut lines = Vec::new();
+    for curve in stats.cv.iter().filter(|curve| curve.set == "holdout") {
+        for ((number, period), values) in (1..).zip(&stats.periods).zip(&curve.folds) {
+            let line = |value| format!("backtest-{number}-{}\t{value}\t{}\n", curve.metric, period.start);
+            lines.extend(values.get(last_round).map(line));
+        }
+    }
+    lines
+}
+
+/// Saves a model. If that fails, it tries the temporary folder so that the training is not lost, and the error says where
+/// the model is.
+pub(super) fn save(model: &Model, path: &Path) -> Result<()> {
+    model.save(path).map_err(|error| save_elsewhere(model, error))
+}
+
 fn save_elsewhere(model: &Model, error: Error) -> Error {
     let Ok(file) = tempfile::Builder::new().prefix("arrowwood-").suffix(".ubj").tempfile() else {
         return error;

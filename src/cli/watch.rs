@@ -20,7 +20,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 
 pub(super) fn run(args: args::Watch, options: JobOptions) -> Result<()> {
-    let mut params = params::read(&args.training, &options)?;
+    let mut params = params::read(&args.training.params, &options)?;
     let update = choose_update(args.update, &params)?;
     // The first model has to be grown, so `Publisher::publish` decides for each model whether it is a refresh.
     params.reset(&["process_type", "updater"])?;
@@ -69,7 +69,14 @@ fn choose_update(flag: Option<Update>, params: &Params) -> Result<Update> {
 
 /// The columns that the flags give a role other than that of a feature.
 fn target_columns(options: &JobOptions) -> Vec<String> {
-    let single = [&options.weight, &options.group, &options.label_lower, &options.label_upper];
+    let single = [
+        &options.weight,
+        &options.group,
+        &options.label_lower,
+        &options.label_upper,
+        &options.exposure,
+        &options.time,
+    ];
     options.label.iter().chain(&options.base_margin).chain(single.into_iter().flatten()).cloned().collect()
 }
 

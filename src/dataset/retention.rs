@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::Error;
+use crate::base::span::TIME_UNITS;
 use crate::ingest::archive::Manifest;
 
 /// How much of a dataset to keep. Segments are dropped whole and oldest first, and the newest always stays.
@@ -17,15 +18,12 @@ pub enum Retention {
     Age(Duration),
 }
 
-/// The units of an age, with their lengths in seconds.
-const AGE_UNITS: [(&str, u64); 5] = [("s", 1), ("min", 60), ("h", 3600), ("d", 86_400), ("w", 604_800)];
-
 impl std::str::FromStr for Retention {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let seconds = AGE_UNITS.into_iter().find(|(name, _)| *name == unit);
+        let seconds = TIME_UNITS.into_iter().find(|(name, _)| *name == unit);
         match (digits.trim().replace('_', "").parse::<u64>(), unit, seconds) {
             (Ok(count @ 1..), "" | "rows", _) => Ok(Self::Rows(count)),
             (Ok(count @ 1..), _, Some((_, seconds))) => {

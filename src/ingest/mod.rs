@@ -61,7 +61,7 @@ mod text;
 pub use channel::BatchWriter;
 pub(crate) use dictionary::{CategoryLookup, Dictionary, DictionaryLimit, FrozenDictionary, number_in_mark};
 pub(crate) use encode::{
-    ColumnSpec, Encoder, ID_PARTS, PresentEncoder, Quantity, ValueObserver, float_column,
+    ColumnSpec, Encoder, ID_PARTS, PresentEncoder, Quantity, Transform, ValueObserver, float_column,
 };
 pub(crate) use input::{
     Column, ColumnStatus, Input, InputFootprint, InputSampler, Kind, PendingAppend, ReadCost, ReadOrder,
@@ -72,9 +72,12 @@ pub(crate) use morsel::{Conversions, LoadedMorsel, Morsel};
 pub(crate) use precision::PrecisionCheck;
 pub use source::Source;
 pub(crate) use table::{
-    ColumnSlice, Holdout, HoldoutKey, MAX_BALANCED_GROUPS, RawTable, TableSizes, TableView, group_id,
+    ColumnSlice, Holdout, HoldoutKey, MAX_BALANCED_GROUPS, RawTable, TableSizes, TableView, TimeCut,
+    group_id, time_key,
 };
-pub(crate) use text::notation::{Notation, could_be_value, first_time, is_number, parse_float};
+pub(crate) use text::notation::{
+    Notation, could_be_value, first_time, is_number, parse_float, without_zero_fraction,
+};
 pub use text::options::{DateOrder, DecimalMark, TextOptions};
 pub(crate) use text::record::TextRecord;
 pub(crate) use text::streamed_keys::StreamedKeys;

@@ -84,14 +84,22 @@ impl Tree {
         }
     }
 
-    /// Makes each categorical split list the side that the file needs. `kept` has the features that keep their codes.
-    fn choose_listed_sides(&mut self, features: &[Feature], kept: &CodeMaps, pooled: &[usize]) {
+    /// Calls `edit` once with the id of each split. It may [swap](Self::swap_children) that split's children.
+    pub(super) fn edit_splits(&mut self, mut edit: impl FnMut(&mut Self, usize)) {
         // Swapping moves nodes, so a loop over the ids could meet a split twice. A walk from the root cannot.
         let mut stack = vec![0];
         while let Some(id) = stack.pop() {
             let Some(split) = &self.nodes[id].split else { continue };
             stack.extend([split.left as usize, split.left as usize + 1]);
-            let SplitCondition::NotIn(set) = &split.condition else { continue };
+            edit(self, id);
+        }
+    }
+
+    /// Makes each categorical split list the side that the file needs. `kept` has the features that keep their codes.
+    fn choose_listed_sides(&mut self, features: &[Feature], kept: &CodeMaps, pooled: &[usize]) {
+        self.edit_splits(|tree, id| {
+            let Some(split) = &tree.nodes[id].split else { return };
+            let SplitCondition::NotIn(set) = &split.condition else { return };
             let feature = split.feature as usize;
             let categories = features[feature].categories().len();
             // XGBoost sends a number that training never saw to the left, and it must go with the missing values.
@@ -104,9 +112,9 @@ impl Tree {
             // XGBoost refuses an empty set, so a set of all the categories stays.
             if is_wrong_side && set.len() < categories {
                 let others = (0..categories as u32).filter(|code| set.binary_search(code).is_err());
-                self.swap_children(id, others.collect());
+                tree.swap_children(id, others.collect());
             }
-        }
+        });
     }
 }
 

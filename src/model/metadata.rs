@@ -28,6 +28,12 @@ pub(crate) struct ModelMetadata {
     /// The columns of base margins, which take the place of the intercepts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub base_margin: Vec<String>,
+    /// Whether that column holds exposures. A row's base margin is then the logarithm of its exposure plus the intercept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_exposure: bool,
+    /// The categories of each [ordered feature](super::ordered) from lowest to highest, by its index.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ordered: BTreeMap<usize, Vec<String>>,
     /// The indices of the features that are dates or timestamps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub temporal: Vec<usize>,
@@ -72,6 +78,16 @@ pub(crate) struct Recipe {
     /// elements than the model has features for them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub partly_used_lists: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decay: Option<Decay>,
+}
+
+/// How older training rows were given less weight.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Decay {
+    /// The column of the rows' times.
+    pub time: String,
+    pub half_life: String,
 }
 
 /// The learning rate of a span of rounds, which runs from the end of the previous span to just before round `end`.
@@ -153,6 +169,7 @@ impl ModelMetadata {
         if ![0, task.label_count()].contains(&metadata.labels.len())
             || ![0, class_count(task)].contains(&metadata.classes.len())
             || ![0, task.outputs].contains(&metadata.base_margin.len())
+            || (metadata.is_exposure && metadata.base_margin.len() != 1)
         {
             return Err(broken(&"its labels or classes do not match the objective"));
         }
@@ -211,7 +228,13 @@ impl Model {
         self.metadata.as_ref()?.group.as_deref()
     }
 
-    /// The columns that training took base margins from. Prediction needs them too.
+    /// The column that training took [exposures](crate::Trainer::exposure) from. Prediction needs it too.
+    pub fn exposure_column(&self) -> Option<&str> {
+        let metadata = self.metadata.as_ref().filter(|metadata| metadata.is_exposure)?;
+        metadata.base_margin.first().map(String::as_str)
+    }
+
+    /// The columns that training took base margins or exposures from. Prediction needs them too.
     pub fn base_margin_columns(&self) -> &[String] {
         self.metadata.as_ref().map_or(&[], |metadata| &metadata.base_margin)
     }

@@ -5,6 +5,7 @@
 //! | [`tree`] | One tree, with real thresholds |
 //! | [`metadata`] | What arrowwood records beyond XGBoost's fields |
 //! | [`category_codes`] | The numbering of categories in memory and in a file |
+//! | [`ordered`] | Features whose categories have an order |
 //! | [`mod@file`] | Saving and loading, in XGBoost's JSON and UBJSON |
 //! | [`predict`] | Scoring rows |
 //! | [`inspect`] | Showing a model to people |
@@ -13,6 +14,7 @@ mod category_codes;
 mod file;
 pub(crate) mod inspect;
 mod metadata;
+mod ordered;
 mod pooled;
 pub(crate) mod predict;
 mod tree;
@@ -29,7 +31,7 @@ pub use self::file::ModelFormat;
 pub(crate) use self::file::{OldestReader, ParseState, document, tree_file, ubjson};
 use self::metadata::ATTRIBUTE;
 pub use self::metadata::{Curve, RoundMetric};
-pub(crate) use self::metadata::{ModelMetadata, RateSpan, Recipe, class_count};
+pub(crate) use self::metadata::{Decay, ModelMetadata, RateSpan, Recipe, class_count};
 use self::predict::CompiledForest;
 pub(crate) use self::tree::{Node, Split, SplitCondition, Tree};
 use crate::base::error::quoted;

@@ -108,6 +108,33 @@ impl Tree {
         self.preorder().map(|(_, depth)| depth).max().unwrap_or(0)
     }
 
+    /// Finds a feature whose monotone constraint the tree breaks. It does if a split on that feature has a leaf in one
+    /// subtree on the wrong side of a leaf in the other.
+    pub fn broken_constraint(&self, directions: &[i8]) -> Option<usize> {
+        if self.splits().all(|(_, split)| directions[split.feature as usize] == 0) {
+            return None;
+        }
+        let parents_first: Vec<usize> = self.preorder().map(|(id, _)| id).collect();
+        // This holds the lowest and the highest leaf value below each node.
+        let mut ranges = vec![[0.0f32; 2]; self.nodes.len()];
+        for output in 0..self.width {
+            for &id in parents_first.iter().rev() {
+                let Some(split) = &self.nodes[id].split else {
+                    ranges[id] = [self.values_of(id)[output]; 2];
+                    continue;
+                };
+                let [left_min, left_max] = ranges[split.left as usize];
+                let [right_min, right_max] = ranges[split.left as usize + 1];
+                match directions[split.feature as usize] {
+                    1 if left_max > right_min => return Some(split.feature as usize),
+                    -1 if left_min < right_max => return Some(split.feature as usize),
+                    _ => ranges[id] = [left_min.min(right_min), left_max.max(right_max)],
+                }
+            }
+        }
+        None
+    }
+
     /// The memory that the tree takes together with its copy in a [`FlatForest`].
     pub fn scoring_bytes(&self) -> usize {
         let sets = self.category_sets().map(|(_, codes)| codes);

@@ -99,6 +99,28 @@ impl Params {
             .collect()
     }
 
+    /// All the parameters that have been given, as they were written.
+    pub(crate) fn given_text(&self) -> BTreeMap<String, String> {
+        self.given.iter().map(|(&name, text)| (name.into(), text.clone())).collect()
+    }
+
+    /// Takes each parameter that `other` has been given. One of its own that then has no effect returns to its default.
+    pub(crate) fn override_with(&mut self, other: &Self) -> Result<()> {
+        self.set_all(&other.given)?;
+        let own = self.given.keys().copied().filter(|name| !other.is_given(name) && self.has_no_effect(name));
+        self.reset(&Vec::from_iter(own))
+    }
+
+    /// The own name of the parameter that has `name` as its name or as an alias.
+    pub(crate) fn name_of(name: &str) -> Result<&'static str> {
+        Parameter::find(name).map(|parameter| parameter.name).ok_or_else(|| unknown_parameter(name))
+    }
+
+    /// Whether `name` is a parameter that can change the model.
+    pub(crate) fn changes_model(name: &str) -> bool {
+        Parameter::find(name).is_some_and(|parameter| parameter.changes_model)
+    }
+
     /// Whether `name` is the name or an alias of a parameter.
     #[cfg(any(test, feature = "datafusion"))]
     pub(crate) fn is_known(name: &str) -> bool {

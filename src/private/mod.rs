@@ -14,7 +14,8 @@ pub use crate::cli::{hush_panics, main, run_hosted};
 pub use crate::model::inspect::Outline;
 use crate::model::predict::ModelRef;
 pub use crate::params::options::{
-    FrontEnd, JOB_OPTIONS, JobKind, JobOption, JobOptions, ParsedValue, RoundRange, Section, ValueKind,
+    FrontEnd, JOB_OPTIONS, JobKind, JobOption, JobOptions, NamedList, ParsedValue, RoundRange, Section,
+    ValueKind,
 };
 use crate::runtime::Communicator;
 use crate::{Cancel, Collective, Evaluator, Model, Predictor, Result};

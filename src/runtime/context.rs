@@ -75,6 +75,34 @@ impl Context {
         if let Some(bytes) = resources.disk {
             store.limit_disk(bytes);
         }
+        let context = Self {
+            wanted_threads,
+            resident_of_host,
+            ..Self::on_store(resources, store, allowance, overhead)?
+        };
+        if allowance.threads < wanted_threads {
+            let threads = allowance.threads;
+            let limit = ByteSize::from(limit);
+            context.note(&format!("using {threads} threads, since {limit} has no room for {wanted_threads}"));
+        }
+        Ok(context)
+    }
+
+    /// The context of a later job on the same store, within the same budget. It is cancelled and observed as `caller` says.
+    pub fn for_next_job(&self, caller: &Resources) -> Result<Self> {
+        let Resources { cancel, observer, spelling, .. } = caller.clone();
+        let resources = Resources { cancel, observer, spelling, ..self.resources.clone() };
+        let overhead = self.store.budget().empty_reservation();
+        let context = Self::on_store(resources, self.store.clone(), self.allowance, overhead)?;
+        Ok(Self { wanted_threads: self.wanted_threads, resident_of_host: self.resident_of_host, ..context })
+    }
+
+    fn on_store(
+        resources: Resources,
+        store: Store,
+        allowance: Allowance,
+        overhead: Reservation,
+    ) -> Result<Self> {
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(allowance.threads)
             .thread_name(|index| format!("arrowwood-{index}"))
@@ -82,12 +110,12 @@ impl Context {
             .map_err(|cause| {
                 error!(Usage, "cannot start {} threads: {cause}; lower `{THREADS}`", allowance.threads)
             })?;
-        let context = Self {
+        Ok(Self {
             store,
             allowance,
             simd: Simd::detect(),
             resources,
-            wanted_threads,
+            wanted_threads: allowance.threads,
             pool,
             stopping: Arc::default(),
             failure: Arc::default(),
@@ -97,16 +125,10 @@ impl Context {
             disk_space_warning: Once::new(),
             sufficient_budget: AtomicUsize::new(0),
             last_trim: Mutex::default(),
-            resident_of_host,
+            resident_of_host: 0,
             last_look_at_memory: Mutex::new(Instant::now()),
             _overhead: overhead,
-        };
-        if allowance.threads < wanted_threads {
-            let threads = allowance.threads;
-            let limit = ByteSize::from(limit);
-            context.note(&format!("using {threads} threads, since {limit} has no room for {wanted_threads}"));
-        }
-        Ok(context)
+        })
     }
 
     pub fn threads(&self) -> usize {

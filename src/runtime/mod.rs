@@ -15,6 +15,7 @@ pub(crate) mod device;
 pub(crate) mod gpu;
 pub(crate) mod parallel;
 pub(crate) mod pipeline;
+pub(crate) mod select;
 mod stop;
 
 pub(crate) use self::allowance::Allowance;

@@ -10,7 +10,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{ArrayRef, FixedSizeListArray, Int32Array, RecordBatch, RecordBatchOptions, StructArray};
 use arrow_schema::{DataType, Field, Schema};
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawScalarExpr};
 use datafusion::logical_expr::{
@@ -27,12 +27,13 @@ use crate::runtime::Resources;
 use crate::{Model, PredictionKind, Predictor};
 
 /// The name of each function, and what it predicts.
-const FUNCTIONS: [(&str, PredictionKind); 5] = [
+const FUNCTIONS: [(&str, PredictionKind); 6] = [
     ("predict", PredictionKind::Value),
     ("predict_margin", PredictionKind::Margin),
     ("predict_class", PredictionKind::Class),
     ("predict_leaf", PredictionKind::Leaf),
     ("predict_contribs", PredictionKind::Contribs),
+    ("predict_reasons", PredictionKind::Reasons),
 ];
 
 /// The placeholders to register, which make the functions' names known to DataFusion.
@@ -46,7 +47,7 @@ pub fn predict(model: impl Into<Arc<Model>>, kind: PredictionKind, schema: &DFSc
     let (name, _) = FUNCTIONS.into_iter().find(|(_, predicts)| *predicts == kind).ok_or_else(|| {
         error!(Usage, "interactions are too many for a column; use `Predictor`, or predict contributions")
     })?;
-    let scorer = Scorer { model: model.into(), kind, resources: Resources::default() };
+    let scorer = Scorer { model: model.into(), kind, top: None, resources: Resources::default() };
     Ok(scorer.bind(name, "model", name.into(), &Candidate::from_wildcard(schema, None))?)
 }
 
@@ -64,7 +65,14 @@ impl ExprPlanner for Planner {
         };
         let name = literal(call.args.first(), function, "a model's name")?;
         let model = self.0.get(name)?;
-        let arguments = &call.args[1..];
+        let (top, arguments) = match &call.args[1..] {
+            [Expr::Literal(ScalarValue::Int64(Some(top)), _), rest @ ..]
+                if kind == PredictionKind::Reasons =>
+            {
+                (Some(usize::try_from(*top).unwrap_or(0)), rest)
+            }
+            all => (None, all),
+        };
         if arguments.is_empty() {
             Err(error!(
                 Usage,
@@ -73,9 +81,9 @@ impl ExprPlanner for Planner {
         }
         let candidates = Candidate::from_arguments(arguments, schema)?;
         let written: Vec<String> =
-            arguments.iter().map(|argument| argument.human_display().to_string()).collect();
+            call.args[1..].iter().map(|argument| argument.human_display().to_string()).collect();
         let title = format!("{function}({name}, {})", written.join(", "));
-        let scorer = Scorer { model, kind, resources: self.0.resources.clone() };
+        let scorer = Scorer { model, kind, top, resources: self.0.resources.clone() };
         let bound = scorer
             .bind(function, name, title, &candidates)
             .map_err(|error| error.at(format_args!("`{function}` with the model {}", quoted(name))))?;
@@ -87,6 +95,8 @@ impl ExprPlanner for Planner {
 struct Scorer {
     model: Arc<Model>,
     kind: PredictionKind,
+    /// The number of reasons, if the call gives one.
+    top: Option<usize>,
     resources: Resources,
 }
 
@@ -110,7 +120,7 @@ impl Scorer {
     fn predictor(&self) -> Predictor<'_> {
         let mut predictor = Predictor::new(&self.model).kind(self.kind);
         predictor.resources = self.resources.clone();
-        predictor
+        self.top.into_iter().fold(predictor, Predictor::top)
     }
 
     /// The type of the one column that holds a whole prediction.
@@ -124,6 +134,7 @@ impl Scorer {
             PredictionKind::Leaf => {
                 return Ok(DataType::new_fixed_size_list(value_type, fields.len() as i32, false));
             }
+            PredictionKind::Reasons => return Ok(DataType::Struct(fields.into())),
             PredictionKind::Contribs => struct_of(contribution_names(&self.model), &value_type),
             _ if fields.len() == 1 => return Ok(value_type),
             _ => value_type,

@@ -87,6 +87,11 @@ pub(super) async fn trainer(
                 let model = models.get(&setting.into_single(option.name)?)?;
                 trainer = trainer.init(Model::clone(&model));
             }
+            ValueKind::NamedLists if let Setting::List(lists) = setting => {
+                for list in lists {
+                    option.store(&mut options, Setting::One(list).into_value(option)?)?;
+                }
+            }
             _ => option.store(&mut options, setting.into_value(option)?)?,
         }
     }

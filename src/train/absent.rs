@@ -41,7 +41,8 @@ pub(super) fn admit_needed_columns(context: &Context, input: &mut Input, setting
     let index_count = input.sparse.index_count();
     let named = roles
         .targets()
-        .chain(roles.split.columns())
+        .chain(roles.dividing_columns())
+        .chain(roles.ordered.keys())
         .chain(&roles.features)
         .chain(&roles.drop)
         .chain(&roles.categorical);
@@ -59,7 +60,7 @@ impl AbsentFeatures {
         let not_features: HashSet<usize> = roles
             .targets()
             .chain(&roles.drop)
-            .chain(roles.split.columns())
+            .chain(roles.dividing_columns())
             .filter_map(|name| feature_index(name))
             .collect();
         let is_feature = |index: &usize| {
@@ -87,7 +88,7 @@ impl AbsentFeatures {
         feature_index(name).is_some_and(|index| self.indices.binary_search(&(index as u32)).is_ok())
     }
 
-    fn model_feature_names(&self) -> impl Iterator<Item = String> {
+    pub fn model_feature_names(&self) -> impl Iterator<Item = String> {
         self.indices.iter().map(|&index| feature_name(index as usize))
     }
 
@@ -95,7 +96,7 @@ impl AbsentFeatures {
     pub fn constraints(&self, params: &Params) -> Result<FeatureConstraints> {
         let names: Vec<String> = self.model_feature_names().collect();
         Ok(FeatureConstraints::new(params, &Vec::from_iter(names.iter().map(String::as_str)))?
-            .narrowed(&self.positions))
+            .renumbered(&Vec::from_iter(self.positions.iter().copied().map(Some))))
     }
 
     /// Turns a value for each `trained` feature into one for each of the model's. The others get `absent`.

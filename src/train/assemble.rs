@@ -1,17 +1,27 @@
 //! Assembles the model from the finished rounds, the starting model, and what the job knows of its columns.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Settings;
 use super::dart::Dropout;
-use super::job::Job;
+use super::job::{BinnedColumns, Job};
 use super::state::{BestRound, BoostingState};
 use crate::base::clock::Clock;
 use crate::base::feature::{Feature, FeatureKind};
+use crate::ingest::columns::nested::LongerList;
 use crate::ingest::formats::libsvm;
-use crate::model::{Curve, ModelMetadata, Recipe, Tree};
-use crate::stages::sketch::FeatureCuts;
+use crate::model::{Curve, Decay, ModelMetadata, Recipe, Tree};
+use crate::runtime::Context;
 use crate::{Model, Result};
+
+/// What the training rows have shown about a feature.
+#[derive(Clone, Copy, Default)]
+struct FeatureFacts {
+    /// Whether the feature had no missing value.
+    is_complete: bool,
+    has_values: bool,
+    is_pooled: bool,
+}
 
 impl Job<'_> {
     /// Builds the model. `best` is the round that early stopping chose, and `rows` is the number of training rows.
@@ -23,18 +33,8 @@ impl Job<'_> {
         rows: u64,
     ) -> Result<Model> {
         let first_round = self.first_round();
-        let Self {
-            context,
-            settings,
-            mut features,
-            absent,
-            labels,
-            estimate,
-            earlier_trees,
-            mut cuts,
-            left_out,
-            ..
-        } = self;
+        let Self { context, settings, columns, labels, estimate, left_out, .. } = self;
+        let BinnedColumns { cuts, absent, earlier_trees, .. } = &*columns;
         let shape = estimate.round();
         let rounds = best.map_or(state.rounds(), |best| best.rounds);
         // The starting model is kept if no round was added, or if early stopping prefers it to every refreshed one.
@@ -47,29 +47,31 @@ impl Job<'_> {
         Dropout(&settings.params).restore(&mut new_trees, first_round, shape.trees());
         new_trees.iter_mut().for_each(Tree::fold_weight);
         let earlier_rounds = unchanged.map_or(first_round, Model::used_rounds);
-        let mut trees = earlier_trees;
-        trees.truncate(earlier_rounds * shape.trees());
+        let mut trees = Vec::from_iter(earlier_trees.iter().take(earlier_rounds * shape.trees()).cloned());
         trees.append(&mut new_trees);
 
-        remove_features(&left_out, &mut features, &mut cuts, &mut trees);
-
-        let mut is_complete: Vec<bool> =
-            cuts.iter().map(|cuts| unchanged.is_some() || !cuts.has_missing()).collect();
-        let mut has_values = Vec::from_iter(cuts.iter().map(|cuts| cuts.density > 0.0));
-        let mut is_pooled = Vec::from_iter(cuts.iter().map(FeatureCuts::is_pooled));
+        let mut features = columns.features.clone();
+        let mut facts = Vec::from_iter(cuts.iter().map(|cuts| FeatureFacts {
+            is_complete: unchanged.is_some() || !cuts.has_missing(),
+            has_values: cuts.density > 0.0,
+            is_pooled: cuts.is_pooled(),
+        }));
         if let Some(absent) = absent {
-            is_pooled = absent.expand(is_pooled, false);
-            has_values = absent.expand(has_values, false);
-            is_complete = absent.expand(is_complete, false);
+            facts = absent.expand(facts, FeatureFacts::default());
             features = absent.restore(context, features, &mut trees)?;
         }
+        remove_features(&left_out, &mut features, &mut facts, &mut trees);
+        make_categorical(context, &settings.roles.ordered, &mut features, &mut trees)?;
 
         let names: Vec<&str> = features.iter().map(|feature| &*feature.name).collect();
         // XGBoost requires its input to have a model's feature names, and its sparse matrices have none.
         let has_names = names.iter().enumerate().any(|(index, &name)| name != libsvm::feature_name(index));
-        let mut text = self.text;
-        text.counts_from_one &=
-            !has_names && (settings.init.is_some() || has_values.starts_with(&[false, true]));
+        let mut text = columns.text.clone();
+        text.columns.retain(|name, _| !left_out.contains(name) || settings.roles.time.as_ref() == Some(name));
+        let starts_at_one =
+            matches!(&facts[..], [first, second, ..] if !first.has_values && second.has_values);
+        text.counts_from_one &= !has_names && (settings.init.is_some() || starts_at_one);
+        let longer_lists = LongerList::among(columns.nested_columns.iter().cloned(), names.iter().copied());
         let recipe = match unchanged {
             Some(model) => model.recipe().cloned(),
             None => Some(Recipe {
@@ -77,18 +79,24 @@ impl Job<'_> {
                 custom_objective: settings.custom.objective.is_some(),
                 earlier_rates: settings.earlier_rates.clone(),
                 rows,
-                partly_used_lists: self.partly_used_lists,
+                partly_used_lists: longer_lists.into_iter().map(|list| list.name).collect(),
+                decay: settings
+                    .roles
+                    .time
+                    .clone()
+                    .zip(settings.roles.half_life.clone())
+                    .map(|(time, half_life)| Decay { time, half_life }),
             }),
         };
         // A round that cross-validation chose is not recorded, since its score is from other models.
         let recorded_best = best.filter(|_| !settings.has_folds());
         let metadata = ModelMetadata {
-            pooled: (0..features.len()).filter(|&feature| is_pooled[feature]).collect(),
+            pooled: (0..features.len()).filter(|&feature| facts[feature].is_pooled).collect(),
             classes: labels.classes,
             text,
             recipe,
             metrics: model_curves(settings, unchanged, state.curves, recorded_best),
-            ..column_metadata(settings, &features, &is_complete)
+            ..column_metadata(settings, &features, &facts)
         };
         let mut model = Model {
             file_details: None,
@@ -108,17 +116,40 @@ impl Job<'_> {
     }
 }
 
-/// Removes the features with these ascending `indices`, which no tree uses, and renumbers the others in `trees`.
+/// Gives each [ordered feature](crate::model::ordered) its categories, and turns its thresholds into sets of them.
+fn make_categorical(
+    context: &Context,
+    orders: &BTreeMap<String, Vec<String>>,
+    features: &mut [Feature],
+    trees: &mut [Tree],
+) -> Result<()> {
+    let mut counts = foldhash::HashMap::default();
+    for (index, feature) in features.iter_mut().enumerate() {
+        if let Some(order) = orders.get(&feature.name) {
+            feature.kind = FeatureKind::Categorical(order.clone());
+            counts.insert(index, order.len());
+        }
+    }
+    let splits = trees.iter().flat_map(Tree::splits);
+    let codes: usize = splits.filter_map(|(_, split)| counts.get(&(split.feature as usize))).sum();
+    let _memory = context.store.reserve("the splits on ordered features", codes * size_of::<u32>())?;
+    for tree in trees {
+        tree.thresholds_to_sets(&counts);
+    }
+    Ok(())
+}
+
+/// Removes the features with these `names`, which no tree uses, and renumbers the others in `trees`.
 fn remove_features(
-    indices: &[usize],
+    names: &BTreeSet<String>,
     features: &mut Vec<Feature>,
-    cuts: &mut Vec<FeatureCuts>,
+    facts: &mut Vec<FeatureFacts>,
     trees: &mut [Tree],
 ) {
-    for &index in indices.iter().rev() {
-        features.remove(index);
-        cuts.remove(index);
-    }
+    let indices = Vec::from_iter((0..features.len()).filter(|&index| names.contains(&features[index].name)));
+    let all = features.drain(..).zip(facts.drain(..));
+    let kept = all.filter(|(feature, _)| !names.contains(&feature.name)).unzip();
+    (*features, *facts) = kept;
     for split in trees.iter_mut().flat_map(|tree| &mut tree.nodes).filter_map(|node| node.split.as_mut()) {
         split.feature -= indices.partition_point(|&index| index < split.feature as usize) as u32;
     }
@@ -159,8 +190,8 @@ fn model_attributes(
     attributes
 }
 
-/// The metadata that describes the columns. `is_complete` says which features had no missing value in this job.
-fn column_metadata(settings: &Settings, features: &[Feature], is_complete: &[bool]) -> ModelMetadata {
+/// The metadata that describes the columns.
+fn column_metadata(settings: &Settings, features: &[Feature], facts: &[FeatureFacts]) -> ModelMetadata {
     let features_with = |clock| {
         (0..features.len()).filter(|&index| features[index].kind == FeatureKind::Temporal(clock)).collect()
     };
@@ -170,10 +201,16 @@ fn column_metadata(settings: &Settings, features: &[Feature], is_complete: &[boo
         weight: roles.weight.clone(),
         group: roles.group.clone(),
         base_margin: roles.base_margin.clone(),
+        is_exposure: roles.is_exposure,
+        ordered: (0..)
+            .zip(features)
+            .filter_map(|(index, it)| Some((index, roles.ordered.get(&it.name)?.clone())))
+            .collect(),
         temporal: features_with(Clock::Instant),
         spans: features_with(Clock::Span),
         complete: ranges_where(features.len(), |feature| {
-            is_complete[feature] && settings.init.as_deref().is_none_or(|model| model.is_complete(feature))
+            facts[feature].is_complete
+                && settings.init.as_deref().is_none_or(|model| model.is_complete(feature))
         }),
         missing: roles.missing.map(|number| number.to_string()),
         ..ModelMetadata::new()

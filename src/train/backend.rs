@@ -25,7 +25,7 @@ pub(super) enum Hardware {
 pub(super) struct SessionParts<'a> {
     pub job: &'a Job<'a>,
     /// The job's estimate, or one for samples of its rows.
-    pub estimate: MemoryEstimate<'a>,
+    pub estimate: MemoryEstimate,
     pub learner: Learner<'a>,
     pub baseline: Baseline,
     /// The training set, and then each evaluation set.

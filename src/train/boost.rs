@@ -214,7 +214,8 @@ impl<'a, B: Backend> Booster<'a, B> {
         };
         let grower = Grower::new(job.context, &mut self.backend, plan, rules);
         if job.settings.params.refreshes() {
-            return grower.refresh(&job.earlier_trees[first_tree..][..plan.shape.trees()], &job.cuts);
+            return grower
+                .refresh(&job.columns.earlier_trees[first_tree..][..plan.shape.trees()], &job.columns.cuts);
         }
         grower.grow()
     }

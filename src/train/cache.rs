@@ -89,13 +89,21 @@ impl PageCache {
         directions: &[i8],
     ) -> Option<Self> {
         let Settings { roles, params, holdout, init, is_auto, .. } = settings;
-        let snapshot =
-            input.snapshot().filter(|_| init.is_none() && !is_auto && roles.split.columns().is_empty())?;
+        let snapshot = input
+            .snapshot()
+            .filter(|_| init.is_none() && !is_auto && roles.dividing_columns().next().is_none())?;
         let build = (FORMAT_VERSION, env!("CARGO_PKG_VERSION"), cfg!(target_endian = "little"));
         let columns: Vec<_> =
             encoder.specs.iter().map(|spec| (&spec.name, spec.dictionary.is_some(), spec.id_part)).collect();
         let holdout = holdout.map(|share| (share, params.seed, &roles.split));
-        let rows = (roles.target_layout(), roles.labels_are_bounds, &roles.positive, holdout);
+        let rows = (
+            roles.target_layout(),
+            roles.labels_are_bounds,
+            &roles.positive,
+            holdout,
+            roles.is_exposure,
+            &roles.ordered,
+        );
         let is_monotone: Vec<bool> = directions.iter().map(|&direction| direction != 0).collect();
         let key =
             XxHash3_128::oneshot(format!("{:?}", (build, columns, rows, binning, is_monotone)).as_bytes());

@@ -40,6 +40,10 @@ pub(super) fn inherit(settings: &mut Settings, init: Option<Model>, replaced: Op
     roles.unweighted = roles.weight.take_if(|name| name.is_empty()).is_some();
     roles.ungrouped = roles.group.take_if(|name| name.is_empty()).is_some();
     roles.missing = roles.missing.filter(|number| !number.is_nan());
+    roles.half_life.take_if(|text| text.is_empty());
+    if roles.is_exposure {
+        settings.params.objective.get_or_insert(Objective::Poisson);
+    }
 
     settings.recorded_params = settings.params.clone();
     if let Some(model) = &settings.init
@@ -262,6 +266,13 @@ fn inherit_roles(roles: &mut Roles, model: &Model, is_classification: bool) {
     }
     if roles.base_margin.is_empty() {
         roles.base_margin = model.base_margin_columns().into();
+        roles.is_exposure = model.exposure_column().is_some();
+    }
+    if let Some(decay) = model.recipe().and_then(|recipe| recipe.decay.as_ref())
+        && roles.half_life.is_none()
+    {
+        roles.half_life = Some(decay.half_life.clone());
+        roles.time.get_or_insert_with(|| decay.time.clone());
     }
     roles.missing = roles.missing.or(model.missing());
     roles.inherited_text = model.text_record().clone();
@@ -273,6 +284,13 @@ fn inherit_roles(roles: &mut Roles, model: &Model, is_classification: bool) {
     // words, numbers in that column are more likely the categories' codes, and must be refused.
     // A pooled feature lists only some of its categories, so it is always forced.
     for (index, feature) in model.features.iter().enumerate() {
+        let name = &feature.name;
+        let is_feature =
+            !roles.drop.contains(name) && (roles.features.is_empty() || roles.features.contains(name));
+        if let Some(order) = model.order_of(index).filter(|_| is_feature && !roles.categorical.contains(name))
+        {
+            roles.ordered.entry(name.clone()).or_insert_with(|| order.into());
+        }
         if has_number_or_time(feature.categories()) || model.is_pooled(index) {
             roles.inherited_categorical.insert(feature.name.clone());
         }

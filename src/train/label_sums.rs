@@ -153,6 +153,7 @@ impl LabelSums<'_> {
     }
 
     /// Computes `count` sums in one pass. `add` gets the rows of each page, and every row has the same `margins`.
+    /// If there are none, the rows have their base margins in their place.
     fn sums(
         &self,
         margins: &[f32],
@@ -163,11 +164,12 @@ impl LabelSums<'_> {
         self.task.transform_for_loss(self.context.simd, &mut predictions);
         let sum_page = |page: &Page| {
             let targets = page.targets.read()?;
-            let Targets { labels, weights, .. } = page.split_targets(&targets);
+            let Targets { labels, weights, base_margins, .. } = page.split_targets(&targets);
             let for_each_row = |values: &[f32]| -> Vec<f32> {
                 values.iter().flat_map(|&value| std::iter::repeat_n(value, page.rows)).collect()
             };
-            let margins = &for_each_row(margins);
+            let margins =
+                if margins.is_empty() { base_margins.unwrap_or_default() } else { &for_each_row(margins) };
             let predictions = &for_each_row(&predictions);
             let mut sums = vec![ExactSum::default(); count];
             add(ScoredRows { count: page.rows, margins, predictions, labels, weights }, &mut sums);

@@ -12,6 +12,7 @@ mod boost;
 mod cache;
 mod checkpoint;
 mod dart;
+mod exposure;
 mod folds;
 mod format_1;
 mod inherit;
@@ -34,7 +35,10 @@ mod split;
 mod start;
 mod state;
 mod stats;
+mod table;
+mod time;
 mod trainer;
+mod tune;
 mod workers;
 
 #[cfg(feature = "cli")]
@@ -45,5 +49,8 @@ pub use self::round::Round;
 use self::round::RoundCallback;
 use self::settings::Settings;
 pub use self::stats::{FoldCurve, Stats};
+pub use self::table::BinnedTable;
+pub use self::time::Period;
 pub use self::trainer::Trainer;
+pub use self::tune::{Trial, Tuner, Tuning};
 pub use auto::AutoChoice;

@@ -61,7 +61,7 @@ impl Rescue<'_> {
     /// Makes the finished rounds durable, and returns the folder that holds them. Returns `None` if the caller has named
     /// no folder in which they could be kept.
     fn keep(&mut self) -> Result<Option<PathBuf>> {
-        let Job { context, settings, features, estimate: shape, .. } = self.job;
+        let Job { context, settings, columns, estimate: shape, .. } = self.job;
         if let Some(checkpoint) = &mut self.checkpoint {
             // Records that were written are worth resuming from, even if the disk fails to confirm them.
             let synced = checkpoint.sync();
@@ -77,7 +77,7 @@ impl Rescue<'_> {
         if self.state.rounds() > 0 {
             let mut checkpoint = Checkpoint::open(&folder, &self.identity.settings)?;
             // The log is new, so this reads no rounds and only writes the identity.
-            checkpoint.resume(context, self.identity, features, shape.round(), 0, self.state)?;
+            checkpoint.resume(context, self.identity, &columns.features, shape.round(), 0, self.state)?;
             checkpoint.append_new_rounds(self.state)?;
             checkpoint.sync()?;
         }
@@ -90,7 +90,7 @@ impl Rescue<'_> {
 
 /// Makes the folder `wanted`. If that exists, it tries `wanted.2`, `wanted.3` and so on. Making a folder is atomic, so
 /// two jobs never get the same one.
-fn claim_folder(wanted: &Path) -> Result<PathBuf> {
+pub(super) fn claim_folder(wanted: &Path) -> Result<PathBuf> {
     let failed = |cause| Error::io("make", wanted, cause);
     if let Some(parent) = wanted.parent() {
         std::fs::create_dir_all(parent).map_err(failed)?;

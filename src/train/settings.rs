@@ -1,6 +1,6 @@
 //! The settings of one training job: all that decides the model, apart from the rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use super::dart::Dropout;
 use super::roles::Roles;
 use super::split::SplitRule;
 use crate::backend::Custom;
-use crate::base::option_names::{AUTO, CV, EARLY_STOPPING, EVAL, HOLDOUT, INIT, LABEL};
+use crate::base::error::quoted;
+use crate::base::option_names::{AUTO, CV, EARLY_STOPPING, EVAL, HOLDOUT, INIT, LABEL, ORDERED};
 use crate::loss::metric::Metric;
 use crate::loss::objective::Objective;
 use crate::model::RateSpan;
@@ -102,6 +103,10 @@ impl Settings {
         // Workers and checkpoints compare the options, and a switch that is off must equal one that is not given.
         options.auto = options.auto.filter(|&is_on| is_on);
         options.stratify = options.stratify.filter(|&is_on| is_on);
+        let mut seen = BTreeSet::new();
+        if let Some(list) = options.ordered.iter().find(|list| !seen.insert(&list.name)) {
+            bail!(Usage, "{} is in `{ORDERED}` twice; keep one", quoted(&list.name));
+        }
         Ok(Self {
             params,
             recorded_params: Params::new(),
@@ -129,15 +134,16 @@ impl Settings {
     /// The first reason why the order of the rows can change the model, or `None` if any order gives the same model.
     /// The two kinds of sampling come before the others.
     pub fn order_dependence(&self) -> Option<OrderDependence> {
+        let draws_rows = self.roles.split != SplitRule::ByTime;
         if self.params.subsample < 1.0 {
             Some(OrderDependence::RowSampling)
         } else if self.params.samples() {
             Some(OrderDependence::SampledBoosting)
         } else if self.roles.group.is_some() {
             Some(OrderDependence::Groups)
-        } else if self.holdout.is_some() {
+        } else if self.holdout.is_some() && draws_rows {
             Some(OrderDependence::Holdout)
-        } else if self.folds.is_some() {
+        } else if self.folds.is_some() && draws_rows {
             Some(OrderDependence::Folds)
         } else {
             self.is_auto.then_some(OrderDependence::Auto)
@@ -210,6 +216,8 @@ impl Settings {
         super::sampled::check(&self.params)?;
         self.check_held_out_rows()?;
         self.check_split(eval_sets)?;
+        self.check_time()?;
+        super::exposure::check(self)?;
         if self.is_auto && self.params.refreshes() {
             bail!(
                 Usage,

@@ -6,7 +6,7 @@ use super::Settings;
 use crate::Result;
 use crate::base::check::ValueCheck;
 use crate::base::option_names::{
-    AUTO, CV, FOLD_COLUMN, GROUP, HOLDOUT, HOLDOUT_COLUMN, OptionName, SPLIT_BY, STRATIFY,
+    AUTO, CV, FOLD_COLUMN, GROUP, HOLDOUT, HOLDOUT_COLUMN, OptionName, SPLIT_BY, STRATIFY, TIME,
 };
 use crate::ingest::{ColumnSpec, Dictionary, Input};
 use crate::params::options::JobOptions;
@@ -26,6 +26,8 @@ pub(super) enum SplitRule {
     HoldoutColumn(String),
     /// One column names each row's fold, or each of several gives the rows' parts in one fold.
     FoldColumns(Vec<String>),
+    /// The latest rows are held out, by the job's column of [times](super::time).
+    ByTime,
 }
 
 impl SplitRule {
@@ -53,13 +55,14 @@ impl SplitRule {
             Self::ByGroup(_) => Some(SPLIT_BY),
             Self::HoldoutColumn(_) => Some(HOLDOUT_COLUMN),
             Self::FoldColumns(_) => Some(FOLD_COLUMN),
+            Self::ByTime => Some(TIME),
         }
     }
 
     /// The columns that the rule reads. They are not features, and only the training source needs them.
     pub fn columns(&self) -> &[String] {
         match self {
-            Self::Random | Self::Stratified => &[],
+            Self::Random | Self::Stratified | Self::ByTime => &[],
             Self::ByGroup(column) | Self::HoldoutColumn(column) => std::slice::from_ref(column),
             Self::FoldColumns(columns) => columns,
         }
@@ -68,13 +71,11 @@ impl SplitRule {
     /// How to encode the rule's columns.
     pub fn specs(&self, context: &Context, input: &Input) -> Result<Vec<ColumnSpec>> {
         let check = |role, allows: fn(f32) -> bool, rule: &str| ValueCheck {
-            role,
-            is_upper_bound: false,
             allows: Arc::new(allows),
-            rule: rule.into(),
+            ..ValueCheck::present(role, rule)
         };
         Ok(match self {
-            Self::Random | Self::Stratified => Vec::new(),
+            Self::Random | Self::Stratified | Self::ByTime => Vec::new(),
             Self::ByGroup(column) => ColumnSpec::for_group_ids(column).take(2).collect(),
             Self::HoldoutColumn(column) => {
                 let rule =
@@ -125,7 +126,9 @@ impl Settings {
             (SplitRule::HoldoutColumn(_) | SplitRule::FoldColumns(_), Some((other, _))) => {
                 bail!(Usage, "`{option}` already says which rows to hold out; leave out `{other}`")
             }
-            (SplitRule::HoldoutColumn(_) | SplitRule::FoldColumns(_), None) => Ok(()),
+            (SplitRule::HoldoutColumn(_) | SplitRule::FoldColumns(_), None) | (SplitRule::ByTime, _) => {
+                Ok(())
+            }
             // With an evaluation set to watch, `auto` holds out no rows of its own.
             (_, None) if !self.is_auto || eval_sets > 0 => {
                 bail!(

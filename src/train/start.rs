@@ -1,7 +1,7 @@
 //! Starting a job: the methods that turn a configured [`Trainer`] into checked settings, and run them.
 
 use super::inherit::inherit;
-use super::{FoldCurve, Settings, Stats, Trainer, job, workers};
+use super::{FoldCurve, RoundCallback, Settings, Stats, Trainer, job, workers};
 use crate::base::error::{catch_panic, internal};
 use crate::base::option_names::{CHECKPOINT, CV, EVAL};
 use crate::runtime::Context;
@@ -10,7 +10,7 @@ use crate::{Model, Result, Source};
 /// The number of folds of [`Trainer::cross_validate`], unless the caller chooses another.
 const DEFAULT_FOLDS: usize = 5;
 
-impl Trainer<'_> {
+impl<'a> Trainer<'a> {
     /// Trains on `source`.
     pub fn train(self, source: impl Into<Source>) -> Result<Model> {
         self.train_with_stats(source).map(|(model, _)| model)
@@ -50,14 +50,19 @@ impl Trainer<'_> {
         super::prepare::check_targets(&Context::new(self.resources)?, settings, source)
     }
 
-    fn run(mut self, source: Source) -> Result<(Model, Stats)> {
+    fn run(self, source: Source) -> Result<(Model, Stats)> {
+        let (job::Start { context, settings, source, evals }, on_round) = self.start(source)?;
+        job::run(&context, settings, source, evals, on_round).map_err(|error| context.with_full_advice(error))
+    }
+
+    /// Does all that comes before reading `source`, and also returns the callback.
+    pub(super) fn start(mut self, source: Source) -> Result<(job::Start, Option<RoundCallback<'a>>)> {
         let settings = self.take_settings()?;
         let context = Context::new(self.resources)?;
         workers::check_agreement(&context, &settings, self.evals.len())?;
         let source = repeatable(source, &settings);
         let evals = self.evals.into_iter().map(|eval| repeatable(eval, &settings)).collect();
-        job::run(&context, settings, source, evals, self.on_round)
-            .map_err(|error| context.with_full_advice(error))
+        Ok((job::Start { context, settings, source, evals }, self.on_round))
     }
 
     /// Moves the caller's choices into the job's settings, completes them from any earlier model, and checks them. The
@@ -75,6 +80,7 @@ impl Trainer<'_> {
         settings.keeps_ids = self.is_in_series;
         settings.is_auto &= !(self.is_in_series && settings.params.refreshes());
         inherit(&mut settings, self.init.take(), self.replaced.take())?;
+        settings.split_by_time(settings.is_auto && self.evals.is_empty());
         settings.check(self.evals.len())?;
         if settings.is_auto {
             super::auto::choose_before_reading(&mut settings)?;
@@ -84,7 +90,7 @@ impl Trainer<'_> {
     }
 
     /// Refuses what only makes sense for a model, if the job only cross-validates.
-    fn check_only_folds(&self) -> Result<()> {
+    pub(super) fn check_only_folds(&self) -> Result<()> {
         let needs_a_model = [
             (EVAL.to_string(), !self.evals.is_empty()),
             (CHECKPOINT.to_string(), self.options.checkpoint.is_some()),

@@ -41,6 +41,9 @@ pub struct Stats {
     /// The metrics of [cross-validation](crate::Trainer::cv), if there was any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cv: Vec<FoldCurve>,
+    /// Under [`time`](crate::Trainer::time), the period of the holdout, or of each backtest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub periods: Vec<crate::Period>,
     /// What [`auto`](crate::Trainer::auto) chose, if it was on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto: Option<crate::AutoChoice>,
@@ -68,11 +71,13 @@ impl Stats {
     #[cfg(any(feature = "cli", feature = "datafusion"))]
     pub(crate) fn final_folds(&self) -> impl Iterator<Item = FoldMetric<'_>> {
         let last = self.metrics.first().and_then(|curve| curve.values.len().checked_sub(1));
-        self.cv.iter().filter_map(move |FoldCurve { set, metric, mean, deviation, estimated_rounds }| {
-            let is_estimate = last? < *estimated_rounds;
-            let mean = crate::RoundMetric { set, metric, value: *mean.get(last?)?, is_estimate };
-            Some(FoldMetric { mean, deviation: *deviation.get(last?)? })
-        })
+        self.cv.iter().filter_map(
+            move |FoldCurve { set, metric, mean, deviation, estimated_rounds, .. }| {
+                let is_estimate = last? < *estimated_rounds;
+                let mean = crate::RoundMetric { set, metric, value: *mean.get(last?)?, is_estimate };
+                Some(FoldMetric { mean, deviation: *deviation.get(last?)? })
+            },
+        )
     }
 }
 
@@ -96,6 +101,8 @@ pub struct FoldCurve {
     pub mean: Vec<f64>,
     /// The standard deviation over the folds.
     pub deviation: Vec<f64>,
+    /// Each fold's own values.
+    pub folds: Vec<Vec<f64>>,
     /// The largest [`Curve::estimated_rounds`] of any fold.
     pub estimated_rounds: usize,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Round, RoundCallback};
 use crate::backend::Custom;
-use crate::params::options::JobOptions;
+use crate::params::options::{JobOptions, NamedList};
 use crate::runtime::{Communicator, Resources};
 use crate::{Collective, CustomMetric, CustomObjective, Model, Params, Source};
 
@@ -58,6 +58,8 @@ pub struct Trainer<'a> {
     pub(super) outputs: Vec<PathBuf>,
     /// Whether the job only cross-validates, and trains no model of its own.
     pub(super) only_folds: bool,
+    /// Whether a job on a binned table trains all its rounds, even if the table stops early by default.
+    pub(super) has_no_early_stopping: bool,
     pub(super) on_round: Option<RoundCallback<'a>>,
     pub(crate) resources: Resources,
 }
@@ -87,8 +89,19 @@ impl<'a> Trainer<'a> {
             rescue: None,
             outputs: Vec::new(),
             only_folds: false,
+            has_no_early_stopping: false,
             on_round: None,
             resources: Resources::default(),
+        }
+    }
+
+    /// A trainer with the same parameters, options, custom code and resources, for a job on a binned table.
+    pub(super) fn for_another_job<'b>(&self) -> Trainer<'b> {
+        Trainer {
+            options: self.options.clone(),
+            custom: self.custom.clone(),
+            resources: self.resources.clone(),
+            ..Trainer::new(self.params.clone())
         }
     }
 
@@ -120,6 +133,13 @@ impl<'a> Trainer<'a> {
     /// then needs these columns to predict.
     pub fn base_margin(mut self, column: impl Into<String>) -> Self {
         self.options.base_margin.push(column.into());
+        self
+    }
+
+    /// Names the column of exposures, such as years insured. The model learns a rate, and predicts that times the
+    /// exposure, so it needs this column to predict. The default objective is then `count:poisson`.
+    pub fn exposure(mut self, column: impl Into<String>) -> Self {
+        self.options.exposure = Some(column.into());
         self
     }
 
@@ -206,6 +226,17 @@ impl<'a> Trainer<'a> {
         self
     }
 
+    /// Gives a feature's categories an order, from lowest to highest. Splits keep to it, and the feature can be monotone.
+    /// Without any categories, the order is that of the column's dictionary, which must be an ordered one.
+    pub fn ordered(
+        mut self,
+        column: impl Into<String>,
+        categories: impl IntoIterator<Item = impl ToString>,
+    ) -> Self {
+        self.options.ordered.push(NamedList::new(column, categories));
+        self
+    }
+
     /// Chooses the positive one of two classes. By default it is the later in sorted order.
     pub fn positive(mut self, class: impl Into<String>) -> Self {
         self.options.positive = Some(class.into());
@@ -269,6 +300,28 @@ impl<'a> Trainer<'a> {
     /// that it trains on, and -1 in those that it does not use.
     pub fn fold_column(mut self, column: impl Into<String>) -> Self {
         self.options.fold_column.push(column.into());
+        self
+    }
+
+    /// Names the column of the rows' times, which may be dates, timestamps or numbers. A [holdout](Self::holdout) is
+    /// then the latest rows, and the [folds](Self::cv) are rolling backtests. The column is a feature only if
+    /// [`Self::features`] names it.
+    pub fn time(mut self, column: impl Into<String>) -> Self {
+        self.options.time = Some(column.into());
+        self
+    }
+
+    /// Trains on no row within this length of [time](Self::time) before the held-out rows. It is text such as `7d` or
+    /// `12h`, or a number if the times are numbers.
+    pub fn gap(mut self, length: impl ToString) -> Self {
+        self.options.gap = Some(length.to_string());
+        self
+    }
+
+    /// Halves a training row's weight for each such length of [time](Self::time) by which it is older than the latest.
+    /// It is written as a [gap](Self::gap) is. The empty text stands for none, in place of what [`Self::init`] would inherit.
+    pub fn half_life(mut self, length: impl ToString) -> Self {
+        self.options.half_life = Some(length.to_string());
         self
     }
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import distributed
 
 from .._columns import is_instance
-from .._data import Data, Path, paths_of
+from .._data import Data, Path, names_of, paths_of
 from .._errors import UsageError
+from .._keywords import ROLES
 from .._options import listed
 
 
@@ -42,3 +43,10 @@ def files_or_frame(data: Data) -> Any:
             "or a Dask DataFrame that has the label as a column; `evals` is a list of those"
         )
     return data
+
+
+def check_roles_are_columns(options: Mapping[str, Any]) -> None:
+    """Refuse a role that is an array, whose values could not be matched with the partitions."""
+    for role in options.keys() & ROLES:
+        if names_of(options[role]) is None:
+            raise UsageError(f"`{role}` must be a column's name here; add the values to the frame with `assign`")

@@ -10,11 +10,11 @@ import dask
 import distributed
 
 from .._batch import Kind
-from .._data import Data, Share, names_of
+from .._data import Data, Share
 from .._errors import UsageError
 from .._model import Model
 from .._options import Predicting, checked, listed
-from ._cluster import files_or_frame, workers_of
+from ._cluster import check_roles_are_columns, files_or_frame, workers_of
 from ._watch import DEFAULT_TIMEOUT, compute
 from ._worker import budget
 
@@ -47,8 +47,7 @@ def predict(
     given = checked(options, Predicting.__annotations__)
     if not isinstance(model, Model):
         raise UsageError(f"a {type(model).__name__} is no model; give one from `train`, `load` or `from_xgboost`")
-    if "base_margin" in given and names_of(given["base_margin"]) is None:
-        raise UsageError("`base_margin` must be a column's name here; add the values to the frame with `assign`")
+    check_roles_are_columns(given)
     if partitions is not None and not (isinstance(rows, list) and isinstance(partitions, int) and partitions > 0):
         raise UsageError("`partitions` must be a count above 0, and is only for files; a frame has `repartition`")
     scorer = _Scorer(model, kind, listed(keep), given, len(addresses))

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from distributed.comm import get_address_host
 
-from .._data import Data, Share, names_of
+from .._data import Data, Share
 from .._errors import UsageError, WorkerError
-from .._keywords import PATH_KEYWORDS, ROLES
+from .._keywords import PATH_KEYWORDS
 from .._model import Model
+from .._observer import Observer, verbosity
 from .._options import Training, as_pairs, as_seconds, checked, listed
-from .._report import Reporter, verbosity
 from .._splitter import is_splitter
 from .._training import TRAINING_KEYWORDS, as_model, checked_callbacks
-from ._cluster import absolute, files_or_frame, workers_of
+from ._cluster import absolute, check_roles_are_columns, files_or_frame, workers_of
 from ._mailbox import close_mailbox, lost, open_mailbox
 from ._watch import DEFAULT_TIMEOUT, Watch, ask, compute, have_ended
 from ._worker import Held, Task
@@ -77,13 +77,13 @@ def train(
             for rows, placement in zip(sets, placements, strict=True)
         ]
         tasks[address] = Task(job, params, shares, given, workers_on_host[get_address_host(address)])
-    with Reporter(verbosity(given.get("verbose"), as_pairs(params))) as reporter:
+    with Observer(verbosity(given.get("verbose"), as_pairs(params))) as observer:
         for address in paused:
-            reporter.note(f"the worker at {address} is left out, since Dask has paused it")
-        results = _run(client, job, tasks, timeout, reporter)
+            observer.note(f"the worker at {address} is left out, since Dask has paused it")
+        results = _run(client, job, tasks, timeout, observer)
         # Several workers may give the same warning, which is shown once.
         distinct = {repr(report): report for _, _, reports in results for report in reports}
-        _replay(distinct.values(), reporter)
+        _replay(distinct.values(), observer)
     model_bytes, first_stats, _ = results[0]
     stats = first_stats | {"workers": [worker_stats for _, worker_stats, _ in results]}
     return Model(Model.from_bytes(model_bytes)._native, stats)
@@ -92,9 +92,7 @@ def train(
 def _options_for_workers(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Check the keywords on the client, and make them mean the same on a worker in another directory."""
     given = checked(arguments, TRAINING_KEYWORDS)
-    for role in given.keys() & ROLES:
-        if names_of(given[role]) is None:
-            raise UsageError(f"`{role}` must be a column's name here; add the values to the frame with `assign`")
+    check_roles_are_columns(given)
     if is_splitter(given.get("folds")):
         raise UsageError("`folds` cannot be distributed; use `holdout` or `holdout_column`, or train on one machine")
     checked_callbacks(given)
@@ -133,17 +131,17 @@ def _place(client: Any, futures: Sequence[Any], addresses: Sequence[str]) -> dic
     return placement
 
 
-def _replay(reports: Iterable[Sequence[Any]], reporter: Reporter) -> None:
-    """Pass on reports from workers. Each is the name of a method of `Reporter`, followed by its arguments."""
+def _replay(reports: Iterable[Sequence[Any]], observer: Observer) -> None:
+    """Pass on reports from workers. Each is the name of a method of `Observer`, followed by its arguments."""
     for method, *arguments in reports:
-        getattr(reporter, method)(*arguments)
+        getattr(observer, method)(*arguments)
 
 
-def _run(client: Any, job: str, tasks: Mapping[str, Task], timeout: float, reporter: Reporter) -> list[Any]:
+def _run(client: Any, job: str, tasks: Mapping[str, Task], timeout: float, observer: Observer) -> list[Any]:
     """Run each worker's task and relay its progress. Return the results in order of rank, or stop all the workers."""
     addresses = list(tasks)
     futures = []
-    # Dask calls the subscriber on another thread, and the reporter must run on this one.
+    # Dask calls the subscriber on another thread, and the observer must run on this one.
     events = queue.SimpleQueue[Any]()
     client.subscribe_topic(job, lambda event: events.put(event[1]))
     try:
@@ -161,7 +159,7 @@ def _run(client: Any, job: str, tasks: Mapping[str, Task], timeout: float, repor
                 watch.note_stalled([address for address in not_started if states[address].is_paused])
                 next_check = time.monotonic() + timeout / 4
             while not events.empty():
-                _replay(events.get(), reporter)
+                _replay(events.get(), observer)
         return list(client.gather(futures))
     finally:
         with contextlib.suppress(Exception):

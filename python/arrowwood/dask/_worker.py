@@ -15,7 +15,7 @@ from .. import _native, _training
 from .._collective import with_limits
 from .._data import Data, Partitions
 from .._errors import DataError, UsageError, WorkerError
-from .._report import Reporter
+from .._observer import Observer
 from ._heap import reusing_memory
 from ._mailbox import Mailbox, mailboxes
 
@@ -137,10 +137,10 @@ class _PartitionReader:
         return found[0]
 
 
-class _Relay(Reporter):
+class _Relay(Observer):
     """Sends worker 0's progress to the client, and notices when the client has stopped the job.
 
-    Each report is the name of a `Reporter` method, followed by its arguments. The client's own reporter replays it.
+    Each report is the name of an `Observer` method, followed by its arguments. The client's own observer replays it.
     """
 
     def __init__(self, box: Mailbox, callbacks: Any) -> None:

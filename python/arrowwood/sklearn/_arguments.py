@@ -15,8 +15,8 @@ from sklearn.utils import check_random_state
 from .._custom import Metric
 from .._data import Path
 from .._errors import UsageError
+from .._observer import Round
 from .._options import listed
-from .._report import Round
 
 _ALIASES = {"learning_rate": "eta", "reg_alpha": "alpha", "gamma": "min_split_loss", "seed": "random_state"}
 """For some of a model's parameters, the other name under which the constructor also takes them."""

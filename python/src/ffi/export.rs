@@ -36,6 +36,17 @@ impl Batch {
         ))
     }
 
+    /// The cells of a column of text.
+    fn texts(&self, column: usize) -> Vec<Option<&str>> {
+        self.0.column(column).as_string::<i32>().iter().collect()
+    }
+
+    /// The cells of a column of floats, with NaN for a null.
+    fn floats<'py>(&self, py: Python<'py>, column: usize) -> Bound<'py, PyArray1<f32>> {
+        let cells = self.0.column(column).as_primitive::<Float32Type>().iter();
+        PyArray1::from_iter(py, cells.map(|cell| cell.unwrap_or(f32::NAN)))
+    }
+
     /// The columns from `first` on, as one flat NumPy array in row-major order.
     ///
     /// A predicted class name is replaced by its index in `classes`.

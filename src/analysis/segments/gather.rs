@@ -1,7 +1,7 @@
 //! Brings the rows of each segment together, by a distribution sort within the budget.
 //!
-//! A row is a *record* of 32-bit words: the number of its segment, and then its targets. The segments are divided into
-//! *ranges*, each of which is either one segment or small enough to sort in memory. So a record is stored twice, however
+//! A row is a *record* of 32-bit words: the rank of its segment, and then its targets. The segments are divided into
+//! *ranges*, each of which is either one segment or small enough to sort in memory. So a row is stored twice, however
 //! many segments there are.
 
 use arrowwood_spill::{Blob, Tier};
@@ -20,23 +20,13 @@ const SORTED_COPIES: usize = 6;
 const MIN_BUFFER_BYTES: usize = 4096;
 const MAX_BUFFER_BYTES: usize = MIB / 4;
 
-/// Stores rows as records. `targets` has one column after another.
-pub(super) fn store_records(context: &Context, ids: &[u32], targets: &[f32]) -> Result<Blob> {
-    let mut records = Vec::with_capacity(ids.len() + targets.len());
-    for (row, &id) in ids.iter().enumerate() {
-        records.push(id);
-        records.extend(targets[row..].iter().step_by(ids.len()).map(|value| value.to_bits()));
-    }
-    Ok(context.store.put(Tier::Page, bytemuck::cast_slice(&records), 1)?)
-}
-
 /// Calls `each` with the rank of each segment in turn, and with the `columns` targets of its rows, one column after another.
-/// A large segment takes several calls. No blob of `records` may be larger than `blob_bytes`.
+/// A large segment takes several calls. `stored` has the ids of some rows' segments, with those rows' targets.
 pub(super) fn for_each_segment(
     context: &Context,
     segments: &Segments,
-    records: Vec<Blob>,
-    (columns, blob_bytes): (usize, usize),
+    stored: Vec<(Blob, Blob)>,
+    columns: usize,
     mut each: impl FnMut(usize, &[f32]) -> Result<()>,
 ) -> Result<()> {
     let width = 1 + columns;
@@ -44,7 +34,7 @@ pub(super) fn for_each_segment(
     let sorted_bytes =
         (context.store.reservable() / 4 / SORTED_COPIES).clamp(MIN_SORTED_BYTES, MAX_SORTED_BYTES);
     let range_of_rank = divide(&segments.rows, (sorted_bytes / record_bytes) as u64);
-    let ranges = distribute(context, segments, &range_of_rank, records, (width, blob_bytes))?;
+    let ranges = distribute(context, segments, &range_of_rank, stored, width)?;
 
     let _memory = context
         .store
@@ -93,14 +83,15 @@ fn divide(rows: &[u64], max_rows: u64) -> Vec<u32> {
     range_of_rank
 }
 
-/// Returns the records of each range, in which ranks have replaced the segments' ids.
+/// Returns the records of each range.
 fn distribute(
     context: &Context,
     segments: &Segments,
     range_of_rank: &[u32],
-    records: Vec<Blob>,
-    (width, blob_bytes): (usize, usize),
+    stored: Vec<(Blob, Blob)>,
+    width: usize,
 ) -> Result<Vec<Vec<Blob>>> {
+    let blob_bytes = stored.iter().map(|(ids, targets)| ids.size() + targets.size()).fold(0, usize::max);
     let count = range_of_rank.last().map_or(0, |&last| last as usize + 1);
     let buffer_bytes =
         (context.store.reservable() / 4 / count.max(1)).clamp(MIN_BUFFER_BYTES, MAX_BUFFER_BYTES);
@@ -110,14 +101,16 @@ fn distribute(
     let mut buffers = Vec::from_iter((0..count).map(|_| Vec::<u32>::with_capacity(capacity)));
     let mut ranges = Vec::from_iter((0..count).map(|_| Vec::new()));
     let store = |buffer: &[u32]| context.store.put(Tier::Page, bytemuck::cast_slice(buffer), 1);
-    for blob in records {
+    for (ids, targets) in stored {
         context.check_cancelled()?;
-        for record in blob.read()?.typed_data::<u32>().chunks_exact(width) {
-            let rank = segments.ranks[record[0] as usize];
+        let (ids, targets) = (ids.read()?, targets.read()?);
+        let (ids, targets) = (ids.typed_data::<u32>(), targets.typed_data::<u32>());
+        for (row, &id) in ids.iter().enumerate() {
+            let rank = segments.ranks[id as usize];
             let range = range_of_rank[rank as usize] as usize;
             let buffer = &mut buffers[range];
             buffer.push(rank);
-            buffer.extend_from_slice(&record[1..]);
+            buffer.extend(targets[row..].iter().step_by(ids.len()));
             if buffer.len() == capacity {
                 ranges[range].push(store(buffer)?);
                 buffer.clear();

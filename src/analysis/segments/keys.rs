@@ -5,14 +5,14 @@ use std::sync::Mutex;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{ArrayRef, BooleanArray, Float64Array, UInt32Array};
-use arrow_row::{RowConverter, Rows, SortField};
+use arrow_row::{RowConverter, SortField};
 use arrow_schema::{ArrowError, DataType, Field, SortOptions};
 use arrowwood_spill::Reservation;
 use foldhash::HashMap;
 
+use super::order::ValueOrder;
 use crate::base::locks::{into_inner, lock};
 use crate::base::option_names::BY;
-use crate::ingest::Kind;
 use crate::runtime::Context;
 use crate::{Error, Result};
 
@@ -25,6 +25,7 @@ const KEY_COPIES: usize = 4;
 pub(super) struct SegmentKeys<'a> {
     context: &'a Context,
     converter: RowConverter,
+    orders: Vec<ValueOrder>,
     state: Mutex<State>,
 }
 
@@ -88,11 +89,12 @@ fn unusable(cause: ArrowError) -> Error {
 }
 
 impl<'a> SegmentKeys<'a> {
-    pub fn new(context: &'a Context, fields: &[Field]) -> Result<Self> {
+    pub fn new(context: &'a Context, fields: &[Field], orders: Vec<ValueOrder>) -> Result<Self> {
         let memory = context.store.budget().empty_reservation();
         Ok(Self {
             context,
             converter: converter(fields.iter().map(Field::data_type)).map_err(unusable)?,
+            orders,
             state: Mutex::new(State { ids: HashMap::default(), rows: Vec::new(), memory }),
         })
     }
@@ -137,28 +139,29 @@ impl<'a> SegmentKeys<'a> {
             self.converter.convert_rows(keys.iter().map(|(key, _)| parser.parse(key))).map_err(unusable)?;
         drop(keys);
 
-        let sort_keys = sort_keys(&by_id).map_err(unusable)?;
+        let tidied = by_id.into_iter().zip(&self.orders).map(|(column, order)| order.tidied(column));
+        let by_id = Vec::from_iter(tidied);
+        let sort_columns = Vec::from_iter(
+            by_id.iter().zip(&self.orders).flat_map(|(column, order)| order.sort_columns(column)),
+        );
+        let sort_keys = converter(sort_columns.iter().map(|column| column.data_type()))
+            .and_then(|converter| converter.convert_columns(&sort_columns))
+            .map_err(unusable)?;
         let mut order = Vec::from_iter(0..rows.len() as u32);
         order.sort_unstable_by_key(|&id| sort_keys.row(id as usize));
-        let mut ranks = vec![0; rows.len()];
-        for (rank, &id) in (0..).zip(&order) {
-            ranks[id as usize] = rank;
-        }
-        let rows = order.iter().map(|&id| rows[id as usize]).collect();
-        let columns =
-            arrow_select::take::take_arrays(&by_id, &UInt32Array::from(order), None).map_err(unusable)?;
-        Ok(Segments { columns, rows, ranks, _memory: memory })
-    }
-}
 
-/// The keys that order segments by their `columns`. A text file's numbers stay text, so any text that is a number sorts as one.
-fn sort_keys(columns: &[ArrayRef]) -> Result<Rows, ArrowError> {
-    let mut keys = Vec::new();
-    for column in columns {
-        if Kind::of(column.data_type()) == Kind::Text {
-            keys.push(arrow_cast::cast(column, &DataType::Float64)?);
+        // Tidying may have made the values of several ids equal.
+        let mut ranks = vec![0; rows.len()];
+        let (mut first_ids, mut rows_by_rank) = (Vec::new(), Vec::new());
+        for (rank, ids) in
+            (0..).zip(order.chunk_by(|&a, &b| sort_keys.row(a as usize) == sort_keys.row(b as usize)))
+        {
+            ids.iter().for_each(|&id| ranks[id as usize] = rank);
+            first_ids.push(ids[0]);
+            rows_by_rank.push(ids.iter().map(|&id| rows[id as usize]).sum());
         }
-        keys.push(column.clone());
+        let columns =
+            arrow_select::take::take_arrays(&by_id, &UInt32Array::from(first_ids), None).map_err(unusable)?;
+        Ok(Segments { columns, rows: rows_by_rank, ranks, _memory: memory })
     }
-    converter(keys.iter().map(|key| key.data_type()))?.convert_columns(&keys)
 }

@@ -5,14 +5,18 @@
 
 mod gather;
 mod keys;
+mod order;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float64Array, RecordBatch, UInt64Array};
+use arrow_schema::Field;
 use arrowwood_kernels::sum::ExactSum;
+use arrowwood_spill::{Blob, Tier};
 
 use self::keys::{SegmentKeys, plain_field};
+use self::order::ValueOrder;
 use super::by_output::Accumulators;
 use super::measure::{Measurer, no_rows};
 use crate::base::error::{internal, quoted};
@@ -22,7 +26,7 @@ use crate::loss::objective::{LearningTask, Objective, ScoredRows};
 use crate::model::predict::{ConsumerMemory, ScoredMorsel, ScoringJob, output_suffixes};
 use crate::runtime::Context;
 use crate::stages::pages::Page;
-use crate::{Model, Result};
+use crate::{ErrorKind, Model, Result};
 
 /// Returns a row for each segment of `input` by the columns `by`. `targets` is as for [`super::measure::measure`].
 pub(super) fn measure_segments(
@@ -33,72 +37,122 @@ pub(super) fn measure_segments(
 ) -> Result<RecordBatch> {
     let context = measurer.context;
     let source_name = input.name.clone();
-    let figure_names = figure_names(model, measurer);
-    let mut names = HashSet::new();
-    if let Some(name) =
-        by.iter().chain(&figure_names).chain([&"rows".into()]).find(|name| !names.insert(name.to_string()))
-    {
-        bail!(
-            Usage,
-            "the result would have two columns named {}; take it out of `{BY}`, or rename it",
-            quoted(name)
-        );
-    }
-
-    for name in by {
-        input.find_column("segment", name)?;
-    }
-
-    // A row's targets are also held as a record, and its key in Arrow's row format is counted among the kept columns.
-    let row_bytes = measurer.row_bytes() + 4 * measurer.layout.columns() + 32;
+    let segmenter = Segmenter::new(model, measurer, &input, by)?;
+    let row_bytes = measurer.row_bytes() + 4 * measurer.layout.columns() + Segmenter::ROW_BYTES;
     let memory = ConsumerMemory { row_bytes, morsel_bytes: 0, fixed_bytes: &|_, _| 0 };
-    let job = ScoringJob::of_margins(context, model, input, targets, by, memory)?;
-    let fields = Vec::from_iter(job.kept_fields()?.into_iter().map(plain_field));
-    let keys = SegmentKeys::new(context, &fields)?;
     let store_morsel = |morsel: ScoredMorsel<'_>| {
         let (rows, values) = measurer.target_values(&morsel);
-        let ids = keys.add(&morsel.kept_columns(fields.iter())?, &rows)?;
-        let bytes = size_of_val(&ids[..]) + size_of_val(&values[..]);
-        (bytes > 0).then(|| Ok((gather::store_records(context, &ids, &values)?, bytes))).transpose()
-    };
-    let mut records = Vec::new();
-    let mut blob_bytes = 0;
-    job.run(store_morsel, |stored| {
-        if let Some((blob, bytes)) = stored {
-            records.push(blob);
-            blob_bytes = blob_bytes.max(bytes);
+        if rows.is_empty() {
+            return Ok(None);
         }
+        let ids = segmenter.add(&morsel.kept_columns(segmenter.fields())?, &rows)?;
+        Ok(Some((ids, store_targets(context, &values)?)))
+    };
+    let mut stored = Vec::new();
+    ScoringJob::of_margins(context, model, input, targets, by, memory)?.run(store_morsel, |blobs| {
+        stored.extend(blobs);
         Ok(())
     })?;
-    if records.is_empty() {
+    if stored.is_empty() {
         return Err(no_rows(&source_name));
     }
+    segmenter
+        .finish(stored)
+        .map_err(|error| if error.kind() == ErrorKind::Data { error.at(&source_name) } else { error })
+}
 
-    let segments = keys.into_sorted()?;
-    let count = segments.rows.len();
-    let bytes = count * figure_names.len() * size_of::<f64>()
-        + Accumulators::max_bytes(measurer.metrics, measurer.task);
-    let _memory = context.store.reserve("the figures of the segments", bytes)?;
-    let mut figures = Figures::new(measurer, count, figure_names.len());
-    gather::for_each_segment(
-        context,
-        &segments,
-        records,
-        (measurer.layout.columns(), blob_bytes),
-        |rank, values| figures.add(values, segments.rows[rank]).map_err(|error| error.at(&source_name)),
-    )?;
-    figures.warn(context, count);
+/// Stores the targets and the margins of some rows, one column after another.
+pub(super) fn store_targets(context: &Context, values: &[f32]) -> Result<Blob> {
+    Ok(context.store.put(Tier::Page, bytemuck::cast_slice(values), 1)?)
+}
 
-    let mut arrays = segments.columns;
-    arrays.push(Arc::new(UInt64Array::from(segments.rows)));
-    arrays.extend(figures.columns.into_iter().map(|values| Arc::new(Float64Array::from(values)) as ArrayRef));
-    let names = by.iter().cloned().chain(["rows".into()]).chain(figure_names);
-    RecordBatch::try_from_iter_with_nullable(names.zip(arrays).map(|(name, array)| (name, array, true)))
-        .map_err(|cause| internal(&cause.to_string()))
+/// Makes one table of segments from scored rows.
+pub(super) struct Segmenter<'a> {
+    measurer: &'a Measurer<'a>,
+    /// The columns whose values make a segment.
+    fields: Vec<Field>,
+    figure_names: Vec<String>,
+    keys: SegmentKeys<'a>,
+}
+
+impl<'a> Segmenter<'a> {
+    /// The memory for the id of a row's segment. Its key in Arrow's row format is counted among the kept columns.
+    pub const ROW_BYTES: usize = 32;
+
+    pub fn new(model: &Model, measurer: &'a Measurer<'a>, input: &Input, by: &[String]) -> Result<Self> {
+        let figure_names = figure_names(model, measurer);
+        let mut names = HashSet::new();
+        if let Some(name) = by
+            .iter()
+            .chain(&figure_names)
+            .chain([&"rows".into()])
+            .find(|name| !names.insert(name.to_string()))
+        {
+            bail!(
+                Usage,
+                "the result would have two columns named {}; take it out of `{BY}`, or rename it",
+                quoted(name)
+            );
+        }
+        let mut fields = Vec::new();
+        let mut orders = Vec::new();
+        for name in by {
+            input.find_column("segment", name)?;
+            fields.push(plain_field(&input.usable_column("kept", name)?.field).with_name(name));
+            let feature = model.feature_names().position(|feature| feature == name);
+            orders.push(ValueOrder {
+                categories: feature.and_then(|feature| model.order_of(feature)).unwrap_or_default().into(),
+                notation: model.text_record().notation(name).clone(),
+                is_from_text: input.parts.is_all_text(),
+            });
+        }
+        Ok(Self {
+            measurer,
+            keys: SegmentKeys::new(measurer.context, &fields, orders)?,
+            fields,
+            figure_names,
+        })
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.fields.iter()
+    }
+
+    /// Counts some `rows` of the segments' `columns`, and stores the id of each one's segment.
+    pub fn add(&self, columns: &[ArrayRef], rows: &[usize]) -> Result<Blob> {
+        let ids = self.keys.add(columns, rows)?;
+        Ok(self.measurer.context.store.put(Tier::Page, bytemuck::cast_slice(&ids), 1)?)
+    }
+
+    /// Returns a row for each segment. `stored` has each result of [`Self::add`], with the same rows' [targets](store_targets).
+    pub fn finish(self, stored: Vec<(Blob, Blob)>) -> Result<RecordBatch> {
+        let Self { measurer, fields, figure_names, keys } = self;
+        let context = measurer.context;
+        let segments = keys.into_sorted()?;
+        let count = segments.rows.len();
+        let bytes = count * figure_names.len() * size_of::<f64>()
+            + Accumulators::max_bytes(measurer.metrics, measurer.task);
+        let _memory = context.store.reserve("the figures of the segments", bytes)?;
+        let mut figures = Figures::new(measurer, count, figure_names.len());
+        gather::for_each_segment(context, &segments, stored, measurer.layout.columns(), |rank, values| {
+            figures.add(values, segments.rows[rank])
+        })?;
+        figures.warn(context, count);
+
+        let mut arrays = segments.columns;
+        arrays.push(Arc::new(UInt64Array::from(segments.rows)));
+        arrays.extend(
+            figures.columns.into_iter().map(|values| Arc::new(Float64Array::from(values)) as ArrayRef),
+        );
+        let names =
+            fields.iter().map(|field| field.name().clone()).chain(["rows".into()]).chain(figure_names);
+        RecordBatch::try_from_iter_with_nullable(names.zip(arrays).map(|(name, array)| (name, array, true)))
+            .map_err(|cause| internal(&cause.to_string()))
+    }
 }
 
 /// Whether the labels have a mean. A censored time is only a bound.
-fn has_actual_means(task: &LearningTask) -> bool {
+pub(super) fn has_actual_means(task: &LearningTask) -> bool {
     !task.objective.has_interval_labels() && task.objective != Objective::Cox
 }
 

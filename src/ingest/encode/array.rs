@@ -6,11 +6,11 @@ use arrow_cast::display::array_value_to_string;
 use arrow_schema::{ArrowError, DataType};
 use twox_hash::XxHash3_64;
 
-use super::{ColumnSpec, ID_PART_BITS};
+use super::{ColumnSpec, ID_PART_BITS, Transform};
 use crate::base::check::ValueCheck;
 use crate::base::clock::Clock;
 use crate::base::error::{printable, quoted};
-use crate::base::option_names::NO_MARKERS;
+use crate::base::option_names::{NO_MARKERS, ORDERED};
 use crate::ingest::columns::{repeats, values};
 use crate::ingest::text::notation::{Cell, parse_float};
 use crate::ingest::text::rows::to_nfc;
@@ -71,16 +71,32 @@ impl ArrayEncoder<'_> {
     ) -> Result<(), EncodeError> {
         let array = repeats::as_dictionary(array)?;
         self.encode_any(&array, out)?;
+        if self.spec.is_ordered {
+            let is_unlisted = |row: usize| out[row].to_bits() == Dictionary::UNSEEN.to_bits();
+            if let Some(row) = self.spec.first_violation(morsel, first_row, out.len(), is_unlisted)? {
+                let (name, cell) = (quoted(&self.spec.name), quoted(&array_value_to_string(&array, row)?));
+                let cause = format!(
+                    "column {name} has {cell}, which `{ORDERED}` does not list; add it in its place, or correct the row"
+                );
+                return Err(EncodeError::Row { row, cause });
+            }
+        }
         let Some(check) = &self.spec.check else { return Ok(()) };
         let is_allowed = |value: f32| {
             (value.is_finite() || (check.is_upper_bound && !value.is_nan())) && (check.allows)(value)
         };
-        match self.spec.first_violation(morsel, first_row, out.len(), |row| !is_allowed(out[row]))? {
-            Some(row) => {
-                Err(EncodeError::Row { row, cause: self.explain_violation(check, &array, row, out[row]) })
-            }
-            None => Ok(()),
+        if let Some(row) =
+            self.spec.first_violation(morsel, first_row, out.len(), |row| !is_allowed(out[row]))?
+        {
+            return Err(EncodeError::Row {
+                row,
+                cause: self.explain_violation(check, &array, row, out[row]),
+            });
         }
+        for value in out {
+            *value = self.spec.transform.apply(*value);
+        }
+        Ok(())
     }
 
     /// Encodes an array that may be dictionary-encoded. Each value of an Arrow dictionary is then encoded only once.
@@ -143,19 +159,20 @@ impl ArrayEncoder<'_> {
 
     fn encode_numbers(self, array: &dyn Array, out: &mut [f32]) -> Result<(), EncodeError> {
         let observer = self.spec.observer.as_ref();
+        let wants_remainder = self.spec.transform == Transform::Remainder;
         let kind = Kind::of(array.data_type());
         let exact = if kind == Kind::Text {
             self.parse_numbers(array)?
         } else {
             self.check_quantity(array, kind)?;
-            // The common numeric types go straight to 32 bits, unless an observer wants the exact values.
-            if observer.is_none() && values::try_to_f32(array, out) {
+            // The common numeric types go straight to 32 bits, unless the exact values are wanted.
+            if observer.is_none() && !wants_remainder && values::try_to_f32(array, out) {
                 return Ok(());
             }
             values::to_f64(array)?
         };
         for (out, &value) in out.iter_mut().zip(&exact) {
-            *out = value as f32;
+            *out = if wants_remainder { value - f64::from(value as f32) } else { value } as f32;
         }
         if let Some(observer) = observer {
             observer.observe(&exact, &|row| array_value_to_string(array, row).ok());

@@ -17,7 +17,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 pub(super) use self::array::ArrayEncoder;
 pub(crate) use self::present::PresentEncoder;
 pub(super) use self::spec::ID_PART_BITS;
-pub(crate) use self::spec::{ColumnSpec, ID_PARTS, Quantity, ValueObserver};
+pub(crate) use self::spec::{ColumnSpec, ID_PARTS, Quantity, Transform, ValueObserver};
 use super::LoadedMorsel;
 use super::morsel::record_batch;
 use crate::Result;
@@ -41,7 +41,7 @@ impl Encoder {
             |spec: &ColumnSpec| spec.check.as_ref().is_some_and(|check| check.role == ValueCheck::WEIGHT);
         let weight = specs.iter().find(|spec| is_weight(spec)).cloned().map(Arc::new);
         for spec in &mut specs {
-            if spec.check.is_some() && !is_weight(spec) {
+            if (spec.check.is_some() || spec.is_ordered) && !is_weight(spec) {
                 spec.weight = weight.clone();
             }
         }
@@ -82,7 +82,7 @@ impl Encoder {
         let mut unseen = self
             .specs
             .iter()
-            .filter_map(|spec| Some((spec.name.as_str(), spec.dictionary.as_ref()?.unseen()?)));
+            .filter_map(|spec| Some((spec.name.as_str(), spec.unordered_categories()?.unseen()?)));
         let (column, category) = unseen.next()?;
         let mut others = quoted_list(unseen.map(|(column, _)| column));
         if !others.is_empty() {

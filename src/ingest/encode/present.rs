@@ -22,6 +22,7 @@ impl<'a> PresentEncoder<'a> {
         let is_dense = |&position: &usize| {
             let spec = &specs[position];
             spec.check.is_some()
+                || spec.is_ordered
                 || input.find_column("feature", &spec.name).is_ok_and(|it| it.is_in_folders())
         };
         let (dense_positions, others): (Vec<_>, Vec<_>) = (0..specs.len()).partition(is_dense);

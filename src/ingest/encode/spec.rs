@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use arrowwood_kernels::math::ln;
+
 use crate::Result;
 use crate::base::check::ValueCheck;
 use crate::base::clock::Clock;
@@ -21,6 +23,9 @@ pub(crate) struct ColumnSpec {
     pub name: String,
     /// The ids of a categorical column's categories.
     pub dictionary: Option<Arc<Dictionary>>,
+    /// Whether the dictionary's ids are ranks, which are binned as numbers. A category that it lacks is then refused.
+    pub is_ordered: bool,
+    pub transform: Transform,
     /// For a column of ids, which of the [`ID_PARTS`] parts of each id's hash to give. The number of ids is not
     /// limited.
     pub id_part: Option<usize>,
@@ -35,6 +40,27 @@ pub(crate) struct ColumnSpec {
     /// The spec of the rows' weight. A row of weight zero need not pass `check`.
     pub weight: Option<Arc<Self>>,
     pub observer: Option<Arc<dyn ValueObserver>>,
+}
+
+/// What is encoded in place of a number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Transform {
+    None,
+    /// The number's logarithm, plus this.
+    LogPlus(f32),
+    /// What rounding the number to 32 bits loses. Alone, those bits cannot tell apart two minutes of a day.
+    Remainder,
+}
+
+impl Transform {
+    /// Transforms a number that is already rounded. [`Self::Remainder`] needs the exact one, and is applied before that.
+    pub fn apply(self, value: f32) -> f32 {
+        match self {
+            Self::LogPlus(offset) if value > 0.0 && value.is_finite() => ln(value.into()) as f32 + offset,
+            Self::LogPlus(_) => f32::NAN,
+            Self::None | Self::Remainder => value,
+        }
+    }
 }
 
 /// What the numbers of a column measure. A plain number has no unit, so it cannot stand in for a time.
@@ -84,6 +110,8 @@ impl ColumnSpec {
         Self {
             name: name.into(),
             dictionary: None,
+            is_ordered: false,
+            transform: Transform::None,
             id_part: None,
             quantity: Quantity::Number,
             clock: None,
@@ -99,14 +127,26 @@ impl ColumnSpec {
         Self { check: Some(check), ..Self::new(name) }
     }
 
+    /// A spec that turns exposures into base margins, for a model with this intercept.
+    pub fn for_exposures(name: &str, intercept: f32) -> Self {
+        Self { transform: Transform::LogPlus(intercept), ..Self::checked(name, ValueCheck::exposure()) }
+    }
+
+    /// The specs for the two parts of a column of times, which [`time_key`](crate::ingest::time_key) joins.
+    pub fn for_times(name: &str, kind: Kind, clock: Option<Clock>) -> [Self; 2] {
+        let check = ValueCheck::present("time", "times must be finite; correct the row");
+        let rounded = Self { quantity: Quantity::of(kind), clock, ..Self::checked(name, check) };
+        [rounded.clone(), Self { transform: Transform::Remainder, ..rounded }]
+    }
+
+    /// The dictionary, if the column is binned as categories.
+    pub fn unordered_categories(&self) -> Option<&Dictionary> {
+        self.dictionary.as_deref().filter(|_| !self.is_ordered)
+    }
+
     /// The [`ID_PARTS`] specs for a column of group ids, in which no id may be missing.
     pub fn for_group_ids(name: &str) -> impl Iterator<Item = Self> {
-        let check = ValueCheck {
-            role: "group",
-            is_upper_bound: false,
-            allows: Arc::new(|_| true),
-            rule: String::new(),
-        };
+        let check = ValueCheck::present("group", "");
         (0..ID_PARTS).map(move |part| Self { id_part: Some(part), ..Self::checked(name, check.clone()) })
     }
 

@@ -17,6 +17,7 @@
 
 mod column;
 mod cost;
+mod declared_order;
 mod first_index;
 mod folders;
 mod header;

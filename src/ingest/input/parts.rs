@@ -129,7 +129,7 @@ impl PartList {
         self.files().any(|file| formats.contains(&file.format))
     }
 
-    pub(super) fn is_all_text(&self) -> bool {
+    pub(crate) fn is_all_text(&self) -> bool {
         self.iter().all(Part::is_text)
     }
 

@@ -9,6 +9,7 @@ use crate::base::random::RandomStream;
 use crate::ingest::encode::ID_PART_BITS;
 use crate::runtime::Context;
 use crate::runtime::pipeline::{Footprint, Pipeline};
+use crate::runtime::select::{Keys, sort_key};
 
 /// Up to this many groups are divided by their sizes. With more, chance alone comes close enough to the wanted share.
 pub(crate) const MAX_BALANCED_GROUPS: usize = 4096;
@@ -28,6 +29,32 @@ pub(crate) enum HoldoutKey {
     BalancedGroup(usize),
     /// A column that is 1 for the held-out rows.
     Given(usize),
+    /// The row's time, whose two parts start at this column.
+    Time(usize, TimeCut),
+}
+
+/// A division of rows by the [keys](time_key) of their times. Rows in neither range are not used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TimeCut {
+    pub trained_before: u64,
+    /// The held-out rows are those from `start` on, and before any `end`.
+    pub start: u64,
+    pub end: Option<u64>,
+}
+
+impl TimeCut {
+    pub fn trains_on(self, key: u64) -> bool {
+        key < self.trained_before
+    }
+
+    pub fn holds_out(self, key: u64) -> bool {
+        self.start <= key && self.end.is_none_or(|end| key < end)
+    }
+}
+
+/// Joins the two parts of a time into a key that sorts as times do. It is exact to 48 bits.
+pub(crate) fn time_key(rounded: f32, remainder: f32) -> u64 {
+    sort_key(f64::from(rounded) + f64::from(remainder))
 }
 
 /// One side of a division of the rows into training rows and held-out rows.
@@ -66,6 +93,10 @@ impl Holdout {
                     self.draws.uniform(id) < self.fraction
                 }
                 (HoldoutKey::Given(_), flag) => flag == 1,
+                (HoldoutKey::Time(_, cut), key) if !cut.trains_on(key) && !cut.holds_out(key) => {
+                    return false;
+                }
+                (HoldoutKey::Time(_, cut), key) => cut.holds_out(key),
             };
             is_held_out == self.held_out
         });
@@ -92,9 +123,22 @@ impl RawTable {
         match holdout.key {
             HoldoutKey::Row | HoldoutKey::Class(_) => self.number_rows(context, holdout.key)?,
             HoldoutKey::BalancedGroup(_) => self.held_out_groups = self.choose_groups(context, holdout)?,
-            HoldoutKey::Group(_) | HoldoutKey::Given(_) => {}
+            HoldoutKey::Group(_) | HoldoutKey::Given(_) | HoldoutKey::Time(..) => {}
         }
         Ok([false, true].map(|held_out| Holdout { held_out, ..holdout }))
+    }
+
+    /// The key of the time from which on about this `share` of the rows of positive weight lie.
+    /// All the workers must call this.
+    pub fn start_of_latest(&self, context: &Context, column: usize, share: f64) -> Result<u64> {
+        let view = self.view(None);
+        let read = &|block: &Block| {
+            let keys = self.read_keys(block, HoldoutKey::Time(column, TimeCut::default()))?;
+            let rows = view.select_rows(block, view.read_weights(block)?.as_deref())?;
+            Ok(rows.into_iter().map(|row| keys[row as usize]).collect())
+        };
+        let keys = Keys { context, items: &self.blocks, read, item_bytes: self.sizes.scan_bytes };
+        Ok(keys.cuts(|rows| vec![rows - (share * rows as f64).ceil() as u64])?[0])
     }
 
     /// Numbers the rows of each class across all the workers. Without classes, all the rows are of one. Rows of weight
@@ -200,6 +244,9 @@ impl RawTable {
             HoldoutKey::Row => Vec::new(),
             HoldoutKey::Group(first) | HoldoutKey::BalancedGroup(first) => {
                 read(first)?.zip(read(first + 1)?).map(|(first, second)| group_id(first, second)).collect()
+            }
+            HoldoutKey::Time(first, _) => {
+                read(first)?.zip(read(first + 1)?).map(|(rounded, rest)| time_key(rounded, rest)).collect()
             }
             HoldoutKey::Class(column) | HoldoutKey::Given(column) => {
                 let values = read(column)?.map(|value| value.round() as u64);

@@ -23,7 +23,7 @@ use arrowwood_spill::Reservation;
 
 use self::block::Block;
 use self::builder::{BlockBuilder, MorselEncoder};
-pub(crate) use self::holdout::{Holdout, HoldoutKey, MAX_BALANCED_GROUPS, group_id};
+pub(crate) use self::holdout::{Holdout, HoldoutKey, MAX_BALANCED_GROUPS, TimeCut, group_id, time_key};
 pub(crate) use self::sizes::TableSizes;
 pub(crate) use self::view::{ColumnSlice, TableView};
 use super::{Encoder, Input};

@@ -62,6 +62,20 @@ impl Metric {
         self.definition().higher_is_better
     }
 
+    /// Whether the objective's `parameter` changes what the metric measures. `is_default` says that the objective chose it.
+    pub fn depends_on(self, parameter: &str, is_default: bool) -> bool {
+        match self {
+            Self::PseudoHuber => parameter == "huber_slope",
+            Self::Aft => parameter.starts_with("aft_"),
+            Self::Tweedie(_) => is_default && parameter == "tweedie_variance_power",
+            Self::List(_) => {
+                parameter == "ndcg_exp_gain"
+                    || (is_default && parameter.starts_with("lambdarank_") && parameter.contains("pair"))
+            }
+            _ => false,
+        }
+    }
+
     pub fn needs_binary_labels(self) -> bool {
         self.definition().needs_binary_labels
     }

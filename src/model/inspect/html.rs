@@ -14,7 +14,7 @@ impl Model {
     pub fn to_html(&self) -> String {
         let mut page = format!(
             include_str!("page.html"),
-            style = include_str!("page.css"),
+            style = [super::BASE_STYLE, include_str!("page.css")].concat(),
             script = include_str!("page.js"),
             about = json_element("about", &self.overview_json()),
         );

@@ -21,6 +21,14 @@ pub struct Importance {
 }
 
 impl Model {
+    /// The index of every feature, with the greatest total gain first.
+    pub(crate) fn features_by_gain(&self) -> Vec<usize> {
+        let importance = self.importance();
+        let mut indices = Vec::from_iter(0..importance.len());
+        indices.sort_by(|&a, &b| importance[b].total_gain.total_cmp(&importance[a].total_gain));
+        indices
+    }
+
     /// Each feature's importance over all the rounds, in the order of [`Self::feature_names`].
     pub fn importance(&self) -> Vec<Importance> {
         let unused = |name: &str| Importance { feature: name.into(), ..Importance::default() };

@@ -17,3 +17,6 @@ pub(crate) fn format_significant(number: f64) -> String {
         format!("{rounded:e}")
     }
 }
+
+/// The colours and the type that the page of a model and a report share.
+pub(crate) const BASE_STYLE: &str = include_str!("base.css");

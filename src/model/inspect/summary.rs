@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use super::format_significant;
-use crate::base::error::{printable, quoted_list};
+use crate::base::error::{printable, quoted, quoted_list};
 use crate::model::{Model, Tree};
 
 /// The summary shows the intercepts of this many outputs.
@@ -19,9 +19,11 @@ impl Model {
     }
 
     /// The heading and the text of each line of the summary. A line that would have no text is left out.
-    pub(super) fn summary_lines(&self) -> Vec<(String, String)> {
+    pub(crate) fn summary_lines(&self) -> Vec<(String, String)> {
         let list = |names: &[String]| quoted_list(names.iter().map(String::as_str));
         let is_custom = self.recipe().is_some_and(|recipe| recipe.custom_objective);
+        let ordered = self.feature_names().enumerate().filter(|&(index, _)| self.order_of(index).is_some());
+        let decay = self.recipe().and_then(|recipe| recipe.decay.as_ref());
         let lines = [
             ("Objective", self.objective().to_owned() + if is_custom { ", with a custom loss" } else { "" }),
             ("Parameters", self.describe_parameters()),
@@ -38,7 +40,17 @@ impl Model {
             ("Rounds", self.describe_rounds()),
             ("Trees", self.describe_trees()),
             ("Base score", self.describe_intercepts()),
-            ("Base margin", list(self.base_margin_columns())),
+            (
+                if self.exposure_column().is_some() { "Exposure" } else { "Base margin" },
+                list(self.base_margin_columns()),
+            ),
+            ("Ordered", quoted_list(ordered.map(|(_, name)| name))),
+            (
+                "Half-life",
+                decay.map_or(String::new(), |it| {
+                    format!("{}, by {}", printable(&it.half_life), quoted(&it.time))
+                }),
+            ),
         ];
         let lines = lines.into_iter().filter(|(_, text)| !text.is_empty());
         let metrics = self.final_metrics().map(|metric| {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, FixedSizeListArray, Float32Array, Int32Array, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field};
+use arrowwood_kernels::Simd;
 use arrowwood_kernels::shap::{self, Terms};
 
-use super::PredictionKind;
+use super::reasons::{DEFAULT_TOP, ReasonColumns};
 use super::request::{ScoreKind, ScoreRequest, Scores};
-use crate::base::option_names::ROUNDS;
+use super::{PredictionKind, ScoredMorsel, cpu};
+use crate::base::option_names::{KIND, ROUNDS, TOP};
 use crate::loss::objective::{Objective, best_classes};
 use crate::model::Tree;
 use crate::{Model, Result};
@@ -20,11 +22,18 @@ pub(super) struct OutputColumns<'a> {
     kind: PredictionKind,
     /// Whether all the interactions of a row come in one column of lists.
     pub is_packed: bool,
+    /// For reasons, the columns of the prediction that they explain, and then their own.
+    pub reasons: Option<(Box<Self>, ReasonColumns<'a>)>,
 }
 
 impl<'a> OutputColumns<'a> {
-    /// Refuses a kind of prediction that the model cannot give.
-    pub fn new(model: &'a Model, trees: Range<usize>, kind: PredictionKind) -> Result<Self> {
+    /// Refuses a kind of prediction that the model cannot give. `top` is the number of reasons, if one was given.
+    pub fn new(
+        model: &'a Model,
+        trees: Range<usize>,
+        kind: PredictionKind,
+        top: Option<usize>,
+    ) -> Result<Self> {
         let task = &model.task;
         let used_features = model.forest().used_features.len();
         let has_classes = task.objective.is_multiclass() || (task.objective.is_binary() && task.outputs == 1);
@@ -41,7 +50,15 @@ impl<'a> OutputColumns<'a> {
                     "there are no trees to find leaves in; choose some `{ROUNDS}`, or train for some"
                 )
             }
-            PredictionKind::Contribs | PredictionKind::Interactions
+            _ if top.is_some() && kind != PredictionKind::Reasons => {
+                bail!(
+                    Usage,
+                    "`{TOP}` is a number of reasons; give `{}`, or leave it out",
+                    KIND.with("reasons")
+                )
+            }
+            _ if top == Some(0) => bail!(Usage, "`{TOP}` is 0; give 1 or more reasons"),
+            PredictionKind::Contribs | PredictionKind::Interactions | PredictionKind::Reasons
                 if model.trees[trees.clone()].iter().any(lacks_covers) =>
             {
                 bail!(
@@ -54,10 +71,22 @@ impl<'a> OutputColumns<'a> {
             PredictionKind::Value => ScoreKind::Values,
             PredictionKind::Margin | PredictionKind::Class => ScoreKind::Margins,
             PredictionKind::Leaf => ScoreKind::Leaves,
-            PredictionKind::Contribs => ScoreKind::Shap(Terms::Contributions(used_features)),
+            PredictionKind::Contribs | PredictionKind::Reasons => {
+                ScoreKind::Shap(Terms::Contributions(used_features))
+            }
             PredictionKind::Interactions => ScoreKind::Shap(Terms::Interactions(used_features)),
         };
-        Ok(Self { request: ScoreRequest::new(model, trees, score_kind), kind, is_packed: false })
+        let mut reasons = None;
+        if kind == PredictionKind::Reasons {
+            let explained =
+                if task.objective.is_multiclass() { PredictionKind::Class } else { PredictionKind::Value };
+            let mut explained = Self::new(model, trees.clone(), explained, None)?;
+            explained.request.allows_bitmasks = false;
+            // No row has more reasons than the model has features.
+            let top = top.unwrap_or(DEFAULT_TOP).min(model.features.len());
+            reasons = Some((explained.into(), ReasonColumns { model, top }));
+        }
+        Ok(Self { request: ScoreRequest::new(model, trees, score_kind), kind, is_packed: false, reasons })
     }
 
     /// Packs interactions into one column, unless there are too many for an Arrow list. Other kinds do not change.
@@ -78,6 +107,7 @@ impl<'a> OutputColumns<'a> {
         // SHAP has a term for each feature, and one for the bias.
         let terms = model.features.len() + 1;
         match self.kind {
+            _ if let Some((explained, reasons)) = &self.reasons => explained.count() + reasons.count(),
             _ if self.picks_class() => 1,
             PredictionKind::Leaf => self.request.trees.len(),
             PredictionKind::Contribs => outputs * terms,
@@ -121,6 +151,11 @@ impl<'a> OutputColumns<'a> {
                 vec![field(self.kind.to_string(), list)]
             }
             PredictionKind::Interactions => self.interaction_names().map(float).collect(),
+            PredictionKind::Reasons => self
+                .reasons
+                .iter()
+                .flat_map(|(explained, reasons)| [explained.fields(), reasons.fields()].concat())
+                .collect(),
         }
     }
 
@@ -140,8 +175,28 @@ impl<'a> OutputColumns<'a> {
         })
     }
 
-    /// Turns the scores of an encoded batch into an array for each of [`Self::fields`].
-    pub fn arrays(&self, scores: Scores, encoded: &RecordBatch) -> Vec<ArrayRef> {
+    /// Turns the scores of a morsel into an array for each of [`Self::fields`].
+    pub fn arrays(
+        &self,
+        ScoredMorsel { morsel, encoded, scores, .. }: ScoredMorsel<'_>,
+    ) -> Result<Vec<ArrayRef>> {
+        let Some((explained, reasons)) = &self.reasons else {
+            return Ok(self.score_arrays(scores, &encoded));
+        };
+        // The contributions add up to a margin only within rounding, and the prediction must have its usual bits.
+        let predictions = cpu::score(Simd::detect(), &explained.request, &encoded, || Ok(()))?;
+        let classes = match explained.picks_class() {
+            true => best_classes(&predictions.outputs, self.request.model.task.outputs),
+            false => Vec::new(),
+        };
+        Ok([
+            explained.score_arrays(predictions, &encoded),
+            reasons.arrays(morsel, &encoded, &scores.terms, &classes)?,
+        ]
+        .concat())
+    }
+
+    fn score_arrays(&self, scores: Scores, encoded: &RecordBatch) -> Vec<ArrayRef> {
         let rows = encoded.num_rows();
         let all_columns: ArrayRef = match self.request.kind {
             ScoreKind::Shap(terms) => return self.shap_arrays(terms, &scores.terms, encoded),

@@ -91,6 +91,11 @@ impl CompiledForest {
         self.bitmasks.get_or_init(|| BitmaskForest::new(&self.flat)).as_ref()
     }
 
+    /// The paths for SHAP, once [`Model::shap_paths`] has extracted them.
+    pub(super) fn extracted_paths(&self) -> Option<&Paths> {
+        self.paths.get()
+    }
+
     pub(super) fn path_bytes(&self) -> usize {
         *self.path_bytes.get_or_init(|| Paths::size(&self.flat))
     }
@@ -170,7 +175,10 @@ fn column_specs(model: &Model, used_features: &[usize]) -> Vec<ColumnSpec> {
         };
         ColumnSpec { dictionary, quantity, clock: kind.clock(), missing, ..ColumnSpec::new(name) }
     };
-    let base_margin_spec = |name: &String| ColumnSpec::checked(name, ValueCheck::base_margin());
+    let base_margin_spec = |name: &String| match model.exposure_column() {
+        Some(_) => ColumnSpec::for_exposures(name, model.task.base_margins(&model.base_score)[0]),
+        None => ColumnSpec::checked(name, ValueCheck::base_margin()),
+    };
     used_features
         .iter()
         .map(feature_spec)

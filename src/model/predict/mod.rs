@@ -13,12 +13,14 @@ mod columns;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod encoded;
 mod engine;
 mod forest;
 mod input;
 mod missing;
 pub(crate) mod output;
 mod predictor;
+mod reasons;
 mod request;
 mod row;
 mod scoring;
@@ -26,10 +28,11 @@ mod stream;
 mod text;
 
 pub(crate) use self::columns::output_suffixes;
+pub(crate) use self::encoded::EncodedScorer;
 pub(crate) use self::forest::CompiledForest;
 pub(crate) use self::predictor::ModelRef;
 pub use self::predictor::Predictor;
-pub use self::row::{RowScorer, Value};
+pub use self::row::{Reason, RowScorer, Value};
 pub(crate) use self::scoring::{ConsumerMemory, ScoredMorsel, ScoringJob, min_pipeline_bytes};
 use crate::base::named::Named;
 
@@ -56,6 +59,10 @@ pub enum PredictionKind {
     /// The shares of the margin, divided among pairs of features (SHAP interaction values).
     #[strum(serialize = "interactions")]
     Interactions,
+    /// The value, or of several classes the likeliest, and then the [few](Predictor::top) largest contributions to it. Each
+    /// has its feature's name and the row's value.
+    #[strum(serialize = "reasons")]
+    Reasons,
 }
 
 impl Named for PredictionKind {}

@@ -15,7 +15,6 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use super::text;
 #[cfg(any(feature = "cli", feature = "datafusion"))]
 pub(crate) use super::text::escape_formula;
-#[cfg(feature = "cli")]
 pub(crate) use super::text::in_utc;
 use crate::Result;
 use crate::base::MIB;

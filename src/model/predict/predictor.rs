@@ -75,6 +75,7 @@ pub struct Predictor<'a> {
     pub(super) model: ModelRef<'a>,
     pub(super) kind: PredictionKind,
     rounds: Option<Range<usize>>,
+    top: Option<usize>,
     pub(super) keep: Vec<String>,
     /// Whether interactions come as one column of lists, in place of a column for each pair of features.
     pub(crate) packs_interactions: bool,
@@ -115,6 +116,7 @@ impl<'a> Predictor<'a> {
             model,
             kind: PredictionKind::default(),
             rounds: None,
+            top: None,
             keep: Vec::new(),
             packs_interactions: false,
             resources: Resources::default(),
@@ -131,6 +133,12 @@ impl<'a> Predictor<'a> {
     /// Uses only these rounds, counted from 0. The intercept is always added.
     pub fn rounds(mut self, rounds: Range<usize>) -> Self {
         self.rounds = Some(rounds);
+        self
+    }
+
+    /// Gives each row this many [reasons](PredictionKind::Reasons), in place of 3.
+    pub fn top(mut self, reasons: usize) -> Self {
+        self.top = Some(reasons);
         self
     }
 
@@ -239,8 +247,12 @@ impl<'a> Predictor<'a> {
     }
 
     pub(super) fn output_columns(&self) -> Result<OutputColumns<'_>> {
-        let columns =
-            OutputColumns::new(&self.model, self.model.tree_range(self.rounds.as_ref())?, self.kind)?;
+        let columns = OutputColumns::new(
+            &self.model,
+            self.model.tree_range(self.rounds.as_ref())?,
+            self.kind,
+            self.top,
+        )?;
         Ok(if self.packs_interactions { columns.packed() } else { columns })
     }
 
@@ -276,8 +288,7 @@ impl<'a> Predictor<'a> {
         scored: ScoredMorsel<'_>,
     ) -> Result<RecordBatch> {
         let mut arrays = scored.kept_columns(schema.fields().iter().map(|field| &**field))?;
-        let ScoredMorsel { encoded, scores, .. } = scored;
-        arrays.extend(columns.arrays(scores, &encoded));
+        arrays.extend(columns.arrays(scored)?);
         RecordBatch::try_new(schema.clone(), arrays).map_err(|cause| internal(&cause.to_string()))
     }
 }

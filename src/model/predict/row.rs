@@ -4,16 +4,18 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrowwood_kernels::shap::{self, Terms};
 use arrowwood_kernels::{Simd, forest};
 use foldhash::HashMap;
 
 use super::Predictor;
 use super::forest::CompiledForest;
+use super::reasons::{Contribution, largest};
 use super::request::ScoreKind;
 use crate::Result;
 use crate::base::error::{quoted, suggestion};
 use crate::base::fork::FirstCall;
-use crate::ingest::{CategoryLookup, ColumnSpec, FrozenDictionary, Notation, Quantity};
+use crate::ingest::{CategoryLookup, ColumnSpec, FrozenDictionary, Notation, Quantity, Transform};
 use crate::loss::objective::LearningTask;
 
 /// The stack holds the values of this many features, and the margins of this many classes.
@@ -62,7 +64,21 @@ impl<T: Into<Self>> From<Option<T>> for Value<'_> {
     }
 }
 
-/// Scores single rows on the calling thread. A call allocates nothing and takes no lock, so any number
+/// One of the features that contribute most to a row's margin.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reason<'a> {
+    /// The output that is explained. Of several classes, it is the likeliest.
+    pub output: usize,
+    /// The feature's name.
+    pub feature: &'a str,
+    /// The row's value of the feature.
+    pub value: Value<'a>,
+    /// The feature's share of the margin, which is negative if it lowers the prediction.
+    pub contribution: f32,
+}
+
+/// Scores single rows on the calling thread. A prediction allocates nothing and takes no lock, so any number
 /// of threads can share one scorer.
 ///
 /// ```
@@ -84,6 +100,8 @@ pub struct RowScorer {
     picks_class: bool,
     /// The number of values in a result.
     outputs: usize,
+    /// The number of reasons for each output, if the scorer gives reasons.
+    top: Option<usize>,
     /// The number of cells in a row.
     cells: usize,
     /// The features that the trees use, and then any base margins.
@@ -112,19 +130,29 @@ struct RowInput {
     categories: Option<FrozenDictionary>,
     /// The number that stands for a missing value.
     missing: Option<f32>,
+    transform: Transform,
 }
 
 impl Predictor<'_> {
     /// Makes a scorer for rows that have these columns, in this order. The columns must include the model's features.
     ///
-    /// The scorer runs on the CPU. It gives values, margins, leaves, or classes by their numbers.
+    /// The scorer runs on the CPU. It gives values, margins, leaves, or classes by their numbers. For
+    /// [`PredictionKind::Reasons`](super::PredictionKind::Reasons), it gives [reasons](RowScorer::reasons) and the
+    /// predictions that they explain.
     pub fn row_scorer(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<RowScorer> {
         let model = &*self.model;
-        let columns = self.output_columns()?;
+        let mut columns = self.output_columns()?;
+        let mut top = None;
+        if let Some((explained, reasons)) = columns.reasons.take() {
+            columns = *explained;
+            top = Some(reasons.top);
+            // The scorer has no model from which to extract the paths later.
+            model.shap_paths();
+        }
         if columns.request.is_shap() || !self.keep.is_empty() || self.resources.cuda_ordinal()?.is_some() {
             bail!(
                 Usage,
-                "a single row gets no SHAP values, kept columns or CUDA device; pass a batch to `predict`"
+                "a single row gets reasons, but no other SHAP values, kept columns or CUDA device; pass a batch to `predict`"
             );
         }
         let names: Vec<_> = names.into_iter().collect();
@@ -150,7 +178,7 @@ impl Predictor<'_> {
 
         let forest = model.shared_forest().clone();
         let mut inputs = Vec::new();
-        for ColumnSpec { name, dictionary, quantity, missing, .. } in &forest.encoder.specs {
+        for ColumnSpec { name, dictionary, quantity, missing, transform, .. } in &forest.encoder.specs {
             inputs.push(RowInput {
                 name: name.clone(),
                 cell: find_cell(name)?,
@@ -158,6 +186,7 @@ impl Predictor<'_> {
                 notation: model.text_record().notation(name).clone(),
                 categories: dictionary.as_ref().map(|dictionary| dictionary.frozen()),
                 missing: *missing,
+                transform: *transform,
             });
         }
         let resources = self.resources.clone();
@@ -169,6 +198,7 @@ impl Predictor<'_> {
             kind: columns.request.kind,
             picks_class: columns.picks_class(),
             outputs: columns.count(),
+            top,
             cells: names.len(),
             inputs,
             simd: Simd::detect(),
@@ -210,10 +240,10 @@ impl RowScorer {
                 _ => {
                     let name = quoted(&input.name);
                     let found = row[input.cell];
-                    let needs = if input.quantity == Quantity::Time {
-                        "a date or time such as 2024-01-31"
-                    } else {
-                        "a number"
+                    let needs = match (input.quantity, input.transform) {
+                        (Quantity::Time, _) => "a date or time such as 2024-01-31",
+                        (_, Transform::LogPlus(_)) => "a number above 0",
+                        _ => "a number",
                     };
                     bail!(Data, "column {name} needs {needs}, but has {found:?}; correct the row")
                 }
@@ -226,6 +256,56 @@ impl RowScorer {
             self.score(|column| self.encode(&self.inputs[column], row).unwrap_or(f32::NAN), out);
         }
         Ok(())
+    }
+
+    /// The largest contributions to the row's margin, with the largest first, for each output in turn. They have the same
+    /// bits as in a batch. Unlike [`Self::predict`], this allocates.
+    ///
+    /// ```
+    /// use arrowwood::{Params, PredictionKind, Predictor, Trainer};
+    ///
+    /// let trainer = Trainer::new(Params::new()).label("late").features(["carrier", "sched_dep_time"]).rounds(5);
+    /// let model = trainer.train("examples/flights.parquet")?;
+    /// let scorer = Predictor::new(&model).kind(PredictionKind::Reasons).top(1).row_scorer(["sched_dep_time", "carrier"])?;
+    /// let reasons = scorer.reasons(&[530.into(), "UA".into()])?;
+    /// assert!(reasons[0].feature == "sched_dep_time" && reasons[0].contribution < 0.0);
+    /// # Ok::<(), arrowwood::Error>(())
+    /// ```
+    pub fn reasons<'a>(&'a self, row: &[Value<'a>]) -> Result<Vec<Reason<'a>>> {
+        let Some((top, paths)) = self.top.zip(self.forest.extracted_paths()) else {
+            bail!(
+                Usage,
+                "this scorer gives no reasons; make it from a predictor of `PredictionKind::Reasons`"
+            );
+        };
+        let mut predictions = vec![0.0; self.outputs];
+        self.predict(row, &mut predictions)?;
+        let features = &self.inputs[..self.forest.used_features.len()];
+        let values = features.iter().map(|input| [self.encode(input, row).unwrap_or(f32::NAN); shap::ROWS]);
+        let mut terms = vec![[0.0; shap::ROWS]; self.task.outputs * features.len()];
+        let wanted = Terms::Contributions(features.len());
+        shap::explain(
+            self.simd,
+            &self.forest.flat,
+            paths,
+            self.trees.clone(),
+            wanted,
+            &Vec::from_iter(values),
+            &mut terms,
+        );
+
+        let outputs =
+            if self.picks_class { vec![predictions[0] as usize] } else { (0..self.outputs).collect() };
+        let mut reasons = Vec::new();
+        let mut found = Vec::new();
+        for output in outputs {
+            largest(&terms[output * features.len()..][..features.len()], 0, top, &mut found);
+            reasons.extend(found.iter().map(|&Contribution { column, value }| {
+                let RowInput { name, cell, .. } = &features[column];
+                Reason { output, feature: name, value: row[*cell], contribution: value }
+            }));
+        }
+        Ok(reasons)
     }
 
     /// The number that the trees see for one input, or `None` if its cell has text where a number belongs.
@@ -241,10 +321,12 @@ impl RowScorer {
             }
             (Value::Number(number), _) if self.forest.conversions.is_missing_number(number) => Some(f32::NAN),
             (Value::Text(text), _) if self.forest.conversions.is_missing_text(text) => Some(f32::NAN),
-            (Value::Number(number), None) => Some(number as f32),
-            (Value::Text(text), None) => {
-                input.notation.value(text, input.quantity).ok().map(|value| value as f32)
-            }
+            (Value::Number(number), None) => Some(input.transform.apply(number as f32)),
+            (Value::Text(text), None) => input
+                .notation
+                .value(text, input.quantity)
+                .ok()
+                .map(|value| input.transform.apply(value as f32)),
             (Value::Text(category), Some(categories)) => {
                 Some(self.category_code(categories, categories.lookup(category, &input.notation)))
             }

@@ -161,7 +161,7 @@ impl<'a> ScoringJob<'a> {
     }
 
     /// The fields of the kept columns, as the source has them.
-    pub fn kept_fields(&self) -> Result<Vec<&Field>> {
+    pub(super) fn kept_fields(&self) -> Result<Vec<&Field>> {
         self.kept.iter().map(|name| Ok(&self.input.usable_column("kept", name)?.field)).collect()
     }
 
@@ -226,8 +226,9 @@ impl<'a> ScoringJob<'a> {
             self.input.usable_column("feature", name).map_err(|error| model.with_naming_advice(error))?;
             self.input.check_in_every_file(name)?;
         }
+        let role = if model.exposure_column().is_some() { "exposure" } else { "base margin" };
         for name in model.base_margin_columns() {
-            self.input.usable_column("base margin", name)?;
+            self.input.usable_column(role, name)?;
         }
         Ok(())
     }

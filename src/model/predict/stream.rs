@@ -139,12 +139,17 @@ impl Predictor<'_> {
         let longest_feature = self.model.feature_names().map(str::len).max().unwrap_or(0);
         let count = columns.count().min(MAX_COLUMNS);
         let arrays = if columns.is_packed { 1 } else { count };
+        let input = self.model.open_input(context, source, &self.keep, ReadOrder::Streamed)?;
+        // Reasons show the features' values as the source has them, so those columns are read again, one at a time.
+        let raw_bytes = |name: &str| input.costs().raw_row_bytes(&[name.into()]);
+        let reason_bytes = columns.reasons.as_ref().map_or(0, |(_, reasons)| {
+            reasons.row_bytes() + self.model.used_feature_names().map(raw_bytes).fold(0, usize::max)
+        });
         let consumer = ConsumerMemory {
-            row_bytes: NUMBER_BYTES * count + NAME_COPIES * longest_class,
+            row_bytes: NUMBER_BYTES * count + NAME_COPIES * longest_class + reason_bytes,
             morsel_bytes: arrays * (COLUMN_BYTES + NAME_COPIES * (longest_feature + longest_class)),
             fixed_bytes,
         };
-        let input = self.model.open_input(context, source, &self.keep, ReadOrder::Streamed)?;
         // The job checks the budget before the schema is built, because the schema of interactions can itself be large.
         let job = ScoringJob::new(context, columns.request.clone(), input, Vec::new(), &self.keep, consumer)
             .map_err(|error| match self.kind {

@@ -9,10 +9,14 @@ use crate::base::error::internal;
 pub enum JobKind {
     /// Training a model, or cross-validating one.
     Train,
+    /// Searching parameters and features.
+    Tune,
     /// Scoring rows.
     Predict,
     /// Measuring a model on labelled rows.
     Evaluate,
+    /// Reporting on a model and labelled rows.
+    Report,
     /// Loading a model, to show it or to name it in SQL.
     Inspect,
     /// Showing how each column is read.
@@ -47,6 +51,8 @@ pub enum Section {
     Columns,
     /// The rows that training measures on.
     Evaluation,
+    /// What a search tries, and for how long.
+    Tuning,
     /// What to predict or measure with a finished model.
     Scoring,
     /// What a dataset accepts and keeps.
@@ -64,6 +70,7 @@ impl Section {
             Self::Training => "Training",
             Self::Columns => "Columns",
             Self::Evaluation => "Evaluation",
+            Self::Tuning => "Tuning",
             Self::Scoring => "Scoring",
             Self::Datasets => "Datasets",
             Self::Resources => "Resources",
@@ -137,7 +144,7 @@ impl JobOption {
             name,
             kind: ValueKind::Text,
             section: Section::Training,
-            jobs: &[JobKind::Train, JobKind::Watch],
+            jobs: &[JobKind::Train, JobKind::Tune, JobKind::Watch],
             front_ends: &[FrontEnd::Command, FrontEnd::Python, FrontEnd::Sql],
             default: None,
             requires: None,

@@ -10,10 +10,10 @@
 //! 1. Add a row to the table. Every front end takes it, for training, unless the row says otherwise:
 //!
 //!    ```text
-//!    /// Stop training after this many seconds.
-//!    time_limit: Option<f64> { kind: Number, agreement: Workers }
+//!    /// Stop training once the watched metric reaches this value.
+//!    target: Option<f64> { kind: Number, agreement: Workers }
 //!    ```
-//! 2. Use it. Training reads `settings.options.time_limit`.
+//! 2. Use it. Training reads `settings.options.target`.
 //!
 //! The command now has the flag, SQL has the option, and workers check that they agree on it. Running
 //! `UPDATE_DOCS=1 cargo test --lib reference` writes the row into `docs/options.md` and into the keywords of Python,
@@ -30,7 +30,9 @@ mod value;
 pub(crate) use declaration::Agreement;
 pub use declaration::{FrontEnd, JobKind, JobOption, Section};
 pub use table::{JOB_OPTIONS, JobOptions};
-pub use value::{ParsedValue, RoundRange, ValueKind};
+#[cfg(feature = "cli")]
+pub(crate) use value::csv_line;
+pub use value::{NamedList, ParsedValue, RoundRange, ValueKind};
 
 use crate::Result;
 use crate::base::option_names::OptionName;

@@ -15,14 +15,14 @@ struct KeywordClass {
     in_signature: &'static [&'static str],
 }
 
-const CLASSES: [KeywordClass; 5] = [
+const CLASSES: [KeywordClass; 7] = [
     KeywordClass { name: "Limits", parent: "TypedDict", job: JobKind::Info, in_signature: &[] },
     KeywordClass { name: "Reading", parent: "Limits", job: JobKind::Describe, in_signature: &[] },
     KeywordClass {
         name: "Scoring",
         parent: "Reading",
         job: JobKind::Evaluate,
-        in_signature: &["metrics", "label", "weight", "group", "base_margin", "spill_dir"],
+        in_signature: &["metrics", "label", "weight", "group", "base_margin", "exposure", "spill_dir"],
     },
     KeywordClass {
         name: "Predicting",
@@ -31,9 +31,21 @@ const CLASSES: [KeywordClass; 5] = [
         in_signature: &["kind", "keep"],
     },
     KeywordClass {
+        name: "Reporting",
+        parent: "Scoring",
+        job: JobKind::Report,
+        in_signature: &["metrics", "label", "weight", "group", "base_margin", "exposure", "spill_dir"],
+    },
+    KeywordClass {
         name: "Training",
         parent: "Scoring",
         job: JobKind::Train,
+        in_signature: &["label", "rounds"],
+    },
+    KeywordClass {
+        name: "Searching",
+        parent: "Training",
+        job: JobKind::Tune,
         in_signature: &["label", "rounds"],
     },
 ];
@@ -74,6 +86,8 @@ fn type_hint(option: &JobOption) -> String {
         ValueKind::Switch => "bool | None",
         ValueKind::Number => "float | None",
         ValueKind::Size | ValueKind::Retention => "int | str | None",
+        ValueKind::Span => "str | float | timedelta | None",
+        ValueKind::NamedLists => "str | Sequence[str] | Mapping[str, Any] | None",
         ValueKind::RoundRange => "tuple[int, int] | None",
         ValueKind::Path => "Path | None",
         ValueKind::Paths => "Path | Sequence[Path] | None",
@@ -108,6 +122,12 @@ fn the_python_keywords_are_current() {
             "LIST_KEYWORDS",
             |kind| matches!(kind, Columns | Metrics | Cells | Paths),
             "The keywords that take a list, or one value in place of a list of one.",
+        ),
+        constant("SPAN_KEYWORDS", |kind| kind == ValueKind::Span, "The keywords that take a length of time."),
+        constant(
+            "NAMED_LIST_KEYWORDS",
+            |kind| kind == ValueKind::NamedLists,
+            "The keywords that take a list for each of some names.",
         ),
         constant("PATH_KEYWORDS", |kind| kind == Path, "The keywords that take one path."),
     ];

@@ -9,13 +9,13 @@ use super::declaration::Agreement::{Nobody, Workers, WorkersAndCheckpoint};
 use super::declaration::FieldAccess;
 use super::declaration::FrontEnd::{Command, Python, Sql};
 use super::declaration::JobKind::{
-    Append, Describe, Evaluate, Info, Inspect, Predict, SqlShell, Train, Watch,
+    Append, Describe, Evaluate, Info, Inspect, Predict, Report, SqlShell, Train, Tune, Watch,
 };
 use super::value::ValueKind::{
-    Cells, Character, Choice, Class, Columns, Count, Metrics, Native, Number, Path, Paths, Role, Roles, Size,
-    Sources, Switch, Text, Threads,
+    Cells, Character, Choice, Class, Columns, Count, Metrics, NamedLists, Native, Number, Path, Paths, Role,
+    Roles, Size, Sources, Span, Switch, Text, Threads,
 };
-use super::value::{Field, RoundRange};
+use super::value::{Field, NamedList, RoundRange};
 use super::{JobKind, JobOption, Section, ValueKind};
 use crate::Device;
 
@@ -44,26 +44,33 @@ macro_rules! job_options {
 }
 
 /// The jobs that read rows from a source.
-const READING: &[JobKind] = &[Train, Predict, Evaluate, Describe, Append, Watch];
+const READING: &[JobKind] = &[Train, Tune, Predict, Evaluate, Report, Describe, Append, Watch];
 /// The jobs that walk trees, which a CUDA device can do.
-const ON_DEVICE: &[JobKind] = &[Train, Predict, Evaluate, Watch];
+const ON_DEVICE: &[JobKind] = &[Train, Tune, Predict, Evaluate, Report, Watch];
 /// The jobs that run on threads, within a budget.
-const BUDGETED: &[JobKind] = &[Train, Predict, Evaluate, Describe, Append, Watch, Info, SqlShell];
+const BUDGETED: &[JobKind] =
+    &[Train, Tune, Predict, Evaluate, Report, Describe, Append, Watch, Info, SqlShell];
 
 job_options! {
     // Training
 
     /// Choose the objective, the parameters and the rounds from the data, and leave out columns of unique ids. Whatever is given stays.
-    auto: Option<bool> { kind: Switch, agreement: WorkersAndCheckpoint }
+    auto: Option<bool> { kind: Switch, jobs: &[Train, Watch], agreement: WorkersAndCheckpoint }
     /// The number of rounds of boosting.
-    rounds: Option<usize> { kind: Count, default: Some("100"), agreement: Workers }
+    rounds: Option<usize> {
+        kind: Count, default: Some("100"), agreement: Workers,
+        job_help: &[(Tune, "The most rounds of a trial. The default is 1000.")],
+    }
     /// A model to continue. The job inherits its parameters and the roles of its columns, unless they are given.
     init: Option<PathBuf> { kind: ValueKind::Model, agreement: Workers }
     /// A folder in which to record each round. The job resumes from the rounds that are already there.
-    checkpoint: Option<PathBuf> { kind: Path, jobs: &[Train], value_name: Some("DIR"), agreement: Nobody }
+    checkpoint: Option<PathBuf> {
+        kind: Path, jobs: &[Train, Tune], value_name: Some("DIR"), agreement: Nobody,
+        job_help: &[(Tune, "A folder in which to record each trial. The search resumes from those already there.")],
+    }
     /// A loss of your own, which gives the gradients and hessians of a page of rows.
     custom_objective: () {
-        name: "objective", kind: Native("a function"), jobs: &[Train], front_ends: &[Python],
+        name: "objective", kind: Native("a function"), jobs: &[Train, Tune], front_ends: &[Python],
         python_hint: Some("Objective | None"), agreement: WorkersAndCheckpoint,
     }
     /// Functions to call after each round. Training ends if one returns true.
@@ -76,8 +83,11 @@ job_options! {
 
     /// The column to predict, or several. Text or booleans select classification. A LibSVM file has its own label.
     label: Vec<String> {
-        kind: Roles, section: Section::Columns, jobs: &[Train, Watch, Evaluate], agreement: WorkersAndCheckpoint,
-        job_help: &[(Evaluate, "The label column. The default is the one that the model was trained on.")],
+        kind: Roles, section: Section::Columns, jobs: &[Train, Tune, Watch, Evaluate, Report], agreement: WorkersAndCheckpoint,
+        job_help: &[
+            (Evaluate, "The label column. The default is the one that the model was trained on."),
+            (Report, "The label column. The default is the one that the model was trained on."),
+        ],
     }
     /// Use only these columns as features.
     features: Vec<String> {
@@ -85,16 +95,24 @@ job_options! {
     }
     /// The column of row weights. An empty name means no weights, even if the model to continue had some.
     weight: Option<String> {
-        kind: Role, section: Section::Columns, jobs: &[Train, Watch, Evaluate], agreement: WorkersAndCheckpoint,
-        job_help: &[(Evaluate, "The column of row weights. The default is the one that the model was trained with.")],
+        kind: Role, section: Section::Columns, jobs: &[Train, Tune, Watch, Evaluate, Report], agreement: WorkersAndCheckpoint,
+        job_help: &[
+            (Evaluate, "The column of row weights. The default is the one that the model was trained with."),
+            (Report, "The column of row weights. The default is the one that the model was trained with."),
+        ],
     }
     /// The column of group ids, for ranking.
     group: Option<String> {
-        kind: Role, section: Section::Columns, jobs: &[Train, Watch, Evaluate], agreement: WorkersAndCheckpoint,
-        job_help: &[(Evaluate, "The column of group ids. The default is the one that the model was trained with.")],
+        kind: Role, section: Section::Columns, jobs: &[Train, Tune, Watch, Evaluate, Report], agreement: WorkersAndCheckpoint,
+        job_help: &[
+            (Evaluate, "The column of group ids. The default is the one that the model was trained with."),
+            (Report, "The column of group ids. The default is the one that the model was trained with."),
+        ],
     }
     /// The margins to start from in place of the intercept, with one column for each output.
     base_margin: Vec<String> { kind: Roles, section: Section::Columns, agreement: WorkersAndCheckpoint }
+    /// The column of exposures, such as years insured. The model learns a rate, and predicts that times the exposure.
+    exposure: Option<String> { kind: Role, section: Section::Columns, agreement: WorkersAndCheckpoint }
     /// For `survival:aft`, the lower bound of each time. It is 0 where the bound is unknown.
     label_lower: Option<String> {
         kind: Role, section: Section::Columns, requires: Some("label_upper"), conflicts_with: Some("label"),
@@ -113,9 +131,13 @@ job_options! {
     drop: Vec<String> { kind: Columns, section: Section::Columns, agreement: Workers }
     /// Read these features, or the label, as categories even if they hold numbers.
     categorical: Vec<String> { kind: Columns, section: Section::Columns, agreement: Workers }
+    /// A feature and its categories from lowest to highest. Without a list, the column's type must give their order.
+    ordered: Vec<NamedList> {
+        kind: NamedLists, section: Section::Columns, value_name: Some("COL=A,B"), agreement: WorkersAndCheckpoint,
+    }
     /// A number, such as -999, that stands for a missing value of a feature. The model records it.
     missing_number: Option<f32> {
-        name: "missing", kind: Native("a number"), section: Section::Columns, jobs: &[Train, Predict, Evaluate],
+        name: "missing", kind: Native("a number"), section: Section::Columns, jobs: &[Train, Tune, Predict, Evaluate, Report],
         front_ends: &[Python], agreement: WorkersAndCheckpoint,
     }
 
@@ -142,21 +164,42 @@ job_options! {
     holdout_column: Option<String> { kind: Role, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
     /// Cross-validate with a fold for each value of this column, except -1. Or name a column of 1, 0 and -1 for each fold.
     fold_column: Vec<String> { kind: Roles, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
+    /// The column of the rows' times. A holdout is then the latest rows, and the folds are rolling backtests.
+    time: Option<String> { kind: Role, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
+    /// Train on no row within this time, such as 7d, before the held-out rows.
+    gap: Option<String> { kind: Span, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
+    /// Halve a training row's weight for each such time, such as 90d, by which it is older than the latest.
+    half_life: Option<String> { kind: Span, section: Section::Evaluation, agreement: WorkersAndCheckpoint }
     /// Stop when the last metric of the last set has not improved for this many rounds.
     early_stopping: Option<usize> {
         kind: Count, section: Section::Evaluation, example: Some("20"), agreement: Workers,
     }
     /// Metrics of your own, which are reported after those of `eval_metric`.
     custom_metrics: () {
-        name: "metrics", kind: Native("`Metric` objects"), section: Section::Evaluation, jobs: &[Train],
+        name: "metrics", kind: Native("`Metric` objects"), section: Section::Evaluation, jobs: &[Train, Tune],
         front_ends: &[Python], python_hint: Some("Sequence[Metric] | None"), agreement: WorkersAndCheckpoint,
+    }
+
+    // Tuning
+
+    /// End the search after this many trials.
+    trials: Option<usize> {
+        kind: Count, section: Section::Tuning, jobs: &[Tune], front_ends: &[Command, Python], example: Some("20"),
+        default: Some("20, unless time is limited"),
+    }
+    /// End the search after this time, such as 90s or 10min.
+    time_limit: Option<String> { kind: Span, section: Section::Tuning, jobs: &[Tune], front_ends: &[Command, Python] }
+    /// A parameter to search, as `LOW:HIGH`, `LOW:HIGH:log` or a list of values. The name `drop` lists features to try without.
+    space: Vec<NamedList> {
+        kind: NamedLists, section: Section::Tuning, jobs: &[Tune], front_ends: &[Command, Python],
+        value_name: Some("NAME=VALUES"), default: Some("the size of the trees, penalties, sampling and features"),
     }
 
     // Scoring
 
     /// Names for the features of a model that has none, in the order of training.
     feature_names: Vec<String> {
-        name: "features", kind: Columns, section: Section::Scoring, jobs: &[Predict, Evaluate, Inspect],
+        name: "features", kind: Columns, section: Section::Scoring, jobs: &[Predict, Evaluate, Report, Inspect],
         front_ends: &[Command, Sql],
     }
     /// Copy these columns to the front of the output.
@@ -177,20 +220,42 @@ job_options! {
             ("leaf", "The node that the row ends in, for each tree"),
             ("contribs", "Each feature's share of the margin (TreeSHAP), and then the bias"),
             ("interactions", "The features' shares, divided among pairs of features"),
+            ("reasons", "The prediction, and the features with the largest shares, by name and value"),
         ]),
     }
+    /// The number of reasons that each row gets.
+    top: Option<usize> {
+        kind: Count, section: Section::Scoring, jobs: &[Predict], front_ends: &[Command, Python], value_name: Some("K"),
+        default: Some("3"),
+    }
     /// Measure each segment of the rows that have the same values in these columns.
-    by: Vec<String> { kind: Columns, section: Section::Scoring, jobs: &[Evaluate], front_ends: &[Command] }
+    by: Vec<String> { kind: Columns, section: Section::Scoring, jobs: &[Evaluate, Report], front_ends: &[Command] }
+    /// The number of rows to draw for permutation importance, partial dependence and the check of constraints.
+    sample: Option<usize> {
+        kind: Count, section: Section::Scoring, jobs: &[Report], front_ends: &[Command, Python], value_name: Some("ROWS"),
+        default: Some("100,000, or fewer of a wide table"),
+    }
+    /// The number of times that permutation importance shuffles each feature.
+    repeats: Option<usize> {
+        kind: Count, section: Section::Scoring, jobs: &[Report], front_ends: &[Command, Python], default: Some("5"),
+    }
     /// The metrics to measure.
     metric: Vec<String> {
-        kind: Metrics, section: Section::Scoring, jobs: &[Evaluate], front_ends: &[Command, Python],
+        kind: Metrics, section: Section::Scoring, jobs: &[Evaluate, Report], front_ends: &[Command, Python],
         python_name: Some("metrics"), default: Some("those recorded in training"),
     }
     /// The margins to start from, for a model that was trained with base margins.
     scoring_margins: () {
         name: "base_margin", kind: Native("columns or an array"), section: Section::Scoring,
-        jobs: &[Predict, Evaluate], front_ends: &[Python], python_hint: Some("Role"),
+        jobs: &[Predict, Evaluate, Report], front_ends: &[Python], python_hint: Some("Role"),
         default: Some("the columns that the model records"),
+    }
+
+    /// The exposures, for a model that was trained with them.
+    scoring_exposure: () {
+        name: "exposure", kind: Native("a column or an array"), section: Section::Scoring,
+        jobs: &[Predict, Evaluate, Report], front_ends: &[Python], python_hint: Some("Role"),
+        default: Some("the column that the model records"),
     }
 
     // Datasets
@@ -224,7 +289,7 @@ job_options! {
     }
     /// Folders for what does not fit the budget. Several are used in turn, which stripes the data over their disks.
     spill_dir: Vec<PathBuf> {
-        kind: Paths, section: Section::Resources, jobs: &[Train, Evaluate, Append, Watch, SqlShell],
+        kind: Paths, section: Section::Resources, jobs: &[Train, Tune, Evaluate, Report, Append, Watch, SqlShell],
         front_ends: &[Command, Python], value_name: Some("DIR"), default: Some("the temporary folder"),
         agreement: Nobody,
     }

@@ -42,6 +42,10 @@ pub enum ValueKind {
     Device,
     /// How much of a dataset to keep, as rows or as an age. The dataset parses the text.
     Retention,
+    /// A length of time with its unit, or a number. The job parses the text.
+    Span,
+    /// Any number of names, each with a list of text that may be empty. One is written as `NAME=A,B`, or as `NAME`.
+    NamedLists,
     /// A range of a model's rounds.
     RoundRange,
     /// A file or a folder.
@@ -63,6 +67,8 @@ pub enum ParsedValue {
     Text(String),
     /// Members to add to a list of text.
     List(Vec<String>),
+    /// One more for a list of named lists.
+    NamedList(NamedList),
     /// Yes or no.
     Switch(bool),
     /// One character.
@@ -77,6 +83,36 @@ pub enum ParsedValue {
     RoundRange(RoundRange),
     /// A path, or one more for a list of paths.
     Path(PathBuf),
+}
+
+/// A name with a list of text, such as a column with its categories.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedList {
+    /// What the list is about.
+    pub name: String,
+    /// The list, which may be empty.
+    pub members: Vec<String>,
+}
+
+impl NamedList {
+    pub(crate) fn new(name: impl Into<String>, members: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { name: name.into(), members: members.into_iter().map(|member| member.to_string()).collect() }
+    }
+
+    /// Parses `NAME=A,B` or `NAME`. Spaces around a name or a member do not count.
+    fn parse(text: &str) -> Result<Self, String> {
+        let Some((name, list)) = text.split_once('=') else { return Ok(Self::new(text, [""; 0])) };
+        let members = csv_line(list).map_err(|_| "write it as NAME=A,B")?;
+        Ok(Self::new(name.trim(), members.iter().map(|member| member.trim())))
+    }
+}
+
+/// Parses a list as a line of CSV, so that a member with a comma can be given in double quotes.
+pub(crate) fn csv_line(text: &str) -> Result<Vec<String>, String> {
+    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
+    let record =
+        reader.records().next().ok_or("name at least one column")?.map_err(|cause| cause.to_string())?;
+    Ok(record.iter().map(str::to_owned).collect())
 }
 
 /// The rounds from `start` up to but not including `end`.
@@ -112,9 +148,14 @@ impl ValueKind {
     pub fn parse(self, text: &str) -> Result<ParsedValue, String> {
         Ok(match self {
             Self::Roles | Self::Columns | Self::Metrics | Self::Cells => ParsedValue::List(vec![text.into()]),
-            Self::Role | Self::Class | Self::Text | Self::Choice(_) | Self::Retention | Self::Native(_) => {
-                ParsedValue::Text(text.into())
-            }
+            Self::Role
+            | Self::Class
+            | Self::Text
+            | Self::Choice(_)
+            | Self::Retention
+            | Self::Span
+            | Self::Native(_) => ParsedValue::Text(text.into()),
+            Self::NamedLists => ParsedValue::NamedList(NamedList::parse(text)?),
             Self::Switch => ParsedValue::Switch(parse_bool(text).ok_or("give `true` or `false`")?),
             Self::Character => ParsedValue::Character(match text {
                 "tab" | "\\t" => '\t',
@@ -143,6 +184,8 @@ impl ValueKind {
             Self::Size => "SIZE",
             Self::Device => "DEVICE",
             Self::Retention => "ROWS|AGE",
+            Self::Span => "SPAN",
+            Self::NamedLists => "NAME=A,B",
             Self::RoundRange => "A:B",
             Self::Path | Self::Paths => "PATH",
             Self::Sources => "DATA",
@@ -160,7 +203,8 @@ impl ValueKind {
             Self::Size => "'512MiB'",
             Self::Device => "'cuda'",
             Self::Character => "';'",
-            Self::Retention => "'30d'",
+            Self::Retention | Self::Span => "'30d'",
+            Self::NamedLists => "'grade=A,B,C'",
             Self::RoundRange => "'0:50'",
             _ => "'a'",
         }
@@ -228,6 +272,18 @@ impl Field for Option<Vec<String>> {
 
     fn items(&self) -> Vec<String> {
         self.clone().unwrap_or_default()
+    }
+}
+
+impl Field for Vec<NamedList> {
+    fn store(&mut self, value: ParsedValue) -> bool {
+        let ParsedValue::NamedList(list) = value else { return false };
+        self.push(list);
+        true
+    }
+
+    fn items(&self) -> Vec<String> {
+        self.iter().map(|NamedList { name, members }| format!("{name}={}", members.join(","))).collect()
     }
 }
 

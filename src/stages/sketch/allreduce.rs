@@ -40,7 +40,7 @@ impl Sketcher<'_> {
         Buckets::allreduce(communicator, summaries.iter_mut().map(|summary| &mut summary.numbers).collect())?;
         for ((pending, mut summary), present) in columns.iter().zip(summaries).zip(present) {
             let spec = self.spec(pending.column);
-            if let Some(dictionary) = &spec.dictionary {
+            if let Some(dictionary) = spec.unordered_categories() {
                 dictionary.allgather(self.context, &spec.name, &mut summary.category_rows)?;
             }
             summary.present = present as u64;

@@ -148,7 +148,7 @@ impl Sketcher<'_> {
 
         let spec = self.spec(column);
         let density = summary.present as f64 / self.rows as f64;
-        let (categories, cuts) = match &spec.dictionary {
+        let (categories, cuts) = match spec.unordered_categories() {
             None => {
                 let is_monotone = self.directions[column] != 0;
                 (Vec::new(), FeatureCuts::numeric(&buckets, density, is_monotone, self.binning.stored()))

@@ -62,7 +62,7 @@ impl Sketcher<'_> {
             let pending = columns[rows.column];
             // If another thread has taken the summary, this one starts a second and does not wait.
             let mut summary = lock(&pending.summary).take().unwrap_or_else(|| self.empty_summary());
-            if self.spec(pending.column).dictionary.is_some() {
+            if self.spec(pending.column).unordered_categories().is_some() {
                 summary.add_categories(rows.values);
             } else {
                 summary.add_numbers(&rows, weight_scale, &pending.coarse);

@@ -116,7 +116,7 @@ impl Sketcher<'_> {
         let max_categories = self.binning.max_categories;
         let columns: Vec<_> = batch
             .iter_mut()
-            .filter_map(|pending| Some((self.spec(pending.column).dictionary.as_deref()?, pending)))
+            .filter_map(|pending| Some((self.spec(pending.column).unordered_categories()?, pending)))
             .collect();
         // The workers' dictionaries are about to be joined, so it is their total size that counts.
         let size = |dictionary: &Dictionary| match dictionary.has_overflowed() {

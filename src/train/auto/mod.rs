@@ -104,7 +104,12 @@ pub(super) fn report(job: &Job<'_>, given: &Settings) -> AutoChoice {
     let folds = folds.filter(|_| !given.has_folds());
     let holdout = settings.holdout.filter(|_| given.holdout.is_none());
     let is_drawn = holdout.is_some() || folds.is_some();
-    let ids = job.left_out.iter().map(|&index| job.features[index].name.clone());
+    let ids = job
+        .columns
+        .features
+        .iter()
+        .map(|feature| feature.name.clone())
+        .filter(|name| job.left_out.contains(name));
     let dropped = if job.left_out.is_empty() { &[][..] } else { &given.roles.drop };
     let choice = AutoChoice {
         params,

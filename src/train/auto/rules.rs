@@ -34,8 +34,6 @@ const MAX_CATEGORIES: usize = 1 << 16;
 
 /// With fewer rows, too few could be held out to choose anything by.
 const MIN_VALIDATED_ROWS: u64 = 40;
-/// From this many rows on, trees grow on samples, and a tenth of the rows is enough to hold out.
-const SAMPLED_ROWS: u64 = 500_000;
 /// From this many rows on, trials and a second fit would cost much more time than they are worth.
 const HUGE_ROWS: u64 = 4_000_000;
 /// The most rows that a huge table holds out.
@@ -112,7 +110,7 @@ pub(in crate::train) fn choose_by_shape(
 
     let params = &settings.params;
     let may_sample = sampled::is_possible(params) && !objective.is_some_and(Objective::ranks);
-    if shape.rows >= SAMPLED_ROWS && may_sample {
+    if shape.rows >= sampled::WORTHWHILE_ROWS && may_sample {
         settings.choose("tree_method", "sampled")?;
     }
     if !settings.params.samples() && shape.rows >= MIN_VALIDATED_ROWS {
@@ -176,7 +174,8 @@ fn choose_validation(
         if may_stratify && !has_rule {
             settings.roles.split = SplitRule::Stratified;
         }
-        let count = if shape.rows >= SAMPLED_ROWS { 10 } else { shape.rows.clamp(2, 5) as usize };
+        // A tenth of a table that is worth sampling is enough to hold out.
+        let count = if shape.rows >= sampled::WORTHWHILE_ROWS { 10 } else { shape.rows.clamp(2, 5) as usize };
         // Folds are not distributed.
         if is_huge || !context.communicator().is_alone() {
             settings.holdout = Some(1.0 / (shape.rows / MAX_HELD_OUT_ROWS).max(count as u64) as f64);

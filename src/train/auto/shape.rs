@@ -43,7 +43,7 @@ impl Shape {
             },
             has_names,
             features,
-            has_categories: specs[..features].iter().any(|spec| spec.dictionary.is_some()),
+            has_categories: specs[..features].iter().any(|spec| spec.unordered_categories().is_some()),
             has_evaluation_set,
         })
     }

@@ -9,7 +9,7 @@ use typed_arena::Arena;
 use super::rules::{MAX_ROUNDS, Validation};
 use crate::base::option_names::{AUTO, EVAL};
 use crate::stages::sketch::{BinKind, FeatureCuts};
-use crate::train::folds::Assignment;
+use crate::train::folds::{Assignment, FOLD_SETS};
 use crate::train::inherit::earlier_rates;
 use crate::train::job::{BoostRequest, Job, PageSets};
 use crate::train::roles::classifies;
@@ -127,7 +127,7 @@ pub(in crate::train) fn choose_by_trials<'a>(
 /// The folds that have rows on both sides. There may be fewer groups than folds.
 fn folds_with_rows(assignment: &Assignment) -> Result<Vec<usize>> {
     let mut folds = Vec::new();
-    for fold in 0..assignment.count {
+    for fold in assignment.by_relevance() {
         if assignment.has_rows(fold)? {
             folds.push(fold);
         }
@@ -148,7 +148,7 @@ fn chooses_cat_penalty(settings: &Settings, job: &Job<'_>) -> bool {
     let has_sets = |cuts: &FeatureCuts| {
         matches!(cuts.kind, BinKind::Categorical { .. }) && cuts.count >= settings.params.max_cat_to_onehot
     };
-    !settings.params.is_given("cat_penalty") && job.cuts.iter().any(has_sets)
+    !settings.params.is_given("cat_penalty") && job.columns.cuts.iter().any(has_sets)
 }
 
 /// Runs the trials and returns the best. Those of a classifier are judged by its loss, since a metric such as `auc` is noisier, is undefined on a fold of
@@ -223,7 +223,7 @@ fn run_trial<'a>(
         TrialRows::Folds(assignment, folds) => {
             for &fold in folds {
                 job.context.store.release_unused(Tier::Page);
-                fits.extend(fit(job, assignment.rows_of(job.context, fold)?, &["train", "holdout"])?);
+                fits.extend(fit(job, assignment.rows_of(job.context, fold)?, &FOLD_SETS)?);
             }
         }
     }

@@ -86,6 +86,7 @@ impl Binner<'_, '_> {
             training,
             held_out: sets.pop(),
             split_keys: Vec::new(),
+            times: None,
             left_out: Vec::new(),
         }))
     }

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use typed_arena::Arena;
 
-use super::Binner;
+use super::{Binner, Schema};
 use crate::Result;
-use crate::base::option_names::{HOLDOUT, HOLDOUT_COLUMN, STRATIFY, WEIGHT};
+use crate::base::option_names::{GAP, HOLDOUT, HOLDOUT_COLUMN, STRATIFY, TIME, WEIGHT};
 use crate::base::random::{Purpose, RandomStream};
 use crate::ingest::archive::Snapshot;
 use crate::ingest::{Encoder, Holdout, HoldoutKey, ID_PARTS, Input, RawTable, TableView};
@@ -67,7 +67,8 @@ impl<'a> Binner<'a, '_> {
     pub fn read(&self, input: Input) -> Result<SourceTable> {
         let name = input.name.clone();
         let dataset = input.snapshot().filter(|_| self.context.communicator().is_alone());
-        let encoder = Encoder::new([&self.schema.encoder.specs[..], &self.schema.split_specs].concat());
+        let Schema { encoder, split_specs, time_specs, .. } = &self.schema;
+        let encoder = Encoder::new([&encoder.specs[..], split_specs, time_specs].concat());
         let table = RawTable::read(self.context, input, encoder, self.weight_column())?;
         Ok(SourceTable { table, name, dataset })
     }
@@ -90,7 +91,7 @@ impl<'a> Binner<'a, '_> {
     }
 
     /// The rule of the job's holdout, if it has one.
-    fn holdout(&self) -> Result<Option<Holdout>> {
+    fn holdout(&mut self, table: &RawTable) -> Result<Option<Holdout>> {
         let Settings { roles, params, holdout, .. } = self.settings;
         let has_classes =
             self.label_specs()[0].dictionary.is_some() || self.schema.objective.is_some_and(classifies);
@@ -105,6 +106,12 @@ impl<'a> Binner<'a, '_> {
             SplitRule::Stratified => HoldoutKey::Class(self.schema.feature_count),
             SplitRule::ByGroup(_) => HoldoutKey::BalancedGroup(first_split_column),
             SplitRule::HoldoutColumn(_) => HoldoutKey::Given(first_split_column),
+            SplitRule::ByTime if let Some((rule, share)) = self.schema.time_rule.zip(*holdout) => {
+                let column = self.first_time_column();
+                let cut = rule.cut(table.start_of_latest(self.context, column, share)?, None);
+                self.stats.periods = vec![rule.period(cut)];
+                HoldoutKey::Time(column, cut)
+            }
             _ if roles.group.is_some() => HoldoutKey::Group(first_split_column - ID_PARTS),
             _ => HoldoutKey::Row,
         };
@@ -120,7 +127,7 @@ impl<'a> Binner<'a, '_> {
         started: Instant,
     ) -> Result<Ingested> {
         let Self { context, settings, .. } = *self;
-        let sides = match self.holdout()? {
+        let sides = match self.holdout(&table)? {
             Some(holdout) => table.divide(context, holdout)?.map(Some).into(),
             None => vec![None],
         };
@@ -138,6 +145,11 @@ impl<'a> Binner<'a, '_> {
             [0, _] | [_, 0] if settings.holdout.is_none() => bail!(
                 Data,
                 "{name}: `{HOLDOUT_COLUMN}` is the same in every row; mark some rows to hold out, and some to train on"
+            ),
+            [0, _] if let [period] = &self.stats.periods[..] => bail!(
+                Data,
+                "{name}: no row is earlier than {}, so none is left to train on; lower `{HOLDOUT}` or `{GAP}`, or check `{TIME}`",
+                period.trained_before
             ),
             [0, rows] => bail!(Data, "`{HOLDOUT}` took all {rows} rows; lower it, or add rows"),
             [rows, 0] => bail!(Data, "`{HOLDOUT}` took none of the {rows} rows; raise it, or add rows"),
@@ -180,7 +192,7 @@ impl<'a> Binner<'a, '_> {
 }
 
 /// The metrics that each round computes: the built-in ones, and then the custom ones.
-fn choose_metrics(
+pub(in crate::train) fn choose_metrics(
     Settings { params, roles, custom, .. }: &Settings,
     task: &LearningTask,
 ) -> Result<Vec<Metric>> {

@@ -10,10 +10,12 @@ use std::time::Instant;
 use arrowwood_spill::Reservation;
 
 use self::ingest::Ingested;
+pub(super) use self::ingest::choose_metrics;
 use super::cache::PageCache;
 use super::init::EarlierModel;
 use super::labels::{LabelRange, LabelSummary, Labels};
 use super::plan::MemoryEstimate;
+use super::time::{TimeRule, Times};
 use super::{Settings, Stats, auto};
 use crate::Result;
 use crate::base::feature::Feature;
@@ -25,11 +27,14 @@ use crate::stages::pages::{Layout, Page, PageBuilder, PageSet, SetKind, TargetCo
 use crate::stages::sketch::{BinKind, FeatureCuts, Sketcher};
 
 /// What a job has decided before it reads its rows.
-pub(super) struct Schema<'a> {
+pub(super) struct Schema {
     /// Encodes the features, and after them the targets.
     pub encoder: Encoder,
     /// Encodes the columns that divide the rows, which follow those of `encoder` in the training table alone.
     pub split_specs: Vec<ColumnSpec>,
+    /// Encodes the two parts of the rows' times, if the job has any. They follow the columns of `split_specs`.
+    pub time_specs: Vec<ColumnSpec>,
+    pub time_rule: Option<TimeRule>,
     pub feature_count: usize,
     /// How the training text is read.
     pub text: TextRecord,
@@ -40,7 +45,7 @@ pub(super) struct Schema<'a> {
     /// If the labels are quantities, the range of each, which the encoder records as it reads.
     pub label_ranges: Vec<Arc<LabelRange>>,
     /// The job's memory. Each stage makes this estimate more exact.
-    pub estimate: MemoryEstimate<'a>,
+    pub estimate: MemoryEstimate,
 }
 
 /// The result of the sketch stage.
@@ -62,6 +67,8 @@ pub(super) struct Binned {
     pub held_out: Option<PageSet>,
     /// For each training page, one whose targets are the columns that divide the rows into folds, if there are any.
     pub split_keys: Vec<Page>,
+    /// The training rows' times, if folds or weights depend on them.
+    pub times: Option<Times>,
     /// The features that `auto` has left out.
     pub left_out: Vec<usize>,
 }
@@ -78,7 +85,7 @@ struct Mapping<'a> {
 pub(super) struct Binner<'a, 'b> {
     context: &'a Context,
     settings: &'a Settings,
-    schema: Schema<'a>,
+    schema: Schema,
     /// Each feature's monotone constraint.
     directions: &'b [i8],
     /// Where a dataset keeps these training pages. It is dropped once they are built, which releases the dataset.
@@ -90,7 +97,7 @@ impl<'a, 'b> Binner<'a, 'b> {
     pub fn new(
         context: &'a Context,
         settings: &'a Settings,
-        schema: Schema<'a>,
+        schema: Schema,
         directions: &'b [i8],
         training: &Input,
         stats: &'b mut Stats,
@@ -102,7 +109,7 @@ impl<'a, 'b> Binner<'a, 'b> {
     }
 
     /// Returns the job's settings, which `auto` may have replaced, and its schema.
-    pub fn finish(self) -> (&'a Settings, Schema<'a>) {
+    pub fn finish(self) -> (&'a Settings, Schema) {
         (self.settings, self.schema)
     }
 
@@ -153,12 +160,23 @@ impl<'a, 'b> Binner<'a, 'b> {
             None => None,
         };
         let split_keys = self.store_split_keys(&ingested)?;
+        let times = self.store_times(&ingested)?;
         let training = self.bin(ingested.training_rows(), mapping, SetKind::Training, true)?;
         let labels = ingested.into_labels();
         self.close_dictionaries(&cuts)?;
 
-        let binned =
-            Binned { labels, features, cuts, cuts_memory, earlier, training, held_out, split_keys, left_out };
+        let binned = Binned {
+            labels,
+            features,
+            cuts,
+            cuts_memory,
+            earlier,
+            training,
+            held_out,
+            split_keys,
+            times,
+            left_out,
+        };
         self.save_to_cache(&binned)?;
         self.stats.seconds.insert("pages", started.elapsed().as_secs_f64());
         Ok(binned)
@@ -209,12 +227,28 @@ impl<'a, 'b> Binner<'a, 'b> {
         }
     }
 
-    /// Stores the training rows' values in the columns that divide them into folds, in pages that match their own.
+    /// Stores the training rows' values in the columns that divide them into folds.
     fn store_split_keys(&self, ingested: &Ingested) -> Result<Vec<Page>> {
         let count = self.schema.split_specs.len();
         if count == 0 || self.settings.has_holdout() {
             return Ok(Vec::new());
         }
+        Ok(self.store_columns(ingested, self.schema.encoder.specs.len(), count)?.pages)
+    }
+
+    fn store_times(&self, ingested: &Ingested) -> Result<Option<Times>> {
+        let is_needed = |rule: &TimeRule| rule.half_life.is_some() || !self.settings.has_holdout();
+        let Some(rule) = self.schema.time_rule.filter(is_needed) else { return Ok(None) };
+        let set = self.store_columns(ingested, self.first_time_column(), self.schema.time_specs.len())?;
+        Ok(Some(Times { rule, set }))
+    }
+
+    fn first_time_column(&self) -> usize {
+        self.schema.encoder.specs.len() + self.schema.split_specs.len()
+    }
+
+    /// Stores `count` columns of the training rows from the `first` on, as the targets of pages that match their own.
+    fn store_columns(&self, ingested: &Ingested, first: usize, count: usize) -> Result<PageSet> {
         let (view, summary) = ingested.training_rows();
         let builder = PageBuilder {
             context: self.context,
@@ -222,7 +256,7 @@ impl<'a, 'b> Binner<'a, 'b> {
             segment_rows: &summary.numbering,
             features: &[],
             targets: &TargetColumns {
-                columns: (self.schema.encoder.specs.len()..).take(count).collect(),
+                columns: (first..).take(count).collect(),
                 layout: TargetLayout { labels: count, ..TargetLayout::default() },
                 classes: None,
             },
@@ -231,7 +265,7 @@ impl<'a, 'b> Binner<'a, 'b> {
             page_rows: self.page_rows(),
             releases_table: false,
         };
-        Ok(builder.build()?.pages)
+        builder.build()
     }
 
     fn page_rows(&self) -> usize {

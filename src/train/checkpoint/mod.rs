@@ -68,30 +68,43 @@ impl Checkpoint {
         state: &mut BoostingState,
     ) -> Result<()> {
         self.features = features.len();
-        let Some(stored) = &self.stored else { return self.log.start(identity) };
-        if let Some(cause) = stored.data_mismatch(identity) {
-            return Err(self.log.refusal(&cause));
-        }
-        while state.rounds() < max_rounds && !state.has_stalled() {
-            context.check_cancelled()?;
-            let bytes = match self.log.next_record()? {
-                Record::Whole(bytes) => bytes,
-                Record::Torn => return self.log.truncate(),
-                Record::Damaged => {
-                    context.warn(&format!(
-                        "{} is damaged after round {}; the later rounds will be run again",
-                        self.log.path().display(),
-                        self.rounds
-                    ));
-                    return self.log.truncate();
-                }
-            };
+        self.begin(identity)?;
+        while state.rounds() < max_rounds
+            && !state.has_stalled()
+            && let Some(bytes) = self.next_record(context)?
+        {
             decode_into(context, &bytes, features, shape, state).map_err(|error| {
                 if error.kind() == ErrorKind::Model { self.log.refusal("is damaged") } else { error }
             })?;
-            self.rounds += 1;
         }
         Ok(())
+    }
+
+    /// Refuses a log that was made from other data, and gives a new log `identity` as its first record.
+    pub fn begin(&mut self, identity: &Identity) -> Result<()> {
+        let Some(stored) = &self.stored else { return self.log.start(identity) };
+        stored.data_mismatch(identity).map_or(Ok(()), |cause| Err(self.log.refusal(&cause)))
+    }
+
+    /// Reads the next record. If there is no whole one, whatever is left of the log is dropped.
+    pub fn next_record(&mut self, context: &Context) -> Result<Option<Vec<u8>>> {
+        context.check_cancelled()?;
+        if self.stored.is_none() {
+            return Ok(None);
+        }
+        match self.log.next_record()? {
+            Record::Whole(bytes) => {
+                self.rounds += 1;
+                return Ok(Some(bytes));
+            }
+            Record::Torn => {}
+            Record::Damaged => context.warn(&format!(
+                "{} is damaged after round {}; the later rounds will be run again",
+                self.log.path().display(),
+                self.rounds
+            )),
+        }
+        self.log.truncate().map(|()| None)
     }
 
     /// Appends the rounds of `state` that the log lacks.

@@ -1,15 +1,16 @@
 //! Which rows each fold trains on, and which it holds out.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use crate::Result;
 use crate::base::error::quoted;
-use crate::base::option_names::{CV, FOLD_COLUMN};
+use crate::base::option_names::{CV, FOLD_COLUMN, GAP, TIME};
 use crate::base::random::{Purpose, RandomStream, mix};
 use crate::base::rows::GroupStats;
-use crate::ingest::{ColumnSpec, MAX_BALANCED_GROUPS, group_id};
+use crate::ingest::{ColumnSpec, MAX_BALANCED_GROUPS, TimeCut, group_id};
 use crate::runtime::Context;
 use crate::stages::pages::{Page, PageSet, Repager};
 use crate::train::Settings;
@@ -17,24 +18,32 @@ use crate::train::job::PageSets;
 use crate::train::prepare::sort_rows;
 use crate::train::settings::MAX_FOLDS;
 use crate::train::split::SplitRule;
+use crate::train::time::{Period, Times};
 
 /// In a column of folds, the value of the rows that no fold holds out. scikit-learn's `PredefinedSplit` has the same.
 const NO_FOLD: &str = "-1";
 
+/// The rows that folds are made from.
+pub(in crate::train) struct FoldRows {
+    /// The training pages, before any sorting or weighing by age.
+    pub all: PageSet,
+    /// For each of those pages, one whose targets are the columns of the [`SplitRule`]. Empty if the rule has none.
+    pub keys: Vec<Page>,
+    pub times: Option<Arc<Times>>,
+    pub page_rows: usize,
+    /// Whether each set must be sorted by group or by time.
+    pub sorted: bool,
+}
+
 /// The training rows, divided into folds.
 pub(in crate::train) struct Assignment {
-    /// The training pages, before any sorting.
-    all: PageSet,
-    /// For each of those pages, one whose targets are the columns of the [`SplitRule`]. Empty if the rule has none.
-    keys: Vec<Page>,
+    rows: FoldRows,
     rule: FoldRule,
     pub count: usize,
     draws: RandomStream,
-    page_rows: usize,
-    /// Whether each set must be sorted by group or by time.
-    sorted: bool,
 }
 
+#[derive(Clone)]
 enum FoldRule {
     /// Rows are taken in runs that give one row to every fold, starting at a random one. If they are `stratified`, each
     /// class has runs of its own. In ranking, a whole group goes to the fold that is drawn for its id.
@@ -45,6 +54,8 @@ enum FoldRule {
     ByValue(Vec<Option<usize>>),
     /// Each fold has a column of [`Part`]s.
     ByColumns,
+    /// Each fold is a backtest, and they go from the earliest to the latest.
+    ByTime(Vec<TimeCut>),
 }
 
 /// What one fold does with a row.
@@ -56,33 +67,55 @@ enum Part {
 }
 
 impl Assignment {
-    /// Divides `all`. `keys` has the same rows' values in the columns of the job's rule, which `specs` have encoded.
+    /// Divides `rows`, whose keys `specs` have encoded.
     pub fn new(
+        context: &Context,
         settings: &Settings,
         count: usize,
-        all: PageSet,
-        (keys, specs): (Vec<Page>, &[ColumnSpec]),
-        page_rows: usize,
-        sorted: bool,
+        rows: FoldRows,
+        specs: &[ColumnSpec],
     ) -> Result<Self> {
         let draws = RandomStream::new(settings.params.seed, Purpose::Folds);
         let rule = FoldRule::Drawn { stratified: settings.roles.split == SplitRule::Stratified };
-        let mut assignment = Self { all, keys, rule, count, draws, page_rows, sorted };
+        let mut assignment = Self { rows, rule, count, draws };
         match (&settings.roles.split, specs) {
             (SplitRule::ByGroup(_), _) => assignment.rule = FoldRule::ByGroup(assignment.balance_groups()?),
             (SplitRule::FoldColumns(_), [spec]) => assignment.number_folds(spec)?,
             (SplitRule::FoldColumns(_), _) => {
                 (assignment.rule, assignment.count) = (FoldRule::ByColumns, specs.len())
             }
+            (SplitRule::ByTime, _) if let Some(times) = &assignment.rows.times => {
+                assignment.rule = FoldRule::ByTime(times.backtests(context, count)?)
+            }
             _ => {}
         }
         Ok(assignment)
     }
 
+    /// Another handle on the same folds.
+    pub fn share(&self) -> Self {
+        let FoldRows { all, keys, times, .. } = &self.rows;
+        let keys = keys.iter().map(Page::share).collect();
+        let rows = FoldRows { all: all.share(), keys, times: times.clone(), ..self.rows };
+        Self { rows, rule: self.rule.clone(), ..*self }
+    }
+
+    /// The period of each fold, if they are backtests.
+    pub fn periods(&self) -> Vec<Period> {
+        let (FoldRule::ByTime(cuts), Some(times)) = (&self.rule, &self.rows.times) else { return Vec::new() };
+        cuts.iter().map(|&cut| times.rule.period(cut)).collect()
+    }
+
+    /// The folds, starting with those that say most about a model of all the rows. Of backtests, that is the latest.
+    pub fn by_relevance(&self) -> Vec<usize> {
+        let folds = 0..self.count;
+        if matches!(self.rule, FoldRule::ByTime(_)) { folds.rev().collect() } else { folds.collect() }
+    }
+
     /// Gives each of few groups, the largest first, to the fold that has the fewest rows.
     fn balance_groups(&self) -> Result<HashMap<u64, usize>> {
         let mut rows_of = BTreeMap::<u64, u64>::new();
-        for page in &self.keys {
+        for page in &self.rows.keys {
             for id in group_ids(page.targets.read()?.typed_data(), page.rows) {
                 *rows_of.entry(id).or_default() += 1;
                 if rows_of.len() > MAX_BALANCED_GROUPS {
@@ -106,7 +139,7 @@ impl Assignment {
     fn number_folds(&mut self, spec: &ColumnSpec) -> Result<()> {
         let Some(dictionary) = &spec.dictionary else { return Ok(()) };
         let mut is_used = vec![false; dictionary.len()];
-        for page in &self.keys {
+        for page in &self.rows.keys {
             for &id in page.targets.read()?.typed_data::<f32>() {
                 is_used[id as usize] = true;
             }
@@ -133,8 +166,9 @@ impl Assignment {
 
     /// A hash of all that decides the folds, besides the job's settings.
     pub fn digest(&self) -> Result<u64> {
-        let mut digest = self.all.ordered_digest;
-        for fold in (0..self.count).filter(|_| !self.keys.is_empty()) {
+        let mut digest = self.rows.all.ordered_digest
+            ^ self.rows.times.as_ref().map_or(0, |times| times.set.ordered_digest);
+        for fold in (0..self.count).filter(|_| !self.rows.keys.is_empty()) {
             self.for_each_page(fold, |_, parts| {
                 digest = parts.iter().fold(digest, |digest, &part| mix(digest) ^ part as u64);
                 Ok(())
@@ -164,6 +198,13 @@ impl Assignment {
                     "`{FOLD_COLUMN}` leaves fold {} with no rows to train on, or none to hold out; check the column",
                     fold + 1
                 ),
+                FoldRule::ByTime(_) => bail!(
+                    Data,
+                    "backtest {} of {} has too few rows, since it {}; lower `{CV}` or `{GAP}`, or check `{TIME}`",
+                    fold + 1,
+                    self.count,
+                    self.periods()[fold]
+                ),
                 _ => bail!(
                     Data,
                     "`{}` leaves a fold without rows; use fewer folds, or more rows or groups",
@@ -174,15 +215,20 @@ impl Assignment {
         Ok(())
     }
 
-    /// Calls `each` with every page in turn, and with what `fold` does with each of its rows.
-    fn for_each_page(&self, fold: usize, mut each: impl FnMut(&Page, &[Part]) -> Result<()>) -> Result<()> {
+    /// The keys of the times of a page's rows, or nothing if the job has no times.
+    fn times_of(&self, page: usize) -> Result<Vec<u64>> {
+        self.rows.times.as_ref().map_or(Ok(Vec::new()), |times| times.keys(page))
+    }
+
+    /// Calls `each` with the index of every page in turn, and with what `fold` does with each of its rows.
+    fn for_each_page(&self, fold: usize, mut each: impl FnMut(usize, &[Part]) -> Result<()>) -> Result<()> {
         let count = self.count as u64;
         let draw = |draws: RandomStream, key: u64| (draws.uniform(key) * count as f64) as u64;
         let by_runs = |draws, number: u64| (number + draw(draws, number / count)) % count;
         let part = |held_out_by: u64| if held_out_by == fold as u64 { Part::HeldOut } else { Part::Training };
         let mut rows_of_class = HashMap::<u64, u64>::default();
-        for (index, page) in self.all.pages.iter().enumerate() {
-            let stored = self.keys.get(index).unwrap_or(page).targets.read()?;
+        for (index, page) in self.rows.all.pages.iter().enumerate() {
+            let stored = self.rows.keys.get(index).unwrap_or(page).targets.read()?;
             let keys = stored.typed_data::<f32>();
             let parts: Vec<Part> = match &self.rule {
                 FoldRule::Drawn { stratified } => match page.split_targets(&stored).groups {
@@ -214,19 +260,33 @@ impl Assignment {
                         _ => Part::Unused,
                     }))
                 }
+                FoldRule::ByTime(cuts) => {
+                    Vec::from_iter(self.times_of(index)?.into_iter().map(|key| match cuts[fold] {
+                        cut if cut.trains_on(key) => Part::Training,
+                        cut if cut.holds_out(key) => Part::HeldOut,
+                        _ => Part::Unused,
+                    }))
+                }
             };
-            each(page, &parts)?;
+            each(index, &parts)?;
         }
         Ok(())
     }
 
     /// Copies out the rows that a fold trains on, and those that it holds out.
     pub fn rows_of(&self, context: &Context, fold: usize) -> Result<PageSets> {
-        let _memory = context.store.reserve("the folds", 16 * self.page_rows)?;
+        let _memory = context.store.reserve("the folds", 32 * self.rows.page_rows)?;
         let sides = [Part::Training, Part::HeldOut];
-        let mut repagers = sides.map(|_| Repager::new(context, &self.all.layout, self.page_rows));
-        self.for_each_page(fold, |page, parts| {
+        let mut repagers = sides.map(|_| Repager::new(context, &self.rows.all.layout, self.rows.page_rows));
+        let decay = self.rows.times.as_deref().filter(|times| times.rule.half_life.is_some());
+        let latest = if decay.is_some() { self.latest_training_time(fold)? } else { 0 };
+        self.for_each_page(fold, |index, parts| {
             for (repager, side) in repagers.iter_mut().zip(sides) {
+                let page = &self.rows.all.pages[index];
+                let page = match decay {
+                    Some(times) if side == Part::Training => &times.decayed(context, index, page, latest)?,
+                    _ => page,
+                };
                 let rows = (0..page.rows).filter(|&row| parts[row] == side);
                 repager.push(page, &Vec::from_iter(rows.map(|row| row as u16)))?;
             }
@@ -234,7 +294,7 @@ impl Assignment {
         })?;
         let set = |repager: Repager<'_>| {
             Ok(PageSet {
-                layout: self.all.layout.clone(),
+                layout: self.rows.all.layout.clone(),
                 pages: repager.finish()?,
                 digest: 0,
                 ordered_digest: 0,
@@ -242,17 +302,30 @@ impl Assignment {
         };
         let mut sets = repagers.into_iter().map(set).collect::<Result<Vec<_>>>()?;
         let mut groups = GroupStats::default();
-        if self.sorted {
-            sort_rows(context, &mut sets[1], self.page_rows)?;
-            groups = sort_rows(context, &mut sets[0], self.page_rows)?;
+        if self.rows.sorted {
+            sort_rows(context, &mut sets[1], self.rows.page_rows)?;
+            groups = sort_rows(context, &mut sets[0], self.rows.page_rows)?;
         }
         Ok(PageSets { sets, groups })
     }
 
+    /// The key of the time of the last row that a fold trains on.
+    fn latest_training_time(&self, fold: usize) -> Result<u64> {
+        let mut latest = 0;
+        self.for_each_page(fold, |index, parts| {
+            let trained =
+                self.times_of(index)?.into_iter().zip(parts).filter(|(_, part)| **part == Part::Training);
+            latest = trained.fold(latest, |latest, (key, _)| latest.max(key));
+            Ok(())
+        })?;
+        Ok(latest)
+    }
+
     /// Frees the pages. No fold's rows can be had afterwards.
     pub fn release(&mut self) {
-        self.all.pages.clear();
-        self.keys.clear();
+        self.rows.all.pages.clear();
+        self.rows.keys.clear();
+        self.rows.times = None;
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use arrowwood_spill::{Blob, Reservation, Tier};
 
-pub(super) use self::assignment::Assignment;
+pub(super) use self::assignment::{Assignment, FoldRows};
 use super::checkpoint::{self, Checkpoint, Identity};
 use super::job::{BoostRequest, Job};
 use super::state::{BestRound, BoostingState};
@@ -16,7 +16,7 @@ use crate::loss::metric::MetricValue;
 use crate::runtime::Context;
 
 /// The names of a fold's row sets.
-const SETS: [&str; 2] = ["train", "holdout"];
+pub(super) const FOLD_SETS: [&str; 2] = ["train", "holdout"];
 /// A fold's rounds are stored in blobs of about this many bytes.
 const BLOB_BYTES: usize = 256 << 10;
 
@@ -97,8 +97,9 @@ impl Folds {
         let choice = stopping.and_then(|stopping| stopping.choice());
         let shown = choice.filter(|_| job.settings.only_folds).map_or(done, |best| best.rounds);
         for curve in &mut stats.cv {
-            curve.mean.truncate(shown);
-            curve.deviation.truncate(shown);
+            for values in [&mut curve.mean, &mut curve.deviation].into_iter().chain(&mut curve.folds) {
+                values.truncate(shown);
+            }
         }
         self.assignment.release();
         job.context.store.release_unused(Tier::Page);
@@ -173,7 +174,7 @@ impl Folds {
         let mut identity = identity.clone();
         identity.data.insert("folds, which follow the rows' order,".into(), format!("{:016x}", self.digest));
         let mut log = Checkpoint::open(&folder, &identity.settings)?;
-        log.resume(job.context, &identity, &job.features, job.estimate.round(), rounds, state)?;
+        log.resume(job.context, &identity, &job.columns.features, job.estimate.round(), rounds, state)?;
         Ok(log)
     }
 
@@ -186,7 +187,7 @@ impl Folds {
     pub fn rescue(&self, job: &Job<'_>, identity: &Identity, folder: &Path) -> Result<()> {
         for (fold_index, fold) in self.folds.iter().enumerate().filter(|(_, fold)| fold.stored_rounds > 0) {
             let mut log =
-                self.open_log(job, identity, folder, fold_index, 0, &mut job.initial_state(&SETS))?;
+                self.open_log(job, identity, folder, fold_index, 0, &mut job.initial_state(&FOLD_SETS))?;
             fold.for_each_record(job.context, |record| log.append_round(record))?;
             log.sync()?;
         }
@@ -206,9 +207,10 @@ impl Folds {
                 .collect();
             let estimated_rounds =
                 self.folds.iter().map(|fold| fold.estimated_rounds[index]).fold(0, usize::max);
-            FoldCurve { set, metric, mean, deviation, estimated_rounds }
+            let folds = self.folds.iter().map(|fold| fold.values[index][..rounds].into()).collect();
+            FoldCurve { set, metric, mean, deviation, folds, estimated_rounds }
         };
-        job.initial_state(&SETS).curves.into_iter().enumerate().map(curve).collect()
+        job.initial_state(&FOLD_SETS).curves.into_iter().enumerate().map(curve).collect()
     }
 }
 
@@ -235,7 +237,7 @@ impl Fold {
         let _memory = store.reserve("the folds' trees", 2 * BLOB_BYTES)?;
         let mut records = Vec::new();
         for round in self.stored_rounds..state.rounds() {
-            let record = checkpoint::encode(state, round, job.features.len())?;
+            let record = checkpoint::encode(state, round, job.columns.features.len())?;
             records.extend_from_slice(&(record.len() as u64).to_le_bytes());
             records.extend(record);
             if records.len() >= BLOB_BYTES || round + 1 == state.rounds() {
@@ -248,9 +250,15 @@ impl Fold {
 
     /// Decodes the stored rounds.
     fn restore(&self, job: &Job<'_>) -> Result<BoostingState> {
-        let mut state = job.initial_state(&SETS);
+        let mut state = job.initial_state(&FOLD_SETS);
         self.for_each_record(job.context, |record| {
-            checkpoint::decode_into(job.context, record, &job.features, job.estimate.round(), &mut state)
+            checkpoint::decode_into(
+                job.context,
+                record,
+                &job.columns.features,
+                job.estimate.round(),
+                &mut state,
+            )
         })?;
         Ok(state)
     }

@@ -9,7 +9,7 @@ mod translate;
 
 use foldhash::HashMap;
 
-pub(super) use self::translate::EarlierModel;
+pub(super) use self::translate::{EarlierModel, check_monotone};
 use super::absent::AbsentFeatures;
 use crate::base::clock::Clock;
 use crate::base::error::quoted;
@@ -73,6 +73,7 @@ pub(super) fn seed_categories(
                 }
             }
             (FeatureKind::Numeric, None) if absent.is_some_and(|absent| absent.is_model_feature(name)) => {}
+            (FeatureKind::Categorical(_), Some(ColumnSpec { is_ordered: true, .. })) => {}
             (FeatureKind::Categorical(categories), Some(ColumnSpec { dictionary: Some(dictionary), .. })) => {
                 dictionary.seed(name, categories)?
             }

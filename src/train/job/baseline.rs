@@ -38,7 +38,10 @@ impl Baseline {
         let training = &rows.sets[0];
         let sums = LabelSums { context, task, pages: &training.pages };
 
-        let intercepts = task.base_margins(base_score);
+        // Rows with exposures have margins of their own, and the typical one is that of the mean label.
+        let typical_score = if settings.roles.is_exposure { &sums.base_score()? } else { base_score };
+        let intercepts = task.base_margins(typical_score);
+        let is_weighted = settings.roles.weight.is_some() || settings.roles.half_life.is_some();
         let total_weight = sums.total_weight()?;
         let safeguards =
             if is_built_in { sums.safeguards(&intercepts)? } else { vec![Safeguard::NONE; task.outputs] };
@@ -51,7 +54,7 @@ impl Baseline {
             custom: &settings.custom,
             split_finder: SplitFinder {
                 simd: context.simd,
-                features: &job.cuts,
+                features: &job.columns.cuts,
                 directions: &job.constraints.directions,
                 max_cat_to_onehot: params.max_cat_to_onehot,
                 max_cat_threshold: params.max_cat_threshold,
@@ -63,7 +66,7 @@ impl Baseline {
             intercepts: intercepts.into(),
             safeguards: safeguards.into(),
             weight_scale: scale::factor(total_weight),
-            is_weighted: settings.roles.weight.is_some(),
+            is_weighted,
         };
 
         let all_rows = context.communicator().allreduce_count(training.rows())?;
@@ -75,7 +78,7 @@ impl Baseline {
         };
         // The first gradients say little about the signal if the loss narrows, or if the user chose where margins start.
         let follows_rounds = task.needs_spread() || (has_given_start(job) && task.objective.has_unit());
-        let weights_scale_hessians = settings.roles.weight.is_some() && !params.refreshes() && !ranks;
+        let weights_scale_hessians = is_weighted && !params.refreshes() && !ranks;
         let every_row_has_a_hessian =
             params.subsample == 1.0 && params.scale_pos_weight > 0.0 && !learner.differentiates_by_page();
         let baseline = Self {
@@ -86,7 +89,8 @@ impl Baseline {
                 row_count,
                 follows_rounds,
             ),
-            missing_rule: MissingRule::new(&job.features, &job.cuts, every_row_has_a_hessian).into(),
+            missing_rule: MissingRule::new(&job.columns.features, &job.columns.cuts, every_row_has_a_hessian)
+                .into(),
             mean_weight: if weights_scale_hessians { total_weight / row_count } else { 1.0 },
             rows: all_rows,
             first_magnitudes: magnitudes

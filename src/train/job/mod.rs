@@ -6,10 +6,13 @@ mod run;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Instant;
 
 pub(super) use self::baseline::Baseline;
-pub(super) use self::run::run;
+pub(super) use self::resume::identity;
+pub(super) use self::run::{Start, open_checkpoint, open_source, run, train};
 use super::absent::AbsentFeatures;
 use super::backend::{Hardware, SessionParts};
 use super::boost::RoundParams;
@@ -21,7 +24,7 @@ use super::plan::MemoryEstimate;
 use super::round_loop::RoundLoop;
 use super::sampled::{SizeRule, boost_on_samples};
 use super::state::{BoostingState, EarlyStopping};
-use super::{RoundCallback, Settings, Stats};
+use super::{RoundCallback, Settings, Stats, exposure};
 use crate::base::feature::Feature;
 use crate::base::rows::GroupStats;
 use crate::ingest::Encoder;
@@ -38,25 +41,40 @@ use crate::{Model, Result};
 pub(super) struct Job<'a> {
     pub context: &'a Context,
     pub settings: &'a Settings,
-    pub hardware: Hardware,
-    pub estimate: MemoryEstimate<'a>,
+    pub hardware: Arc<Hardware>,
+    pub estimate: MemoryEstimate,
+    pub columns: Arc<BinnedColumns>,
+    /// The features that no tree may use and that the model lacks. `auto` chooses them, or a job on a binned table does.
+    pub left_out: BTreeSet<String>,
+    pub constraints: FeatureConstraints,
+    pub labels: Labels,
+}
+
+/// What binning has found out about the columns. All the jobs on one table share it.
+pub(super) struct BinnedColumns {
     pub features: Vec<Feature>,
-    /// The indices of the features that `auto` has left out. They are empty in training, and the model lacks them.
-    pub left_out: Vec<usize>,
     /// The features of a sparse source that no training row has, and that training therefore leaves out.
     pub absent: Option<AbsentFeatures>,
     /// The cuts of each feature.
     pub cuts: Vec<FeatureCuts>,
-    pub constraints: FeatureConstraints,
-    pub labels: Labels,
     /// The trees of the model that is being continued or refreshed.
     pub earlier_trees: Vec<Tree>,
-    /// The list columns of which only the first elements are features.
-    pub partly_used_lists: Vec<String>,
+    /// The columns that are inside a struct or a list, whether or not they are features.
+    pub nested_columns: Vec<String>,
     /// How the text was read. Its `counts_from_one` says only that the features may have been numbered so.
     pub text: crate::ingest::TextRecord,
     /// The reservations for the cuts and the categories.
     pub _memory: (arrowwood_spill::Reservation, Encoder),
+}
+
+impl BinnedColumns {
+    /// The names of the features of a model that leaves none out.
+    pub fn model_feature_names(&self) -> Vec<String> {
+        match &self.absent {
+            Some(absent) => absent.model_feature_names().collect(),
+            None => self.features.iter().map(|feature| feature.name.clone()).collect(),
+        }
+    }
 }
 
 /// The rows of the model, or of one fold.
@@ -137,7 +155,7 @@ impl<'a> Job<'a> {
         };
         // The trees of a model that is being continued are already in the rows' starting margins.
         let count = if self.settings.params.refreshes() { model.first_tree(model.used_rounds()) } else { 0 };
-        Ok(self.measure(rows, base_score, &[&self.earlier_trees[..count]])?.pop())
+        Ok(self.measure(rows, base_score, &[&self.columns.earlier_trees[..count]])?.pop())
     }
 
     /// The watched metric after each of `steps`, which add trees to the starting margins.
@@ -161,6 +179,7 @@ impl<'a> Job<'a> {
                 let sums = LabelSums { context: self.context, task, pages: &training.pages };
                 match sums.given_base_score(&params.base_score)? {
                     Some(given) => given,
+                    None if self.settings.roles.is_exposure => vec![sums.rate()?],
                     None if self.settings.resumes_format_1 => sums.base_score_of_format_1()?,
                     None => sums.base_score()?,
                 }
@@ -252,10 +271,18 @@ impl<'a> Job<'a> {
     /// `tree_bytes` is the memory of the finished rounds. The plan sets memory aside for all the trees, those included.
     fn session_parts(
         &self,
-        rows: PageSets,
+        mut rows: PageSets,
         base_score: &[f32],
         tree_bytes: usize,
     ) -> Result<SessionParts<'_>> {
+        // The intercept of a model that is continued was known before the rows were read, and is in their margins.
+        if self.settings.roles.is_exposure && self.settings.init.is_none() {
+            exposure::add_intercept(
+                self.context,
+                &mut rows.sets,
+                self.labels.task.base_margins(base_score)[0],
+            )?;
+        }
         let (learner, baseline) = Baseline::measure(self, &rows, base_score)?;
         let free_bytes = self.context.store.reservable() + tree_bytes;
         Ok(SessionParts {

@@ -8,6 +8,7 @@ use twox_hash::XxHash3_64;
 use super::{BoostRequest, Job, PageSets};
 use crate::Result;
 use crate::stages::sketch::BinKind;
+use crate::train::checkpoint::Identity;
 use crate::train::prepare::Prepared;
 use crate::train::settings::OrderDependence;
 use crate::train::state::BoostingState;
@@ -54,16 +55,21 @@ impl Job<'_> {
     }
 }
 
+/// What a checkpoint of this job must have been made from.
+pub(in crate::train) fn identity(prepared: &Prepared<'_>) -> Identity {
+    Identity { settings: prepared.job.settings.checkpoint_settings(), data: fingerprints(prepared) }
+}
+
 /// Hashes of all that the data contributes to the model. The files and the budget play no part, and the order of the rows
 /// does only if rows are sampled. The keys are part of the checkpoint's format.
-pub(super) fn fingerprints(prepared: &Prepared<'_>) -> BTreeMap<String, String> {
-    let Prepared { job, training, evaluation, .. } = prepared;
+fn fingerprints(Prepared { job, rows, set_names, .. }: &Prepared<'_>) -> BTreeMap<String, String> {
+    let training = &rows.sets[0];
     let mut columns = XxHash3_64::new();
     let mut add = |bytes: &[u8]| {
         columns.write(&(bytes.len() as u64).to_le_bytes());
         columns.write(bytes);
     };
-    for (feature, cuts) in job.features.iter().zip(&job.cuts) {
+    for (feature, cuts) in job.columns.features.iter().zip(&job.columns.cuts) {
         add(feature.name.as_bytes());
         for category in feature.categories() {
             add(category.as_bytes());
@@ -73,6 +79,10 @@ pub(super) fn fingerprints(prepared: &Prepared<'_>) -> BTreeMap<String, String> 
     for class in &job.labels.classes {
         add(class.as_bytes());
     }
+    // The features that `auto` leaves out have no cuts, which tells them apart already.
+    for name in job.left_out.iter().filter(|_| !job.settings.is_auto) {
+        add(name.as_bytes());
+    }
 
     let mut hashes = vec![("columns, their roles or their values".to_owned(), columns.finish())];
     hashes.push(match job.settings.order_dependence() {
@@ -81,6 +91,8 @@ pub(super) fn fingerprints(prepared: &Prepared<'_>) -> BTreeMap<String, String> 
         }
         _ => ("training rows".into(), training.digest),
     });
-    hashes.extend(evaluation.iter().map(|(name, set)| (format!("{name} rows"), set.digest)));
+    hashes.extend(
+        set_names.iter().zip(&rows.sets).skip(1).map(|(name, set)| (format!("{name} rows"), set.digest)),
+    );
     hashes.into_iter().map(|(name, hash)| (name, format!("{hash:016x}"))).collect()
 }

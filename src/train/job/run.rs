@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use typed_arena::Arena;
 
-use super::resume::fingerprints;
+use super::resume::identity;
 use super::{BoostRequest, Job, PageSets};
 use crate::ingest::Input;
 use crate::runtime::Context;
@@ -16,6 +16,14 @@ use crate::train::sampled::{self, SampleRecord};
 use crate::train::state::{BestRound, BoostingState};
 use crate::train::{RoundCallback, Settings, Stats, auto};
 use crate::{Model, Result, Source};
+
+/// A job whose settings have been checked, and whose rows have not been read.
+pub(in crate::train) struct Start {
+    pub context: Context,
+    pub settings: Settings,
+    pub source: Source,
+    pub evals: Vec<Source>,
+}
 
 /// Trains a model. [`prepare`] runs the stages up to the gradient-index pages, and each round of boosting then runs
 /// partition, histogram and evaluate for each level of its trees.
@@ -32,21 +40,32 @@ pub(in crate::train) fn run(
     let input = open_source(context, &mut settings, source)?;
     let checkpoint = open_checkpoint(context, &mut settings)?;
     let chosen_settings = Arena::new();
-    let prepared = prepare(context, &settings, &chosen_settings, input, evals, &mut stats)?;
+    let mut prepared = prepare(context, &settings, &chosen_settings, input, evals, &mut stats)?;
 
-    let mut identity = Identity { settings: settings.checkpoint_settings(), data: fingerprints(&prepared) };
-    let Prepared { mut job, training, groups, evaluation, folds } = prepared;
-    let (names, sets): (Vec<String>, _) = [("train".into(), training)].into_iter().chain(evaluation).unzip();
-    let names = Vec::from_iter(names.iter().map(String::as_str));
-    let rows = PageSets { sets, groups };
+    let mut identity = Identity { settings: settings.checkpoint_settings(), ..identity(&prepared) };
     if settings.is_auto {
         let started = Instant::now();
-        auto::choose_by_trials(&mut job, &chosen_settings, (&rows, &names), folds.as_ref())?;
-        let choice = auto::report(&job, &settings);
+        let Prepared { job, rows, set_names, folds } = &mut prepared;
+        let names = Vec::from_iter(set_names.iter().map(String::as_str));
+        auto::choose_by_trials(job, &chosen_settings, (rows, &names), folds.as_ref())?;
+        let choice = auto::report(job, &settings);
         identity.data.insert("parameters that were chosen".into(), format!("{:?}", choice.params));
         stats.auto = Some(choice);
         stats.seconds.insert("trials", started.elapsed().as_secs_f64());
     }
+    train(prepared, identity, checkpoint, on_round, (stats, started))
+}
+
+/// Trains any folds and then the model on pages. `stats` has what is known of the run, which `started` earlier.
+pub(in crate::train) fn train(
+    Prepared { job, rows, set_names, folds }: Prepared<'_>,
+    identity: Identity,
+    checkpoint: Option<Checkpoint>,
+    on_round: Option<RoundCallback<'_>>,
+    (mut stats, started): (Stats, Instant),
+) -> Result<(Model, Stats)> {
+    let context = job.context;
+    let names = Vec::from_iter(set_names.iter().map(String::as_str));
     let folds =
         folds.filter(|_| job.settings.has_folds()).map(|folds| Folds::new(context, folds)).transpose()?;
     let base_score = job.base_score(&rows.sets[0])?;
@@ -67,7 +86,11 @@ pub(in crate::train) fn run(
 }
 
 /// Opens the training source, and completes the columns' roles from it.
-pub(super) fn open_source(context: &Context, settings: &mut Settings, source: Source) -> Result<Input> {
+pub(in crate::train) fn open_source(
+    context: &Context,
+    settings: &mut Settings,
+    source: Source,
+) -> Result<Input> {
     let mut input = settings.roles.open(context, source)?;
     input.discover_features(context)?;
     if !context.communicator().is_alone() {
@@ -75,12 +98,16 @@ pub(super) fn open_source(context: &Context, settings: &mut Settings, source: So
         input.agree_on_schema(context)?;
     }
     settings.roles.complete(&input, &settings.params)?;
+    settings.roles.complete_orders(context, &mut input)?;
     Ok(input)
 }
 
 /// Opens the job's checkpoint before any data is read, so that one of another job is refused at once. Only the first worker
 /// keeps checkpoints.
-fn open_checkpoint(context: &Context, settings: &mut Settings) -> Result<Option<Checkpoint>> {
+pub(in crate::train) fn open_checkpoint(
+    context: &Context,
+    settings: &mut Settings,
+) -> Result<Option<Checkpoint>> {
     let communicator = context.communicator();
     if communicator.rank() > 0 {
         settings.checkpoint = None;
@@ -163,13 +190,13 @@ impl Training<'_> {
             checkpoint.resume(
                 job.context,
                 &self.identity,
-                &job.features,
+                &job.columns.features,
                 job.estimate.round(),
                 rounds,
                 state,
             )?;
         }
-        checkpoint::broadcast_rounds(job.context, &job.features, job.estimate.round(), state)?;
+        checkpoint::broadcast_rounds(job.context, &job.columns.features, job.estimate.round(), state)?;
         job.check_resumed(rows, base_score, state).map_err(|error| match &self.checkpoint {
             Some(checkpoint) => checkpoint.complete_refusal(error),
             None => error,

@@ -40,9 +40,7 @@ fn with_job<T>(
     let context = Context::new(Resources { threads: Some(2), ..Resources::default() }).unwrap();
     let input = open_source(&context, &mut settings, flights().into()).unwrap();
     let prepared = prepare(&context, &settings, &arena, input, Vec::new(), &mut Stats::default()).unwrap();
-    let Prepared { mut job, training, groups, evaluation, .. } = prepared;
-    let sets = [training].into_iter().chain(evaluation.into_iter().map(|(_, set)| set)).collect();
-    let rows = PageSets { sets, groups };
+    let Prepared { mut job, rows, .. } = prepared;
     let base_score = job.base_score(&rows.sets[0]).unwrap();
     test(&mut job, &rows, &base_score)
 }
@@ -80,7 +78,7 @@ fn the_cpu_grows_the_trees_of_the_reference() {
     ] {
         with_job(params, predicting(label), |job, rows, base_score| {
             let on_cpu = train(job, rows, base_score, |next| Some(next));
-            job.hardware = Hardware::Reference;
+            job.hardware = Hardware::Reference.into();
             assert!(on_cpu == train(job, rows, base_score, |next| Some(next)), "{label}: {params}");
         });
     }
@@ -111,7 +109,7 @@ fn the_cpu_grows_the_trees_of_the_reference_on_samples() {
         with_job(&params, predicting(label), |job, rows, base_score| {
             let mut outcomes = Vec::new();
             for hardware in [Hardware::Cpu, Hardware::Reference] {
-                job.hardware = hardware;
+                job.hardware = hardware.into();
                 let mut state = job.initial_state(&["train", "holdout"]);
                 let request =
                     BoostRequest { rows: rows.share(), rounds: 12, checkpoint: None, on_round: None };

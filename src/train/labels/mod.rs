@@ -18,7 +18,7 @@ use crate::runtime::Context;
 use crate::{Params, Result};
 
 /// The learning task, and the classes of a text label.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Labels {
     pub task: LearningTask,
     /// The name of each class, by class number. Empty for a numeric label.
@@ -40,7 +40,7 @@ impl Labels {
     pub fn new(
         context: &Context,
         labels: &[ColumnSpec],
-        schema: &Schema<'_>,
+        schema: &Schema,
         settings: &Settings,
         summaries: &[&LabelSummary],
     ) -> Result<Self> {

@@ -15,7 +15,7 @@ use crate::runtime::{Allowance, Context};
 /// An advised budget has enough histograms for the deepest level to take about this many sweeps.
 const MAX_SWEEPS_PER_LEVEL: usize = 16;
 
-impl MemoryEstimate<'_> {
+impl MemoryEstimate {
     /// Refuses the job unless it fits beside what is already reserved.
     pub fn check(&self, context: &Context) -> Result<()> {
         let held = context.allowance.available - context.store.reservable();

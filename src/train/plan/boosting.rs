@@ -20,7 +20,7 @@ const WHOLE_PAGE_ROW_BYTES: usize = 24;
 /// Unbiased ranking keeps this many sums for each position in a list.
 const SUMS_PER_POSITION: usize = 3;
 
-impl MemoryEstimate<'_> {
+impl MemoryEstimate {
     /// The least memory in which the trees can be grown.
     pub(super) fn min_boosting_bytes(&self, allowance: Allowance) -> usize {
         let pages = if self.uses_cuda { allowance.threads + EXTRA_CUDA_PAGES } else { 1 };
@@ -59,7 +59,8 @@ impl MemoryEstimate<'_> {
     /// The memory for the buffers of all the threads.
     pub(super) fn all_threads_bytes(&self, allowance: Allowance) -> usize {
         let rows = self.largest_page_rows(allowance);
-        let sweeping = CpuPlan::thread_bytes(&self.metrics, self.outputs, RowSampler::new(self.params), rows);
+        let sweeping =
+            CpuPlan::thread_bytes(&self.metrics, self.outputs, RowSampler::new(&self.params), rows);
         let copying = if self.share_used() < 1.0 || self.binning.needs_rebinning() {
             self.layout.copy_bytes(rows, self.largest_page, partition::memory::gradient_bytes(self.round()))
         } else {
@@ -110,6 +111,6 @@ impl MemoryEstimate<'_> {
             1.0 - (1.0 - f64::from(self.params.colsample_bytree)).powi(self.round().trees() as i32);
         let bin_indices = self.layout.bin_index_bytes as f64;
         let state = partition::memory::copied_row_state_bytes(self.round()) as f64;
-        RowSampler::new(self.params).share_used() * (features * bin_indices + state) / (bin_indices + state)
+        RowSampler::new(&self.params).share_used() * (features * bin_indices + state) / (bin_indices + state)
     }
 }

@@ -28,7 +28,7 @@ const MAX_COPIED_SHARE: f64 = 0.5;
 /// The levels that a tree is assumed to have if its depth is not limited.
 const ASSUMED_LEVELS: f64 = 8.0;
 
-impl MemoryEstimate<'_> {
+impl MemoryEstimate {
     /// Divides `free` bytes for the CPU backend.
     pub fn cpu_plan(&self, allowance: Allowance, free: usize) -> CpuPlan {
         let threads_bytes = self.all_threads_bytes(allowance);
@@ -91,7 +91,7 @@ impl MemoryEstimate<'_> {
         let staging_bytes = 2 * page_bytes;
         let spare = self.spare_after_trees(allowance, free.saturating_sub(working_bytes + staging_bytes));
         crate::backend::CudaPlan {
-            cache: crate::backend::CacheSettings::new(self.params),
+            cache: crate::backend::CacheSettings::new(&self.params),
             histograms: self.max_histograms(),
             nodes: (2 * self.round().trees()).saturating_mul(self.max_growing_leaves()),
             rebins: self.binning.needs_rebinning(),

@@ -47,8 +47,8 @@ const SLACK_BYTES: usize = MIB;
 
 /// What the plan knows of a job. It starts from estimates, and becomes exact as the data is read.
 #[derive(Clone, Debug)]
-pub(super) struct MemoryEstimate<'a> {
-    pub params: &'a Params,
+pub(super) struct MemoryEstimate {
+    pub params: Params,
     pub metrics: Vec<Metric>,
     /// The most rounds that the job runs.
     pub rounds: usize,
@@ -75,6 +75,8 @@ pub(super) struct MemoryEstimate<'a> {
     spooled_bytes: usize,
     /// The most rows found in one group. It is `None` unless the objective or a metric works on whole pages.
     pub largest_group: Option<usize>,
+    /// Whether the pages have features that the job does not use.
+    pub leaves_out_features: bool,
     uses_cuda: bool,
     /// In a refresh, the leaves of the model's largest tree. Neither the rows nor the parameters limit those.
     refreshed_leaves: Option<usize>,
@@ -89,17 +91,17 @@ pub(super) struct MemoryEstimate<'a> {
     folds: usize,
 }
 
-impl<'a> MemoryEstimate<'a> {
+impl MemoryEstimate {
     /// Estimates a job that reads the named `columns`, from what the inputs know before their rows are read.
     pub fn new(
-        settings: &'a Settings,
+        settings: &Settings,
         binning: Binning,
         training: &Input,
         evaluation: &[Input],
         columns: &[&str],
         uses_cuda: bool,
     ) -> Self {
-        let Settings { params, roles, custom, init, .. } = settings;
+        let Settings { params, roles, init, .. } = settings;
         let inputs = [training].into_iter().chain(evaluation);
         let rows = if training.rows == 0 { u64::MAX } else { training.rows };
         let value_counts = columns.iter().map(|name| training.costs().value_count(name).unwrap_or(rows));
@@ -111,14 +113,11 @@ impl<'a> MemoryEstimate<'a> {
             .max(if roles.labels_are_bounds { 1 } else { roles.labels.len() });
         // A page may gain a column of weights, and the margins of the model that is continued.
         let targets = roles.targets().count() + 1 + init.as_deref().map_or(0, |model| model.task.outputs);
-        let works_on_whole_pages = roles.group.is_some()
-            || params.objective == Some(Objective::Cox)
-            || custom.objective.is_some()
-            || !custom.metrics.is_empty();
+        let works_on_whole_pages = roles.group.is_some() || params.objective == Some(Objective::Cox);
         let max_leaves =
             |model: &Model| model.trees.iter().map(|tree| tree.nodes.len().div_ceil(2)).fold(1, usize::max);
         let mut estimate = Self {
-            params,
+            params: params.clone(),
             metrics: params.eval_metric.clone(),
             rounds: 0,
             min_rounds: 0,
@@ -136,6 +135,7 @@ impl<'a> MemoryEstimate<'a> {
             max_page_rows: MAX_ROWS,
             spooled_bytes: training.costs().spooled_bytes(columns) as usize,
             largest_group: works_on_whole_pages.then_some(1),
+            leaves_out_features: false,
             uses_cuda,
             refreshed_leaves: init.as_deref().filter(|_| params.refreshes()).map(max_leaves),
             categories: CategoryBytes::default(),
@@ -154,8 +154,11 @@ impl<'a> MemoryEstimate<'a> {
     }
 
     /// Follows the parameters, the rounds and the folds of `settings`.
-    pub fn set_settings(&mut self, settings: &'a Settings) {
-        self.params = &settings.params;
+    pub fn set_settings(&mut self, settings: &Settings) {
+        self.params = settings.params.clone();
+        if settings.custom.objective.is_some() || !settings.custom.metrics.is_empty() {
+            self.largest_group.get_or_insert(1);
+        }
         self.rounds = settings.rounds;
         self.min_rounds = settings.early_stopping.unwrap_or(self.rounds).min(self.rounds);
         let has_folds =
@@ -203,6 +206,13 @@ impl<'a> MemoryEstimate<'a> {
     pub fn cuts_bytes(&self) -> usize {
         sketch::memory::cuts_bytes(self.layout.stored_bins, self.columns, self.rounds_narrow_pages())
             + 2 * self.init_bytes
+    }
+
+    /// What a job on a binned table needs beside the table's own memory: the cuts of narrowed pages, and the new model's
+    /// copy of the features and of any earlier trees.
+    pub fn shared_table_bytes(&self) -> usize {
+        let cuts_bytes = |narrows| sketch::memory::cuts_bytes(self.layout.stored_bins, self.columns, narrows);
+        cuts_bytes(self.rounds_narrow_pages()) - cuts_bytes(false) + self.feature_bytes / 2 + self.init_bytes
     }
 
     /// The memory for the handles of all the pages.
@@ -267,7 +277,7 @@ impl<'a> MemoryEstimate<'a> {
 
     /// Whether a round may copy the pages into a layout of its own, with other bins or fewer features.
     fn rounds_narrow_pages(&self) -> bool {
-        self.binning.needs_rebinning() || self.params.colsample_bytree < 1.0
+        self.binning.needs_rebinning() || self.params.colsample_bytree < 1.0 || self.leaves_out_features
     }
 
     /// The number of rows in this worker's training source.

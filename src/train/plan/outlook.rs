@@ -15,7 +15,7 @@ const SAMPLE_MARGIN: f64 = 1.1;
 
 /// What is known of a job before its rows are binned.
 pub(in crate::train) struct Outlook<'a> {
-    estimate: MemoryEstimate<'a>,
+    estimate: MemoryEstimate,
     /// The memory that each open input holds.
     held: Vec<InputFootprint>,
     sampler: InputSampler,
@@ -35,7 +35,7 @@ struct MaybeCategorical {
 
 impl<'a> Outlook<'a> {
     pub fn new(
-        estimate: &MemoryEstimate<'a>,
+        estimate: &MemoryEstimate,
         held: Vec<InputFootprint>,
         training: &Input,
         settings: &'a Settings,
@@ -113,7 +113,7 @@ impl<'a> Outlook<'a> {
     }
 }
 
-impl MemoryEstimate<'_> {
+impl MemoryEstimate {
     /// Allows for a feature of `count` categories, and returns the memory for its dictionary.
     ///
     /// The categories take `bytes`, and their list in the model file takes `padding` more.

@@ -18,7 +18,7 @@ const GROUP_PAGES_PER_THREAD: usize = 4;
 /// The groups that are read ahead take at most the available memory over this divisor.
 const PREFETCH_DIVISOR: usize = 4;
 
-impl MemoryEstimate<'_> {
+impl MemoryEstimate {
     /// The estimate for a backend whose training sets are samples of about so many `rows` over all the workers.
     pub fn for_samples(&self, allowance: Allowance, rows: u64) -> Self {
         let share = (EXPECTED_GROWTH * rows) as f64 / self.rows_of_all_workers() as f64;

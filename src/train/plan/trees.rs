@@ -41,7 +41,7 @@ const BEST_FIRST_OVERGROWTH: usize = 4;
 const LIKELY_ROWS_PER_NODE: usize = 16;
 pub(super) const LIKELY_MAX_NODES: usize = 1024;
 
-impl MemoryEstimate<'_> {
+impl MemoryEstimate {
     /// The most leaves that a finished tree can have.
     pub fn max_leaves(&self) -> usize {
         self.limit_leaves(self.params.max_leaves)

@@ -27,6 +27,8 @@ pub(super) struct Columns {
     pub constraints: FeatureConstraints,
     /// The list columns of which only the first elements are features.
     pub partly_used_lists: Vec<String>,
+    /// The columns that are inside a struct or a list, whether or not they are read.
+    pub nested: Vec<String>,
 }
 
 impl Columns {
@@ -92,7 +94,8 @@ fn choose_columns(context: &Context, settings: &Settings, training: &mut Input) 
     };
     let partly_used_lists =
         training.schema.longer_lists(&features).into_iter().map(|list| list.name).collect();
-    Ok(Columns { names, feature_count, absent, constraints, partly_used_lists })
+    let nested = training.schema.nested_columns().collect();
+    Ok(Columns { names, feature_count, absent, constraints, partly_used_lists, nested })
 }
 
 fn open_evaluation(

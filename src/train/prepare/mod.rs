@@ -4,6 +4,7 @@ mod inputs;
 mod report;
 mod schema;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use typed_arena::Arena;
@@ -13,13 +14,15 @@ pub(crate) use self::inputs::not_held_out;
 use self::inputs::{Columns, open_inputs};
 #[cfg(feature = "cli")]
 pub(super) use self::schema::check_targets;
+pub(super) use self::schema::no_order;
 use self::schema::{infer_schema, open_hardware};
 use super::auto::Validation;
 use super::backend::Hardware;
 use super::binner::{Binned, Binner, Schema};
-use super::folds::Assignment;
-use super::job::Job;
+use super::folds::{Assignment, FoldRows};
+use super::job::{BinnedColumns, Job, PageSets};
 use super::plan::Outlook;
+use super::time::Times;
 use super::{Settings, Stats};
 use crate::base::rows::GroupStats;
 use crate::ingest::{ColumnSpec, Input};
@@ -31,11 +34,9 @@ use crate::{Result, Source};
 /// The data, ready for boosting.
 pub(super) struct Prepared<'a> {
     pub job: Job<'a>,
-    pub training: PageSet,
-    /// The groups of the training rows, if those are sorted.
-    pub groups: GroupStats,
-    /// Each evaluation set with its name. A holdout comes first.
-    pub evaluation: Vec<(String, PageSet)>,
+    pub rows: PageSets,
+    /// The name of each set of `rows`. A holdout comes before any other evaluation set.
+    pub set_names: Vec<String>,
     /// The folds of cross-validation, or of the trials of `auto`.
     pub folds: Option<Assignment>,
 }
@@ -93,8 +94,12 @@ fn run_stages<'a>(
     let evaluation = binner.build_evaluation_pages(inputs.evaluation, &mut binned)?;
     let (settings, mut schema) = binner.finish();
     let split_keys = (std::mem::take(&mut binned.split_keys), std::mem::take(&mut schema.split_specs));
+    let times = binned.times.take().map(Arc::new);
     let mut prepared = Prepared::new(context, settings, hardware, columns, schema, binned, evaluation);
-    prepared.assign_folds(split_keys)?;
+    prepared.assign_folds(split_keys, times.clone())?;
+    if let Some(times) = times.filter(|times| times.rule.half_life.is_some()) {
+        times.decay_all(context, &mut prepared.rows.sets[0])?;
+    }
     prepared.sort_for_groups()?;
     report::summarize(&prepared, started, stats)?;
     Ok(prepared)
@@ -107,29 +112,34 @@ impl<'a> Prepared<'a> {
         settings: &'a Settings,
         hardware: Hardware,
         columns: Columns,
-        schema: Schema<'a>,
+        schema: Schema,
         binned: Binned,
         evaluation: Vec<(String, PageSet)>,
     ) -> Self {
         let mut constraints = columns.constraints;
         constraints.sample_among(&settings.params, binned.cuts.iter().map(|cuts| cuts.density > 0.0));
+        let left_out = binned.left_out.iter().map(|&index| binned.features[index].name.clone()).collect();
+        let columns = BinnedColumns {
+            features: binned.features,
+            absent: columns.absent,
+            cuts: binned.cuts,
+            earlier_trees: binned.earlier.map_or(Vec::new(), |earlier| earlier.trees),
+            nested_columns: columns.nested,
+            text: schema.text,
+            _memory: (binned.cuts_memory, schema.encoder),
+        };
         let job = Job {
             context,
             settings,
-            hardware,
+            hardware: hardware.into(),
             estimate: schema.estimate,
-            features: binned.features,
-            left_out: binned.left_out,
-            absent: columns.absent,
-            cuts: binned.cuts,
+            columns: columns.into(),
+            left_out,
             constraints,
             labels: binned.labels,
-            earlier_trees: binned.earlier.map_or(Vec::new(), |earlier| earlier.trees),
-            text: schema.text,
-            partly_used_lists: columns.partly_used_lists,
-            _memory: (binned.cuts_memory, schema.encoder),
         };
-        Self { job, training: binned.training, groups: GroupStats::default(), evaluation, folds: None }
+        let (set_names, sets) = [("train".into(), binned.training)].into_iter().chain(evaluation).unzip();
+        Self { job, rows: PageSets { sets, groups: GroupStats::default() }, set_names, folds: None }
     }
 
     fn needs_sorting(&self) -> bool {
@@ -138,7 +148,11 @@ impl<'a> Prepared<'a> {
 
     /// Divides the training rows into folds, if the job has any. They are drawn from the rows in their source's order,
     /// so call this before sorting. `keys` has the pages of the columns that divide the rows, and their specs.
-    fn assign_folds(&mut self, (keys, specs): (Vec<Page>, Vec<ColumnSpec>)) -> Result<()> {
+    fn assign_folds(
+        &mut self,
+        (keys, specs): (Vec<Page>, Vec<ColumnSpec>),
+        times: Option<Arc<Times>>,
+    ) -> Result<()> {
         let Job { context, settings, ref estimate, .. } = self.job;
         let count = match settings.validation {
             Some(Validation::Folds { count, .. }) => count,
@@ -146,14 +160,9 @@ impl<'a> Prepared<'a> {
             _ => return Ok(()),
         };
         let page_rows = estimate.page_rows(context.allowance);
-        let folds = Assignment::new(
-            settings,
-            count,
-            self.training.share(),
-            (keys, &specs),
-            page_rows,
-            self.needs_sorting(),
-        )?;
+        let rows =
+            FoldRows { all: self.rows.sets[0].share(), keys, times, page_rows, sorted: self.needs_sorting() };
+        let folds = Assignment::new(context, settings, count, rows, &specs)?;
         // The trials of `auto` pass over a fold that lacks rows.
         if settings.has_folds() {
             folds.check()?;
@@ -168,10 +177,10 @@ impl<'a> Prepared<'a> {
         let Job { context, estimate, .. } = &mut self.job;
         let page_rows = estimate.page_rows(context.allowance);
         // The training set comes last, so its groups are the ones that remain.
-        for set in self.evaluation.iter_mut().map(|(_, set)| set).chain([&mut self.training]) {
+        for set in self.rows.sets.iter_mut().rev() {
             if needs_sorting {
-                self.groups = sort_rows(context, set, page_rows)?;
-                estimate.largest_group = estimate.largest_group.max(Some(self.groups.max_rows));
+                self.rows.groups = sort_rows(context, set, page_rows)?;
+                estimate.largest_group = estimate.largest_group.max(Some(self.rows.groups.max_rows));
             }
             estimate.largest_page =
                 set.pages.iter().map(Page::bin_index_bytes).fold(estimate.largest_page, usize::max);

@@ -12,29 +12,35 @@ use crate::runtime::Context;
 use crate::stages::sketch::{BinKind, FeatureCuts};
 use crate::train::Stats;
 use crate::train::absent::AbsentFeatures;
+use crate::train::job::PageSets;
 
 /// Logs the size of the job, records it in `stats`, and warns about suspicious features.
 ///
 /// The time since `started` counts as time spent on pages.
 pub(super) fn summarize(prepared: &Prepared<'_>, started: Instant, stats: &mut Stats) -> Result<()> {
-    let Prepared { job, training, groups, .. } = prepared;
+    let Prepared { job, rows: PageSets { sets, groups }, folds, .. } = prepared;
     let context = job.context;
     if job.settings.roles.group.is_some() {
         context.note(&format!("{} groups, the largest of {} rows", groups.count, groups.max_rows));
         stats.largest_group = Some(groups.max_rows);
     }
-    let rows = context.communicator().allreduce_count(training.rows())?;
+    let rows = context.communicator().allreduce_count(sets[0].rows())?;
     stats.rows = rows;
-    stats.features = job.absent.as_ref().map_or(job.features.len(), AbsentFeatures::model_feature_count)
-        - job.left_out.len();
+    stats.features =
+        job.columns.absent.as_ref().map_or(job.columns.features.len(), AbsentFeatures::model_feature_count)
+            - job.left_out.len();
     *stats.seconds.entry("pages").or_default() += started.elapsed().as_secs_f64();
 
     let objective = job.labels.task.objective.name();
     context.note(&format!("training `{objective}` on {rows} rows and {} features", stats.features));
-    let features = job.features.iter().zip(&job.cuts).enumerate();
+    if let [period] = &stats.periods[..] {
+        context.note(&format!("the job {period}"));
+    } else if let Some(folds) = folds.as_ref().filter(|_| job.settings.has_folds()) {
+        stats.periods = folds.periods();
+    }
+    let features = job.columns.features.iter().zip(&job.columns.cuts);
     let categorical: Vec<(&Feature, &FeatureCuts)> = features
-        .filter(|(index, (feature, _))| !feature.categories().is_empty() && !job.left_out.contains(index))
-        .map(|(_, pair)| pair)
+        .filter(|(feature, _)| !feature.categories().is_empty() && !job.left_out.contains(&feature.name))
         .collect();
     if !categorical.is_empty() {
         context.note(&format!(
@@ -52,7 +58,7 @@ pub(super) fn summarize(prepared: &Prepared<'_>, started: Instant, stats: &mut S
     for (feature, _) in &categorical {
         warn_if_spaces_differ(context, feature);
     }
-    if job.cuts.iter().all(|cuts| cuts.total_bins() < 2) {
+    if job.columns.cuts.iter().all(|cuts| cuts.total_bins() < 2) {
         context.warn("no feature has two different values, so the model is a constant");
     }
     Ok(())

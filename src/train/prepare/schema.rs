@@ -4,7 +4,8 @@ use arrow_schema::DataType;
 
 use super::inputs::{Columns, Inputs};
 use crate::base::error::quoted;
-use crate::ingest::{Encoder, Input};
+use crate::base::option_names::ORDERED;
+use crate::ingest::{Encoder, Input, Transform};
 use crate::loss::objective::Objective;
 use crate::runtime::Context;
 use crate::train::backend::Hardware;
@@ -12,6 +13,7 @@ use crate::train::binner::Schema;
 use crate::train::labels::LabelRange;
 use crate::train::labels::doubts;
 use crate::train::plan::{MemoryEstimate, Outlook};
+use crate::train::time::TimeRule;
 use crate::train::{Settings, init};
 use crate::tree::grow::FeatureConstraints;
 use crate::{Device, Model, Result};
@@ -39,7 +41,7 @@ pub(super) fn infer_schema<'a>(
     inputs: &mut Inputs,
     columns: &Columns,
     outlook: &mut Option<Outlook<'a>>,
-) -> Result<Schema<'a>> {
+) -> Result<Schema> {
     let Settings { params, roles, .. } = settings;
     inputs.training.infer_schema(context)?;
     let objective = roles.objective(&inputs.training, params)?;
@@ -49,6 +51,9 @@ pub(super) fn infer_schema<'a>(
     check_monotone_constraints(&encoder, &columns.constraints)?;
     if let Some(model) = &settings.init {
         inherit_categories(context, settings, model, &inputs.training, columns, &encoder)?;
+        for spec in encoder.specs.iter_mut().filter(|spec| spec.transform != Transform::None) {
+            spec.transform = Transform::LogPlus(model.task.base_margins(&model.base_score)[0]);
+        }
     }
     let labels_are_quantities = objective
         .is_some_and(|objective| !(objective.is_binary() || objective.is_multiclass() || objective.ranks()));
@@ -58,7 +63,10 @@ pub(super) fn infer_schema<'a>(
         label_ranges.extend(label_specs.iter_mut().map(LabelRange::watch));
     }
     let split_specs = roles.split.specs(context, &inputs.training)?;
-    let mut text = inputs.training.choose_notations(&[&encoder.specs[..], &split_specs].concat())?;
+    let (time_rule, time_specs) = TimeRule::of(settings, &inputs.training)?.unzip();
+    let time_specs = time_specs.map_or(Vec::new(), Vec::from);
+    let mut text =
+        inputs.training.choose_notations(&[&encoder.specs[..], &split_specs, &time_specs].concat())?;
     // The model lists any word such as `NA` among its categories, which is all that an empty list of markers changes.
     text.missing.take_if(|markers| markers.is_empty());
     for input in &mut inputs.evaluation {
@@ -74,6 +82,8 @@ pub(super) fn infer_schema<'a>(
     Ok(Schema {
         encoder,
         split_specs,
+        time_specs,
+        time_rule,
         feature_count: columns.feature_count,
         text,
         has_declared_classes,
@@ -91,9 +101,9 @@ fn check_budget<'a>(
     columns: &Columns,
     objective: Option<Objective>,
     outlook: &mut Option<Outlook<'a>>,
-) -> Result<MemoryEstimate<'a>> {
+) -> Result<MemoryEstimate> {
     let mut names = columns.names();
-    names.extend(settings.roles.split.columns().iter().map(String::as_str));
+    names.extend(settings.roles.dividing_columns().map(String::as_str));
     let binning = settings.binning(objective);
     let uses_cuda = matches!(context.resources.device, Some(Device::Cuda(_)));
     let estimate = MemoryEstimate::new(settings, binning, training, evaluation, &names, uses_cuda);
@@ -108,15 +118,20 @@ fn check_budget<'a>(
 
 fn check_monotone_constraints(encoder: &Encoder, constraints: &FeatureConstraints) -> Result<()> {
     for (spec, &direction) in encoder.specs.iter().zip(&constraints.directions) {
-        if spec.dictionary.is_some() && direction != 0 {
-            bail!(
-                Usage,
-                "`monotone_constraints` names {}, whose categories have no order; leave it out",
-                quoted(&spec.name)
-            );
+        if spec.unordered_categories().is_some() && direction != 0 {
+            return Err(no_order(&spec.name));
         }
     }
     Ok(())
+}
+
+/// The refusal of a monotone constraint on a categorical feature.
+pub(in crate::train) fn no_order(feature: &str) -> crate::Error {
+    error!(
+        Usage,
+        "`monotone_constraints` names {}, whose categories have no order; give them one with `{ORDERED}`, or leave it out",
+        quoted(feature)
+    )
 }
 
 /// Gives the encoder the classes and categories of the `model` that the job continues.

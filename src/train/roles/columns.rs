@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::Roles;
 use crate::Result;
 use crate::base::error::{quoted, quoted_list};
-use crate::base::option_names::{CATEGORICAL, DROP, FEATURES};
+use crate::base::option_names::{CATEGORICAL, DROP, FEATURES, ORDERED};
 use crate::ingest::{ColumnStatus, Input};
 use crate::runtime::Context;
 
@@ -13,6 +13,7 @@ use crate::runtime::Context;
 const LABEL: &str = "label";
 const WEIGHT: &str = "weight";
 const BASE_MARGIN: &str = "base margin";
+const EXPOSURE: &str = "exposure";
 const GROUP: &str = "group";
 const SPLITTING: &str = "validation";
 const DROPPED: &str = "dropped";
@@ -28,10 +29,13 @@ impl Roles {
         if columns.is_empty() {
             bail!(Data, "{}: no column is left to be a feature; check the data and `{DROP}`", input.name);
         }
+        if let Some(name) = self.ordered.keys().find(|name| !columns.contains(&name.as_str())) {
+            bail!(Usage, "{} is in `{ORDERED}`, but is not a feature; take it out", quoted(name));
+        }
         columns.extend(self.targets().map(String::as_str));
         self.check_categorical(input, &columns)?;
         self.check_present(input, &columns)?;
-        for name in self.split.columns() {
+        for name in self.dividing_columns() {
             input.usable_column(SPLITTING, name)?;
         }
         Ok(columns.into_iter().map(str::to_owned).collect())
@@ -52,7 +56,7 @@ impl Roles {
         } else if self.weight.as_deref() == Some(column) {
             WEIGHT
         } else if self.base_margin.iter().any(|name| name == column) {
-            BASE_MARGIN
+            self.margin_role()
         } else if self.group.as_deref() == Some(column) {
             GROUP
         } else {
@@ -60,12 +64,16 @@ impl Roles {
         }
     }
 
+    fn margin_role(&self) -> &'static str {
+        if self.is_exposure { EXPOSURE } else { BASE_MARGIN }
+    }
+
     /// Maps each column that has been named to its role. Refuses a column that `input` lacks, or that has two roles.
     fn named_roles(&self, input: &Input) -> Result<HashMap<&str, &'static str>> {
         let lists = [
             (LABEL, &self.labels[..]),
             (WEIGHT, self.weight.as_slice()),
-            (BASE_MARGIN, &self.base_margin),
+            (self.margin_role(), &self.base_margin),
             (GROUP, self.group.as_slice()),
             (SPLITTING, self.split.columns()),
             (DROPPED, &self.drop),
@@ -118,6 +126,7 @@ impl Roles {
             }
             match (&self.inherited_features, column.status) {
                 (Some(inherited), _) if inherited.contains(name) => features.push(name),
+                _ if self.time.as_deref() == Some(name) => note_left_out(name, "the rows' time"),
                 (Some(_), _) => not_inherited.push(name),
                 (None, ColumnStatus::RowIndex) => note_left_out(name, "a row index"),
                 (None, ColumnStatus::SharedFolder) => note_left_out(name, "a part of the path"),

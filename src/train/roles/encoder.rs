@@ -46,6 +46,20 @@ impl Roles {
         if Some(name) == self.weight.as_ref() {
             return Ok(ColumnSpec::checked(name, ValueCheck::weight()));
         }
+        if self.is_exposure && self.base_margin.contains(name) {
+            return Ok(ColumnSpec::for_exposures(name, 0.0));
+        }
+        if let Some(categories) = self.ordered.get(name) {
+            let dictionary = Some(Arc::new(Dictionary::closed(categories)));
+            let quantity = Quantity::of(column.kind(true)?);
+            return Ok(ColumnSpec {
+                dictionary,
+                is_ordered: true,
+                quantity,
+                missing: self.missing,
+                ..ColumnSpec::new(name)
+            });
+        }
         if self.base_margin.contains(name) {
             return Ok(ColumnSpec::checked(name, ValueCheck::base_margin()));
         }

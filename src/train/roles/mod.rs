@@ -8,8 +8,9 @@ mod columns;
 mod complete;
 mod encoder;
 mod objective;
+mod ordered;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
@@ -18,7 +19,7 @@ use super::split::SplitRule;
 use crate::base::option_names::{BASE_MARGIN, OptionName};
 use crate::base::targets::TargetLayout;
 use crate::ingest::{ID_PARTS, Input, ReadOrder, TextRecord};
-use crate::params::options::JobOptions;
+use crate::params::options::{JobOptions, NamedList};
 use crate::runtime::Context;
 use crate::{Result, Source};
 
@@ -30,7 +31,13 @@ pub(super) struct Roles {
     pub labels_are_bounds: bool,
     pub weight: Option<String>,
     pub base_margin: Vec<String>,
+    /// Whether the column of base margins holds [exposures](super::exposure).
+    pub is_exposure: bool,
     pub group: Option<String>,
+    /// The column of the rows' [times](super::time). It is a feature only if it is named as one.
+    pub time: Option<String>,
+    /// The age at which a row has half its weight, as the caller wrote it.
+    pub half_life: Option<String>,
     /// How rows are held out, which may name further columns.
     pub split: SplitRule,
     /// The features that the caller has named. If there are none, every column without another role is a feature.
@@ -38,6 +45,8 @@ pub(super) struct Roles {
     pub drop: Vec<String>,
     /// The columns that the caller wants read as categories, even if they hold numbers.
     pub categorical: BTreeSet<String>,
+    /// The categories of each ordered feature. A list is empty until it has been taken from the column's type.
+    pub ordered: BTreeMap<String, Vec<String>>,
     /// The positive one of two classes.
     pub positive: Option<String>,
     /// Whether the caller has asked for no weights, so that a file's own weights are not used either.
@@ -67,7 +76,11 @@ impl Roles {
             labels: options.label.iter().chain(bounds).cloned().collect(),
             labels_are_bounds: options.label_lower.is_some(),
             weight: options.weight.clone(),
-            base_margin: options.base_margin.clone(),
+            base_margin: options.base_margin.iter().chain(&options.exposure).cloned().collect(),
+            is_exposure: options.exposure.is_some(),
+            time: options.time.clone(),
+            half_life: options.half_life.clone(),
+            ordered: options.ordered.iter().map(|list| (list.name.clone(), list.members.clone())).collect(),
             group: options.group.clone(),
             features: options.features.clone(),
             drop: options.drop.clone(),
@@ -87,7 +100,15 @@ impl Roles {
             label_lower: bound(0),
             label_upper: bound(1),
             weight: self.weight.clone(),
-            base_margin: self.base_margin.clone(),
+            base_margin: if self.is_exposure { Vec::new() } else { self.base_margin.clone() },
+            exposure: self.base_margin.first().filter(|_| self.is_exposure).cloned(),
+            time: self.time.clone(),
+            half_life: self.half_life.clone(),
+            ordered: self
+                .ordered
+                .iter()
+                .map(|(column, categories)| NamedList::new(column, categories))
+                .collect(),
             group: self.group.clone(),
             features: self.features.clone(),
             drop: self.drop.clone(),
@@ -115,8 +136,13 @@ impl Roles {
         self.targets()
             .chain(&self.drop)
             .chain(&self.features)
-            .chain(self.split.columns())
+            .chain(self.dividing_columns())
             .any(|other| other == column)
+    }
+
+    /// The columns that only the training source needs: those that choose the held-out rows, and the times.
+    pub fn dividing_columns(&self) -> impl Iterator<Item = &String> {
+        self.split.columns().iter().chain(&self.time)
     }
 
     /// Whether a `column` that a file offers as its weights may take that role.

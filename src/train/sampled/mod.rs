@@ -80,6 +80,9 @@ fn obstacle(params: &Params) -> Option<[&'static str; 3]> {
     obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
 }
 
+/// From this many rows on, `auto` and the default space of a search grow trees on samples.
+pub(super) const WORTHWHILE_ROWS: u64 = 500_000;
+
 /// Whether a job with these parameters could sample.
 pub(super) fn is_possible(params: &Params) -> bool {
     obstacle(params).is_none()

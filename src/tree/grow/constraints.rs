@@ -19,6 +19,8 @@ pub(crate) struct FeatureConstraints {
     groups: Vec<Vec<u32>>,
     /// Each feature's weight in column sampling.
     weights: Vec<f32>,
+    /// The features that trees may use at all.
+    allowed: FeatureSet,
     /// The features that sampling draws from.
     candidates: Vec<usize>,
     colsample_bytree: f32,
@@ -44,6 +46,7 @@ impl FeatureConstraints {
             directions: params.monotone_constraints.resolve("monotone_constraints", features, 0, true)?,
             groups: params.interaction_constraints.iter().map(group).collect::<Result<_>>()?,
             weights: params.feature_weights.resolve("feature_weights", features, 1.0, false)?,
+            allowed: None,
             candidates: (0..features.len()).collect(),
             colsample_bytree: 1.0,
             colsample_bylevel: 1.0,
@@ -52,14 +55,20 @@ impl FeatureConstraints {
         })
     }
 
-    /// Keeps only the features whose indices are in `kept`, which is ascending, and renumbers them from zero.
-    pub fn narrowed(self, kept: &[usize]) -> Self {
-        let renumbered = |&old: &u32| kept.binary_search(&(old as usize)).ok().map(|new| new as u32);
+    /// Numbers the features as some pages do. For each of their features, `indices` has its index here, or `None` if no
+    /// tree may use it.
+    pub fn renumbered(self, indices: &[Option<usize>]) -> Self {
+        let mut new_indices = vec![None; self.weights.len()];
+        for (new, old) in (0..).zip(indices).filter_map(|(new, old)| Some((new, (*old)?))) {
+            new_indices[old] = Some(new);
+        }
+        let renumbered = |&old: &u32| new_indices[old as usize];
         Self {
-            directions: kept.iter().map(|&feature| self.directions[feature]).collect(),
+            directions: indices.iter().map(|index| index.map_or(0, |index| self.directions[index])).collect(),
             groups: self.groups.iter().map(|group| group.iter().filter_map(renumbered).collect()).collect(),
-            weights: kept.iter().map(|&feature| self.weights[feature]).collect(),
-            candidates: (0..kept.len()).collect(),
+            weights: indices.iter().map(|index| index.map_or(0.0, |index| self.weights[index])).collect(),
+            allowed: indices.contains(&None).then(|| indices.iter().map(Option::is_some).collect()),
+            candidates: (0..indices.len()).collect(),
             ..self
         }
     }
@@ -70,13 +79,16 @@ impl FeatureConstraints {
         self.colsample_bytree = params.colsample_bytree;
         self.colsample_bylevel = params.colsample_bylevel;
         self.colsample_bynode = params.colsample_bynode;
-        self.candidates =
-            has_values.enumerate().filter_map(|(feature, has)| has.then_some(feature)).collect();
+        let is_allowed = |feature: usize| self.allowed.as_ref().is_none_or(|allowed| allowed[feature]);
+        self.candidates = has_values
+            .enumerate()
+            .filter_map(|(feature, has)| (has && is_allowed(feature)).then_some(feature))
+            .collect();
     }
 
     /// Draws the features of one tree. Histograms are built only for these.
     pub fn of_tree(&self, round: usize, tree: usize) -> FeatureSet {
-        self.draw(&None, self.colsample_bytree, self.stream(round, tree))
+        self.draw(&self.allowed, self.colsample_bytree, self.stream(round, tree))
     }
 
     /// Draws the features that one node may split on. `path` has the features that its ancestors split on.

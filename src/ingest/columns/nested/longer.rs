@@ -22,7 +22,7 @@ pub(crate) struct LongerList {
 
 impl LongerList {
     /// Finds such lists from the flattened names of a source's parts.
-    pub(in crate::ingest) fn among<'n>(
+    pub fn among<'n>(
         parts: impl Iterator<Item = String>,
         features: impl Iterator<Item = &'n str>,
     ) -> Vec<Self> {

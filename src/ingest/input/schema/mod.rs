@@ -284,9 +284,12 @@ impl MergedSchema {
 
     /// The lists that have more elements here than `features` has of them.
     pub fn longer_lists(&self, features: &[&str]) -> Vec<nested::LongerList> {
-        let elements =
-            self.columns.iter().filter(|column| column.is_nested).map(|column| column.name().to_owned());
-        nested::LongerList::among(elements, features.iter().copied())
+        nested::LongerList::among(self.nested_columns(), features.iter().copied())
+    }
+
+    /// The names of the columns that are inside a struct or a list.
+    pub fn nested_columns(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().filter(|column| column.is_nested).map(|column| column.name().to_owned())
     }
 
     /// Refuses all the `features` whose type cannot be read, in one message, so that the user can drop them together.

@@ -121,7 +121,7 @@ pub(super) fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
 
 /// Turns `7.0` into `7`, and leaves any other text as it is. A data frame writes a column of integers as floats whenever
 /// the column has a null, and both spellings must name one category.
-pub(in crate::ingest) fn without_zero_fraction(text: &str) -> &str {
+pub(crate) fn without_zero_fraction(text: &str) -> &str {
     let is_integer = |text: &str| {
         let (digits, rest) = split_digits(text.strip_prefix(['-', '+']).unwrap_or(text).as_bytes());
         !digits.is_empty() && rest.is_empty()

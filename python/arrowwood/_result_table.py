@@ -1,4 +1,4 @@
-"""The table that `Model.evaluate_by` returns."""
+"""A small table of figures, such as a model's segments or the trials of a search."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from . import _native
 from ._forks import no_fork
 
 
-class Segments:
-    """A model's figures on each segment. `pyarrow.record_batch(segments)` and `polars.DataFrame(segments)` take them.
+class ResultTable:
+    """A table that `pyarrow.record_batch(table)` and `polars.DataFrame(table)` take without a copy.
 
-    They come from `Model.evaluate_by`. The constructor is private.
+    It comes from `Model.evaluate_by` or `Tuning.trials`. The constructor is private.
     """
 
     def __init__(self, native: _native.Batch, /) -> None:
@@ -21,14 +21,14 @@ class Segments:
         return len(self._native)
 
     def __repr__(self) -> str:
-        return f"<arrowwood.Segments: {len(self)} segments, with the columns {self.names}>"
+        return f"<arrowwood.ResultTable: {len(self)} rows, with the columns {self.names}>"
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         return self._native.capsules()
 
     @property
     def names(self) -> list[str]:
-        """The names of the columns that make the segments, followed by those of the figures."""
+        """The names of the columns."""
         return self._native.names()
 
     def to_pandas(self) -> Any:

@@ -8,6 +8,9 @@ use foldhash::HashMap;
 
 use super::{Model, Split, SplitCondition, Tree};
 
+/// The threshold of a split that parts only the missing values from all the categories, and so orders none of them.
+pub(super) const ABOVE_ALL_RANKS: f32 = f32::MAX;
+
 impl Model {
     /// The categories of a feature from lowest to highest, if it is ordered.
     pub(crate) fn order_of(&self, feature: usize) -> Option<&[String]> {
@@ -80,7 +83,8 @@ impl Tree {
                 tree.swap_children(id, Box::default());
             }
             if let Some(split) = &mut tree.nodes[id].split {
-                split.condition = SplitCondition::LessThan(lower as f32);
+                let threshold = if lower < sides.len() { lower as f32 } else { ABOVE_ALL_RANKS };
+                split.condition = SplitCondition::LessThan(threshold);
             }
         });
         outcome

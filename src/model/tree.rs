@@ -125,7 +125,8 @@ impl Tree {
                 };
                 let [left_min, left_max] = ranges[split.left as usize];
                 let [right_min, right_max] = ranges[split.left as usize + 1];
-                match directions[split.feature as usize] {
+                let has_order = split.condition != SplitCondition::LessThan(super::ordered::ABOVE_ALL_RANKS);
+                match directions[split.feature as usize] * i8::from(has_order) {
                     1 if left_max > right_min => return Some(split.feature as usize),
                     -1 if left_min < right_max => return Some(split.feature as usize),
                     _ => ranges[id] = [left_min.min(right_min), left_max.max(right_max)],

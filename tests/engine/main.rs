@@ -2,6 +2,7 @@
 
 mod auto;
 mod bad_input;
+mod binned;
 mod checkpoint;
 mod column_types;
 mod command;
@@ -34,4 +35,5 @@ mod support;
 mod surface;
 mod text_files;
 mod text_record;
+mod tuning;
 mod workers;

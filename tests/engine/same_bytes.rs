@@ -41,6 +41,8 @@ pub fn jobs_with<'a>(measured: fn(Trainer<'a>) -> Trainer<'a>) -> Vec<Trainer<'a
         measured(trainer("grade", "max_depth=4 sparse_threshold=1 multi_strategy=multi_output_tree")),
         trainer("y", "max_depth=4 colsample_bytree=0.4 sparse_threshold=1"),
         measured(trainer("late", "max_depth=4 max_categories=100 min_cat_rows=9 cat_smooth=20 cat_penalty=1").weight("w")),
+        measured(trainer("stars", "max_depth=3 monotone_constraints=size:1").exposure("y").ordered("size", ["S", "M", "L"])),
+        trainer("late", "max_depth=3").weight("w").time("time").holdout(0.2).gap(2).half_life(20),
         // By the third round the loss has begun to narrow.
         trainer("y", "objective=reg:pseudohubererror huber_slope=0.01 eta=1.6 max_depth=2").weight("w"),
         // The labels span so much that most steps are bounded, and most children have next to no hessian.

@@ -123,3 +123,32 @@ fn a_category_of_32_bit_floats_is_found() {
         assert_eq!(out, [expected]);
     }
 }
+
+#[test]
+fn a_row_gets_the_reasons_that_it_gets_in_a_batch() {
+    let rows = table(200).project(&[0, 1, 2, 3, 4, 5]).unwrap();
+    for job in [
+        trainer("late", ""),
+        trainer("grade", ""),
+        trainer("y", "").label("w").ordered("size", ["S", "M", "L"]),
+    ] {
+        let model = job.train(table(900)).unwrap();
+        let predictor = Predictor::new(&model).kind(PredictionKind::Reasons).top(2);
+        let (batch, scorer) = (predictor.predict(&rows).unwrap(), predictor.row_scorer(FEATURES).unwrap());
+        let first =
+            batch.schema_ref().fields().iter().position(|field| field.name().starts_with("reason")).unwrap();
+        for row in 0..rows.num_rows() {
+            let cells = cells(&rows, row);
+            let reasons = scorer.reasons(&cells).unwrap();
+            assert_eq!(3 * reasons.len(), batch.num_columns() - first);
+            for (reason, at) in reasons.iter().zip((first..).step_by(3)) {
+                assert_eq!(reason.feature, batch.column(at).as_string::<i32>().value(row));
+                assert_eq!(
+                    reason.value,
+                    cells[FEATURES.iter().position(|&name| name == reason.feature).unwrap()]
+                );
+                assert_eq!(reason.contribution, column(&batch, at + 2)[row]);
+            }
+        }
+    }
+}

@@ -14,6 +14,8 @@
 //! | checkpoint-2 | The job's first 4 rounds | checkpoint-2/expected.csv |
 //! | model-2 | 3 rounds of `arrowwood.train` on the same rows | model-2/expected.csv |
 //! | model-3 | 3 rounds with `-p min_cat_rows=14`, which pools towns | model-3/expected.csv |
+//! | model-3/claims.ubj | 3 rounds of [`CLAIMS`] on the claims.csv there | model-3/claims-expected.csv |
+//! | checkpoint-2/trials | 3 trials of `arrowwood tune` with the job's flags and `--rounds 4` | |
 //! | checkpoint-1/jobs/*.log | 3 rounds of each of [`OLD_JOBS`], on the rows.csv there | Margins, in *.csv |
 //!
 //! No test reads model-1/continued.csv, whose seventh round is in no stored file.
@@ -21,7 +23,7 @@
 use std::path::{Path, PathBuf};
 
 use arrow_array::RecordBatch;
-use arrowwood::{Model, Predictor, Trainer};
+use arrowwood::{Model, Predictor, Trainer, Tuner};
 
 use crate::support::*;
 
@@ -125,6 +127,32 @@ fn a_checkpoint_of_each_format_resumes() {
             assert_every_round_lowers_the_loss(&model);
         }
     }
+}
+
+const CLAIMS: &str = "--label claims --exposure years --ordered band=low,mid,high --time week --half-life 9";
+
+#[test]
+fn a_model_of_format_3_keeps_its_exposure_its_order_and_its_half_life() {
+    let folder = Folder::new();
+    for name in ["claims.ubj", "claims.csv"] {
+        folder.text(name, read(stored("../model-3").join(name)));
+    }
+    let predicted = folder.succeed("predict claims.csv --model claims.ubj").0;
+    assert!(predicted.into_bytes() == read(stored("../model-3/claims-expected.csv")));
+    folder.succeed("train claims.csv --init claims.ubj --rounds 1 --model inherited.ubj");
+    folder.succeed(&format!("train claims.csv --init claims.ubj --rounds 1 --model given.ubj {CLAIMS}"));
+    assert!(read(folder.path("inherited.ubj")) == read(folder.path("given.ubj")));
+}
+
+#[test]
+fn a_log_of_trials_resumes() {
+    let folder = Folder::new();
+    folder.text("kept/trials/rounds.log", read("tests/fixtures/checkpoint-2/trials/rounds.log"));
+    let tuner = Tuner::new(job().rounds(4).checkpoint(folder.path("kept"))).trials(5);
+    let tuning = tuner.run(stored("rows.csv")).unwrap();
+    let log = String::from_utf8_lossy(&read("tests/fixtures/checkpoint-2/trials/rounds.log")).into_owned();
+    let is_stored = |trial| log.contains(&serde_json::to_string(trial).unwrap());
+    assert_eq!(Vec::from_iter(tuning.trials().iter().map(is_stored)), [true, true, true, false, false]);
 }
 
 /// Jobs whose cuts and intercepts are no longer those of format 1.

@@ -80,7 +80,7 @@ fn _training<'a>(_: &'a str) {
     resource_setters!(T<'a>);
     methods!(T<'a> {
         new: fn(Params) -> T<'a>;
-        label, base_margin, group, weight, positive: fn(T<'a>, &'a str) -> T<'a>;
+        label, base_margin, exposure, group, weight, positive, time, gap, half_life: fn(T<'a>, &'a str) -> T<'a>;
         features, drop, categorical: fn(T<'a>, [&'a str; 2]) -> T<'a>;
         collective: fn(T<'a>, SoleWorker) -> T<'a>;
         init: fn(T<'a>, Model) -> T<'a>;
@@ -91,7 +91,18 @@ fn _training<'a>(_: &'a str) {
         cancel_with: fn(T<'a>, Cancel) -> T<'a>;
         on_round: fn(T<'a>, &'a mut (dyn FnMut(&Round<'_>) -> ControlFlow<()> + Send)) -> T<'a>;
         train: fn(T<'a>, &'a str) -> Result<Model>;
+        ordered: fn(T<'a>, &'a str, [&'a str; 2]) -> T<'a>;
+        bin: fn(T<'a>, &'a str) -> Result<BinnedTable>;
+        train_binned: fn(T<'a>, &BinnedTable) -> Result<(Model, Stats)>;
     });
+    methods!(Tuner<'a> {
+        new: fn(T<'a>) -> Tuner<'a>;
+        trials: fn(Tuner<'a>, usize) -> Tuner<'a>;
+        range, log_range: fn(Tuner<'a>, &str, f64, f64) -> Tuner<'a>;
+        run: fn(Tuner<'a>, &'a str) -> Result<Tuning>;
+        run_binned: fn(Tuner<'a>, &BinnedTable) -> Result<Tuning>;
+    });
+    methods!(Tuning { model: fn(&Tuning) -> &Model; trials: fn(&Tuning) -> &[Trial]; });
     methods!(Params {
         new: fn() -> Params;
         set: fn(&mut Params, &str, f64) -> Result<()>;
@@ -120,10 +131,18 @@ fn _scoring<'a>(_: &'a Model) {
         new: fn(&'a Model) -> P<'a>;
         kind: fn(P<'a>, PredictionKind) -> P<'a>;
         rounds: fn(P<'a>, Range<usize>) -> P<'a>;
+        top: fn(P<'a>, usize) -> P<'a>;
         keep: fn(P<'a>, [&'a str; 1]) -> P<'a>;
         row_scorer: fn(&P<'a>, [&'a str; 2]) -> Result<RowScorer>;
     });
     methods!(RowScorer { predict: fn(&RowScorer, &[Value<'_>], &mut [f32]) -> Result<()>; });
+    methods!(RowScorer { reasons: fn(&'a RowScorer, &[Value<'a>]) -> Result<Vec<Reason<'a>>>; });
+    methods!(Reporter<'a> {
+        new: fn(Evaluator<'a>) -> Reporter<'a>;
+        by: fn(Reporter<'a>, [&'a str; 1]) -> Reporter<'a>;
+        run: fn(&Reporter<'a>, &'a str) -> Result<Report>;
+    });
+    methods!(Report { save: fn(&Report, PathBuf) -> Result<()>; });
     implement!(f64, &'static str => Into<Value<'static>>);
 
     type E<'a> = Evaluator<'a>;

@@ -85,6 +85,13 @@ def queries(folder):
     )
 
 
+def policies(folder):
+    rows = table(2_000_000, 6)
+    bands = pa.array(["low", "mid", "high"]).take(np.arange(len(rows)) % 3)
+    rows = rows.append_column("band", bands).append_column("years", [1 + np.arange(len(rows)) % 5])
+    pq.write_table(rows, folder / "rows.parquet")
+
+
 def libsvm(folder):
     rng = np.random.default_rng(0)
     pairs = np.array([f"{n // 50}:{n % 50}" for n in range(3000 * 50)])
@@ -127,6 +134,8 @@ SHAPES = {
         parquet(1_000_000, 6, 12),
         "-p tree_method=sampled -p objective=multi:softprob -p eta=0.1",
     ),
+    "backtests": (parquet(2_000_000, 6), "--time f5 --cv 2 --gap 0.1 --half-life 1"),
+    "exposures": (policies, "--exposure years --ordered band=low,mid,high"),
     "sampled columns": (parquet(1_500_000, 20), "-p colsample_bytree=0.3"),
     "approx": (parquet(1_500_000, 12), "-p objective=binary:logistic -p tree_method=approx"),
     "continued": (parquet(2_000_000, 6), "--init first.ubj"),
@@ -176,7 +185,9 @@ def test_peak_memory_stays_within_the_budget(aw, shape):
         within(aw, 1, "describe", "data", *threads)
 
 
-@pytest.mark.parametrize(("kind", "rows"), [("leaf", 150_000), ("contribs", 200_000), ("interactions", 10_000)])
+@pytest.mark.parametrize(
+    ("kind", "rows"), [("leaf", 150_000), ("contribs", 200_000), ("reasons", 200_000), ("interactions", 10_000)]
+)
 def test_explanations_stay_within_the_budget(aw, kind, rows):
     # This test is about the output. In the smallest budget, every small batch would decode the input's dictionaries
     # again, which takes over ten times as long. The shapes above cover dictionaries.
@@ -195,6 +206,20 @@ def test_many_segments_are_measured_within_the_budget(aw):
     )
     flags = ["--model", "m.ubj", "--by", "shop", "--metric", "auc", "--format", "csv", "--threads", 2]
     assert measure(aw, 72, "eval", "rows.parquet", *flags) is None
+
+
+def test_a_search_and_its_report_stay_within_the_budget(aw):
+    rows = table(2_000_000, 12)
+    pq.write_table(rows.append_column("shop", [np.arange(len(rows)) % 5000]), aw.folder / "rows.parquet")
+    tune = ["tune", "rows.parquet", "--label", "y", "-p", "objective=binary:logistic", "--rounds", 2, "--trials", 8]
+    least = within(aw, 1, *tune, "--threads", 2, "--model", "least.ubj")
+    aw.run(*tune, "--model", "ample.ubj")
+    assert least <= 128
+    assert (aw.folder / "least.ubj").read_bytes() == (aw.folder / "ample.ubj").read_bytes()
+    report = ["report", "rows.parquet", "--model", "least.ubj", "--by", "shop"]
+    assert within(aw, 1, *report, "--threads", 2, "--output", "least.json") <= 128
+    aw.run(*report, "--output", "ample.json")
+    assert (aw.folder / "least.json").read_bytes() == (aw.folder / "ample.json").read_bytes()
 
 
 def test_the_footer_of_a_wide_parquet_file_stays_within_the_budget(aw):

@@ -14,13 +14,13 @@ from inspect import Parameter
 import pytest
 
 import arrowwood
-from arrowwood import _options
+from arrowwood import _keywords
 from conftest import PACKAGE_ENV
 
 EXPORTS = {
     "arrowwood": """ArrowwoodWarning Batch BudgetError CallbackError CheckpointError Collective DataError Dataset
         DeviceError Error FileError InternalError Metric Model ModelError Round Rows UsageError WorkerError cv describe
-        from_xgboost load train""",
+        from_xgboost load train BinnedTable Report ResultTable Tuning tune""",
     "arrowwood.dask": "predict train",
     "arrowwood.mpi": "train",
     "arrowwood.sklearn": "Classifier Ranker Regressor",
@@ -34,9 +34,10 @@ def nones(names):
 LIMITS = nones("memory threads verbose")
 READING = f"{LIMITS}, {nones('delimiter decimal dates encoding skip_lines missing')}"
 SCORING = f"{READING}, {nones('device device_memory')}"
-PREDICTING = f"{SCORING}, {nones('rounds base_margin')}"
+PREDICTING = f"{SCORING}, {nones('rounds base_margin exposure top')}"
 TRAINING = f"{SCORING}, " + nones("""label rounds features drop categorical weight group base_margin label_lower
-    label_upper positive evals holdout folds early_stopping init checkpoint spill_dir objective metrics callbacks""")
+    label_upper positive evals holdout folds early_stopping init checkpoint spill_dir objective metrics callbacks
+    exposure ordered time gap half_life""")
 FITTING = nones("base_margin eval_set verbose xgb_model sample_weight_eval_set base_margin_eval_set feature_weights")
 ARGUMENTS = nones("""n_estimators objective eval_metric early_stopping_rounds callbacks importance_type feature_types
     random_state n_jobs memory spill_dir enable_categorical validate_parameters max_depth max_leaves
@@ -53,6 +54,12 @@ ESTIMATING = "validate_features=True, base_margin=None, iteration_range=None"
 SIGNATURES = {
     "train": f"params, data, *, collective=None, {TRAINING}",
     "cv": f"params, data, *, {TRAINING}",
+    "tune": f"params, data, *, {nones('trials time_limit space')}, {TRAINING.replace(', callbacks=None', '')}",
+    "BinnedTable": f"params, data, *, {TRAINING}",
+    "Model.report": f"self, data, metrics=(), *, by=(), {nones('label weight sample repeats')}, {SCORING}",
+    "Report.save": "self, path, /",
+    "Report.to_dict": "self",
+    "ResultTable.to_pandas": "self",
     "describe": f"data, *, {READING}",
     "load": "path, /",
     "from_xgboost": "model, /",
@@ -124,7 +131,7 @@ def parameters(function):
     """The parameters of `function`, with one for each key that its `**options` takes."""
     found = dict(inspect.signature(function).parameters)
     if options := found.pop("options", None):
-        [table] = typing.get_args(eval(options.annotation, {"Unpack": typing.Unpack, **vars(_options)}))
+        [table] = typing.get_args(eval(options.annotation, {"Unpack": typing.Unpack, **vars(_keywords)}))
         found |= {name: Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in table.__annotations__}
     return found
 

@@ -20,6 +20,8 @@ const PATIENCE_PATH: f64 = 2.4;
 const MAX_PATIENCE: usize = 500;
 /// A trial is stopped once it is worse than the best trial was after this share of as many rounds.
 const MIN_PACE: f64 = 0.67;
+/// A trial is still improving if it has done so in this many rounds.
+const LAST_ROUNDS: usize = 5;
 /// The first rounds say little about the last, so no trial is stopped until its learning rates add up to this.
 const MIN_PATH: f64 = 1.5;
 
@@ -40,12 +42,23 @@ impl TrialRecord {
         mean(&self.fold_losses)
     }
 
-    /// Whether a trial at this `learning_rate` is too far behind this one, given its `loss` after so many `rounds`.
-    fn outpaces(&self, rounds: usize, learning_rate: f64, loss: f64) -> bool {
+    /// The share of its rounds after which this trial must not have been better than another one with this `learning_rate`.
+    fn pace_to_keep(&self, learning_rate: f64, max_rounds: usize) -> f64 {
+        let last_losses = &self.losses[self.losses.len().saturating_sub(LAST_ROUNDS + 1)..];
+        if self.losses.len() == max_rounds && last_losses.last() < last_losses.first() {
+            // This trial was still improving when its rounds ran out, so a slower one has none left in which to catch up.
+            return 1.0;
+        }
         // A trial that takes smaller steps needs more of them to get as far.
-        let own_rounds = MIN_PACE * rounds as f64 * (learning_rate / self.learning_rate).min(1.0);
+        MIN_PACE * (learning_rate / self.learning_rate).min(1.0)
+    }
+
+    /// Whether a trial at this `learning_rate` is too far behind this one, given its `loss` after so many `rounds`.
+    fn outpaces(&self, rounds: usize, max_rounds: usize, learning_rate: f64, loss: f64) -> bool {
+        let own_rounds = self.pace_to_keep(learning_rate, max_rounds) * rounds as f64;
         let own_loss = self.losses[..(own_rounds as usize).min(self.losses.len())].last();
-        rounds as f64 * learning_rate >= MIN_PATH && own_loss.is_some_and(|&own_loss| own_loss < loss)
+        let may_stop = rounds as f64 * learning_rate >= MIN_PATH && rounds < max_rounds;
+        may_stop && own_loss.is_some_and(|&own_loss| own_loss < loss)
     }
 
     /// Whether a trial has lost to this one on each of its folds so far, of which there are at least two.
@@ -116,7 +129,9 @@ impl TrialRunner<'_> {
             Some(folds) => folds.by_relevance().into_iter().map(TablePart::Fold).collect(),
             None => vec![TablePart::AllRows],
         };
-        let learning_rate = self.learning_rate(&self.trainer(&proposal)?);
+        let trainer = self.trainer(&proposal)?;
+        let learning_rate = self.learning_rate(&trainer);
+        let max_rounds = trainer.options.rounds.unwrap_or(DEFAULT_ROUNDS);
         let earlier_rounds = self.table.settings.init.as_deref().map_or(0, Model::rounds);
         let (mut losses, mut fold_losses, mut best_rounds) = (Vec::<f64>::new(), Vec::new(), Vec::new());
         let (mut is_stopped, mut is_late) = (false, false);
@@ -135,7 +150,8 @@ impl TrialRunner<'_> {
                 {
                     let loss = losses.last().copied().unwrap_or(f64::INFINITY).min(sign * watched.value);
                     losses.push(loss);
-                    is_stopped = best.is_some_and(|best| best.outpaces(round.number(), learning_rate, loss));
+                    is_stopped = best
+                        .is_some_and(|best| best.outpaces(round.number(), max_rounds, learning_rate, loss));
                 }
                 is_late = deadline.is_some_and(|deadline| Instant::now() > deadline);
                 if is_stopped || is_late { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

@@ -323,7 +323,7 @@ pub fn every_kind_of_prediction_has_the_same_bits(device: Device, times: usize) 
     let mut models: Vec<Model> = jobs().into_iter().map(|job| job.train(table(900)).unwrap()).collect();
     models.push(trainer("late", "gamma=1e9").train(table(100)).unwrap());
     for (number, model) in models.iter().enumerate() {
-        for kind in [Value, Margin, Class, Leaf, Contribs, Interactions] {
+        for kind in [Value, Margin, Class, Leaf, Contribs, Interactions, Reasons] {
             let predictor = || Predictor::new(model).kind(kind).rounds(number % 2..3);
             let Ok(expected) = predictor().predict(&rows) else {
                 assert!(kind == Class && model.classes().is_empty());

@@ -22,6 +22,27 @@ id | parts | of_x
 3 | {x: 4.0, c: -2.0, idle: 0.0, bias: 6.0} | 4.0
 4 | {x: 4.0, c: 2.0, idle: 0.0, bias: 6.0} | 4.0
 
+SELECT id, predict_reasons('m', 1, t.*) AS why, predict_reasons('m', t.*)['reason_2_value'] AS second FROM t WHERE id > 2 ORDER BY id
+----
+id | why | second
+3 | {prediction: 8.0, reason_1_feature: x, reason_1_value: 2.0, reason_1_contribution: 4.0} | a
+4 | {prediction: 12.0, reason_1_feature: x, reason_1_value: 2.0, reason_1_contribution: 4.0} | b
+
+-- With no trees, the prediction is the mean rate, 24 in 6, times the exposure.
+CREATE MODEL rate OPTIONS (label 'y', exposure 'x', features 'c', ordered 'c=b,a', rounds 0) AS SELECT * FROM t;
+SELECT id, round(predict('rate', t.*), 3) AS claims FROM t WHERE id IN (1, 3) ORDER BY id
+----
+id | claims
+1 | 4.0
+3 | 8.0
+
+-- The latest row is held out, and lies 8 above the mean of the others.
+CREATE MODEL early OPTIONS (label 'y', time 'id', holdout 0.25, features 'idle', rounds 1) AS SELECT * FROM t;
+SELECT value FROM model_metrics('early') WHERE split = 'holdout'
+----
+value
+8.0
+
 SELECT predict('m', named_struct('idle', 0, 'c', 'b', 'x', 2)) AS a, predict('m', {x: 1, c: 'b', idle: NULL}) AS b,
     predict('m', struct(1 AS x, 'a' AS c, 0 AS idle)) AS c
 ----

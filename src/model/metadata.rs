@@ -80,6 +80,17 @@ pub(crate) struct Recipe {
     pub partly_used_lists: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decay: Option<Decay>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest_holdout: Option<LatestHoldout>,
+}
+
+/// How the latest rows were held out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LatestHoldout {
+    /// The column of the rows' times.
+    pub time: String,
+    pub share: f64,
+    pub gap: Option<String>,
 }
 
 /// How older training rows were given less weight.

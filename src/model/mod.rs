@@ -31,7 +31,7 @@ pub use self::file::ModelFormat;
 pub(crate) use self::file::{OldestReader, ParseState, document, tree_file, ubjson};
 use self::metadata::ATTRIBUTE;
 pub use self::metadata::{Curve, RoundMetric};
-pub(crate) use self::metadata::{Decay, ModelMetadata, RateSpan, Recipe, class_count};
+pub(crate) use self::metadata::{Decay, LatestHoldout, ModelMetadata, RateSpan, Recipe, class_count};
 use self::predict::CompiledForest;
 pub(crate) use self::tree::{Node, Split, SplitCondition, Tree};
 use crate::base::error::quoted;

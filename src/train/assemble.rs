@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Settings;
 use super::dart::Dropout;
 use super::job::{BinnedColumns, Job};
+use super::split::SplitRule;
 use super::state::{BestRound, BoostingState};
 use crate::base::clock::Clock;
 use crate::base::feature::{Feature, FeatureKind};
 use crate::ingest::columns::nested::LongerList;
 use crate::ingest::formats::libsvm;
-use crate::model::{Curve, Decay, ModelMetadata, Recipe, Tree};
+use crate::model::{Curve, Decay, LatestHoldout, ModelMetadata, Recipe, Tree};
 use crate::runtime::Context;
 use crate::{Model, Result};
 
@@ -86,6 +87,9 @@ impl Job<'_> {
                     .clone()
                     .zip(settings.roles.half_life.clone())
                     .map(|(time, half_life)| Decay { time, half_life }),
+                latest_holdout: (settings.roles.time.clone().zip(settings.holdout))
+                    .filter(|_| settings.roles.split == SplitRule::ByTime)
+                    .map(|(time, share)| LatestHoldout { time, share, gap: settings.options.gap.clone() }),
             }),
         };
         // A round that cross-validation chose is not recorded, since its score is from other models.

@@ -33,7 +33,7 @@ fn the_best_model_is_that_of_plain_training_with_its_parameters() {
     let kept = FEATURES.into_iter().filter(|name| !best.drop.iter().any(|dropped| dropped == name));
     let plain = Trainer::new(chosen).label("late").features(kept).holdout(0.2).rounds(40).early_stopping(24);
     assert!(bytes(&plain.train(rows).unwrap()) == bytes(tuning.model()));
-    assert_eq!(tuning.model().metrics()[1].values[best.rounds - 1], best.score);
+    assert_eq!(tuning.model().metrics()[1].values[best.rounds - 1], best.score.unwrap());
 }
 
 #[test]
@@ -45,6 +45,10 @@ fn threads_sources_and_interruptions_leave_the_search_unchanged() {
         let resumable = || Tuner::new(vary(base()).threads(3).checkpoint(kept.path("")));
         let first = resumable().trials(3).run(folder.write("rows.csv", &rows, 500)).unwrap();
         let resumed = resumable().trials(8).run(stream(slices(&rows, 77))).unwrap();
+        let has_folds = resumed.model().metrics().len() == 1;
+        assert!(
+            resumed.trials().iter().all(|trial| trial.score.is_none() == (trial.is_stopped && has_folds))
+        );
         // A trial that ran again would have another time.
         assert_eq!(first.trials(), &resumed.trials()[..3]);
         assert!(findings(&resumed) == expected);
@@ -128,10 +132,15 @@ fn the_command_writes_the_model_and_the_trials() {
             && printed.lines().count() == 5
     );
     let flags = notes.split("is the best: ").nth(1).unwrap().lines().next().unwrap();
-    folder.succeed(&format!(
-        "train rows.parquet --label late --features real,town --holdout 0.2 --model again.ubj {flags}"
-    ));
+    folder
+        .succeed(&format!("train rows.parquet --label late --features real,town --model again.ubj {flags}"));
     assert!(read(folder.path("m.ubj")) == read(folder.path("again.ubj")));
+    let refusal =
+        folder.run(&format!("{line} --space tree_method=hist,sampled --space subsample=0.5:1")).stderr;
+    assert_mentions(
+        String::from_utf8(refusal).unwrap(),
+        &["`--space` allows `subsample=0.5 with tree_method=sampled`"],
+    );
     folder.succeed(&format!("{line} --output trials.csv"));
     assert_mentions(String::from_utf8(read(folder.path("trials.csv"))).unwrap(), &[",best,", "cat_smooth"]);
     assert!(Model::load(folder.path("m.ubj")).unwrap().parameters().contains_key("learning_rate"));

@@ -123,6 +123,14 @@ def test_a_column_may_declare_its_order(diamonds, form, tmp_path, monkeypatch):
     assert arrowwood.train({}, data, label="price", rounds=3, ordered="cut").to_bytes() == expected.to_bytes()
 
 
+def test_an_estimator_takes_ordered_features(diamonds):
+    X = diamonds.drop(columns="price").astype({"cut": pd.CategoricalDtype(GRADES, ordered=True)})
+    estimator = arrowwood.Regressor(n_estimators=5, ordered="cut", monotone_constraints={"cut": 1}).fit(
+        X, diamonds.price
+    )
+    assert np.diff([estimator.predict(X.assign(cut=grade)) for grade in GRADES], axis=0).min() >= 0
+
+
 def test_a_column_without_an_order_must_be_given_one(diamonds):
     for rows in (diamonds, diamonds.astype({"cut": "category"})):
         with pytest.raises(arrowwood.DataError, match="list them in `ordered`"):

@@ -85,6 +85,17 @@ def test_the_figures_of_a_regressor_are_those_of_scikit_learn():
         assert np.concatenate(points.predicted) == pytest.approx(expected[0], rel=1e-5)
 
 
+def test_the_lift_of_a_rate_is_not_that_of_the_exposures():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.random(20_000).round(2), "years": rng.uniform(0.02, 1, 20_000)})
+    rows["claims"] = rng.poisson(3 * rows.years)
+    model = arrowwood.train({}, rows[::2], label="claims", exposure="years", rounds=3)
+    (output,) = model.report(rows[1::2]).to_dict()["outputs"]
+    bands = pd.DataFrame(output["bands"])
+    assert bands.lift[bands.rows > 500].to_numpy() == pytest.approx(1, abs=0.1)
+    assert (bands.actual * bands.share).sum() == pytest.approx(rows.claims[1::2].sum() / rows.years[1::2].sum())
+
+
 def test_a_column_that_has_the_most_gain_but_harms_new_rows_is_ranked_last():
     def rows(seed):
         rng = np.random.default_rng(seed)

@@ -38,6 +38,8 @@ def test_a_holdout_is_the_latest_rows_and_the_gap_is_left_out(gap):
 def test_rows_of_one_time_are_never_on_both_sides():
     rows = daily(days=3)
     assert train(rows, time="day", holdout=0.4).stats["rows"] in (30, 60)
+    with pytest.warns(arrowwood.ArrowwoodWarning, match="30 rows are held out against 60"):
+        assert "the latest 0.1 of the rows by `day`" in repr(train(rows, time="day", holdout=0.1))
 
 
 def test_times_that_differ_by_less_than_a_float_can_tell_are_kept_apart():

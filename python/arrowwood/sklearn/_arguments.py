@@ -35,6 +35,7 @@ class Arguments(BaseEstimator):  # type: ignore[misc]
     missing: float | None = math.nan
     importance_type: str | None = None
     feature_types: Sequence[str] | None = None
+    ordered: str | Sequence[str] | Mapping[str, Any] | None = None
     random_state: Any = None
     n_jobs: int | None = None
     memory: int | str | None = None

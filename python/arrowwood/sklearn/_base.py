@@ -103,6 +103,7 @@ class Estimator(ColumnMatching):
             auto=self.auto,
             evals=sets[1:],
             categorical=self._categorical(names),
+            ordered=self.ordered,
             early_stopping=self.early_stopping_rounds or None,
             init=initial.model if initial else None,
             missing=None if self.missing is None or np.isnan(self.missing) else self.missing,

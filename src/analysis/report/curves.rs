@@ -26,6 +26,13 @@ const TOP_THOUSANDTHS: [u64; 3] = [995, 998, 999];
 const RESIDUAL_LEVELS: [f64; 7] = [0.005, 0.05, 0.25, 0.5, 0.75, 0.95, 0.995];
 const HISTOGRAM_BINS: usize = 40;
 
+/// What is stored of some rows.
+pub(super) struct StoredRows {
+    /// Their targets and margins.
+    pub targets: Blob,
+    pub exposures: Option<Blob>,
+}
+
 /// One row, as one output sees it.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -33,9 +40,16 @@ struct Point {
     prediction: f32,
     label: f32,
     weight: f32,
+    /// This is 1 unless the model has exposures.
+    exposure: f32,
 }
 
 impl Point {
+    /// The prediction for one unit of exposure, which puts the rows in order.
+    fn rate(self) -> f32 {
+        self.prediction / self.exposure
+    }
+
     fn residual(self) -> f32 {
         self.label - self.prediction
     }
@@ -45,9 +59,10 @@ impl Point {
 #[derive(Clone, Default)]
 struct Slice {
     rows: u64,
-    /// The lowest and the highest prediction.
+    /// The lowest and the highest [rate](Point::rate).
     range: Option<[f32; 2]>,
     weight: ExactSum,
+    exposures: ExactSum,
     labels: ExactSum,
     predictions: ExactSum,
     squared_residuals: ExactSum,
@@ -59,7 +74,8 @@ impl Slice {
     fn add(&mut self, point: Point) {
         let [prediction, label, weight] = [point.prediction, point.label, point.weight].map(f64::from);
         self.rows += 1;
-        self.widen([point.prediction; 2]);
+        self.widen([point.rate(); 2]);
+        self.exposures.add(weight * f64::from(point.exposure));
         self.weight.add(weight);
         self.labels.add(weight * label);
         self.predictions.add(weight * prediction);
@@ -77,6 +93,7 @@ impl Slice {
         self.rows += other.rows;
         self.widen(range);
         self.weight.merge(&other.weight);
+        self.exposures.merge(&other.exposures);
         self.labels.merge(&other.labels);
         self.predictions.merge(&other.predictions);
         self.squared_residuals.merge(&other.squared_residuals);
@@ -90,20 +107,24 @@ impl Slice {
     }
 }
 
-/// The figures of the model's first outputs. Each of `stored` has the targets and the margins of some rows.
+/// The figures of the model's first outputs.
 pub(super) fn of_outputs(
     model: &Model,
     measurer: &Measurer<'_>,
-    stored: &[Blob],
+    stored: &[StoredRows],
 ) -> Result<Vec<OutputFigures>> {
     let mut outputs = Vec::new();
     let shown = if has_actual_means(&model.task) { MAX_OUTPUTS } else { 0 };
     for (output, suffix) in output_suffixes(model).into_iter().enumerate().take(shown) {
         let points = Points::of_output(measurer, stored, output)?;
-        let predicts = predicted_by(&model.task, output);
+        let predicts = if model.exposure_column().is_some() {
+            Predicted::Rate
+        } else {
+            predicted_by(&model.task, output)
+        };
         let thousandths = Vec::from_iter((10..1000).step_by(10).chain(TOP_THOUSANDTHS));
         let slices = points.slices(&thousandths)?;
-        let residuals = matches!(predicts, Predicted::Quantity | Predicted::Quantile(_));
+        let residuals = matches!(predicts, Predicted::Quantity | Predicted::Rate | Predicted::Quantile(_));
         outputs.push(OutputFigures {
             name: suffix.strip_prefix('_').unwrap_or_default().into(),
             predicts,
@@ -136,14 +157,15 @@ fn bands(slices: &[Slice], thousandths: &[u64]) -> Vec<Band> {
     let band = |(index, tenth): (usize, &Slice)| {
         let [low, high] = tenth.range?;
         let mean = |sum: &ExactSum| sum.value() / tenth.weight.value();
+        let rate = |sum: &ExactSum| sum.value() / tenth.exposures.value();
         Some(Band {
             low,
             high,
             rows: tenth.rows,
-            share: tenth.weight.value() / all.weight.value(),
-            predicted: mean(&tenth.predictions),
-            actual: mean(&tenth.labels),
-            lift: mean(&tenth.labels) / (all.labels.value() / all.weight.value()),
+            share: tenth.exposures.value() / all.exposures.value(),
+            predicted: rate(&tenth.predictions),
+            actual: rate(&tenth.labels),
+            lift: rate(&tenth.labels) / (all.labels.value() / all.exposures.value()),
             gain: Slice::of(&tenths[index..]).labels.value() / all.labels.value(),
             rmse: mean(&tenth.squared_residuals).sqrt(),
             below: mean(&tenth.below),
@@ -182,31 +204,34 @@ fn key_of(value: f32) -> u64 {
 }
 
 impl<'a> Points<'a> {
-    fn of_output(measurer: &Measurer<'a>, stored: &[Blob], output: usize) -> Result<Self> {
+    fn of_output(measurer: &Measurer<'a>, stored: &[StoredRows], output: usize) -> Result<Self> {
         let Measurer { context, task, .. } = *measurer;
-        let store_points = |blob: &Blob| {
-            let points = measurer.with_rows(blob.read()?.typed_data(), |rows| {
+        let store_points = |stored: &StoredRows| {
+            let exposures = stored.exposures.as_ref().map(Blob::read).transpose()?;
+            let exposure =
+                |row: usize| exposures.as_ref().map_or(1.0, |exposures| exposures.typed_data()[row]);
+            let points = measurer.with_rows(stored.targets.read()?.typed_data(), |rows| {
                 let point = |(row, (&prediction, &label)): (usize, (&f32, &f32))| {
                     let label = if task.objective.is_multiclass() {
                         f32::from(label == output as f32)
                     } else {
                         label
                     };
-                    Point { prediction, label, weight: rows.weight(row) }
+                    Point { prediction, label, weight: rows.weight(row), exposure: exposure(row) }
                 };
                 let own = rows.output(output);
                 Vec::from_iter(own.predictions.iter().zip(own.labels).enumerate().map(point))
             });
             Ok(context.store.put(Tier::Page, bytemuck::cast_slice(&points), 1)?)
         };
-        let largest = |blobs: &[Blob]| blobs.iter().map(Blob::size).fold(0, usize::max);
+        let largest = stored.iter().map(|rows| rows.targets.size()).fold(0, usize::max);
         let mut blobs = Vec::new();
-        let footprint = Footprint { fixed: 0, per_item: 5 * largest(stored) };
+        let footprint = Footprint { fixed: 0, per_item: 6 * largest };
         Pipeline::new(context, "comparing", footprint)?.run(stored.iter().map(Ok), store_points, |blob| {
             blobs.push(blob);
             Ok(())
         })?;
-        Ok(Self { context, blob_bytes: 2 * largest(&blobs), blobs })
+        Ok(Self { context, blob_bytes: 2 * blobs.iter().map(Blob::size).fold(0, usize::max), blobs })
     }
 
     /// Calls `select` with the keys of each row's `value`.
@@ -241,8 +266,8 @@ impl<'a> Points<'a> {
     /// Divides the rows by their predictions, after each of these `thousandths` of them.
     fn slices(&self, thousandths: &[u64]) -> Result<Vec<Slice>> {
         let ranks = |rows: u64| thousandths.iter().map(|share| (share * rows).div_ceil(1000)).collect();
-        let cuts = self.with_keys(|point| point.prediction, |keys| keys.cuts(ranks))?;
-        self.sum(cuts.len() + 1, |point| Some(cuts.partition_point(|&cut| cut <= key_of(point.prediction))))
+        let cuts = self.with_keys(Point::rate, |keys| keys.cuts(ranks))?;
+        self.sum(cuts.len() + 1, |point| Some(cuts.partition_point(|&cut| cut <= key_of(point.rate()))))
     }
 
     /// `all` has the sums of all the rows.

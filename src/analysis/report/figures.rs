@@ -47,6 +47,8 @@ pub enum Predicted {
     Probability,
     /// A quantity, such as a mean.
     Quantity,
+    /// A rate times the row's exposure. The bands are then of the rates, and their means and shares are per unit of exposure.
+    Rate,
     /// The quantile at this level.
     Quantile(f32),
     /// A score that only puts rows in order.
@@ -66,7 +68,7 @@ pub struct OutputFigures {
     pub bands: Vec<Band>,
     /// For a probability, about a hundred points of the ROC curve, from the highest threshold to the lowest.
     pub roc: Vec<RocPoint>,
-    /// For a quantity or a quantile, the labels minus the predictions.
+    /// For a quantity, a rate or a quantile, the labels minus the predictions.
     pub residuals: Option<Residuals>,
 }
 

@@ -17,6 +17,7 @@ use std::path::Path;
 use arrow_array::RecordBatch;
 use arrowwood_spill::Blob;
 
+use self::curves::StoredRows;
 use self::explain::Explainer;
 use self::figures::Report;
 use self::sample::Sampler;
@@ -25,10 +26,12 @@ use super::measure::{Measurer, Totals, no_rows};
 use super::segments::{Segmenter, store_targets};
 use crate::base::atomic::{AtomicFile, extension};
 use crate::base::option_names::{REPEATS, SAMPLE};
+use crate::ingest::float_column;
 use crate::model::predict::{ConsumerMemory, ScoredMorsel, ScoringJob};
 use crate::runtime::{Allowance, Context};
 use crate::stages::pages::Page;
-use crate::{Error, Result, Source};
+use crate::{Error, Model, Result, Source};
+use arrowwood_kernels::math::exp;
 
 const DEFAULT_REPEATS: usize = 5;
 const MAX_REPEATS: usize = 1000;
@@ -63,8 +66,7 @@ struct Scored {
     encoded: RecordBatch,
     /// The morsel's rows that have a weight above zero.
     rows: Vec<usize>,
-    /// Their targets and margins.
-    targets: Blob,
+    stored: StoredRows,
     /// Their segments in each table.
     segments: Vec<Blob>,
     page: Option<Page>,
@@ -140,7 +142,12 @@ impl<'a> Reporter<'a> {
             let segments = segmenters.iter().zip(columns.chunks(tables.first().map_or(1, Vec::len)));
             Ok(Some(Scored {
                 page: totals.add(&values)?,
-                targets: store_targets(context, &values)?,
+                stored: StoredRows {
+                    targets: store_targets(context, &values)?,
+                    exposures: exposures(model, &morsel.encoded, &rows)
+                        .map(|it| store_targets(context, &it))
+                        .transpose()?,
+                },
                 segments: segments
                     .map(|(segmenter, columns)| segmenter.add(columns, &rows))
                     .collect::<Result<_>>()?,
@@ -156,9 +163,9 @@ impl<'a> Reporter<'a> {
             rows += scored.rows.len() as u64;
             pages.extend(scored.page);
             for (ids, blob) in segment_ids.iter_mut().zip(scored.segments) {
-                ids.push((blob, scored.targets.share()));
+                ids.push((blob, scored.stored.targets.share()));
             }
-            stored.push(scored.targets);
+            stored.push(scored.stored);
             Ok(())
         })?;
         if rows == 0 {
@@ -191,6 +198,14 @@ impl<'a> Reporter<'a> {
             constraints: explainer.constraints()?,
         })
     }
+}
+
+/// The exposures of some `rows` of an encoded batch, if the model has any.
+fn exposures(model: &Model, encoded: &RecordBatch, rows: &[usize]) -> Option<Vec<f32>> {
+    model.exposure_column()?;
+    let intercept = model.task.base_margins(&model.base_score)[0];
+    let base_margins = float_column(encoded, model.forest().used_features.len());
+    Some(rows.iter().map(|&row| exp(f64::from(base_margins[row]) - f64::from(intercept)) as f32).collect())
 }
 
 impl Report {

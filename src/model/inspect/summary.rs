@@ -22,7 +22,17 @@ impl Model {
     pub(crate) fn summary_lines(&self) -> Vec<(String, String)> {
         let list = |names: &[String]| quoted_list(names.iter().map(String::as_str));
         let is_custom = self.recipe().is_some_and(|recipe| recipe.custom_objective);
-        let ordered = self.feature_names().enumerate().filter(|&(index, _)| self.order_of(index).is_some());
+        let order = |(index, name)| Some(format!("{}: {}", quoted(name), list(self.order_of(index)?)));
+        let orders = Vec::from_iter(self.feature_names().enumerate().filter_map(order));
+        let holdout = self.recipe().and_then(|recipe| recipe.latest_holdout.as_ref()).map(|holdout| {
+            let gap = holdout.gap.as_ref().map(|gap| format!(", after a gap of {}", printable(gap)));
+            format!(
+                "the latest {} of the rows by {}{}",
+                holdout.share,
+                quoted(&holdout.time),
+                gap.unwrap_or_default()
+            )
+        });
         let decay = self.recipe().and_then(|recipe| recipe.decay.as_ref());
         let lines = [
             ("Objective", self.objective().to_owned() + if is_custom { ", with a custom loss" } else { "" }),
@@ -44,7 +54,8 @@ impl Model {
                 if self.exposure_column().is_some() { "Exposure" } else { "Base margin" },
                 list(self.base_margin_columns()),
             ),
-            ("Ordered", quoted_list(ordered.map(|(_, name)| name))),
+            ("Ordered", orders.join("; ")),
+            ("Holdout", holdout.unwrap_or_default()),
             (
                 "Half-life",
                 decay.map_or(String::new(), |it| {

@@ -13,6 +13,7 @@ use crate::ingest::archive::Snapshot;
 use crate::ingest::{Encoder, Holdout, HoldoutKey, ID_PARTS, Input, RawTable, TableView};
 use crate::loss::metric::Metric;
 use crate::loss::objective::{LearningTask, Objective};
+use crate::runtime::Context;
 use crate::train::labels::{LabelSummary, Labels};
 use crate::train::roles::classifies;
 use crate::train::split::SplitRule;
@@ -153,6 +154,9 @@ impl<'a> Binner<'a, '_> {
             ),
             [0, rows] => bail!(Data, "`{HOLDOUT}` took all {rows} rows; lower it, or add rows"),
             [rows, 0] => bail!(Data, "`{HOLDOUT}` took none of the {rows} rows; raise it, or add rows"),
+            [training, held_out] if settings.roles.split == SplitRule::ByTime => {
+                warn_of_uneven_times(context, settings, training, held_out)
+            }
             _ => {}
         }
 
@@ -205,4 +209,15 @@ pub(in crate::train) fn choose_metrics(
         metrics.push(Metric::Custom(index, metric.higher_is_better()));
     }
     Ok(metrics)
+}
+
+/// Warns if a holdout by time has less than half, or more than twice, the share that was asked for.
+fn warn_of_uneven_times(context: &Context, settings: &Settings, training: u64, held_out: u64) {
+    let ratio = held_out as f64 / (training + held_out) as f64 / settings.holdout.unwrap_or(1.0);
+    // A gap takes rows from training, and so raises the share of the others.
+    if ratio < 0.5 || (ratio > 2.0 && settings.options.gap.is_none()) {
+        context.warn(&format!(
+            "{held_out} rows are held out against {training} for training, since rows of the same time stay together; if that does not suit, change `{HOLDOUT}`"
+        ));
+    }
 }

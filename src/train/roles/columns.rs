@@ -19,6 +19,10 @@ const SPLITTING: &str = "validation";
 const DROPPED: &str = "dropped";
 const FEATURE: &str = "feature";
 
+fn with_article(role: &str) -> String {
+    format!("{} {role}", if role == EXPOSURE { "an" } else { "a" })
+}
+
 impl Roles {
     /// Lists the columns to read: the features, and then the [targets](Self::targets). The features are in the order of
     /// any earlier model, and otherwise in that of the first file.
@@ -89,8 +93,10 @@ impl Roles {
                 {
                     bail!(
                         Usage,
-                        "{} cannot be both a {other} column and a {role} column; give it one role",
-                        quoted(name)
+                        "{} cannot be both {} column and {} column; give it one role",
+                        quoted(name),
+                        with_article(other),
+                        with_article(role)
                     );
                 }
             }

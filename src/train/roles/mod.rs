@@ -78,7 +78,7 @@ impl Roles {
             weight: options.weight.clone(),
             base_margin: options.base_margin.iter().chain(&options.exposure).cloned().collect(),
             is_exposure: options.exposure.is_some(),
-            time: options.time.clone(),
+            time: options.time.clone().filter(|name| !name.is_empty()),
             half_life: options.half_life.clone(),
             ordered: options.ordered.iter().map(|list| (list.name.clone(), list.members.clone())).collect(),
             group: options.group.clone(),

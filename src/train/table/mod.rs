@@ -160,7 +160,7 @@ impl BinnedTable {
     pub(super) fn train(&self, mut trainer: Trainer<'_>, part: Option<TablePart>) -> Result<(Model, Stats)> {
         let started = Instant::now();
         let mut settings = self.settings_of(&mut trainer)?;
-        if part.is_some() {
+        if part.is_some() && self.folds.is_some() {
             settings.folds = None;
             settings.roles.split = Default::default();
         }

@@ -21,13 +21,13 @@ pub struct Trial {
     pub params: BTreeMap<String, String>,
     /// The features that the trial left out.
     pub drop: Vec<String>,
-    /// The best value of the watched metric. With folds, it is the mean over those that the trial ran.
-    pub score: f64,
+    /// The best value of the watched metric. With folds it is their mean, or `None` if the trial was stopped.
+    pub score: Option<f64>,
     /// The number of rounds that gave that score, or their mean over the folds.
     pub rounds: usize,
     /// The rounds that the trial trained, in all its folds.
     pub trained_rounds: usize,
-    /// Whether the trial was stopped because it had fallen behind the best. Its score is then the one that it had reached.
+    /// Whether the trial was stopped because it had fallen behind the best. Any score is then the one that it had reached.
     pub is_stopped: bool,
     /// The time that the trial took.
     pub seconds: f64,
@@ -85,7 +85,7 @@ impl Tuning {
         let mut columns: Vec<(&str, ArrayRef)> = vec![
             ("trial", counts(|trial| trial.number)),
             ("status", Arc::new(StringArray::from_iter_values(trials().map(status)))),
-            (&self.metric, Arc::new(Float64Array::from_iter_values(trials().map(|trial| trial.score)))),
+            (&self.metric, Arc::new(Float64Array::from_iter(trials().map(|trial| trial.score)))),
             ("rounds", counts(|trial| trial.rounds)),
             (
                 "seconds",
@@ -113,6 +113,9 @@ impl Tuning {
                 Arc::new(StringArray::from_iter_values(trials().map(|trial| trial.drop.join(",")))),
             ));
         }
-        RecordBatch::try_from_iter(columns).map_err(|cause| internal(&cause.to_string()))
+        RecordBatch::try_from_iter_with_nullable(
+            columns.into_iter().map(|(name, column)| (name, column, true)),
+        )
+        .map_err(|cause| internal(&cause.to_string()))
     }
 }

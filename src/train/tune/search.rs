@@ -1,5 +1,6 @@
 //! The loop of a search: it resumes any earlier trials, runs new ones, and ends with the best model.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -10,9 +11,11 @@ use super::space::Space;
 use super::trial::{TrialRecord, TrialRunner};
 use super::{Limits, Trial, Tuning};
 use crate::base::error::{as_shell_argument, internal};
-use crate::base::option_names::{CHECKPOINT, DROP, EARLY_STOPPING, PARAMETER, ROUNDS, SEPARATOR, SPACE};
+use crate::base::option_names::{
+    CHECKPOINT, DROP, EARLY_STOPPING, FEATURES, HOLDOUT, INIT, PARAMETER, ROUNDS, SEPARATOR, SPACE,
+};
 use crate::base::random::{Purpose, RandomStream};
-use crate::params::options::NamedList;
+use crate::params::options::{JobOptions, NamedList};
 use crate::runtime::Context;
 use crate::train::checkpoint::{Checkpoint, Identity};
 use crate::train::rescue::claim_folder;
@@ -64,6 +67,16 @@ impl<'a> Search<'a> {
                     "`{}` in `{SPACE}` changes what `{watched}` measures, so trials could not be compared; set another `eval_metric`",
                     dimension.name
                 );
+            }
+        }
+
+        if !given.is_empty() {
+            for params in space.corners() {
+                let shown = Vec::from_iter(params.iter().map(|(name, value)| format!("{name}={value}")))
+                    .join(" with ");
+                let check =
+                    || table.settings_of(&mut runner.trainer(&Proposal { params, drop: Vec::new() })?);
+                check().map_err(|error| error.at(format_args!("`{SPACE}` allows `{shown}`")))?;
             }
         }
 
@@ -185,6 +198,9 @@ impl<'a> Search<'a> {
             false => "",
         };
         let Trial { number, score, rounds, .. } = trial;
+        let Some(score) = score else {
+            return self.context.note(&format!("trial {number} fell behind, and was stopped"));
+        };
         self.context
             .note(&format!("trial {number}: {} {score:.6} after {rounds} rounds{verdict}", self.metric));
     }
@@ -199,16 +215,7 @@ impl<'a> Search<'a> {
             trainer.options.early_stopping = None;
             trainer.has_no_early_stopping = true;
         }
-        let mut words = Vec::from_iter(
-            params.iter().map(|(name, value)| PARAMETER.with(format!("{name}={value}")).to_string()),
-        );
-        words.extend(trainer.options.rounds.map(|rounds| ROUNDS.with(rounds).to_string()));
-        words.extend(trainer.options.early_stopping.map(|rounds| EARLY_STOPPING.with(rounds).to_string()));
-        if !trainer.options.drop.is_empty() {
-            words.push(
-                DROP.with(as_shell_argument(trainer.options.drop.iter().map(String::as_str))).to_string(),
-            );
-        }
+        let options = trainer.options.clone();
         let model = match self.best_model.take() {
             Some((model, _memory)) => model,
             None => self.runner.table.train(trainer, Some(TablePart::AllRows))?.0,
@@ -216,8 +223,12 @@ impl<'a> Search<'a> {
         self.context.note(&format!(
             "trial {} is the best: {}",
             best + 1,
-            words.join(&format!("{SEPARATOR} "))
+            self.as_options(&params, &options, &model)
         ));
+        if rounds == 0 {
+            self.context
+                .warn(&format!("no trial improved on the model in `{INIT}`, so that is kept as it was"));
+        }
         Ok(Tuning {
             model,
             metric: self.metric.clone(),
@@ -225,6 +236,25 @@ impl<'a> Search<'a> {
             best,
             space: self.space.clone(),
         })
+    }
+
+    /// The options that train the best `model` again, when they are added to those of the search. Its job had `options`.
+    fn as_options(&self, params: &BTreeMap<String, String>, options: &JobOptions, model: &Model) -> String {
+        let table = &self.runner.table.settings;
+        let mut words = Vec::from_iter(
+            params.iter().map(|(name, value)| PARAMETER.with(format!("{name}={value}")).to_string()),
+        );
+        words.extend(options.rounds.map(|rounds| ROUNDS.with(rounds).to_string()));
+        words.extend(options.early_stopping.map(|rounds| EARLY_STOPPING.with(rounds).to_string()));
+        words.extend(table.holdout.map(|share| HOLDOUT.with(share).to_string()));
+        match (options.drop.is_empty(), table.options.features.is_empty()) {
+            (true, _) => {}
+            (false, true) => {
+                words.push(DROP.with(as_shell_argument(options.drop.iter().map(String::as_str))).to_string())
+            }
+            (false, false) => words.push(FEATURES.with(as_shell_argument(model.feature_names())).to_string()),
+        }
+        words.join(&format!("{SEPARATOR} "))
     }
 
     /// Makes sure that the finished trials outlive `error`, and adds to its message how to resume from them.

@@ -1,6 +1,6 @@
 //! The search space: the values that trials may give each parameter, and the features that they may leave out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrowwood_kernels::math::{exp, ln};
 
@@ -145,6 +145,26 @@ impl Space {
             dimensions.extend(dimension);
         }
         Ok(dimensions)
+    }
+
+    /// Each end of a range and each choice, with each one of any other dimension. A trial that would be refused has two such values.
+    pub fn corners(&self) -> Vec<BTreeMap<String, String>> {
+        /// A longer list is of numbers, whose later members are like its first.
+        const MAX_CHOICES: usize = 8;
+        let mut ends = Vec::new();
+        for dimension in &self.dimensions {
+            let values = match &dimension.values {
+                Values::Choices(choices) => choices.iter().take(MAX_CHOICES).cloned().collect(),
+                Values::Range { .. } => vec![dimension.value_at(0.0), dimension.value_at(1.0)],
+            };
+            ends.extend(values.into_iter().map(|value| (dimension.name.to_owned(), value)));
+        }
+        let starts = || self.dimensions.iter().map(|it| (it.name.to_owned(), it.start.clone()));
+        let pairs = ends
+            .iter()
+            .enumerate()
+            .flat_map(|(index, one)| ends[index..].iter().map(move |other| [one, other]));
+        pairs.map(|pair| starts().chain(pair.map(Clone::clone)).collect()).collect()
     }
 
     /// The space that the caller has `given`, or else the default one, for trials that start from `settings`.

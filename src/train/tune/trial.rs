@@ -169,7 +169,8 @@ impl TrialRunner<'_> {
             number,
             params: proposal.params,
             drop: proposal.drop,
-            score: self.sign * mean(&fold_losses),
+            // A mean over only some of the folds could not be compared with the others.
+            score: (!is_stopped || self.table.folds.is_none()).then(|| self.sign * mean(&fold_losses)),
             rounds: mean(&best_rounds).round() as usize,
             trained_rounds,
             is_stopped,

@@ -11,6 +11,9 @@ pub(super) fn section(output: &OutputFigures) -> Markup {
     html! {
         section.output {
             h2 { "Predictions against labels" @if !output.name.is_empty() { ": " (name(&output.name)) } }
+            @if *predicts == Predicted::Rate {
+                p.note { "Calibration and lift order the rows by their predicted rates. Their means and shares are per unit of exposure." }
+            }
             div.panels {
                 @match *predicts {
                     Predicted::Score => {},

@@ -8,6 +8,7 @@ use super::{OUTPUT_COPIES, Sorter};
 use crate::Result;
 use crate::base::MAX_ROWS;
 use crate::base::option_names::GROUP;
+use crate::base::option_names::HALF_LIFE;
 use crate::base::rows::GroupStats;
 use crate::base::targets::{TargetLayout, group_mark};
 use crate::stages::pages::Page;
@@ -138,7 +139,7 @@ fn check_same_weight(first_row: &[u8], row: &[u8], targets: TargetLayout) -> Res
         let rows = format!("rows {} and {}", record::row_number(first_row), record::row_number(row));
         bail!(
             Data,
-            "one group has rows of weight {first} and {second} ({rows}, {COUNTING}); give all the rows of a group the same weight"
+            "one group has rows of weight {first} and {second} ({rows}, {COUNTING}); give all the rows of a group the same weight, and under `{HALF_LIFE}` the same time"
         );
     }
     Ok(())

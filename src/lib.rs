@@ -76,7 +76,10 @@ pub use base::error::{Error, ErrorKind, Result};
 pub use base::event::{Cancel, Event};
 pub use base::rows::Rows;
 pub use dataset::describe::{ColumnDescription, ColumnKind, Describer, Description};
-pub use dataset::{Appended, Dataset, DatasetInfo, Drift, Retention};
+pub use dataset::{
+    Appended, ColumnChange, CommitEvery, Dataset, DatasetInfo, Drift, KeptModel, ModelStatus, Retention,
+    SegmentInfo,
+};
 pub use ingest::{BatchWriter, DateOrder, DecimalMark, Source, SparseMatrix, TextOptions};
 pub use loss::custom::{CustomMetric, CustomObjective};
 pub use model::inspect::Importance;

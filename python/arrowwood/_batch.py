@@ -57,7 +57,8 @@ class Batch:
             # NumPy cannot infer the number of trees from an array without rows.
             return values.reshape(rows, -1 if rows else facts["trees"])
         if self._kind == "class":
-            return np.array(classes)[values] if classes else values
+            # A rejected row has the class -1, which is the empty name.
+            return np.array([*classes, ""])[values] if classes else values
         if self._kind == "value" and self._model.objective == "multi:softmax":
             return values
         shape = [rows, facts["outputs"]] if facts["outputs"] > 1 else [rows]

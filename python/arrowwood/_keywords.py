@@ -47,6 +47,7 @@ LIST_KEYWORDS = (
     "categorical",
     "keep",
     "metrics",
+    "label",
     "unchecked",
     "spill_dir",
     "header",
@@ -58,6 +59,7 @@ SPAN_KEYWORDS = (
     "gap",
     "half_life",
     "time_limit",
+    "commit_every",
 )
 """The keywords that take a length of time."""
 
@@ -69,6 +71,8 @@ NAMED_LIST_KEYWORDS = (
 
 PATH_KEYWORDS = (
     "checkpoint",
+    "rejects",
+    "follow",
 )
 """The keywords that take one path."""
 
@@ -104,6 +108,9 @@ class Scoring(Reading, total=False):
 class Predicting(Scoring, total=False):
     rounds: tuple[int, int] | None
     top: int | None
+    rejects: Path | None
+    unescaped: bool | None
+    follow: Path | None
     base_margin: Role
     exposure: Role
 

@@ -301,7 +301,7 @@ class Model:
     def predict_to(
         self, path: Path, data: Data, kind: Kind = "value", *, keep: Sequence[str] = (), **options: Unpack[Predicting]
     ) -> None:
-        """Score rows into a `.csv`, `.tsv`, `.parquet`, `.arrow` or `.arrows` file."""
+        """Score rows into a `.csv`, `.tsv`, `.jsonl`, `.parquet`, `.arrow` or `.arrows` file."""
         model, source, given = self._prepare_scoring(data, kind, keep, options)
         with Observer(given.get("verbose")) as observer:
             model.write(source, path, given | {"observer": observer})
@@ -410,7 +410,8 @@ class Model:
         """Return the native model, the source and the checked options of a prediction."""
         given = checked(options, Predicting.__annotations__) | {"kind": kind, "keep": listed(keep)}
         roles = {role: given.pop(role, None) for role in MARGIN_ROLES}
-        model, opened = self._open(data, roles, given["keep"], given)
+        # A later model may read columns that this one does not.
+        model, opened = self._open(data, roles, None if "follow" in given else given["keep"], given)
         return model, opened.source, given
 
     def _open(

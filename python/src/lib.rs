@@ -8,6 +8,7 @@ mod callbacks;
 mod chunk;
 mod collective;
 mod columns;
+mod dataset;
 mod errors;
 #[expect(unsafe_code, reason = "Arrow's C interface, NumPy's memory and fork handlers are foreign")]
 mod ffi;
@@ -47,13 +48,15 @@ mod _native {
     #[pymodule_export]
     use super::collective::abandon;
     #[pymodule_export]
+    use super::dataset::Dataset;
+    #[pymodule_export]
     use super::ffi::Batch;
     #[pymodule_export]
     use super::model::{Model, Report};
     #[pymodule_export]
     use super::source::Source;
     #[pymodule_export]
-    use super::train::{append, cross_validate, describe, info, train, tune};
+    use super::train::{cross_validate, describe, train, tune};
     #[pymodule_export]
     use super::warm_up::warm_up;
     #[pymodule_export]

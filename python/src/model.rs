@@ -61,6 +61,11 @@ impl Model {
         let mut predictor =
             shared_predictor(self.0.clone()).kind(options.parsed("kind")?.unwrap_or_default());
         predictor = options.apply(predictor, "top", Predictor::top)?;
+        predictor = options.apply::<_, PathBuf>(predictor, "rejects", Predictor::rejects)?;
+        predictor = options.apply::<_, PathBuf>(predictor, "follow", Predictor::follow)?;
+        if options.get("unescaped")? == Some(true) {
+            predictor = predictor.unescaped();
+        }
         if options.get("packed")? == Some(true) {
             predictor = packing(predictor);
         }

@@ -1,10 +1,9 @@
 //! Training, and the jobs that need no model. Their reports go to Python as JSON.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
 
 use arrowwood::__private::JobKind;
-use arrowwood::{Dataset, Describer, Params, Round, Trainer, Tuner};
+use arrowwood::{Describer, Params, Round, Trainer, Tuner};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use serde_json::json;
@@ -138,38 +137,5 @@ pub fn describe(py: Python<'_>, source: &Source, options: Bound<'_, PyDict>) -> 
         let describer = with_resources!(Describer::new(), options, caller);
         let source = source.open(py, caller, &options.text()?)?;
         Ok(move || Ok(json!(describer.run(source)?).to_string()))
-    })
-}
-
-/// Appends `source` to the dataset in `folder`, and reports what was added.
-#[pyfunction]
-pub fn append(
-    py: Python<'_>,
-    folder: PathBuf,
-    source: &Source,
-    options: Bound<'_, PyDict>,
-) -> PyResult<String> {
-    let options = Options(options);
-    job::run(py, |caller| {
-        let given = options.of_job(JobKind::Append)?;
-        let mut dataset = with_resources!(Dataset::new(folder), options, caller).unchecked(given.unchecked);
-        if let Some(retention) = options.parsed("keep_last")? {
-            dataset = dataset.keep_last(retention);
-        }
-        for folder in given.spill_dir {
-            dataset = dataset.spill_dir(folder);
-        }
-        let source = source.open(py, caller, &options.text()?)?;
-        Ok(move || Ok(json!(dataset.append(source)?).to_string()))
-    })
-}
-
-/// Summarises the dataset in `folder`.
-#[pyfunction]
-pub fn info(py: Python<'_>, folder: PathBuf, options: Bound<'_, PyDict>) -> PyResult<String> {
-    let options = Options(options);
-    job::run(py, |caller| {
-        let dataset = with_resources!(Dataset::new(folder), options, caller);
-        Ok(move || Ok(json!(dataset.info()?).to_string()))
     })
 }

@@ -131,7 +131,6 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 /// Makes `path` absolute and resolves symbolic links. Unlike with `canonicalize`, the file need not exist.
-#[cfg(feature = "cli")]
 pub(crate) fn resolved_path(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let in_canonical_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));

@@ -1,6 +1,8 @@
 //! The crate's error type, the macros that build it, and the conversion of panics into errors.
 
+use std::any::Any;
 use std::fmt::{self, Display};
+use std::io;
 use std::path::Path;
 
 use arrowwood_spill as spill;
@@ -67,6 +69,10 @@ pub struct Error {
     spelling: Spelling,
     /// The budget that the message advises, in bytes.
     advised_budget: Option<usize>,
+    /// Whether a path is wrong, or is closed to this user. The job would fail on it every time.
+    is_of_path: bool,
+    /// Whether one row of a typed source is to blame, so that the others can be read without it.
+    is_of_row: bool,
 }
 
 impl Error {
@@ -75,8 +81,29 @@ impl Error {
         self.kind
     }
 
+    /// Whether the same job may succeed if it is simply run again, as after a full disk or the loss of a worker.
+    pub fn is_worth_retrying(&self) -> bool {
+        matches!(self.kind, ErrorKind::Io | ErrorKind::Worker) && !self.is_of_path
+    }
+
+    pub(crate) fn is_of_row(&self) -> bool {
+        self.is_of_row
+    }
+
+    /// Says that one row is to blame.
+    pub(crate) fn of_row(self) -> Self {
+        Self { is_of_row: true, ..self }
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), spelling: option_names::in_rust, advised_budget: None }
+        Self {
+            kind,
+            message: message.into(),
+            spelling: option_names::in_rust,
+            advised_budget: None,
+            is_of_path: false,
+            is_of_row: false,
+        }
     }
 
     /// The message with its option placeholders intact, for use inside another message.
@@ -112,8 +139,9 @@ impl Error {
     }
 
     /// Builds the error "cannot `action` `path`: `cause`".
-    pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
-        Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display()))
+    pub(crate) fn io(action: &str, path: &Path, cause: impl Display + 'static) -> Self {
+        let message = format!("cannot {action} {}: {cause}", path.display());
+        Self { is_of_path: is_of_path(&cause), ..Self::new(ErrorKind::Io, message) }
     }
 
     /// Prefixes the message with the place where the error happened.
@@ -125,6 +153,15 @@ impl Error {
     pub(crate) fn and(self, more: impl Display) -> Self {
         Self { message: format!("{}; {more}", self.message), ..self }
     }
+}
+
+/// Whether the `cause` of a failed file operation lies in the path. A cause that is plain text is one of our own checks.
+fn is_of_path(cause: &dyn Any) -> bool {
+    use io::ErrorKind::*;
+    let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind).or(cause.downcast_ref().copied());
+    let is_wrong =
+        matches!(kind, Some(NotFound | NotADirectory | IsADirectory | InvalidFilename | InvalidInput));
+    is_wrong || matches!(kind, Some(PermissionDenied | ReadOnlyFilesystem)) || cause.is::<&str>()
 }
 
 /// The memory option with a value, in backticks.
@@ -164,7 +201,8 @@ impl From<spill::Error> for Error {
                 (ErrorKind::Io, format!("check that disk, or give `{SPILL_DIR}` another"))
             }
         };
-        Self::new(kind, format!("{error}; {remedy}"))
+        let is_of_path = matches!(&error, spill::Error::Io { source, .. } if is_of_path(source));
+        Self { is_of_path, ..Self::new(kind, format!("{error}; {remedy}")) }
     }
 }
 

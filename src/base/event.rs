@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 /// Something that a job reports while it runs.
 ///
@@ -26,17 +27,33 @@ pub enum Event<'a> {
         /// The total number of steps, if it is known.
         total: Option<u64>,
     },
+    /// A batch of predictions has been written or handed over.
+    #[non_exhaustive]
+    Scored {
+        /// The number of rows so far, including any that were rejected.
+        rows: u64,
+        /// The number of bad records that have been set aside so far.
+        rejected: u64,
+        /// The time since the batch was read.
+        lag: Duration,
+    },
     /// A fact that the user should see, such as which class is positive.
     #[non_exhaustive]
     Note {
         /// The text to show.
         message: &'a str,
+        /// For the command's log, an object with the `event` and its figures.
+        #[doc(hidden)]
+        facts: Option<&'a serde_json::Value>,
     },
     /// Something that may be a mistake.
     #[non_exhaustive]
     Warning {
         /// The text to show.
         message: &'a str,
+        /// For the command's log, an object with the `event` and its figures.
+        #[doc(hidden)]
+        facts: Option<&'a serde_json::Value>,
     },
 }
 
@@ -92,7 +109,6 @@ impl Cancel {
 
     /// Creates a handle that is cancelled along with this one. Cancelling the child does not affect this
     /// handle.
-    #[cfg(feature = "datafusion")]
     pub(crate) fn child(&self) -> Self {
         Self { parent: Some(self.clone().into()), ..Self::default() }
     }

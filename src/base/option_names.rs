@@ -125,9 +125,16 @@ option_names! {
     ORDERED = "ordered";
     POSITIVE = "positive";
     QUOTES = "quotes";
+    REJECTS = "rejects";
     REPEATS = "repeats";
     ROUNDS = "rounds";
     SAMPLE = "sample";
+    AGAIN = "again";
+    COMMIT_EVERY = "commit_every";
+    FOLLOW = "follow";
+    FORCE = "force";
+    KEEP_LAST = "keep_last";
+    UNESCAPED = "unescaped";
     SKIP_FOOTER = "skip_footer";
     SKIP_LINES = "skip_lines";
     SPACE = "space";

@@ -2,6 +2,8 @@
 //!
 //! Doc comments here are the help text. [`super::flags`] adds the job options, which other front ends share.
 
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,6 +15,16 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(super) struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// How to write progress, notes, warnings and errors on standard error
+    #[arg(long, global = true, value_enum, default_value = "text", display_order = 1000)]
+    pub log: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    /// An object for each event, on a line of its own
+    Json,
 }
 
 #[derive(Debug, Subcommand)]
@@ -46,6 +58,16 @@ pub(super) enum DatasetCommand {
     Watch(Watch),
     /// Show the rows, segments and size, and how far the newest segment has drifted
     Info(Info),
+    /// List the segments: each appended file, pipe or commit
+    Segments(Info),
+    /// Remove a segment, or a range of them
+    Remove(Remove),
+    /// Put the rows of a file in the place of a segment
+    Replace(Replace),
+    /// List the models that a watch has published or held back
+    Models(Models),
+    /// Make an earlier model live again, or publish one that was held back
+    Rollback(Rollback),
 }
 
 /// The rows that a subcommand reads.
@@ -106,7 +128,7 @@ pub(super) struct Tune {
     /// Where to save the best model: a .json or .ubj file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
-    /// Write the table of trials to a .csv, .tsv, .parquet, .arrow or .arrows file [default: standard output]
+    /// Write the table of trials to a .csv, .tsv, .jsonl, .parquet, .arrow or .arrows file [default: standard output]
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// How to print the table of trials [default: table]
@@ -139,11 +161,28 @@ pub(super) struct Predict {
     /// The model file
     #[arg(long, value_name = "FILE")]
     pub model: PathBuf,
-    /// A .csv, .tsv, .parquet, .arrow or .arrows file [default: CSV on standard output]
+    /// A .csv, .tsv, .jsonl, .parquet, .arrow or .arrows file [default: standard output]
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// How to write standard output [default: csv]
+    #[arg(long, value_enum, conflicts_with = "output")]
+    pub format: Option<StreamFormat>,
+    /// Change model between batches of a pipe, whenever the model file changes
+    #[arg(long)]
+    pub follow: bool,
     #[command(flatten)]
     pub verbosity: Verbosity,
+}
+
+/// A format that can be written and read a batch at a time.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(super) enum StreamFormat {
+    Csv,
+    Tsv,
+    /// JSON Lines
+    Jsonl,
+    /// An Arrow stream
+    Arrows,
 }
 
 #[derive(Debug, Args)]
@@ -224,8 +263,9 @@ pub(super) struct Watch {
     /// The dataset's folder, which is made if need be
     #[arg(value_name = "DIR")]
     pub dataset: PathBuf,
-    /// Where files arrive; bad ones are moved to _rejected inside it
-    pub folder: PathBuf,
+    /// Where files arrive; bad ones are moved to _rejected inside it. Without it, other processes append
+    #[arg(required_unless_present = "model")]
+    pub folder: Option<PathBuf>,
     /// A file is complete once it has been unchanged for so long, and nobody has it open for writing
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     pub settle: Duration,
@@ -238,6 +278,15 @@ pub(super) struct Watch {
     /// How each model follows from the last [default: retrain]
     #[arg(long, value_name = "HOW", value_enum, requires = "model")]
     pub update: Option<Update>,
+    /// Hold back a model that is more than this many percent worse than the live one on the rows of --eval [default: 1%]
+    #[arg(long, value_name = "PERCENT", value_parser = percent, requires = "eval")]
+    pub tolerance: Option<f64>,
+    /// Hold back a model if a feature or the label has drifted by more than this, from 0 to 1, in the new rows
+    #[arg(long, value_name = "SCORE", value_parser = share, requires = "model")]
+    pub max_drift: Option<f64>,
+    /// Keep copies of this many published models, and of as many that were held back [default: 5]
+    #[arg(long, value_name = "N", requires = "model")]
+    pub keep_models: Option<NonZeroUsize>,
     #[command(flatten)]
     pub training: Training,
     #[command(flatten)]
@@ -266,13 +315,62 @@ pub(super) struct Info {
 }
 
 #[derive(Debug, Args)]
+pub(super) struct Remove {
+    /// The dataset's folder
+    #[arg(value_name = "DIR")]
+    pub dataset: PathBuf,
+    /// A segment's number, or a range such as 7-12
+    #[arg(value_name = "SEGMENTS", value_parser = numbers)]
+    pub numbers: RangeInclusive<u64>,
+    #[command(flatten)]
+    pub verbosity: Verbosity,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Replace {
+    /// The dataset's folder
+    #[arg(value_name = "DIR")]
+    pub dataset: PathBuf,
+    /// The segment's number
+    pub segment: u64,
+    /// The file with the new rows, or - for standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub verbosity: Verbosity,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Models {
+    #[command(flatten)]
+    pub listing: Info,
+    /// The file that the watch publishes
+    #[arg(long, value_name = "FILE")]
+    pub model: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Rollback {
+    /// The dataset's folder
+    #[arg(value_name = "DIR")]
+    pub dataset: PathBuf,
+    /// The file that the watch publishes
+    #[arg(long, value_name = "FILE")]
+    pub model: PathBuf,
+    /// The number of the model to make live [default: the one that was live before]
+    #[arg(long, value_name = "N")]
+    pub to: Option<u64>,
+    #[command(flatten)]
+    pub verbosity: Verbosity,
+}
+
+#[derive(Debug, Args)]
 pub(super) struct Sql {
     /// Statements, with semicolons between [default: standard input, or on a terminal a prompt]
     pub query: Option<String>,
     /// Read the statements from this file
     #[arg(long, short, value_name = "FILE", conflicts_with = "query")]
     pub file: Option<PathBuf>,
-    /// Write the last result to a .csv, .tsv, .parquet, .arrow or .arrows file
+    /// Write the last result to a .csv, .tsv, .jsonl, .parquet, .arrow or .arrows file
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Print CSV even on a terminal
@@ -285,6 +383,27 @@ pub(super) struct Sql {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or("give seconds, such as 0.5")
+}
+
+/// The sign is required, since `1` could mean 1% or 100%.
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = if text == "0" { Some(text) } else { text.strip_suffix('%') };
+    let percent =
+        number.and_then(|number| number.trim().parse::<f64>().ok()).filter(|percent| *percent >= 0.0);
+    percent.map(|percent| percent / 100.0).ok_or("give a percentage with its sign, such as 0.5%")
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("give a number from 0 to 1, such as 0.3")
+}
+
+fn numbers(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or("give a number such as 7, or a range such as 7-12")
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -6,8 +6,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::{Value, json};
 
 use super::flags::as_flag;
+use super::log;
 use crate::base::locks::lock;
 use crate::{Error, Event, Round, RoundMetric};
 
@@ -15,6 +17,7 @@ use crate::{Error, Event, Round, RoundMetric};
 const STAGE_LINE_INTERVAL: Duration = Duration::from_secs(8);
 /// Off a terminal, the shortest time between two lines about rounds.
 const ROUND_LINE_INTERVAL: Duration = Duration::from_secs(2);
+const SCORED_LINE_INTERVAL: Duration = Duration::from_secs(1);
 /// The stage whose steps are rounds. [`Console::round`] reports those, with their metrics.
 const BOOSTING: &str = "boosting";
 
@@ -24,6 +27,17 @@ pub(super) struct Console {
     quiet: bool,
     is_terminal: bool,
     stage: Mutex<Option<Stage>>,
+    scored: Mutex<Scored>,
+}
+
+/// What the log of JSON has still to say about scored rows.
+#[derive(Default)]
+struct Scored {
+    last_line: Option<Instant>,
+    /// The longest lag since that line.
+    max_lag: Duration,
+    /// The latest event, if it came too soon after that line.
+    unwritten: Option<Value>,
 }
 
 /// The stage that is in progress.
@@ -44,26 +58,50 @@ fn say(line: impl Display) {
 /// Writes `error` after `prefix`, with its options spelt as flags. The command prints every error through here. The
 /// error of an SQL statement arrives as finished text, and so keeps SQL's spelling.
 pub(super) fn say_error(prefix: &str, error: &Error) {
-    say(format_args!("{prefix}{}", error.duplicate().spelt(as_flag)));
+    let message = error.duplicate().spelt(as_flag).to_string();
+    if log::is_json() {
+        let kind = format!("{:?}", error.kind()).to_lowercase();
+        log::write("error", Some(&message), Some(&json!({"kind": kind, "retry": error.is_worth_retrying()})));
+    } else {
+        say(format_args!("{prefix}{message}"));
+    }
 }
 
 impl Console {
     pub fn new(quiet: bool) -> Self {
-        Self { quiet, is_terminal: std::io::stderr().is_terminal(), stage: Mutex::new(None) }
+        let is_terminal = std::io::stderr().is_terminal() && !log::is_json();
+        Self { quiet, is_terminal, stage: Mutex::default(), scored: Mutex::default() }
     }
 
     pub fn event(&self, event: Event<'_>) {
         match event {
-            Event::Warning { message } => self.line(format_args!("warning: {message}")),
-            Event::Note { message } => self.note(message),
-            Event::Progress { stage, done, total } if !self.quiet => self.progress(stage, done, total),
-            Event::Progress { .. } => {}
+            Event::Warning { message, facts } if log::is_json() => {
+                log::write("warning", Some(message), facts)
+            }
+            Event::Warning { message, .. } => self.line(format_args!("warning: {message}")),
+            _ if self.quiet => {}
+            Event::Note { message, facts } if log::is_json() => log::write("note", Some(message), facts),
+            Event::Note { message, .. } => self.line(message),
+            Event::Progress { stage, done, total } => self.progress(stage, done, total),
+            Event::Scored { rows, rejected, lag } if log::is_json() => self.scored(rows, rejected, lag),
+            Event::Scored { .. } => {}
         }
     }
 
     pub fn note(&self, message: &str) {
-        if !self.quiet {
-            self.line(message);
+        self.event(Event::Note { message, facts: None });
+    }
+
+    /// Logs the rows that have been scored, unless that was done a moment ago. The lag is the longest since then.
+    fn scored(&self, rows: u64, rejected: u64, lag: Duration) {
+        let mut scored = lock(&self.scored);
+        scored.max_lag = scored.max_lag.max(lag);
+        let facts = json!({"event": "scored", "rows": rows, "rejected": rejected, "lag_seconds": scored.max_lag.as_secs_f64()});
+        if scored.last_line.is_some_and(|time| time.elapsed() < SCORED_LINE_INTERVAL) {
+            scored.unwritten = Some(facts);
+        } else {
+            log::write("note", None, Some(&facts));
+            *scored = Scored { last_line: Some(Instant::now()), ..Scored::default() };
         }
     }
 
@@ -82,6 +120,12 @@ impl Console {
         if is_last || last_line.is_some_and(|time| time.elapsed() < ROUND_LINE_INTERVAL) {
             return;
         }
+        if log::is_json() {
+            let facts =
+                json!({"event": "round", "round": round.number(), "metrics": log::metrics(round.metrics())});
+            *last_line = Some(Instant::now());
+            return log::write("note", None, Some(&facts));
+        }
         let time_left = match last_line {
             Some(_) => format!("  ({} left)", HumanDuration(bar.eta())),
             None => String::new(),
@@ -95,8 +139,15 @@ impl Console {
         *last_line = Some(Instant::now());
     }
 
-    /// Takes the bar off the screen.
+    /// Takes the bar off the screen, and logs the last count of scored rows.
     pub fn clear(&self) {
+        if let Some(facts) = lock(&self.scored).unwritten.take() {
+            log::write("note", None, Some(&facts));
+        }
+        self.end_stage();
+    }
+
+    fn end_stage(&self) {
         if let Some(stage) = lock(&self.stage).take() {
             stage.bar.finish_and_clear();
         }
@@ -113,7 +164,7 @@ impl Console {
     fn progress(&self, name: &'static str, done: u64, total: Option<u64>) {
         // A count that goes down means that the stage has started again, as it does for each fold.
         if lock(&self.stage).as_ref().is_some_and(|stage| stage.name != name || done < stage.bar.position()) {
-            self.clear();
+            self.end_stage();
         }
         let mut stage = lock(&self.stage);
         let stage = stage.get_or_insert_with(|| Stage {
@@ -127,6 +178,11 @@ impl Console {
         if !self.is_terminal && name != BOOSTING && is_due {
             stage.last_line = Some(Instant::now());
             match total {
+                _ if log::is_json() => log::write(
+                    "note",
+                    None,
+                    Some(&json!({"event": "progress", "stage": name, "done": done, "total": total})),
+                ),
                 Some(total) => {
                     let percent = 100 * done / total.max(1);
                     say(format_args!("{name}: {percent}% ({} left)", HumanDuration(stage.bar.eta())));

@@ -11,7 +11,7 @@ use crate::params::options::{
 use crate::{Result, Retention};
 
 /// The words of each subcommand, with the job that it runs.
-pub(super) const SUBCOMMANDS: [(&[&str], JobKind); 11] = [
+pub(super) const SUBCOMMANDS: [(&[&str], JobKind); 16] = [
     (&["train"], JobKind::Train),
     (&["tune"], JobKind::Tune),
     (&["predict"], JobKind::Predict),
@@ -22,6 +22,11 @@ pub(super) const SUBCOMMANDS: [(&[&str], JobKind); 11] = [
     (&["dataset", "append"], JobKind::Append),
     (&["dataset", "watch"], JobKind::Watch),
     (&["dataset", "info"], JobKind::Info),
+    (&["dataset", "segments"], JobKind::Manage),
+    (&["dataset", "remove"], JobKind::Manage),
+    (&["dataset", "replace"], JobKind::Replace),
+    (&["dataset", "models"], JobKind::Manage),
+    (&["dataset", "rollback"], JobKind::Manage),
     (&["sql"], JobKind::SqlShell),
 ];
 

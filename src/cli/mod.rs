@@ -10,6 +10,7 @@ mod describe;
 mod flags;
 mod inspect;
 mod load;
+mod log;
 mod params;
 #[cfg(test)]
 mod reference;
@@ -30,7 +31,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
-use self::args::{Cli, Command, DatasetCommand};
+use self::args::{Cli, Command, DatasetCommand, LogFormat};
 use self::console::say_error;
 use crate::base::atomic::resolved_path;
 use crate::base::error::{catch_panic, internal};
@@ -40,6 +41,10 @@ const EXIT_SUCCESS: u8 = 0;
 const EXIT_FAILURE: u8 = 1;
 /// The code for a bad flag or parameter, which clap also uses.
 const EXIT_USAGE: u8 = 2;
+/// `dataset watch --once` has trained a model, and has held it back.
+const EXIT_HELD_BACK: u8 = 3;
+/// The code for a fault that may pass, which sysexits.h calls `EX_TEMPFAIL`.
+const EXIT_RETRY: u8 = 75;
 /// The code that shells give a process that Ctrl-C has ended: 128 and the number of SIGINT.
 const EXIT_INTERRUPTED: u8 = 130;
 
@@ -66,20 +71,26 @@ pub fn hush_panics() {
 /// Runs the command, prints the error that ends it, and returns the exit code.
 fn run(arguments: Vec<OsString>) -> u8 {
     let matches = flags::add_to(Cli::command()).get_matches_from(arguments);
-    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
-    let Err(error) = catch_panic(|| run_subcommand(command, &matches), internal) else { return EXIT_SUCCESS };
+    let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    log::use_json(log == LogFormat::Json);
+    let error = match catch_panic(|| run_subcommand(command, &matches), internal) {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
     let (prefix, code) = match error.kind() {
         ErrorKind::Cancelled => ("", EXIT_INTERRUPTED),
         ErrorKind::Usage => ("error: ", EXIT_USAGE),
+        _ if error.is_worth_retrying() => ("error: ", EXIT_RETRY),
         _ => ("error: ", EXIT_FAILURE),
     };
     say_error(prefix, &error);
     code
 }
 
-fn run_subcommand(command: Command, matches: &ArgMatches) -> Result<()> {
+/// Returns the exit code, unless the command fails.
+fn run_subcommand(command: Command, matches: &ArgMatches) -> Result<u8> {
     let options = flags::read(matches)?;
-    match command {
+    let outcome = match command {
         Command::Train(args) => {
             flags::check_eval_patterns(matches)?;
             train::run(args, options)
@@ -94,13 +105,19 @@ fn run_subcommand(command: Command, matches: &ArgMatches) -> Result<()> {
         Command::Inspect(args) => inspect::run(args, options),
         Command::Describe(args) => describe::run(args, options),
         Command::Dataset(DatasetCommand::Append(args)) => dataset::append(args, options),
-        Command::Dataset(DatasetCommand::Watch(args)) => watch::run(args, options),
+        Command::Dataset(DatasetCommand::Watch(args)) => return watch::run(args, options),
         Command::Dataset(DatasetCommand::Info(args)) => dataset::info(args, options),
+        Command::Dataset(DatasetCommand::Segments(args)) => dataset::segments(args, options),
+        Command::Dataset(DatasetCommand::Remove(args)) => dataset::remove(args, options),
+        Command::Dataset(DatasetCommand::Replace(args)) => dataset::replace(args, options),
+        Command::Dataset(DatasetCommand::Models(args)) => dataset::models(args, options),
+        Command::Dataset(DatasetCommand::Rollback(args)) => dataset::rollback(args, options),
         #[cfg(feature = "datafusion")]
         Command::Sql(args) => sql::run(args, options),
         #[cfg(not(feature = "datafusion"))]
         Command::Sql(_) => bail!(Usage, "this build has no SQL; build it with `--features datafusion`"),
-    }
+    };
+    outcome.map(|()| EXIT_SUCCESS)
 }
 
 /// Refuses an `output` that is also one of the `others` that the command reads or writes.

@@ -3,10 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use super::args::StreamFormat;
 use super::session::{Session, source};
 use super::stdout::{print, to_stdout};
 use super::table::print_table;
-use super::{args, check_distinct, load};
+use super::{args, check_distinct, load, log};
 use crate::base::atomic::AtomicFile;
 use crate::base::error::printable;
 use crate::model::predict::output::OutputFormat;
@@ -22,7 +23,7 @@ const MODEL_COPIES_FOR_SHAP: usize = 6;
 pub(super) fn predict(args: args::Predict, options: JobOptions) -> Result<()> {
     // A progress bar would be mixed up with predictions on the same terminal.
     let prints_to_terminal = args.output.is_none() && io::stdout().is_terminal();
-    let mut session = Session::new(&options, args.verbosity.quiet || prints_to_terminal);
+    let mut session = Session::new(&options, args.verbosity.quiet || (prints_to_terminal && !log::is_json()));
     if args.output.is_some() {
         session = session.cancel_on_signals()?;
     }
@@ -45,15 +46,32 @@ pub(super) fn predict(args: args::Predict, options: JobOptions) -> Result<()> {
     if let Some(top) = options.top {
         predictor = predictor.top(top);
     }
+    if let Some(path) = &options.rejects {
+        check_distinct(path, data.iter().chain([&args.model]).chain(&args.output))?;
+        predictor = predictor.rejects(path);
+    }
+    if args.follow {
+        predictor = predictor.follow(&args.model);
+    }
+    if options.unescaped == Some(true) {
+        predictor = predictor.unescaped();
+    }
+    let format = match args.format.unwrap_or(StreamFormat::Csv) {
+        StreamFormat::Csv => OutputFormat::CSV,
+        StreamFormat::Tsv => OutputFormat::TSV,
+        StreamFormat::Jsonl => OutputFormat::JsonLines,
+        StreamFormat::Arrows if prints_to_terminal => {
+            bail!(Usage, "an Arrow stream is not text; send it to a pipe or a file")
+        }
+        StreamFormat::Arrows => OutputFormat::IpcStream,
+    };
     let rows = source(data, &options)?;
     let outcome = match &args.output {
         Some(path) => {
             check_distinct(path, data.iter().chain([&args.model]))?;
             predictor.write(rows, path)
         }
-        None => {
-            to_stdout(|out| predictor.write_to(rows, OutputFormat::Text(b','), out, Path::new("/dev/stdout")))
-        }
+        None => to_stdout(|out| predictor.write_to(rows, format, out, Path::new("/dev/stdout"))),
     };
     session.console.clear();
     outcome

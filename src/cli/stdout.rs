@@ -49,9 +49,10 @@ pub(super) fn print(text: &str) -> Result<()> {
 
 /// Prints a report as a table or as JSON.
 pub(super) fn print_report(report: &(impl Display + serde::Serialize), as_json: bool) -> Result<()> {
-    if !as_json {
-        return print(&report.to_string());
-    }
+    if as_json { print_json(report) } else { print(&report.to_string()) }
+}
+
+pub(super) fn print_json(report: &impl serde::Serialize) -> Result<()> {
     let json = serde_json::to_string_pretty(report).map_err(|cause| internal(&cause.to_string()))?;
     print(&(json + "\n"))
 }

@@ -35,7 +35,7 @@ pub(super) fn print_table(batch: &RecordBatch, key_columns: usize, format: Table
 }
 
 fn write_csv(out: impl Write + Send, batch: &RecordBatch) -> Result<(), WriteError> {
-    let format = OutputFormat::Text(b',');
+    let format = OutputFormat::CSV;
     let mut writer = OutputWriter::new(format, out, batch.schema_ref(), 0)?;
     let chunk_rows = CELLS_PER_CHUNK.div_ceil(batch.num_columns());
     for start in (0..batch.num_rows()).step_by(chunk_rows) {
@@ -68,7 +68,9 @@ fn write_aligned(mut out: impl Write, batch: &RecordBatch, key_columns: usize) -
     for line in lines() {
         for (column, &width) in widths.iter().enumerate() {
             let gap = if column == 0 { "" } else { "  " };
-            if column < key_columns {
+            if column + 1 == key_columns && key_columns == widths.len() {
+                write!(out, "{gap}{}", cell(line, column))?;
+            } else if column < key_columns {
                 write!(out, "{gap}{:width$}", cell(line, column))?;
             } else {
                 write!(out, "{gap}{:>width$}", cell(line, column))?;

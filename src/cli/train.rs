@@ -4,10 +4,12 @@ use std::io::Write;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use super::console::format_metrics;
 use super::session::{Session, source};
 use super::stdout::print;
-use super::{args, check_distinct, load, params};
+use super::{args, check_distinct, load, log, params};
 use crate::base::atomic::AtomicFile;
 use crate::params::options::JobOptions;
 use crate::train::checkpoint_file;
@@ -36,7 +38,7 @@ pub(super) fn run(args: args::Train, options: JobOptions) -> Result<()> {
     session.console.clear();
     let (model, stats) = outcome?;
     save(&model, &args.model)?;
-    training.report(&model, &stats, &args.model)
+    training.report(&model, &stats, &format!("saved {}", args.model.display()))
 }
 
 pub(super) fn check_one_pipe(data: &[PathBuf], options: &JobOptions) -> Result<()> {
@@ -108,8 +110,8 @@ impl<'a> Training<'a> {
         Ok(trainer)
     }
 
-    /// Reports on a model that has been saved at `path`, and writes any file of statistics.
-    pub fn report(self, model: &Model, stats: &Stats, path: &Path) -> Result<()> {
+    /// Reports on a model, says what has been `done` with it, and writes any file of statistics.
+    pub fn report(self, model: &Model, stats: &Stats, done: &str) -> Result<()> {
         let console = &self.session.console;
         let rounds = model.used_rounds();
         if rounds > 0 {
@@ -117,7 +119,10 @@ impl<'a> Training<'a> {
             let trained = model.metrics().first().map_or(model.rounds(), |curve| curve.values.len());
             console.note(&format!("{which} {rounds}/{trained}  {}", format_metrics(model.final_metrics())));
         }
-        console.note(&format!("saved {} after {:.1} s", path.display(), stats.seconds["total"]));
+        let seconds = stats.seconds["total"];
+        let metrics = log::metrics(model.final_metrics());
+        let facts = json!({"event": "trained", "rows": stats.rows, "rounds": rounds, "seconds": seconds, "metrics": metrics});
+        self.session.resources.note_facts(&format!("{done} after {seconds:.1} s"), &facts);
         if let Some(path) = &self.args.stats {
             write_stats(path, stats)?;
         }

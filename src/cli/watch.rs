@@ -3,55 +3,85 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use super::args::{self, Update};
-use super::console::say_error;
-use super::session::Session;
+use super::session::{Session, source};
 use super::train::Training;
-use super::{dataset, params};
-use crate::dataset::FolderWatcher;
+use super::{EXIT_HELD_BACK, EXIT_SUCCESS, dataset, params};
+use crate::base::option_names::{EVAL, KEEP_LAST};
+use crate::dataset::{FolderWatcher, Gate, ModelPublisher};
 use crate::params::DART_PARAMETERS;
 use crate::params::options::JobOptions;
-use crate::{Cancel, Error, ErrorKind, Params, Result, Source, TextOptions, Trainer};
+use crate::{Cancel, Error, ErrorKind, Model, Params, Result, Source, TextOptions, Trainer};
 
+const DEFAULT_KEPT_MODELS: usize = 5;
+/// Retraining on slightly other rows moves a held-out loss by up to about this share, with no fault in them.
+const DEFAULT_TOLERANCE: f64 = 0.01;
 /// The limits of the pause between two looks at the folder, which is otherwise half the time that a file must settle.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// How often a pause checks for a signal.
 const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 
-pub(super) fn run(args: args::Watch, options: JobOptions) -> Result<()> {
+/// Returns the exit code.
+pub(super) fn run(args: args::Watch, options: JobOptions) -> Result<u8> {
     let mut params = params::read(&args.training.params, &options)?;
     let update = choose_update(args.update, &params)?;
-    // The first model has to be grown, so `Publisher::publish` decides for each model whether it is a refresh.
+    // The first model has to be grown, so `Publisher::train` decides for each model whether it is a refresh.
     params.reset(&["process_type", "updater"])?;
     let session =
         Session::new(&options, args.verbosity.quiet || params.verbosity == 0).cancel_on_signals()?;
-    let dataset = dataset::open(&args.dataset, &options, session.resources.clone())?
+    let mut dataset = dataset::open(&args.dataset, &options, session.resources.clone())?
         .unchecked(options.categorical.iter().chain(&options.drop));
-    let mut watcher =
-        FolderWatcher::new(dataset, &args.folder, TextOptions::from_options(&options)?, args.settle)?;
+    match (&options.time, &options.keep_last, &args.model) {
+        (Some(column), Some(_), _) | (Some(column), _, None) => dataset = dataset.time(column),
+        _ => {}
+    }
+    if args.folder.is_none() && options.keep_last.is_some() {
+        bail!(
+            Usage,
+            "`{KEEP_LAST}` applies when rows are added, so give it to the command that appends them"
+        );
+    }
+    let text_options = TextOptions::from_options(&options)?;
+    let watch = |folder: &PathBuf| FolderWatcher::new(dataset.clone(), folder, text_options, args.settle);
+    let mut watcher = args.folder.as_ref().map(watch).transpose()?;
 
     let mut publisher = None;
     if let Some(model_path) = &args.model {
         let training = Training { args: &args.training, options: &options, session: &session };
-        let ready = Publisher { training, params, update, dataset: &args.dataset, model_path, failure: None };
-        ready.check_outputs(&mut watcher)?;
+        let kept_count = args.keep_models.map_or(DEFAULT_KEPT_MODELS, usize::from);
+        let store = ModelPublisher::new(&dataset, model_path, kept_count)?;
+        let ready = Publisher {
+            training,
+            args: &args,
+            params,
+            update,
+            store,
+            model_path,
+            failure: None,
+            has_held_back: false,
+        };
+        ready.check_outputs(watcher.as_ref())?;
         publisher = Some(ready);
     }
 
     let targets = target_columns(&options);
     loop {
-        let outcome = poll(&mut watcher, publisher.as_mut(), &targets, args.once);
+        let outcome = poll(watcher.as_mut(), publisher.as_mut(), &targets, args.once);
         session.console.clear();
         let is_settling = outcome?;
         if args.once && !is_settling {
-            watcher.finish()?;
-            return match publisher.and_then(|publisher| publisher.failure) {
-                Some(failure) => Err(failure.error),
-                None => Ok(()),
+            watcher.as_ref().map_or(Ok(()), FolderWatcher::finish)?;
+            return match publisher {
+                Some(Publisher { failure: Some(failure), .. }) => Err(failure.error),
+                Some(Publisher { has_held_back: true, .. }) => Ok(EXIT_HELD_BACK),
+                _ => Ok(EXIT_SUCCESS),
             };
         }
         pause((args.settle / 2).clamp(MIN_PAUSE, MAX_PAUSE), &session.resources.cancel);
+        session.resources.cancel.check()?;
     }
 }
 
@@ -83,16 +113,18 @@ fn target_columns(options: &JobOptions) -> Vec<String> {
 /// Appends the files that are complete, and publishes a model if there are new rows. Returns whether any files are
 /// still settling.
 fn poll(
-    watcher: &mut FolderWatcher,
+    watcher: Option<&mut FolderWatcher>,
     publisher: Option<&mut Publisher<'_>>,
     targets: &[String],
     once: bool,
 ) -> Result<bool> {
-    let Some(publisher) = publisher else { return watcher.poll(targets, &|_| Ok(())) };
-    let is_settling = watcher.poll(targets, &|source| publisher.check_targets(source))?;
+    let check = |source| publisher.as_ref().map_or(Ok(()), |publisher| publisher.check_targets(source));
+    let is_settling = watcher.map_or(Ok(false), |watcher| watcher.poll(targets, &check))?;
     // Under `--once`, all that is in the folder is one batch, so the model waits for the last file.
-    if !(once && is_settling) {
-        publisher.publish_if_stale(watcher, once)?;
+    if let Some(publisher) = publisher
+        && !(once && is_settling)
+    {
+        publisher.publish_if_stale()?;
     }
     Ok(is_settling)
 }
@@ -110,29 +142,40 @@ struct Publisher<'a> {
     training: Training<'a>,
     params: Params,
     update: Update,
-    dataset: &'a Path,
+    args: &'a args::Watch,
+    store: ModelPublisher<'a>,
     model_path: &'a PathBuf,
     /// Set while the latest attempt to train has failed on the rows.
     failure: Option<Failure>,
+    /// Whether the latest model was held back.
+    has_held_back: bool,
 }
 
 /// An attempt to train that the rows made fail. It is not repeated until more rows arrive.
 struct Failure {
-    /// The dataset's newest segment at the time.
-    segment: u64,
+    /// The version of the dataset's rows at the time.
+    version: u64,
     error: Error,
 }
 
 impl Publisher<'_> {
     /// Checks that the outputs can be written and would not be taken for arrivals. Notes if there is nothing to do yet.
-    fn check_outputs(&self, watcher: &mut FolderWatcher) -> Result<()> {
+    fn check_outputs(&self, watcher: Option<&FolderWatcher>) -> Result<()> {
         let path = self.model_path;
         self.training.check_outputs(path, [])?;
-        watcher.check_outside(path)?;
-        if let Some(stats) = &self.training.args.stats {
-            watcher.check_outside(stats)?;
+        if let Some(watcher) = watcher {
+            [path]
+                .into_iter()
+                .chain(&self.training.args.stats)
+                .try_for_each(|output| watcher.check_outside(output))?;
         }
-        if path.exists() && watcher.unpublished(path)?.is_none() {
+        if self.training.options.eval.iter().any(|path| Source::is_pipe(path)) {
+            bail!(
+                Usage,
+                "a watch reads `{EVAL}` for each model, so it cannot be a pipe; save the rows to a file"
+            );
+        }
+        if path.exists() && self.store.stale_version()?.is_none() {
             let note = format!("{} is up to date; the flags apply from the next arrival", path.display());
             self.training.session.console.note(&note);
         }
@@ -166,28 +209,37 @@ impl Publisher<'_> {
 
     /// Publishes a model if the dataset has rows that the published one has not seen. A failure that the rows cause does
     /// not end the watch, because more rows may well put it right.
-    fn publish_if_stale(&mut self, watcher: &mut FolderWatcher, once: bool) -> Result<()> {
-        let Some(segment) = watcher.unpublished(self.model_path)? else { return Ok(()) };
-        if self.failure.as_ref().is_some_and(|failure| failure.segment == segment) {
+    fn publish_if_stale(&mut self) -> Result<()> {
+        let Some(version) = self.store.stale_version()? else { return Ok(()) };
+        if self.failure.as_ref().is_some_and(|failure| failure.version == version) {
             return Ok(());
         }
-        match self.publish(watcher, segment) {
-            Ok(()) => self.failure = None,
+        let Training { options, session, .. } = self.training;
+        let gate = Gate {
+            resources: &session.resources,
+            evals: &|| options.eval.chunks(1).map(|path| source(path, options)).collect(),
+            load: &|path| self.training.load(path),
+            tolerance: self.args.tolerance.unwrap_or(DEFAULT_TOLERANCE),
+            max_drift: self.args.max_drift,
+        };
+        match self.store.update(&gate, |rows| self.train(rows)) {
+            Ok(is_published) => (self.failure, self.has_held_back) = (None, !is_published),
             Err(error) if error.kind() == ErrorKind::Data => {
-                self.training.session.console.clear();
+                session.console.clear();
                 // Under `--once` the command ends with this error, which is printed then.
-                if !once {
-                    say_error("warning: no new model is published: ", &error);
+                if !self.args.once {
+                    let message = format!("no new model is published: {}", error.message());
+                    session.resources.warn_facts(&message, &json!({"event": "not_trained"}));
                 }
-                self.failure = Some(Failure { segment, error });
+                self.failure = Some(Failure { version, error });
             }
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    /// Trains on the dataset, whose newest segment is `segment`, and replaces the model file.
-    fn publish(&self, watcher: &mut FolderWatcher, segment: u64) -> Result<()> {
+    /// Trains the next model on the dataset's `rows`.
+    fn train(&self, rows: Source) -> Result<Model> {
         let mut params = self.params.clone();
         let mut options = self.training.options.clone();
         if self.update == Update::Refresh && self.model_to_continue().is_some() {
@@ -198,9 +250,8 @@ impl Publisher<'_> {
         }
         let training = Training { options: &options, ..self.training };
         let (model, stats) =
-            self.trainer(training, params)?.output(self.model_path).train_with_stats(self.dataset)?;
+            self.trainer(training, params)?.output(self.model_path).train_with_stats(rows)?;
         training.session.console.clear();
-        watcher.publish(&model, self.model_path, segment)?;
-        training.report(&model, &stats, self.model_path)
+        training.report(&model, &stats, "trained a model").map(|()| model)
     }
 }

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use arrowwood_spill::ByteSize;
 use serde::Serialize;
 
+use super::drift::{self, ColumnChange, Drift};
 use super::{Dataset, name_column_width};
-use crate::base::error::printable;
+use crate::Result;
+use crate::base::error::{printable, quoted, suggestion};
 use crate::ingest::archive::{Archive, file_names_in};
 use crate::ingest::columns::time;
 use crate::runtime::Context;
-use crate::stages::sketch::stored::{Comparison, compare_newest};
-use crate::{ColumnKind, Result};
 
 /// A dataset at one moment. It displays as a table, and serialises as `arrowwood dataset info --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -20,7 +20,7 @@ use crate::{ColumnKind, Result};
 pub struct DatasetInfo {
     /// The number of rows in all the segments.
     pub rows: u64,
-    /// The number of segments.
+    /// The number of segments, of which merged ones count as one.
     pub segments: usize,
     /// The size of the segments' files.
     pub bytes: u64,
@@ -30,41 +30,8 @@ pub struct DatasetInfo {
     pub newest_rows: u64,
     /// The time at which the newest segment was appended, in seconds since 1970.
     pub newest_added: Option<u64>,
-    /// The drift of each column of the newest segment, with the greatest distance first.
+    /// The drift of each column of the newest segment. The label comes first, and then the greatest score.
     pub drift: Vec<Drift>,
-}
-
-/// How one column of the newest segment differs from that column in all the earlier segments.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Drift {
-    /// The column's name.
-    pub name: String,
-    /// How training reads the column.
-    pub kind: ColumnKind,
-    /// The distance between the two distributions, from 0 to 1. It is the Kolmogorov–Smirnov distance for numbers, and
-    /// the total variation distance for categories. It is `None` unless both sides have values of the same kind.
-    pub distance: Option<f64>,
-    /// The fraction of the newest segment's rows that have no value.
-    pub missing: f64,
-    /// The fraction of the earlier rows that have no value, if there are earlier rows to compare with.
-    pub missing_before: Option<f64>,
-}
-
-impl Drift {
-    fn new(comparison: Comparison, earlier_rows: u64, newest_rows: u64) -> Self {
-        let missing_fraction = |present: u64, rows: u64| rows.saturating_sub(present) as f64 / rows as f64;
-        let (present_before, present) = comparison.present;
-        Self {
-            name: comparison.name,
-            kind: if comparison.is_categorical { ColumnKind::Categorical } else { ColumnKind::Numeric },
-            distance: comparison.distance,
-            missing: missing_fraction(present, newest_rows),
-            missing_before: present_before
-                .filter(|_| earlier_rows > 0)
-                .map(|present| missing_fraction(present, earlier_rows)),
-        }
-    }
 }
 
 impl Dataset {
@@ -77,13 +44,13 @@ impl Dataset {
         let rows = snapshot.manifest.rows();
         let newest_rows = segments.last().map_or(0, |segment| segment.rows);
 
-        let mut drift: Vec<Drift> = compare_newest(context, &snapshot)
-            .map_err(|error| error.and("training can do without that file, but drift needs it restored"))?
-            .into_iter()
-            .map(|comparison| Drift::new(comparison, rows - newest_rows, newest_rows))
-            .collect();
-        // Columns without a distance go last.
-        drift.sort_by(|a, b| b.distance.unwrap_or(-1.0).total_cmp(&a.distance.unwrap_or(-1.0)));
+        let drift = drift::measure(context, &snapshot, segments.len().saturating_sub(1), &self.labels)?;
+        if let Some(label) =
+            self.labels.iter().find(|&label| !drift.iter().any(|column| column.name == *label))
+        {
+            let advice = suggestion(label, drift.iter().map(|column| &*column.name));
+            bail!(Data, "the label {} is in neither of the two newest segments; {advice}", quoted(label));
+        }
 
         let size = |path: PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
         Ok(DatasetInfo {
@@ -122,7 +89,20 @@ impl Display for DatasetInfo {
             let distance = drift.distance.map_or("-".into(), |distance| format!("{distance:.3}"));
             let missing = percent(drift.missing);
             let missing_before = drift.missing_before.map_or("-".into(), percent);
-            writeln!(f, "{name:width$}  {distance:>5}  {missing:>7}  {missing_before:>6}")?;
+            write!(f, "{name:width$}  {distance:>5}  {missing:>7}  {missing_before:>6}")?;
+            match drift.change {
+                Some(ColumnChange::Appeared) => write!(f, "  appeared")?,
+                Some(ColumnChange::Gone) => write!(f, "  gone")?,
+                None => {}
+            }
+            match drift.mean.zip(drift.mean_before) {
+                Some((now, before)) if drift.is_label => {
+                    write!(f, "  the label, with a mean of {} against {}", now as f32, before as f32)?
+                }
+                None if drift.is_label => write!(f, "  the label")?,
+                _ => {}
+            }
+            writeln!(f)?;
         }
         Ok(())
     }

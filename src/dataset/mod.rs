@@ -1,14 +1,27 @@
 //! Datasets: folders of rows that grow by appends, while other processes train on them.
 //!
-//! An append first writes each file as a staged segment (`staging`), which no reader can see. One commit then adds all the
-//! staged segments to the manifest and drops the expired ones (`writer`, `retention`). Training reads a dataset through
-//! `ingest::archive`, like any other source.
+//! An [`append`] first writes each file as a staged segment ([`staging`]), which no reader can see. One commit then adds all
+//! the staged segments to the manifest and drops the expired ones ([`writer`], [`retention`]). Afterwards it [merges](merge)
+//! small segments. Training reads a dataset through `ingest::archive`, like any other source.
 //!
-//! `watch` appends files as they arrive in a folder, `info` measures drift, and `describe` reports on any source's columns.
+//! | Module | Job |
+//! |---|---|
+//! | [`commits`] | Appending a pipe as it arrives |
+//! | [`segments`] | Listing, removing and replacing segments |
+//! | [`info`], [`drift`] | The dataset's size, and how its rows change |
+//! | `watch` | Appending files as they arrive in a folder, and judging each new model |
+//! | [`models`] | The models that have been published, and rolling back |
+//! | [`describe`] | Reporting on any source's columns |
 
+mod append;
+mod commits;
 pub(crate) mod describe;
+mod drift;
 mod info;
+mod merge;
+mod models;
 mod retention;
+mod segments;
 mod staging;
 #[cfg(feature = "cli")]
 mod watch;
@@ -16,14 +29,21 @@ mod writer;
 
 use std::path::PathBuf;
 
-pub use self::info::{DatasetInfo, Drift};
+use self::append::Append;
+pub use self::commits::CommitEvery;
+pub use self::drift::{ColumnChange, Drift};
+pub use self::info::DatasetInfo;
+pub use self::models::{KeptModel, ModelStatus};
 pub use self::retention::Retention;
-use self::staging::StagedSegment;
+pub use self::segments::SegmentInfo;
 #[cfg(feature = "cli")]
-pub(crate) use self::watch::FolderWatcher;
-use crate::ingest::archive::Manifest;
+pub(crate) use self::watch::{FolderWatcher, Gate, ModelPublisher};
+use crate::base::option_names::{COMMIT_EVERY, FORCE, KEEP_LAST, REJECTS};
+use crate::ingest::archive::Archive;
+use crate::ingest::{PendingAppend, TextRecord};
+use crate::params::options::JobOptions;
 use crate::runtime::{Context, Resources};
-use crate::{Result, Source};
+use crate::{ErrorKind, Result, Source};
 
 /// A dataset's folder, which any number of processes may append to and train on at once. To train on it,
 /// give its path as the source.
@@ -42,7 +62,11 @@ use crate::{Result, Source};
 pub struct Dataset {
     folder: PathBuf,
     retention: Option<Retention>,
+    time_column: Option<String>,
+    is_forced: bool,
+    takes_dropped_files: bool,
     unchecked: Vec<String>,
+    labels: Vec<String>,
     resources: Resources,
 }
 
@@ -56,10 +80,26 @@ pub struct Appended {
     pub segments: usize,
     /// The number of files that were left out because their contents had been added before.
     pub repeated: usize,
+    /// The number of those files whose rows have since been dropped. [`Dataset::again`] would add them.
+    pub dropped_before: usize,
     /// The number of rows in the old segments that were dropped.
     pub dropped_rows: u64,
     /// The number of rows that the dataset now has.
     pub total_rows: u64,
+}
+
+impl Appended {
+    /// What this append and a `later` one did together.
+    fn followed_by(self, later: Self) -> Self {
+        Self {
+            rows: self.rows + later.rows,
+            segments: self.segments + later.segments,
+            repeated: self.repeated + later.repeated,
+            dropped_before: self.dropped_before + later.dropped_before,
+            dropped_rows: self.dropped_rows + later.dropped_rows,
+            total_rows: later.total_rows,
+        }
+    }
 }
 
 impl Dataset {
@@ -68,7 +108,11 @@ impl Dataset {
         Self {
             folder: folder.into(),
             retention: None,
+            time_column: None,
+            is_forced: false,
+            takes_dropped_files: false,
             unchecked: Vec::new(),
+            labels: Vec::new(),
             resources: Resources::default(),
         }
     }
@@ -77,6 +121,49 @@ impl Dataset {
     pub fn keep_last(mut self, retention: Retention) -> Self {
         self.retention = Some(retention);
         self
+    }
+
+    /// Names the column of the rows' times, which retention then follows in place of their arrival. The dataset remembers
+    /// it, until the empty name is given.
+    pub fn time(mut self, column: impl Into<String>) -> Self {
+        self.time_column = Some(column.into());
+        self
+    }
+
+    /// Applies the retention even if it looks like a slip, because it would drop most of the rows.
+    pub fn force(mut self) -> Self {
+        self.is_forced = true;
+        self
+    }
+
+    /// Appends a file even if its rows were once in the dataset, and have been dropped or removed.
+    pub fn again(mut self) -> Self {
+        self.takes_dropped_files = true;
+        self
+    }
+
+    /// Marks a column as a label in the [drift](Self::info).
+    pub fn label(mut self, column: impl Into<String>) -> Self {
+        self.labels.push(column.into());
+        self
+    }
+
+    /// Applies the options that a front end has read.
+    #[doc(hidden)]
+    pub fn options(mut self, options: &JobOptions) -> Result<Self> {
+        if options.force == Some(true) && options.keep_last.is_none() {
+            bail!(Usage, "`{FORCE}` confirms a retention; add `{KEEP_LAST}`, or leave it out");
+        }
+        self.retention = options.keep_last.as_deref().map(str::parse).transpose()?;
+        self.time_column = options.dataset_time.clone();
+        self.is_forced = options.force == Some(true);
+        self.takes_dropped_files = options.again == Some(true);
+        self.labels = options.drift_label.clone();
+        Ok(self.unchecked(
+            [&options.unchecked, &options.unchecked_categorical, &options.unchecked_dropped]
+                .into_iter()
+                .flatten(),
+        ))
     }
 
     /// Accepts any values in these columns, because training will read them as categories or drop them. An append
@@ -92,60 +179,69 @@ impl Dataset {
     /// Adds all the rows or none, and returns once they would survive a loss of power. A file whose
     /// contents have been added before is left out. A stream is always added.
     pub fn append(&self, source: impl Into<Source>) -> Result<Appended> {
-        self.append_with(&Context::new(self.resources.clone())?, source.into(), |_, _| ())
+        let context = &Context::new(self.resources.clone())?;
+        // The files are listed first, so that a mistaken path creates no dataset.
+        let arrivals = source.into().pending_appends(context)?;
+        let archive = writer::open_or_create(context, &self.folder)?;
+        self.append_arrivals(context, &archive, |text| arrivals.following(context, text))
     }
 
-    /// Appends `source`, and lets `edit_manifest` make further changes in the same atomic commit.
-    fn append_with(
+    /// Appends `source` at once or as it arrives, as the `options` that a front end has read say.
+    #[doc(hidden)]
+    pub fn append_as(&self, source: Source, options: &JobOptions) -> Result<Appended> {
+        let Some(every) = &options.commit_every else {
+            if options.rejects.is_some() {
+                bail!(
+                    Usage,
+                    "an append adds all its rows or none, so `{REJECTS}` needs `{COMMIT_EVERY}`; leave it out"
+                );
+            }
+            return self.append(source);
+        };
+        let every = every
+            .parse()
+            .map_err(|error: crate::Error| error.at(format_args!("`{}`", COMMIT_EVERY.with(every))))?;
+        self.append_live(source, every, options.rejects.clone())
+    }
+
+    /// Appends, in one commit, what `arrivals` gives for the dataset's record of how text is read.
+    fn append_arrivals<I: IntoIterator<Item = Result<PendingAppend>>>(
         &self,
         context: &Context,
-        source: Source,
-        edit_manifest: impl FnOnce(&mut Manifest, Appended),
+        archive: &Archive,
+        arrivals: impl FnOnce(&TextRecord) -> I,
     ) -> Result<Appended> {
-        // The files are listed first, so that a mistaken path creates no dataset.
-        let arrivals = source.pending_appends(context)?;
-        let archive = writer::open_or_create(context, &self.folder)?;
-        // The snapshot also keeps other processes from deleting the staged files.
-        let snapshot = archive.snapshot(context)?;
-        let is_repeat = |manifest: &Manifest, content: &Option<String>| {
-            content.as_ref().is_some_and(|content| manifest.has_content(content))
+        let appended = writer::with_snapshot(context, archive, |snapshot| {
+            let mut append = Append::new(self, context, snapshot);
+            for arrival in arrivals(&snapshot.manifest.text) {
+                append.stage(arrival?)?;
+            }
+            append.commit(|_| ())
+        })?;
+        Ok(self.tidy(context, archive, appended))
+    }
+
+    /// Merges and splits segments after a commit. Splitting may let retention drop more, which is added to `appended`.
+    /// The rows are safe by now, so a failure is only a warning.
+    fn tidy(&self, context: &Context, archive: &Archive, mut appended: Appended) -> Appended {
+        let mut tidy = || {
+            while self.retention.is_some()
+                && merge::split_large_segments(context, archive, &archive.read_manifest()?)?
+            {
+                let retain = |snapshot: &_| Append::new(self, context, snapshot).commit(|_| ());
+                appended = appended.followed_by(writer::with_snapshot(context, archive, retain)?);
+            }
+            merge::merge_small_segments(context, archive)
         };
-
-        let mut appended = Appended::default();
-        let mut staged_segments = Vec::new();
-        for arrival in arrivals.following(context, &snapshot.manifest.text) {
-            let arrival = arrival?;
-            if is_repeat(&snapshot.manifest, &arrival.content_hash) {
-                appended.repeated += 1;
-            } else {
-                let staged =
-                    StagedSegment::write(context, &snapshot, arrival, &self.unchecked, &staged_segments)?;
-                staged_segments.extend(staged);
-            }
+        if let Err(error) = tidy()
+            && error.kind() != ErrorKind::Cancelled
+        {
+            context.warn(&format!(
+                "the rows are added, but the segments could not be tidied: {}",
+                error.message()
+            ));
         }
-
-        let committed = writer::commit(context, &snapshot, |manifest| {
-            for staged in staged_segments {
-                // Another process may have appended the same file since the snapshot.
-                if is_repeat(manifest, &staged.segment.content) {
-                    appended.repeated += 1;
-                    continue;
-                }
-                appended.rows += staged.segment.rows;
-                appended.segments += 1;
-                staged.add_to(&archive, manifest)?;
-            }
-            if let Some(retention) = self.retention {
-                appended.dropped_rows = retention.apply(manifest, unix_time());
-            }
-            appended.total_rows = manifest.rows();
-            edit_manifest(manifest, appended);
-            Ok(())
-        });
-        // Nothing can be deleted while a snapshot is alive. A failed commit may also have left files to delete.
-        drop(snapshot);
-        writer::remove_unused_files(&archive);
-        committed.map(|()| appended)
+        appended
     }
 }
 

@@ -1,10 +1,18 @@
 //! Which segments a dataset keeps.
 
+use std::collections::BTreeSet;
+use std::fmt;
 use std::time::Duration;
 
-use crate::Error;
+use crate::base::clock::Clock;
+use crate::base::error::quoted;
+use crate::base::option_names::{FORCE, KEEP_LAST};
 use crate::base::span::TIME_UNITS;
-use crate::ingest::archive::Manifest;
+use crate::ingest::archive::{Manifest, Segment};
+use crate::{Error, Result};
+
+/// A smaller count is more likely to be of days than of rows.
+const MIN_PLAUSIBLE_ROWS: u64 = 1000;
 
 /// How much of a dataset to keep. Segments are dropped whole and oldest first, and the newest always stays.
 ///
@@ -14,7 +22,8 @@ use crate::ingest::archive::Manifest;
 pub enum Retention {
     /// Keeps the fewest recent segments that together have this many rows.
     Rows(u64),
-    /// Keeps the segments that were appended within this time.
+    /// Keeps the segments that were appended within this time. If the dataset has a [time column](crate::Dataset::time),
+    /// it keeps those with a row that is within this time of the latest.
     Age(Duration),
 }
 
@@ -37,57 +46,131 @@ impl std::str::FromStr for Retention {
     }
 }
 
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Rows(rows) => write!(f, "{rows}"),
+            Self::Age(age) => {
+                let seconds = age.as_secs();
+                let mut units = TIME_UNITS.into_iter().rev().filter(|&(name, _)| name != "w");
+                let (unit, length) =
+                    units.find(|(_, length)| seconds.is_multiple_of(*length)).unwrap_or(TIME_UNITS[0]);
+                write!(f, "{}{unit}", seconds / length)
+            }
+        }
+    }
+}
+
 impl Retention {
-    /// Drops the expired segments from the manifest, and returns the number of rows in them.
-    pub(super) fn apply(self, manifest: &mut Manifest, now: u64) -> u64 {
-        let rows_before = manifest.rows();
-        let Some((_newest, older)) = manifest.segments.split_last() else { return 0 };
-        let mut newer_rows = rows_before;
-        let mut expired = 0;
-        for segment in older {
-            newer_rows -= segment.rows;
+    /// The numbers of the segments to drop. Those from `first_new` on are being added. Unless it `is_forced`, a retention that
+    /// looks like a slip is refused.
+    pub(super) fn expired(
+        self,
+        manifest: &Manifest,
+        first_new: u64,
+        now: u64,
+        is_forced: bool,
+    ) -> Result<BTreeSet<u64>> {
+        let ages = self.ages(manifest, now)?;
+        let mut newer_rows = 0;
+        let mut expired = BTreeSet::new();
+        for &(age, segment) in &ages {
             let is_expired = match self {
                 Self::Rows(rows) => newer_rows >= rows,
-                Self::Age(age) => now.saturating_sub(segment.added) > age.as_secs(),
+                Self::Age(limit) => newer_rows > 0 && age > limit.as_secs_f64(),
             };
-            if !is_expired {
-                break;
-            }
-            expired += 1;
+            expired.extend(is_expired.then_some(segment.number));
+            newer_rows += segment.rows;
         }
-        manifest.dropped.extend(manifest.segments.drain(..expired).filter_map(|segment| segment.content));
+        if !is_forced {
+            self.check_is_no_slip(manifest, first_new, &expired)?;
+        }
+        Ok(expired)
+    }
 
-        // A column that no live segment has may come back with another kind.
-        let oldest = manifest.segments[0].number;
-        manifest.last_seen.retain(|_, last| *last >= oldest);
-        manifest.kinds.retain(|name, _| manifest.last_seen.contains_key(name));
-        rows_before - manifest.rows()
+    /// Each segment with its age in seconds, the youngest first. One whose times another process has yet to read is left out.
+    fn ages(self, manifest: &Manifest, now: u64) -> Result<Vec<(f64, &Segment)>> {
+        let newest_first = manifest.segments.iter().rev();
+        let Some(column) = &manifest.time_column else {
+            return Ok(newest_first
+                .map(|segment| (now.saturating_sub(segment.added) as f64, segment))
+                .collect());
+        };
+        let mut timed = Vec::from_iter(newest_first.filter_map(|segment| {
+            Some((segment.times.as_ref().filter(|times| times.column == *column)?, segment))
+        }));
+        timed.sort_by(|(a, _), (b, _)| b.latest.total_cmp(&a.latest));
+        let latest = match (timed.first().map(|(times, _)| (times.clock, times.latest)), self) {
+            (Some((None, _)), Self::Age(_)) => bail!(
+                Usage,
+                "`{}` is an age, but {} holds plain numbers; keep a number of rows, or give dates",
+                KEEP_LAST.with(self),
+                quoted(column)
+            ),
+            // A row from the future must not age all the others.
+            (Some((Some(Clock::Instant), latest)), Self::Age(_)) => latest.min(now as f64),
+            (first, _) => first.map_or(0.0, |(_, latest)| latest),
+        };
+        Ok(timed.into_iter().map(|(times, segment)| (latest - times.latest, segment)).collect())
+    }
+
+    /// A window in steady use drops about as many rows as it gains, so one that drops far more is suspect. That is allowed
+    /// only to the retention that was applied last time, and only by arrival, where no bad row can have caused it.
+    fn check_is_no_slip(self, manifest: &Manifest, first_new: u64, expired: &BTreeSet<u64>) -> Result<()> {
+        let given = KEEP_LAST.with(self);
+        let is_new = manifest.retention.as_ref() != Some(&self.to_string());
+        if let (Self::Rows(rows @ ..MIN_PLAUSIBLE_ROWS), Some(newest)) = (self, manifest.segments.last())
+            && is_new
+            && rows < newest.rows
+        {
+            bail!(
+                Usage,
+                "`{given}` counts rows, and would keep only the newest segment, so nothing has changed; for days write `{}`, or confirm it with `{FORCE}`",
+                KEEP_LAST.with(format!("{rows}d"))
+            );
+        }
+        let earlier = || manifest.segments.iter().filter(|segment| segment.number < first_new);
+        let earlier_rows: u64 = earlier().map(|segment| segment.rows).sum();
+        let lost: u64 =
+            earlier().filter(|segment| expired.contains(&segment.number)).map(|segment| segment.rows).sum();
+        if 2 * lost <= earlier_rows || lost <= 2 * (manifest.rows() - earlier_rows) {
+            return Ok(());
+        }
+        let effect = format!("`{given}` would drop {lost} of the dataset's {earlier_rows} rows");
+        match &manifest.time_column {
+            _ if is_new => {
+                bail!(Usage, "{effect}, so nothing has changed; correct it, or confirm it with `{FORCE}`")
+            }
+            Some(column) if matches!(self, Self::Age(_)) => bail!(
+                Data,
+                "{effect}, since the new rows are so much later in {}; correct their times, or confirm them with `{FORCE}`",
+                quoted(column)
+            ),
+            _ => Ok(()),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ingest::archive::Segment;
 
     #[test]
     fn whole_segments_go_oldest_first_and_the_newest_stays() {
-        let segment = |number| Segment {
-            number,
-            format: String::new(),
-            rows: 10,
-            checksum: String::new(),
-            added: 60 * number,
-            source: String::new(),
-            content: Some(number.to_string()),
-            folders: Vec::new(),
-        };
+        let segment = |number| Segment { number, rows: 10, added: 60 * number, ..Segment::default() };
+        let mut manifest = Manifest::default();
+        manifest.segments.extend((1..=4).map(segment));
         for (text, dropped) in
-            [("40", 0), ("31", 0), ("30", 10), ("1", 30), ("4min", 0), ("3min", 10), ("1s", 30)]
+            [("40", 0), ("31", 0), ("30", 1), ("1", 3), ("4min", 0), ("3min", 1), ("1s", 3)]
         {
-            let mut manifest = Manifest { segments: (1..=4).map(segment).collect(), ..Manifest::default() };
-            assert_eq!(text.parse::<Retention>().unwrap().apply(&mut manifest, 300), dropped, "{text}");
-            assert!(manifest.has_content("1") && manifest.segments.last().unwrap().number == 4);
+            let retention = text.parse::<Retention>().unwrap();
+            assert_eq!(
+                retention.expired(&manifest, 5, 300, true).unwrap(),
+                (1..=dropped).collect(),
+                "{text}"
+            );
+            assert_eq!(retention.expired(&manifest, 5, 300, false).is_err(), dropped == 3, "{text}");
+            assert_eq!(retention.to_string(), text);
         }
         assert!(["5m", "0", "-1", "1.5h", ""].iter().all(|text| text.parse::<Retention>().is_err()));
     }

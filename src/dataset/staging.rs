@@ -2,11 +2,12 @@
 //!
 //! Staging is the slow part of an append, and runs without the manifest lock.
 
+use std::fs::File;
 use std::io;
 
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 
-use super::{unix_time, writer};
+use super::writer;
 use crate::base::atomic::rename;
 use crate::base::clock::Clock;
 use crate::base::error::{as_shell_argument, quoted};
@@ -24,11 +25,27 @@ const ANYTHING: &str = "anything";
 const TEXT: &str = "text";
 
 /// A segment whose files are durable but still have temporary names. Dropping it deletes the files.
-pub(super) struct StagedSegment {
-    /// The manifest's entry, still without its number and its time.
+pub(super) struct StagedFiles {
+    /// The manifest's entry.
     pub segment: Segment,
-    data_file: TempPath,
-    summary_file: TempPath,
+    /// The files, in the order of [`Archive::files_of`].
+    pub files: Vec<TempPath>,
+}
+
+impl StagedFiles {
+    /// Gives the files the names that the entry now says, and returns the entry.
+    pub fn rename(self, archive: &Archive) -> Result<Segment> {
+        self.files
+            .into_iter()
+            .zip(archive.files_of(&self.segment))
+            .try_for_each(|(file, path)| rename(file, &path))?;
+        Ok(self.segment)
+    }
+}
+
+/// An appended file or stream that has been staged. Its entry is still without its number and its time.
+pub(super) struct StagedSegment {
+    pub stored: StagedFiles,
     columns: Vec<StagedColumn>,
     /// How its text was read.
     text: TextRecord,
@@ -43,30 +60,18 @@ struct StagedColumn {
 }
 
 impl StagedSegment {
-    /// Stages one file or stream. Returns `None` if it has no rows. Its text follows that of the dataset, and of the
-    /// segments that are `staged` before it.
+    /// Stages one file or stream for a dataset that will be as `manifest` says. Returns `None` if it has no rows.
     pub fn write(
-        context: &Context,
-        snapshot: &Snapshot,
+        stager: Stager<'_>,
+        manifest: &Manifest,
         arrival: PendingAppend,
         unchecked: &[String],
-        staged: &[Self],
     ) -> Result<Option<Self>> {
-        let write_error =
-            |cause| Error::io("write in", &snapshot.archive.folder, cause).and("nothing has been added");
-        let make_durable = |file: NamedTempFile| -> Result<TempPath> {
-            file.as_file().sync_all().map_err(write_error)?;
-            Ok(file.into_temp_path())
-        };
+        let context = stager.context;
         let mut input = Input::open(context, arrival.source, ReadOrder::Given)?;
-        let manifest = &snapshot.manifest;
-        let last_staged = staged.last();
-        let earlier = last_staged.map_or(&manifest.text, |last| &last.text).clone();
-        let staged_columns =
-            last_staged.into_iter().flat_map(|last| &last.columns).map(|column| &column.name);
-        input.follow(&earlier, manifest.kinds.keys().chain(staged_columns).map(String::as_str));
+        input.follow(&manifest.text, manifest.kinds.keys().map(String::as_str));
         input.infer_schema(context)?;
-        let columns = classify_columns(context, &input, &snapshot.manifest, unchecked)?;
+        let columns = classify_columns(context, &input, manifest, unchecked)?;
         let unchecked: Vec<String> = columns
             .iter()
             .filter(|column| column.kind == ANYTHING)
@@ -75,57 +80,57 @@ impl StagedSegment {
 
         let source = input.name.to_string();
         let (format, folders) = input.segment_format();
-        let mut data_file = writer::temporary_file(snapshot, format)?;
         let options = input.segment_options();
         // The categories in one small file may all happen to look like numbers, and must keep their spelling.
         let categorical = manifest.kinds.iter().filter(|(_, kind)| *kind == TEXT).map(|(name, _)| name);
         let spelt = Vec::from_iter(unchecked.iter().chain(categorical).cloned());
-        let text = earlier.updated_by(input.write_segment(
-            context,
-            &spelt,
-            data_file.as_file_mut(),
-            &write_error,
-        )?);
-        let data_file = make_durable(data_file)?;
+        let (data_file, text) = stager
+            .write(format, |out| input.write_segment(context, &spelt, out, &|cause| stager.failed(cause)))?;
+        let text = manifest.text.clone().updated_by(text);
 
-        let mut summary_file = writer::temporary_file(snapshot, SUMMARY)?;
-        let stored = Input::open_staged_segment(context, &data_file, &source, folders.clone(), options)?;
-        let rows = write_summary(context, stored, &unchecked, summary_file.as_file_mut(), write_error)?;
-        let checksum = checksum_of(context, &data_file)?;
+        let open =
+            || Input::open_staged_segment(context, &data_file, &source, folders.clone(), options.clone());
+        let (summary_file, (rows, layout)) = stager.summarize(open()?, &unchecked)?;
         if rows == 0 {
             return Ok(None);
         }
+        let times =
+            manifest.time_column.as_ref().map(|name| open()?.time_range(context, name)).transpose()?;
         let segment = Segment {
-            number: 0,
             format: format.into(),
             rows,
-            checksum,
-            added: 0,
-            source,
+            checksum: checksum_of(context, &data_file)?,
+            source: arrival.range.map_or_else(|| source.clone(), |range| format!("{source}, {range}")),
             content: arrival.content_hash,
             folders,
+            layout,
+            times,
+            ..Segment::default()
         };
-        Ok(Some(Self { segment, data_file, summary_file: make_durable(summary_file)?, columns, text }))
+        Ok(Some(Self {
+            stored: StagedFiles { segment, files: vec![data_file, summary_file] },
+            columns,
+            text,
+        }))
     }
 
-    /// Checks the segment against the manifest, gives its files their final names, and lists it in the manifest.
-    pub fn add_to(self, archive: &Archive, manifest: &mut Manifest) -> Result<()> {
-        let Self { segment, data_file, summary_file, columns, text } = self;
+    /// Records the segment's columns and how its text was read. If they contradict the manifest, that stays as it was.
+    pub fn add_columns_to(&self, manifest: &mut Manifest) -> Result<()> {
+        let Self { stored: StagedFiles { segment, .. }, columns, text } = self;
         let is_libsvm = |segment: &Segment| segment.format.starts_with("svm");
-        if manifest.segments.last().is_some_and(|last| is_libsvm(last) != is_libsvm(&segment)) {
+        if manifest.segments.last().is_some_and(|last| is_libsvm(last) != is_libsvm(segment)) {
             bail!(Data, "only one of {} and the dataset is LibSVM; append files of one kind", segment.source);
         }
-        let number = manifest.count + 1;
-        for StagedColumn { name, kind, is_inferred } in columns {
+        let mut new_kinds = Vec::new();
+        for &StagedColumn { ref name, kind, is_inferred } in columns {
             // Another process may have appended this column since the segment was staged.
-            if manifest.kinds.get(&name).is_some_and(|old| old == kind) {
+            if manifest.kinds.get(name).is_some_and(|old| old == kind) {
                 manifest
                     .text
-                    .check_unit(&name, text.notation(&name))
+                    .check_unit(name, text.notation(name))
                     .map_err(|error| error.at(&segment.source))?;
             }
-            manifest.last_seen.insert(name.clone(), number);
-            match manifest.kinds.get(&name).map(String::as_str) {
+            match manifest.kinds.get(name).map(String::as_str) {
                 // The categories in one small text file may all happen to look like numbers.
                 Some(TEXT) if is_inferred && kind != ANYTHING => {}
                 Some(ANYTHING) => {}
@@ -133,21 +138,54 @@ impl StagedSegment {
                     Data,
                     "{}: column {} holds {kind}, but in the dataset {old}; correct the file, or if training will read it as names give `{}`",
                     segment.source,
-                    quoted(&name),
+                    quoted(name),
                     CATEGORICAL.with(as_shell_argument([name.as_str()].into_iter()))
                 ),
-                _ => {
-                    manifest.kinds.insert(name, kind.into());
-                }
+                _ => new_kinds.push((name.clone(), kind.into())),
             }
         }
-        rename(data_file, &archive.segment_file(number, &segment.format))?;
-        rename(summary_file, &archive.segment_file(number, SUMMARY))?;
-        manifest.text = std::mem::take(&mut manifest.text).updated_by(text);
-        manifest.count = number;
-        manifest.segments.push(Segment { number, added: unix_time(), ..segment });
+        manifest.kinds.extend(new_kinds);
+        manifest.text = std::mem::take(&mut manifest.text).updated_by(text.clone());
         Ok(())
     }
+}
+
+/// Writes temporary files in a dataset's folder.
+#[derive(Clone, Copy)]
+pub(super) struct Stager<'a> {
+    pub context: &'a Context,
+    pub snapshot: &'a Snapshot,
+}
+
+impl Stager<'_> {
+    pub fn failed(self, cause: io::Error) -> Error {
+        Error::io("write in", &self.snapshot.archive.folder, cause).and("nothing has been added")
+    }
+
+    /// Makes a durable file with this `extension`, and also returns what `write` does.
+    pub fn write<T>(
+        self,
+        extension: &str,
+        write: impl FnOnce(&mut File) -> Result<T>,
+    ) -> Result<(TempPath, T)> {
+        let mut file = writer::temporary_file(self.snapshot, extension)?;
+        let result = write(file.as_file_mut())?;
+        file.as_file().sync_all().map_err(|cause| self.failed(cause))?;
+        Ok((file.into_temp_path(), result))
+    }
+
+    /// Makes the summary of a `stored` segment, and also returns its number of rows and its layout.
+    pub fn summarize(self, stored: Input, unchecked: &[String]) -> Result<(TempPath, (u64, Option<String>))> {
+        let layout = stored.segment_layout()?;
+        self.write(SUMMARY, |out| {
+            Ok((write_summary(self.context, stored, unchecked, out, |cause| self.failed(cause))?, layout))
+        })
+    }
+}
+
+/// The columns that may hold anything.
+pub(super) fn unchecked_columns(manifest: &Manifest) -> Vec<String> {
+    manifest.kinds.iter().filter(|(_, kind)| *kind == ANYTHING).map(|(name, _)| name.clone()).collect()
 }
 
 /// Decides what each readable column holds. Refuses a stray word among numbers, unless the column is exempt from checks,

@@ -7,14 +7,15 @@ use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use foldhash::HashSet;
 use tempfile::NamedTempFile;
 
 use crate::base::atomic::{AtomicFile, TEMPORARY_PREFIX, sync_folder_of};
 use crate::ingest::archive::{
-    Access, Archive, MANIFEST, MANIFEST_LOCK, Manifest, SEGMENTS, SEGMENTS_LOCK, SUMMARY, Snapshot,
-    file_names_in,
+    Access, Archive, LockGuard, MANIFEST, MANIFEST_LOCK, Manifest, SEGMENTS, SEGMENTS_LOCK, SUMMARY,
+    Snapshot, file_names_in,
 };
 use crate::runtime::Context;
 use crate::{Error, Result};
@@ -84,21 +85,40 @@ pub(super) fn temporary_file(snapshot: &Snapshot, extension: &str) -> Result<Nam
         .map_err(|cause| Error::io("write in", &folder, cause.kind()))
 }
 
-/// Applies `edit` to the latest manifest, which may be newer than the snapshot's. Returns once the new manifest and any
-/// new segments would survive a loss of power.
-pub(super) fn commit(
+/// The latest manifest, which may be newer than a snapshot's. No other process changes it while this is alive.
+pub(super) struct Transaction<'a> {
+    archive: &'a Archive,
+    pub manifest: Manifest,
+    _guard: LockGuard,
+}
+
+impl<'a> Transaction<'a> {
+    /// Waits for other writers. The snapshot keeps any new files from being deleted before the manifest lists them.
+    pub fn begin(context: &Context, snapshot: &'a Snapshot) -> Result<Self> {
+        let archive = &snapshot.archive;
+        let _guard = archive.manifest_lock().lock(context, Access::Exclusive)?;
+        Ok(Self { archive, manifest: archive.read_manifest()?, _guard })
+    }
+
+    /// Returns once the manifest and any new segments would survive a loss of power.
+    pub fn commit(&self) -> Result<()> {
+        // The names of new segments must reach the disk before the manifest does.
+        sync_folder_of(&self.archive.segments_folder().join(SUMMARY))
+            .map_err(|cause| Error::io("write", &self.archive.folder, cause))?;
+        write_manifest(self.archive, &self.manifest)
+    }
+}
+
+/// Runs `change` on a snapshot, and then deletes the files that are no longer needed, or that a failure has left.
+pub(super) fn with_snapshot<T>(
     context: &Context,
-    snapshot: &Snapshot,
-    edit: impl FnOnce(&mut Manifest) -> Result<()>,
-) -> Result<()> {
-    let archive = &snapshot.archive;
-    let _guard = archive.manifest_lock().lock(context, Access::Exclusive)?;
-    let mut manifest = archive.read_manifest()?;
-    edit(&mut manifest)?;
-    // The names of new segments must reach the disk before the manifest does. Any segment's path selects their folder.
-    sync_folder_of(&archive.segment_file(0, SUMMARY))
-        .map_err(|cause| Error::io("write", &archive.folder, cause))?;
-    write_manifest(archive, &manifest)
+    archive: &Archive,
+    change: impl FnOnce(&Arc<Snapshot>) -> Result<T>,
+) -> Result<T> {
+    // Nothing can be deleted while a snapshot is alive, so this one ends with the statement.
+    let outcome = change(&Arc::new(archive.snapshot(context)?));
+    remove_unused_files(archive);
+    outcome
 }
 
 fn write_manifest(archive: &Archive, manifest: &Manifest) -> Result<()> {
@@ -108,19 +128,22 @@ fn write_manifest(archive: &Archive, manifest: &Manifest) -> Result<()> {
     file.commit_durably()
 }
 
-/// Deletes temporary files, the segments that the manifest no longer lists, and pages that were binned from other rows.
+/// Deletes temporary files, the segments and models that the manifest no longer lists, and pages that were binned from other rows.
 ///
 /// Nothing is deleted while anyone is using the dataset. Failures are ignored, because a later call finds what is left.
-pub(super) fn remove_unused_files(archive: &Archive) {
+fn remove_unused_files(archive: &Archive) {
     let Ok(Some(_guard)) = archive.segments_lock().try_lock(Access::Exclusive) else { return };
     let Ok(manifest) = archive.read_manifest() else { return };
+    let models =
+        manifest.models.values().flat_map(|series| &series.kept).map(|model| archive.model_file(model));
     let live: HashSet<PathBuf> =
-        manifest.segments.iter().flat_map(|segment| archive.files_of(segment)).collect();
+        manifest.segments.iter().flat_map(|segment| archive.files_of(segment)).chain(models).collect();
     let fingerprint = manifest.fingerprint();
 
-    let segments = archive.segments_folder();
-    // A segment's name is a number padded with zeros. Any other file was put there by someone else, and stays.
-    remove_files(&segments, |name| name.starts_with('0') && !live.contains(&segments.join(name)));
+    for folder in [archive.segments_folder(), archive.models_folder()] {
+        // Our names are numbers padded with zeros. Any other file was put there by someone else, and stays.
+        remove_files(&folder, |name| name.starts_with('0') && !live.contains(&folder.join(name)));
+    }
     remove_files(&archive.pages_folder(), |name| name.ends_with(".pages") && !name.starts_with(&fingerprint));
     remove_files(&archive.folder, |_| false);
 }

@@ -63,12 +63,13 @@ pub(crate) use dictionary::{CategoryLookup, Dictionary, DictionaryLimit, FrozenD
 pub(crate) use encode::{
     ColumnSpec, Encoder, ID_PARTS, PresentEncoder, Quantity, Transform, ValueObserver, float_column,
 };
+pub(crate) use files::identity::FileVersion;
 pub(crate) use input::{
-    Column, ColumnStatus, Input, InputFootprint, InputSampler, Kind, PendingAppend, ReadCost, ReadOrder,
-    ScanDepth,
+    Column, ColumnStatus, Input, InputFootprint, InputSampler, Kind, LiveRows, PendingAppend, Piece,
+    ReadCost, ReadOrder, ScanDepth, copy_segments,
 };
 pub use matrix::SparseMatrix;
-pub(crate) use morsel::{Conversions, LoadedMorsel, Morsel};
+pub(crate) use morsel::{BadRecord, Conversions, LoadedMorsel, Morsel, RejectLog};
 pub(crate) use precision::PrecisionCheck;
 pub use source::Source;
 pub(crate) use table::{

@@ -1,6 +1,7 @@
 //! Sources, which say where a job's rows come from. Nothing is read until a job opens its source.
 
 use std::io::Read;
+use std::ops::Range;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 
+use super::archive::Snapshot;
 use super::files::data_file::DataFile;
 use super::files::identity::FileId;
 use super::files::pipe::{ByteStream, PipeOpener};
@@ -73,6 +75,8 @@ pub(super) enum Origin {
         /// `key=value` folder among those is not a feature by default if all the files share it.
         given_components: Option<usize>,
     },
+    /// Some of the segments in a snapshot of a dataset, by their indices. There is at least one.
+    Segments(Arc<Snapshot>, Range<usize>),
     /// One file whose format is already known.
     File(Arc<DataFile>),
     /// Bytes that can be read only once.
@@ -160,6 +164,11 @@ impl Source {
         Self::new(Origin::Paths { paths: vec![file.into()], given_components: Some(folder.iter().count()) })
     }
 
+    /// The segments with these `indices` in a snapshot of a dataset.
+    pub(crate) fn segments(snapshot: &Arc<Snapshot>, indices: Range<usize>) -> Self {
+        Self::new(Origin::Segments(snapshot.clone(), indices))
+    }
+
     /// Whether `path` stands for standard input or is a named pipe.
     pub(crate) fn is_pipe(path: &Path) -> bool {
         is_stdin(path) || path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
@@ -190,6 +199,12 @@ impl Source {
     /// Names the weight column. In a row of text whose weight is zero, the other cells are not read.
     pub(crate) fn weighted_by(mut self, weight: Option<String>) -> Self {
         self.options.weight_column = weight;
+        self
+    }
+
+    /// Says that the job will set bad records aside, so that one is no reason to refuse the source.
+    pub(crate) fn rejecting_records(mut self, rejects_records: bool) -> Self {
+        self.options.rejects_records = rejects_records;
         self
     }
 

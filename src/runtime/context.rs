@@ -331,7 +331,7 @@ mod tests {
         let warnings = Arc::new(Mutex::new(Vec::new()));
         let heard = warnings.clone();
         let observer = move |event: Event<'_>| {
-            if let Event::Warning { message } = event {
+            if let Event::Warning { message, .. } = event {
                 lock(&heard).extend(message.contains("may need").then(|| message.to_owned()));
             }
         };

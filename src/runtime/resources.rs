@@ -94,18 +94,30 @@ impl Resources {
     }
 
     pub fn note(&self, message: &str) {
-        let message = &self.spell(message);
-        match &self.observer {
-            Some(observer) => observer(Event::Note { message }),
-            None => log::info!("{message}"),
-        }
+        self.report(Event::Note { message: &self.spell(message), facts: None });
     }
 
     pub fn warn(&self, message: &str) {
-        let message = &self.spell(message);
-        match &self.observer {
-            Some(observer) => observer(Event::Warning { message }),
-            None => log::warn!("{message}"),
+        self.report(Event::Warning { message: &self.spell(message), facts: None });
+    }
+
+    /// Gives a note whose `facts` a program may read.
+    pub fn note_facts(&self, message: &str, facts: &serde_json::Value) {
+        self.report(Event::Note { message: &self.spell(message), facts: Some(facts) });
+    }
+
+    /// Gives a warning whose `facts` a program may read.
+    pub fn warn_facts(&self, message: &str, facts: &serde_json::Value) {
+        self.report(Event::Warning { message: &self.spell(message), facts: Some(facts) });
+    }
+
+    /// Passes an event to the observer, or else to the log.
+    pub fn report(&self, event: Event<'_>) {
+        match (&self.observer, event) {
+            (Some(observer), _) => observer(event),
+            (None, Event::Note { message, .. }) => log::info!("{message}"),
+            (None, Event::Warning { message, .. }) => log::warn!("{message}"),
+            (None, _) => {}
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::base::option_names::{CV, GAP, HALF_LIFE, HOLDOUT, OptionName, TIME};
 use crate::base::span::Span;
 use crate::base::targets::{TargetLayout, Targets};
 use crate::ingest::columns::time::format_time;
-use crate::ingest::{ColumnSpec, Input, Kind, TimeCut, time_key};
+use crate::ingest::{ColumnSpec, Input, TimeCut, time_key};
 use crate::runtime::Context;
 use crate::runtime::select::{Keys, sort_key, value_of_key};
 use crate::stages::pages::{Page, PageSet};
@@ -60,7 +60,11 @@ impl Settings {
         }
         match (&roles.time, roles.split.option()) {
             (None, _) | (_, Some(TIME)) => Ok(()),
-            (Some(_), _) if roles.half_life.is_some() && options.gap.is_none() => Ok(()),
+            (Some(_), _)
+                if (roles.half_life.is_some() || options.keep_last.is_some()) && options.gap.is_none() =>
+            {
+                Ok(())
+            }
             (Some(_), Some(other)) => {
                 bail!(Usage, "`{TIME}` and `{other}` each choose the rows to hold out; keep one")
             }
@@ -96,18 +100,8 @@ impl TimeRule {
     /// Returns the job's rule and how to encode its times, or `None` if it has no column of times.
     pub fn of(settings: &Settings, input: &Input) -> Result<Option<(Self, [ColumnSpec; 2])>> {
         let Some(name) = &settings.roles.time else { return Ok(None) };
-        let column = input.usable_column("time", name)?;
-        let kind = column.kind(false)?;
-        if matches!(kind, Kind::Text | Kind::Boolean) {
-            bail!(
-                Data,
-                "{}: the time column {} holds {}; give dates, timestamps or numbers",
-                input.name,
-                quoted(name),
-                kind.in_words()
-            );
-        }
-        let clock = column.clock();
+        let specs = input.time_specs(name)?;
+        let clock = specs[0].clock;
         let length = |option, text: &String| match parse_span(option, text)? {
             span if span.has_unit == clock.is_some() || span.length == 0.0 => Ok(span.length),
             _ if clock.is_some() => bail!(
@@ -123,7 +117,7 @@ impl TimeRule {
         };
         let gap = settings.options.gap.as_ref().map_or(Ok(0.0), |text| length(GAP, text))?;
         let half_life = settings.roles.half_life.as_ref().map(|text| length(HALF_LIFE, text)).transpose()?;
-        Ok(Some((Self { clock, gap, half_life }, ColumnSpec::for_times(name, kind, clock))))
+        Ok(Some((Self { clock, gap, half_life }, specs)))
     }
 
     /// The division that holds out the rows from the time with the key `start` until that with the key `end`.

@@ -60,7 +60,7 @@ fn an_append_adds_all_or_nothing_and_a_file_only_once() {
         2
     );
     // What has been dropped is still known. Streams are not files.
-    let window = dataset.keep_last(Retention::Rows(1));
+    let window = dataset.keep_last(Retention::Rows(1)).force();
     assert_eq!(window.append(&second).unwrap().dropped_rows, 2);
     assert_eq!((window.append(&first).unwrap().repeated, files(&folder.path("d/segments"))), (1, 2));
     assert_eq!([0; 2].map(|_| window.append(table(3)).unwrap().rows), [3; 2]);
@@ -88,7 +88,7 @@ fn appenders_may_race_and_a_trainer_keeps_its_snapshot() {
             });
         }
     });
-    let window = dataset.keep_last(Retention::Rows(1));
+    let window = dataset.keep_last(Retention::Rows(1)).force();
     let (meddler, once) = (window.clone(), std::sync::Once::new());
     let job = trainer("grade", "")
         .on_event(move |_| once.call_once(|| assert_eq!(meddler.append(table(5)).unwrap().total_rows, 5)));
@@ -200,10 +200,10 @@ fn drift_compares_the_newest_segment_with_the_rest() {
     assert_eq!(
         drift,
         [
+            ("new", None, 0.5, Some(1.0)),
             ("x", Some(0.75), 0.0, Some(0.0)),
             ("c", Some(0.5), 0.0, Some(0.0)),
-            ("same", Some(0.0), 0.0, Some(0.0)),
-            ("new", None, 0.5, Some(1.0))
+            ("same", Some(0.0), 0.0, Some(0.0))
         ]
     );
     assert_mentions(folder.succeed("dataset info d").0, &["Rows      6", "Segments  3", "x       0.750"]);
@@ -274,7 +274,7 @@ fn a_columns_kind_holds_while_it_has_rows_and_messages_name_the_source() {
         let (_, messages) = folder.succeed("train d --label y --model m.ubj --rounds 1 --dates day-first");
         assert_mentions(messages, &["c.csv), and is read as missing", "`--dates` is for text"]);
     }
-    folder.succeed("dataset append d c.csv --keep-last 1");
+    folder.succeed("dataset append d c.csv --keep-last 1 --force");
     assert_eq!(append("b.csv", "x,c,y\n1,3,1\n").unwrap().total_rows, 2);
 }
 

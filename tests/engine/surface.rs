@@ -132,6 +132,8 @@ fn _scoring<'a>(_: &'a Model) {
         kind: fn(P<'a>, PredictionKind) -> P<'a>;
         rounds: fn(P<'a>, Range<usize>) -> P<'a>;
         top: fn(P<'a>, usize) -> P<'a>;
+        rejects, follow: fn(P<'a>, PathBuf) -> P<'a>;
+        unescaped: fn(P<'a>) -> P<'a>;
         keep: fn(P<'a>, [&'a str; 1]) -> P<'a>;
         row_scorer: fn(&P<'a>, [&'a str; 2]) -> Result<RowScorer>;
     });
@@ -182,6 +184,14 @@ fn _datasets() {
         keep_last: fn(Dataset, Retention) -> Dataset;
         append: fn(&Dataset, Source) -> Result<Appended>;
         info: fn(&Dataset) -> Result<DatasetInfo>;
+        force, again: fn(Dataset) -> Dataset;
+        time, label: fn(Dataset, String) -> Dataset;
+        append_live: fn(&Dataset, Source, CommitEvery, Option<PathBuf>) -> Result<Appended>;
+        segments: fn(&Dataset) -> Result<Vec<SegmentInfo>>;
+        remove: fn(&Dataset, std::ops::RangeInclusive<u64>) -> Result<u64>;
+        replace: fn(&Dataset, u64, Source) -> Result<u64>;
+        models: fn(&Dataset, PathBuf) -> Result<Vec<KeptModel>>;
+        rollback: fn(&Dataset, PathBuf, Option<u64>) -> Result<u64>;
     });
     let _: fn(u64) -> Retention = Retention::Rows;
     fields!(Appended { total_rows: u64; });

@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +17,10 @@ BINARY = Path(os.environ.get("ARROWWOOD_BIN", ROOT / "target/release/arrowwood")
 
 PACKAGE_ENV = os.environ | {"PYTHONPATH": str(ROOT / "python")}
 # The files that have tests of a minute or so. Every other test is short, and fills the gaps that these leave.
-SLOW_FILES = [f"test_{name}.py" for name in ("faults", "kit", "dataset", "memory", "workers", "interpreter")]
+SLOW_FILES = [
+    f"test_{name}.py"
+    for name in ("faults", "kit", "dataset", "commits", "publishing", "memory", "workers", "interpreter")
+]
 
 
 def pytest_collection_modifyitems(items):
@@ -118,3 +124,19 @@ def assert_close(ours, theirs, tolerance):
     """The tolerance is relative to max(1, |margin|)."""
     assert ours.shape == theirs.shape
     assert np.max(np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))) <= tolerance
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def run_guide(page, folder):
+    """Runs each block of shell and Python in a page of the docs, in order."""
+    (folder / "examples").symlink_to(ROOT / "examples")
+    env = PACKAGE_ENV | {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+        command = [sys.executable, "-c", code] if language == "python" else ["bash", "-euo", "pipefail", "-c", code]
+        subprocess.run(command, cwd=folder, env=env, check=True, timeout=300)

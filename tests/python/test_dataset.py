@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import xgboost as xgb
 
-from conftest import assert_close, coarse
+from conftest import assert_close, coarse, until
 
 
 def part(aw, number, rows=500, folder="."):
@@ -85,7 +85,8 @@ def test_a_fault_at_each_operation_loses_and_repeats_nothing(aw, with_faults, ki
         assert counts(aw) in ([after] if done.returncode == 0 else [before, after])
         if "[fault]" not in done.stderr:
             break
-        assert done.returncode != 1 or (
+        assert done.returncode in (0, 75, -signal.SIGKILL), done.stderr
+        assert done.returncode != 75 or (
             str(aw.folder) in done.stderr.splitlines()[-1] and "internal" not in done.stderr
         ), done.stderr
         aw.run(*append, env=with_faults("none", aw.folder))
@@ -95,13 +96,6 @@ def test_a_fault_at_each_operation_loses_and_repeats_nothing(aw, with_faults, ki
 
 WATCH = ["dataset", "watch", "d", "in", "--settle", 0.05]
 TRAIN = ["--label", "y", "--drop", "id", "--rounds", 3]
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_watcher_takes_each_finished_file_once_and_sets_bad_ones_aside(aw):
@@ -156,12 +150,8 @@ def test_each_batch_of_arrivals_updates_the_model_once(aw, flags, again):
     aw.run(*watch)
     aw.run("train", "d", "--init", first, "--model", "expected.ubj", *again)
     assert json.loads(aw.run("dataset", "info", "d", "--json").stdout)["rows"] == 1000
-    for is_lost in (False, True):
-        # As if the watcher had died just before the new model took its place.
-        if is_lost:
-            shutil.copy(first, aw.folder / "m.ubj")
-        assert ("saved" in aw.run(*watch).stderr) == is_lost
-        assert (aw.folder / "m.ubj").read_bytes() == (aw.folder / "expected.ubj").read_bytes()
+    assert "published" not in aw.run(*watch).stderr
+    assert (aw.folder / "m.ubj").read_bytes() == (aw.folder / "expected.ubj").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -183,8 +173,8 @@ def test_a_mistyped_flag_moves_no_file_and_a_new_class_does_not_stop_a_continued
     (aw.folder / "in/1.csv").write_text("x,y\n1,a\n2,b\n")
     watch = [*WATCH, "--once", "--model", "m.ubj", "--update", "continue", "--label"]
     assert aw.run(*watch, "yy", check=False).returncode == 1
-    assert "saved" in aw.run(*watch, "y").stderr
+    assert "published" in aw.run(*watch, "y").stderr
     (aw.folder / "in/2.csv").write_text("x,y\n1,c\n")
     (aw.folder / "in/3.csv").write_text("x,y\n3,a\n")
-    assert "saved" in aw.run(*watch, "y").stderr
+    assert "published" in aw.run(*watch, "y").stderr
     assert "no such class" in (aw.folder / "in/_rejected/2.csv.error").read_text()

@@ -222,6 +222,19 @@ def test_a_search_and_its_report_stay_within_the_budget(aw):
     assert (aw.folder / "least.json").read_bytes() == (aw.folder / "ample.json").read_bytes()
 
 
+def test_commits_merges_and_bad_records_stay_within_the_budget(aw):
+    rows = table(1_200_000, 12)
+    pyarrow.csv.write_csv(rows, aw.folder / "rows.csv")
+    for every in (10_000, "1h"):
+        append = ["dataset", "append", f"d{every}", "-", "--commit-every", every, "--threads", 2]
+        assert measure(aw, 64, *append, piped="rows.csv") is None
+    assert len(list((aw.folder / "d10000/segments").glob("*.parts"))) > 4
+    aw.run("train", "d10000", "--label", "y", "--rounds", 2, "--model", "m.ubj")
+    (aw.folder / "bad.csv").write_text((aw.folder / "rows.csv").read_text()[:30_000_000].replace("1.23", "x"))
+    predict = ["predict", "-", "--model", "m.ubj", "--follow", "--rejects", "bad.jsonl", "--output", "out.jsonl"]
+    assert within(aw, 1, *predict, "--threads", 2, piped="bad.csv") <= 48
+
+
 def test_the_footer_of_a_wide_parquet_file_stays_within_the_budget(aw):
     pq.write_table(table(60_000, 30), aw.folder / "rows.parquet")
     pyarrow.csv.write_csv(table(60_000, 30), aw.folder / "rows.csv")

@@ -34,7 +34,7 @@ def nones(names):
 LIMITS = nones("memory threads verbose")
 READING = f"{LIMITS}, {nones('delimiter decimal dates encoding skip_lines missing')}"
 SCORING = f"{READING}, {nones('device device_memory')}"
-PREDICTING = f"{SCORING}, {nones('rounds base_margin exposure top')}"
+PREDICTING = f"{SCORING}, {nones('rounds base_margin exposure top rejects follow unescaped')}"
 TRAINING = f"{SCORING}, " + nones("""label rounds features drop categorical weight group base_margin label_lower
     label_upper positive evals holdout folds early_stopping init checkpoint spill_dir objective metrics callbacks
     exposure ordered time gap half_life""")
@@ -79,9 +79,14 @@ SIGNATURES = {
     "Model.evaluate": f"self, data, metrics=(), *, {nones('label weight group base_margin spill_dir')}, {SCORING}",
     "Batch.to_numpy": "self",
     "Batch.__arrow_c_array__": "self, requested_schema=None",
-    "Dataset": "folder, *, keep_last=None",
-    "Dataset.append": f"self, data, *, {READING}",
-    "Dataset.info": "self",
+    "Dataset": "folder, *, keep_last=None, time=None",
+    "Dataset.append": f"self, data, *, again=False, force=False, commit_every=None, rejects=None, {READING}",
+    "Dataset.info": "self, *, label=()",
+    "Dataset.segments": "self",
+    "Dataset.remove": "self, first, last=None",
+    "Dataset.replace": "self, number, data",
+    "Dataset.models": "self, path",
+    "Dataset.rollback": "self, path, to=None",
     "Metric": "name, values, /",
     "Collective.allreduce": "self, values, /",
     "Collective.allgather": "self, contents, /",

@@ -101,9 +101,9 @@ def test_a_dataset_on_nfs_takes_appends_at_once_and_drops_old_segments(aw, with_
     # A reader on another machine holds only the lock on the file.
     with (aw.folder / "d/segments-lock").open() as reader:
         fcntl.flock(reader, fcntl.LOCK_SH)
-        aw.run("dataset", "append", "d", files[4], "--keep-last", 50, env=nfs)
+        aw.run("dataset", "append", "d", files[4], "--keep-last", 50, "--force", env=nfs)
         assert len(list((aw.folder / "d/segments").iterdir())) == 10
-    aw.run("dataset", "append", "d", files[5], "--keep-last", 50, env=nfs)
+    aw.run("dataset", "append", "d", files[5], "--keep-last", 50, "--force", env=nfs)
     assert len(list((aw.folder / "d/segments").iterdir())) == 2
 
 
@@ -115,7 +115,7 @@ def test_a_dataset_without_lock_files_is_read_where_nothing_can_be_written(aw, w
     # Such a reader holds only the lock on the folder.
     reader = os.open(dataset / "segments", os.O_RDONLY)
     fcntl.flock(reader, fcntl.LOCK_SH)
-    aw.run("dataset", "append", "d", aw.write(pd.DataFrame({"new": [1.0]})), "--keep-last", 1)
+    aw.run("dataset", "append", "d", aw.write(pd.DataFrame({"new": [1.0]})), "--keep-last", 1, "--force")
     os.close(reader)
     assert segments < set((dataset / "segments").iterdir())
 

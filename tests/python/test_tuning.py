@@ -2,9 +2,6 @@
 
 import os
 import pickle
-import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +9,7 @@ import pandas as pd
 import pytest
 
 import arrowwood
-from conftest import BINARY, PACKAGE_ENV, ROOT, coarse
+from conftest import coarse, run_guide
 
 ROWS = coarse(3000)
 
@@ -96,12 +93,7 @@ def test_a_table_takes_no_other_rows_and_stays_in_its_process():
 
 
 def test_the_guide_runs_and_its_tuned_model_is_the_better_one(tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    env = PACKAGE_ENV | {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)
-    for language, code in blocks:
-        command = [sys.executable, "-c", code] if language == "python" else ["bash", "-euo", "pipefail", "-c", code]
-        subprocess.run(command, cwd=tmp_path, env=env, check=True, timeout=300)
+    run_guide("guide.md", tmp_path)
     first, tuned = (
         arrowwood.load(tmp_path / name).evaluate(tmp_path / "latest.parquet") for name in ("first.ubj", "tuned.ubj")
     )

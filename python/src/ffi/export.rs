@@ -49,36 +49,41 @@ impl Batch {
 
     /// The columns from `first` on, as one flat NumPy array in row-major order.
     ///
-    /// A predicted class name is replaced by its index in `classes`.
+    /// A predicted class name is replaced by its index in `classes`. The null of a rejected row is NaN, or else -1.
     fn values<'py>(&self, py: Python<'py>, first: usize, classes: Vec<String>) -> Bound<'py, PyAny> {
         let columns = &self.0.columns()[first..];
         match columns[0].data_type() {
             DataType::Float32 => {
-                PyArray1::from_vec(py, py.detach(|| row_major::<Float32Type>(columns))).into_any()
+                PyArray1::from_vec(py, py.detach(|| row_major::<Float32Type>(columns, f32::NAN))).into_any()
             }
             DataType::Int32 => {
-                PyArray1::from_vec(py, py.detach(|| row_major::<Int32Type>(columns))).into_any()
+                PyArray1::from_vec(py, py.detach(|| row_major::<Int32Type>(columns, -1))).into_any()
             }
             // Packed interactions are one list for each row, and so are in row-major order already.
             DataType::FixedSizeList(..) => {
-                let values = columns[0].as_fixed_size_list().values().as_primitive::<Float32Type>();
-                PyArray1::from_slice(py, values.values()).into_any()
+                let values = std::slice::from_ref(columns[0].as_fixed_size_list().values());
+                PyArray1::from_vec(py, py.detach(|| row_major::<Float32Type>(values, f32::NAN))).into_any()
             }
             _ => {
                 let indices: HashMap<&str, i32> = classes.iter().map(String::as_str).zip(0..).collect();
-                let names = columns[0].as_string::<i32>().iter().flatten();
-                PyArray1::from_iter(py, names.map(|name| indices[name])).into_any()
+                let names = columns[0].as_string::<i32>().iter();
+                PyArray1::from_iter(py, names.map(|name| name.map_or(-1, |name| indices[name]))).into_any()
             }
         }
     }
 }
 
-/// Transposes columns of one type into rows.
-fn row_major<T: ArrowPrimitiveType>(columns: &[ArrayRef]) -> Vec<T::Native> {
+/// Transposes columns of one type into rows, with `null` in place of each null.
+fn row_major<T: ArrowPrimitiveType>(columns: &[ArrayRef], null: T::Native) -> Vec<T::Native> {
     let mut rows = vec![T::Native::default(); columns.len() * columns[0].len()];
     for (index, column) in columns.iter().enumerate() {
         for (row, &value) in rows.chunks_exact_mut(columns.len()).zip(column.as_primitive::<T>().values()) {
             row[index] = value;
+        }
+        for row in
+            column.nulls().into_iter().flat_map(|nulls| (0..nulls.len()).filter(|&row| nulls.is_null(row)))
+        {
+            rows[row * columns.len() + index] = null;
         }
     }
     rows

@@ -112,7 +112,7 @@ impl Shell {
                 file.commit()
             }
             None if self.prints_tables || !has_result => self.print_table(rows),
-            None => to_stdout(|out| self.write(rows, OutputFormat::Text(b','), out, Path::new(STDOUT))),
+            None => to_stdout(|out| self.write(rows, OutputFormat::CSV, out, Path::new(STDOUT))),
         }
     }
 

@@ -1,8 +1,8 @@
 //! What a watcher asks about a file: whether it has changed, has grown, or is still being written.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -31,34 +31,42 @@ impl FileVersion {
     }
 }
 
-/// The checksum of a file's first `bytes`.
-///
-/// Refuses a file that starts with the whole of an `earlier` file of any name, as a growing log does, because appending
-/// it would repeat the earlier rows.
-pub(super) fn checksum_unless_grown<'a>(
-    context: &Context,
-    path: &Path,
-    bytes: u64,
-    earlier: impl Iterator<Item = &'a WatchedFile>,
-) -> Result<String> {
-    let read_error = |cause| Error::io("read", path, cause);
-    // The possible prefixes are sorted by length, so one pass over the file checks them all.
-    let prefixes: BTreeSet<(u64, &str)> =
-        earlier.filter(|old| old.bytes < bytes).map(|old| (old.bytes, &*old.checksum)).collect();
-    let mut file = File::open(path).map_err(read_error)?;
-    let mut checksum = Checksum::default();
-    let mut position = 0;
-    for (len, prefix_checksum) in prefixes {
-        if checksum.add(context, (&mut file).take(len - position), read_error)? == prefix_checksum {
-            bail!(
-                Data,
-                "{} grew after its first {len} bytes were added; put only the later rows in a new file",
-                path.display()
-            );
-        }
-        position = len;
+/// The length and the checksum of each file that has been appended.
+pub(super) struct EarlierFiles(BTreeMap<u64, HashSet<String>>);
+
+impl EarlierFiles {
+    pub fn new<'a>(files: impl Iterator<Item = &'a WatchedFile>) -> Self {
+        let mut all = Self(BTreeMap::new());
+        files.for_each(|file| all.add(file));
+        all
     }
-    checksum.add(context, file.take(bytes - position), read_error)
+
+    pub fn add(&mut self, file: &WatchedFile) {
+        self.0.entry(file.bytes).or_default().insert(file.checksum.clone());
+    }
+
+    /// The checksum of a file's first `bytes`.
+    ///
+    /// Refuses a file that starts with the whole of an earlier file of any name, as a growing log does, because appending
+    /// it would repeat the earlier rows.
+    pub fn checksum_unless_grown(&self, context: &Context, path: &Path, bytes: u64) -> Result<String> {
+        let read_error = |cause| Error::io("read", path, cause);
+        let mut file = BufReader::new(File::open(path).map_err(read_error)?);
+        let mut checksum = Checksum::default();
+        let mut position = 0;
+        // The possible prefixes are sorted by length, so one pass over the file checks them all.
+        for (&len, checksums) in self.0.range(..bytes) {
+            if checksums.contains(&checksum.add(context, (&mut file).take(len - position), read_error)?) {
+                bail!(
+                    Data,
+                    "{} grew after its first {len} bytes were added; put only the later rows in a new file",
+                    path.display()
+                );
+            }
+            position = len;
+        }
+        checksum.add(context, file.take(bytes - position), read_error)
+    }
 }
 
 /// The files that some process has open for writing, as far as `/proc` shows them to this user.

@@ -4,6 +4,7 @@
 //! restarted at any time without repeating or losing either.
 
 mod files;
+mod gate;
 mod publish;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,8 +12,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use self::files::{FileVersion, checksum_unless_grown, files_open_for_writing};
-use super::{Dataset, writer};
+use serde_json::json;
+
+use self::files::{EarlierFiles, FileVersion, files_open_for_writing};
+pub(crate) use self::gate::Gate;
+pub(crate) use self::publish::ModelPublisher;
+use super::append::Append;
+use super::{Dataset, unix_time, writer};
 use crate::base::atomic::{extension, resolved_path};
 use crate::base::error::quoted;
 use crate::ingest::archive::{Archive, Manifest, WatchedFile};
@@ -26,6 +32,12 @@ const REJECTED: &str = "_rejected";
 const UNFINISHED_EXTENSIONS: [&str; 6] = ["tmp", "temp", "part", "partial", "crdownload", "inprogress"];
 /// The number of vanished files that the manifest remembers, in case one comes back with more rows at its end.
 const MAX_GONE_FILES: usize = 1000;
+
+/// A backlog is appended in commits of at most this many files, since each commit writes the whole manifest.
+const MAX_FILES_PER_COMMIT: usize = 256;
+
+/// A file that the dataset has refused, and the cause.
+type Refusal = (PathBuf, FileVersion, Error);
 
 /// A file that has arrived and has not been appended yet.
 #[derive(Clone, Copy)]
@@ -51,8 +63,6 @@ pub(crate) struct FolderWatcher {
     still_open: BTreeMap<PathBuf, PendingFile>,
     /// The bad files that were left in place. Each is skipped until it changes.
     skipped: BTreeSet<(PathBuf, FileVersion)>,
-    /// The checksum of the published model's file, cached for as long as the file stays the same.
-    model_checksum: Option<(FileVersion, String)>,
 }
 
 impl FolderWatcher {
@@ -79,7 +89,6 @@ impl FolderWatcher {
             waiting: BTreeMap::new(),
             still_open: BTreeMap::new(),
             skipped: BTreeSet::new(),
-            model_checksum: None,
         };
         watcher.check_outside(&watcher.archive.folder)?;
         Ok(watcher)
@@ -105,19 +114,11 @@ impl FolderWatcher {
         }
         let context = &Context::new(self.dataset.resources.clone())?;
         let mut refused = Vec::new();
-        for (path, PendingFile { version, .. }) in complete {
-            match self.append_file(context, &path, version, check) {
-                // The file changed while it was being read, so a later poll tries it again.
-                Err(_) if FileVersion::of(&path) != Some(version) => {}
-                // Only bad data counts against the file. A fault of the dataset, the disk or the budget ends the poll.
-                Err(error) if error.kind() == ErrorKind::Data && self.archive.snapshot(context).is_ok() => {
-                    refused.push((path, version, error))
-                }
-                outcome => outcome?,
-            }
+        for files in complete.chunks(MAX_FILES_PER_COMMIT) {
+            refused.extend(self.append_files(context, files, check)?);
         }
+        let kinds = self.archive.read_manifest()?.kinds;
         for (path, version, error) in refused {
-            let kinds = self.archive.snapshot(context)?.manifest.kinds;
             if let Some(name) = targets.iter().find(|&name| !kinds.contains_key(name)) {
                 context.warn(&format!(
                     "{}; no file has yet been taken with {}, so check that flag; this one is passed over",
@@ -199,48 +200,86 @@ impl FolderWatcher {
         quiet
     }
 
-    /// Checks and appends one file. Does nothing if the file is no longer at `version`.
-    fn append_file(
+    /// Appends the good ones of some `files` in one commit, and returns the others.
+    fn append_files(
         &self,
         context: &Context,
-        path: &Path,
-        version: FileVersion,
+        files: &[(PathBuf, PendingFile)],
         check: &dyn Fn(Source) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Refusal>> {
+        // Only bad data counts against a file. A fault of the dataset, the disk or the budget ends the poll.
+        let is_bad_data =
+            |error: &Error| error.kind() == ErrorKind::Data && self.archive.read_manifest().is_ok();
+        let mut refused = Vec::new();
+        let mut taken = Vec::new();
+        let outcome = writer::with_snapshot(context, &self.archive, |snapshot| {
+            let mut append = Append::new(&self.dataset, context, snapshot);
+            let manifest = &snapshot.manifest;
+            let mut earlier = EarlierFiles::new(manifest.watched.values().chain(&manifest.gone));
+            for (path, PendingFile { version, .. }) in files {
+                match self.stage_file(context, &mut append, (path, *version), &earlier, check) {
+                    // The file changed while it was being read, so a later poll tries it again.
+                    Err(_) if FileVersion::of(path) != Some(*version) => {}
+                    Err(error) if is_bad_data(&error) => refused.push((path.clone(), *version, error)),
+                    outcome => {
+                        let (file, rows) = outcome?;
+                        earlier.add(&file);
+                        taken.push((path, file, rows));
+                    }
+                }
+            }
+            let record = |manifest: &mut Manifest| {
+                record_files(manifest, taken.iter().map(|(path, file, _)| (*path, file.clone())))
+            };
+            (!taken.is_empty()).then(|| append.commit(record)).transpose()
+        });
+        match (outcome, files) {
+            (Ok(None), _) => {}
+            (Ok(Some(appended)), _) => {
+                let total_rows = self.dataset.tidy(context, &self.archive, appended).total_rows;
+                taken.iter().for_each(|(path, file, rows)| note_file(context, path, file, *rows, total_rows));
+            }
+            (Err(error), _) if !is_bad_data(&error) => return Err(error),
+            (Err(error), [(path, file)]) => refused.push((path.clone(), file.version, error)),
+            // The commit does not say which file is to blame, so each half gets a commit of its own.
+            (Err(_), _) => {
+                refused.clear();
+                for half in files.chunks(files.len().div_ceil(2)) {
+                    refused.extend(self.append_files(context, half, check)?);
+                }
+            }
+        }
+        Ok(refused)
+    }
+
+    /// Checks and stages one file. Returns its record, and the number of its rows unless it is a repeat.
+    fn stage_file(
+        &self,
+        context: &Context,
+        append: &mut Append<'_>,
+        (path, version): (&Path, FileVersion),
+        earlier: &EarlierFiles,
+        check: &dyn Fn(Source) -> Result<()>,
+    ) -> Result<(WatchedFile, Option<u64>)> {
         if let Err(cause) = std::fs::File::open(path) {
             // A file that this user may not read counts as a bad file, so that it does not stop the watcher.
             let kind =
                 if cause.kind() == io::ErrorKind::PermissionDenied { ErrorKind::Data } else { ErrorKind::Io };
             return Err(Error::new(kind, format!("cannot read {}: {cause}", path.display())));
         }
-        let manifest = self.archive.snapshot(context)?.manifest;
-        let earlier_files = manifest.watched.values().chain(&manifest.gone);
-        let checksum = checksum_unless_grown(context, path, version.bytes, earlier_files)?;
+        let checksum = earlier.checksum_unless_grown(context, path, version.bytes)?;
         let source = || Source::within(&self.folder, path).text_options(self.options.clone());
         check(source())?;
-        if FileVersion::of(path) != Some(version) {
-            return Ok(());
-        }
-        let appended = self.dataset.append_with(context, source(), |manifest, appended| {
-            // A file without rows, such as a bare header, must not make every later file look like its continuation.
-            let has_rows = appended.segments + appended.repeated > 0;
-            let checksum = if has_rows { checksum } else { String::new() };
-            record_file(
-                manifest,
-                path,
-                WatchedFile { bytes: version.bytes, modified: version.modified, checksum },
-            );
-        })?;
-        context.note(&match appended.repeated {
-            0 => format!(
-                "added {} rows from {}; the dataset has {}",
-                appended.rows,
-                path.display(),
-                appended.total_rows
-            ),
-            _ => format!("left out {}, whose contents were added before", path.display()),
-        });
-        Ok(())
+        let text = append.expected.text.clone();
+        let arrival = source().pending_appends(context)?.following(context, &text).next().transpose()?;
+        // From here on, reading the file notices any change to it.
+        let Some(arrival) = arrival.filter(|_| FileVersion::of(path) == Some(version)) else {
+            bail!(Data, "{} changed while it was being read", path.display());
+        };
+        let rows = append.stage(arrival)?;
+        // A file without rows, such as a bare header, must not make every later file look like its continuation.
+        let checksum = if rows == Some(0) { String::new() } else { checksum };
+        Ok((WatchedFile { bytes: version.bytes, modified: version.modified, checksum }, rows))
     }
 
     /// Moves a bad file to [`REJECTED`], beside an `.error` file that says what is wrong with it.
@@ -260,7 +299,11 @@ impl FolderWatcher {
                     target.with_added_extension("error"),
                     format!("{}\n", context.resources.spell(error.message())),
                 );
-                context.warn(&format!("{}; the file is set aside as {}", error.message(), target.display()));
+                let message = format!("{}; the file is set aside as {}", error.message(), target.display());
+                context.resources.warn_facts(
+                    &message,
+                    &json!({"event": "rejected", "file": target.display().to_string()}),
+                );
             }
             Err(cause) => {
                 context.warn(&format!(
@@ -273,11 +316,25 @@ impl FolderWatcher {
     }
 }
 
-/// Records an appended file in the manifest. Its earlier version, and the files that have vanished, move to `gone`.
-fn record_file(manifest: &mut Manifest, path: &Path, file: WatchedFile) {
-    let key = path.to_string_lossy();
-    let gone = manifest.watched.extract_if(.., |other, _| *other == key || !Path::new(other).exists());
-    manifest.gone.extend(gone.map(|(_, file)| file));
+/// Records appended files in the manifest. Their earlier versions, and the files that have vanished, move to `gone`.
+fn record_files<'a>(manifest: &mut Manifest, files: impl Iterator<Item = (&'a PathBuf, WatchedFile)>) {
+    let vanished = manifest.watched.extract_if(.., |path, _| !Path::new(path).exists());
+    manifest.gone.extend(vanished.map(|(_, file)| file));
+    for (path, file) in files {
+        manifest.gone.extend(manifest.watched.insert(path.to_string_lossy().into(), file));
+    }
     manifest.gone.drain(..manifest.gone.len().saturating_sub(MAX_GONE_FILES));
-    manifest.watched.insert(key.into(), file);
+}
+
+/// Says what became of a file. `rows` is `None` if it was a repeat.
+fn note_file(context: &Context, path: &Path, file: &WatchedFile, rows: Option<u64>, total_rows: u64) {
+    let path = path.display().to_string();
+    let (event, message) = match rows {
+        Some(rows) => ("appended", format!("added {rows} rows from {path}; the dataset has {total_rows}")),
+        None => ("repeated", format!("left out {path}, whose contents were added before")),
+    };
+    let lag = unix_time().saturating_add_signed(file.modified.0.saturating_neg());
+    let facts =
+        json!({"event": event, "file": path, "rows": rows, "total_rows": total_rows, "lag_seconds": lag});
+    context.resources.note_facts(&message, &facts);
 }

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use crate::Result;
+use crate::base::clock::Clock;
 use crate::ingest::TextRecord;
 
 const MAGIC: &str = "arrowwood-dataset";
-/// Version 1 lacks [`Manifest::text`], and its segments have null for words such as `NA`.
+/// Version 1 lacks the fields that have defaults, and its segments have null for words such as `NA`.
 const VERSION: u32 = 2;
 
 /// The state of a dataset. A segment belongs to the dataset once the manifest lists it.
@@ -21,31 +22,51 @@ const VERSION: u32 = 2;
 pub(crate) struct Manifest {
     /// The number of segments ever appended, which is also the number of the newest one.
     pub count: u64,
-    /// The live segments, oldest first.
+    /// The number of commits that have removed or replaced rows.
+    #[serde(default)]
+    pub edits: u64,
+    /// The highest [`Segment::generation`] so far.
+    #[serde(default)]
+    pub generations: u64,
+    /// The live segments, in the order of their numbers.
     pub segments: Vec<Segment>,
     /// The [`Segment::content`] of each dropped segment, kept so that its file is not appended again.
     pub dropped: BTreeSet<String>,
+    /// The retention that was last applied. It is kept only to tell whether the next one is new.
+    #[serde(default)]
+    pub retention: Option<String>,
+    /// The column of the rows' times, which retention follows.
+    #[serde(default)]
+    pub time_column: Option<String>,
     /// What each column holds: `booleans`, `numbers`, `times`, `durations` or `text`. A column that the user has
     /// exempted from checks holds `anything`.
     pub kinds: BTreeMap<String, String>,
     /// How the appended text was read. Later appends follow it, and a model that is trained on the dataset records it.
     #[serde(default)]
     pub text: TextRecord,
-    /// The number of the last segment that has each column. A column's kind is forgotten when that segment is dropped.
-    pub last_seen: BTreeMap<String, u64>,
     /// The most recent files that a watcher appended and that have since been removed or changed.
     pub gone: Vec<WatchedFile>,
     /// The files that a watcher has appended and that are still in its folder, by path.
     pub watched: BTreeMap<String, WatchedFile>,
-    /// The last two models that a watcher set out to publish at each path. After a crash the file may be either one.
-    pub published: BTreeMap<String, Vec<PublishedModel>>,
+    /// The models that have been trained for each path.
+    #[serde(default)]
+    pub models: BTreeMap<String, ModelSeries>,
+    /// The highest [`StoredModel::number`] so far.
+    #[serde(default)]
+    pub model_count: u64,
+    /// What version 1 has in place of `models`. [`Self::parse`] moves it there.
+    #[serde(default, skip_serializing)]
+    published: BTreeMap<String, Vec<ModelSeries>>,
 }
 
-/// The rows of one appended file or stream. A segment never changes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The rows of one appended file or stream, or of several that have been merged. Its files never change.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Segment {
-    /// The segment's position among all appends, counted from 1. The number names the segment's files.
+    /// The segment's position among all appends, counted from 1. A merged segment has that of its last part.
     pub number: u64,
+    /// Tells the files of a segment that has been merged, split or replaced from the earlier ones of its number.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generation: u64,
     /// The extension of the data file: `parquet`, `svm.zst` or `arrows`.
     pub format: String,
     pub rows: u64,
@@ -59,6 +80,56 @@ pub(crate) struct Segment {
     pub content: Option<String>,
     /// The `key=value` folders that the source file was in.
     pub folders: Vec<Partition>,
+    /// A hash that is equal for the segments that can be merged. A segment without one is never merged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub times: Option<TimeRange>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged: Option<Merged>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+impl Segment {
+    /// The number of the segment's first part.
+    pub fn first_number(&self) -> u64 {
+        self.merged.as_ref().map_or(self.number, |merged| merged.first_number)
+    }
+
+    /// The [`Self::content`] of the segment, or of each of its parts.
+    pub fn contents(&self) -> impl Iterator<Item = &String> {
+        self.content.iter().chain(self.merged.iter().flat_map(|merged| &merged.contents))
+    }
+}
+
+/// What the manifest keeps of the *parts* of a merged segment, which are the segments that were appended. Their own
+/// entries are in a file beside the segment, so that the manifest stays small.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Merged {
+    pub first_number: u64,
+    pub count: u64,
+    pub contents: Vec<String>,
+}
+
+/// The earliest and the latest of some rows' times.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TimeRange {
+    pub column: String,
+    /// `None` if the times are plain numbers. Otherwise they are in seconds.
+    pub clock: Option<Clock>,
+    pub earliest: f64,
+    pub latest: f64,
+}
+
+impl TimeRange {
+    /// The range that covers both, unless they are of different columns.
+    pub fn union(self, other: &Self) -> Option<Self> {
+        let (earliest, latest) = (self.earliest.min(other.earliest), self.latest.max(other.latest));
+        (self.column == other.column).then_some(Self { earliest, latest, ..self })
+    }
 }
 
 /// A Hive partition: a `key=value` folder above a file.
@@ -80,13 +151,44 @@ pub(crate) struct WatchedFile {
     pub checksum: String,
 }
 
-/// A model that a watcher trained on the dataset.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct PublishedModel {
-    /// The number of the newest segment that the model was trained on.
+/// The models that a watcher has trained for one path. The file at that path is the *live* model.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ModelSeries {
+    /// The latest [version](Manifest::version) of the rows for which it has been decided which model is live.
     pub through: u64,
-    /// The checksum of the model file.
+    /// The models that are kept, oldest first.
+    #[serde(default)]
+    pub kept: Vec<StoredModel>,
+    /// A replacement of the live model that was decided on, and may not have been made.
+    #[serde(default)]
+    pub pending: Option<Replacement>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Replacement {
+    /// The number of the model to make live.
+    pub number: u64,
+    /// The checksum of the file that it replaces, if there was one.
+    pub replaces: Option<String>,
+}
+
+/// A model of which the dataset keeps a copy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct StoredModel {
+    pub number: u64,
+    /// Whether the file is JSON, and not UBJSON.
+    pub is_json: bool,
+    /// The checksum of the file.
     pub checksum: String,
+    /// When it was stored, in seconds since 1970.
+    pub time: u64,
+    /// The first and the last number of each run of segments that it was trained on. A model from elsewhere has none.
+    pub segments: Vec<[u64; 2]>,
+    pub rows: Option<u64>,
+    /// Its finite metrics, by names such as `eval-logloss`.
+    pub metrics: BTreeMap<String, f64>,
+    /// Why it was not published, or was withdrawn.
+    pub held_back: Option<String>,
 }
 
 impl Manifest {
@@ -111,7 +213,10 @@ impl Manifest {
         } else if !matches!(version.parse(), Ok(1..=VERSION)) || checksum != short_hash(body.as_bytes()) {
             return Err(damaged(&"its checksum is wrong"));
         }
-        let manifest: Self = serde_json::from_str(body).map_err(|cause| damaged(&cause))?;
+        let mut manifest: Self = serde_json::from_str(body).map_err(|cause| damaged(&cause))?;
+        for (path, mut records) in std::mem::take(&mut manifest.published) {
+            manifest.models.extend(records.pop().map(|latest| (path, latest)));
+        }
         // The extension becomes part of a path, so a slash in it could lead out of the dataset.
         match manifest.segments.iter().find(|segment| segment.format.contains('/')) {
             Some(segment) => Err(damaged(&format_args!("segment {} lies outside it", segment.number))),
@@ -129,10 +234,20 @@ impl Manifest {
         self.segments.iter().map(|segment| segment.rows).sum()
     }
 
-    /// Whether a file with this [`Segment::content`] has ever been appended.
+    /// A number that rises whenever the rows change.
+    pub fn version(&self) -> u64 {
+        self.count + self.edits
+    }
+
+    /// Whether a live segment has the rows of the file with this [`Segment::content`].
     pub fn has_content(&self, content: &str) -> bool {
-        self.dropped.contains(content)
-            || self.segments.iter().any(|segment| segment.content.as_deref() == Some(content))
+        self.segments.iter().flat_map(Segment::contents).any(|other| other == content)
+    }
+
+    /// Takes the next [`Segment::generation`].
+    pub fn next_generation(&mut self) -> u64 {
+        self.generations += 1;
+        self.generations
     }
 
     /// A hash of the live segments, which changes whenever the rows do. The names of cached page files start with it.

@@ -14,11 +14,12 @@ mod records;
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::checksum::{Checksum, checksum_of};
-use self::lock::LockGuard;
-pub(crate) use self::lock::{Access, FolderLock};
-pub(crate) use self::manifest::{Manifest, Partition, Segment};
+pub(crate) use self::lock::{Access, FolderLock, LockGuard};
 #[cfg(feature = "cli")]
-pub(crate) use self::manifest::{PublishedModel, WatchedFile};
+pub(crate) use self::manifest::WatchedFile;
+pub(crate) use self::manifest::{
+    Manifest, Merged, ModelSeries, Partition, Replacement, Segment, StoredModel, TimeRange,
+};
 pub(crate) use self::records::{RecordFile, RecordWriter};
 use crate::runtime::Context;
 use crate::{Error, Result};
@@ -29,9 +30,12 @@ pub(crate) const SEGMENTS: &str = "segments";
 pub(crate) const MANIFEST_LOCK: &str = "manifest-lock";
 pub(crate) const SEGMENTS_LOCK: &str = "segments-lock";
 const PAGES: &str = "pages";
+const MODELS: &str = "models";
 
 /// The extension of the file that holds a segment's sketches.
 pub(crate) const SUMMARY: &str = "summary";
+/// The extension of the file that lists the parts of a merged segment.
+pub(crate) const PARTS: &str = "parts";
 
 /// The folder that holds a dataset.
 #[derive(Clone, Debug)]
@@ -53,11 +57,13 @@ impl Archive {
         folder.join(MANIFEST).exists()
     }
 
-    /// Whether `path` leads to the manifest or to a segment of any dataset.
+    /// Whether `path` leads to the manifest, a segment or a stored model of any dataset.
     pub fn owns(path: &Path) -> bool {
         let Ok(path) = path.canonicalize() else { return false };
-        let in_segments =
-            |folder: &Path| folder.ends_with(SEGMENTS) && folder.parent().is_some_and(Self::is_at);
+        let in_segments = |folder: &Path| {
+            (folder.ends_with(SEGMENTS) || folder.ends_with(MODELS))
+                && folder.parent().is_some_and(Self::is_at)
+        };
         path.ends_with(MANIFEST) || path.parent().is_some_and(in_segments)
     }
 
@@ -75,14 +81,38 @@ impl Archive {
         Ok(Snapshot { archive: self.clone(), manifest: self.read_manifest()?, _segments_lock: guard })
     }
 
-    /// The path of a segment's data file or summary, depending on `extension`.
-    pub fn segment_file(&self, number: u64, extension: &str) -> PathBuf {
-        self.segments_folder().join(format!("{number:012}.{extension}"))
+    /// The path of one of a segment's files, which `extension` chooses.
+    pub fn segment_file(&self, segment: &Segment, extension: &str) -> PathBuf {
+        let generation =
+            if segment.generation > 0 { format!("-{}", segment.generation) } else { String::new() };
+        self.segments_folder().join(format!("{:012}{generation}.{extension}", segment.number))
     }
 
-    /// The paths of a segment's data file and summary.
-    pub fn files_of(&self, segment: &Segment) -> [PathBuf; 2] {
-        [self.segment_file(segment.number, &segment.format), self.segment_file(segment.number, SUMMARY)]
+    /// The paths of all a segment's files.
+    pub fn files_of(&self, segment: &Segment) -> Vec<PathBuf> {
+        let extensions =
+            [&*segment.format, SUMMARY].into_iter().chain(segment.merged.as_ref().map(|_| PARTS));
+        extensions.map(|extension| self.segment_file(segment, extension)).collect()
+    }
+
+    /// The segments that were appended and that `segment` now holds, in order.
+    pub fn parts_of(&self, segment: &Segment) -> Result<Vec<Segment>> {
+        match segment.merged {
+            Some(_) => RecordFile::open(&self.segment_file(segment, PARTS))?.index(),
+            None => Ok(vec![segment.clone()]),
+        }
+    }
+
+    pub fn models_folder(&self) -> PathBuf {
+        self.folder.join(MODELS)
+    }
+
+    pub fn model_file(&self, model: &StoredModel) -> PathBuf {
+        self.models_folder().join(format!(
+            "{:012}.{}",
+            model.number,
+            if model.is_json { "json" } else { "ubj" }
+        ))
     }
 
     pub fn segments_folder(&self) -> PathBuf {

@@ -16,6 +16,7 @@ use crate::ingest::formats::libsvm::{Entry, feature_name};
 use crate::ingest::{Kind, TextOptions};
 
 /// The values that the user has said mean missing.
+#[derive(Clone)]
 pub(in crate::ingest) struct MissingMarkers {
     options: Arc<TextOptions>,
     /// The markers that are numbers.

@@ -57,7 +57,9 @@ impl ArrayEncoder<'_> {
         out: &mut [f32],
     ) -> Result<()> {
         self.encode_and_check(morsel, first_row, array, out).map_err(|error| match error {
-            EncodeError::Row { row, cause } => error!(Data, "{}: {cause}", morsel.place(first_row + row)),
+            EncodeError::Row { row, cause } => {
+                error!(Data, "{}: {cause}", morsel.place(first_row + row)).of_row()
+            }
             EncodeError::Array(error) => error.at(morsel.origin()),
         })
     }

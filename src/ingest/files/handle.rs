@@ -19,6 +19,12 @@ impl ReadAt for File {
     }
 }
 
+impl ReadAt for Vec<u8> {
+    fn fill(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        (&self[offset as usize..]).read_exact(bytes)
+    }
+}
+
 /// An open file. Its clones share the bytes, and each has its own position.
 #[derive(Clone)]
 pub(in crate::ingest) struct FileHandle {

@@ -55,7 +55,7 @@ pub(crate) fn check_replaceable(output: &Path, is_input: bool) -> Result<()> {
 /// Any write changes this, even one that keeps the size and restores the time of modification, because no program can
 /// set the time of the last status change.
 #[derive(PartialEq, Eq)]
-pub(super) struct FileVersion {
+pub(crate) struct FileVersion {
     id: Option<FileId>,
     pub len: u64,
     /// Both times are in seconds and nanoseconds.

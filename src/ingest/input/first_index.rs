@@ -33,7 +33,7 @@ impl Input {
             let (mut file_rows, mut index_count) = (0, 0);
             for chunk in TextChunks::open(file.clone(), &context.store)? {
                 context.check_cancelled()?;
-                let parsed = SparseRows::parse(&chunk?, Some(*fields))?;
+                let parsed = chunk?.scan_good_records(|chunk| SparseRows::parse(chunk, Some(*fields)))?;
                 file_rows += parsed.lines.len();
                 index_count = index_count.max(parsed.feature_count);
                 if parsed.has_index_zero || (index_count > feature_count + 1 && !always_had_value) {

@@ -37,6 +37,7 @@ mod schema;
 mod segment;
 mod share;
 mod sparse;
+mod times;
 #[cfg(feature = "datafusion")]
 mod typed;
 mod widen;
@@ -65,8 +66,8 @@ use self::parts::PartList;
 pub(crate) use self::sample::InputSampler;
 use self::schema::MergedSchema;
 pub(super) use self::segment::CELL_COUNTS_KEY;
-pub(crate) use self::segment::PendingAppend;
 use self::segment::SegmentWriter;
+pub(crate) use self::segment::{LiveRows, PendingAppend, Piece, copy_segments};
 use self::share::Share;
 use self::sparse::SparseIndices;
 use self::workers::SchemaAgreement;
@@ -130,6 +131,28 @@ impl Input {
     /// Whether the rows come from LibSVM files or a sparse matrix.
     pub fn is_sparse(&self) -> bool {
         self.sparse.is_sparse()
+    }
+
+    /// Whether the rows are read as they arrive, from a pipe or from a caller.
+    pub fn is_live(&self) -> bool {
+        self.parts
+            .iter()
+            .all(|part| matches!(part, parts::Part::Stream { .. } | parts::Part::StreamedText(_)))
+    }
+
+    /// The columns of live rows that can be read, or `None` if a later row may have any.
+    pub fn live_columns(&self) -> Option<foldhash::HashSet<String>> {
+        let usable = self.schema.leaves().filter(|column| column.unsupported_reason().is_none());
+        (!self.parts.is_streamed_json()).then(|| usable.map(|column| column.name().into()).collect())
+    }
+
+    /// Whether the user has said how numbers or dates are written, which overrides a model's record.
+    pub fn has_given_notation(&self) -> bool {
+        let options = &self.options;
+        options.decimal.is_some()
+            || options.dates.is_some()
+            || options.date_format.is_some()
+            || options.first_year.is_some()
     }
 
     /// Finds the columns that no header lists: the elements of lists, and the features of sparse rows.

@@ -101,6 +101,8 @@ impl<'a> InputBuilder<'a> {
         let context = self.context;
         match origin {
             Origin::Paths { paths, given_components } => self.add_paths(&paths, given_components),
+            Origin::Segments(snapshot, indices) => self
+                .add_listed(indices.map(|index| listing::ListedFile::of_segment(&snapshot, index)).collect()),
             Origin::File(file) => self.add_files(&file.path.clone(), [Ok(Some(file))]),
             Origin::Pipe { name, opener, redirected_from } => {
                 self.input.parts.note_listed(redirected_from.clone());
@@ -134,6 +136,10 @@ impl<'a> InputBuilder<'a> {
             files.sort_by(|a, b| a.path.cmp(&b.path).then_with(|| a.id().cmp(&b.id())));
             listing::check_distinct(&files)?;
         }
+        self.add_listed(files)
+    }
+
+    fn add_listed(&mut self, files: Vec<listing::ListedFile>) -> Result<()> {
         self.input.parts.note_listed(files.iter().filter_map(listing::ListedFile::id));
         let first_path = files[0].path.clone();
         let options = self.input.options.clone();
@@ -329,7 +335,7 @@ impl<'a> InputBuilder<'a> {
     /// The first row of a LibSVM file shows whether it has weights and groups. Returns `None` if there are no rows.
     fn open_libsvm(&self, file: Arc<DataFile>, place: Arc<str>) -> Result<Option<OpenedPart>> {
         for chunk in TextChunks::open(file.clone(), &self.context.store)?.with_max_lines(LIBSVM_PROBE_ROWS) {
-            let rows = SparseRows::parse(&chunk?, None)?;
+            let rows = chunk?.scan_good_records(|chunk| SparseRows::parse(chunk, None))?;
             let Some(extras) = rows.optional_fields else { continue };
             let has_labels =
                 rows.proves_labels || (!file.options.is_for_prediction && rows.has_binary_labels());

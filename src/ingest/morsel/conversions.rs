@@ -10,7 +10,7 @@ use crate::ingest::files::data_file::{DataFile, Format};
 use crate::ingest::{Notation, StreamedKeys, TextOptions, TextRecord};
 
 /// The conversions of one input, which all its morsels share, or those that a model applies to a caller's batches.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Conversions {
     /// The lengths by which lists are flattened.
     pub(in crate::ingest) lengths: ListLengths,
@@ -33,6 +33,20 @@ impl Conversions {
         let options = Arc::new(TextOptions { missing: record.missing.clone(), ..TextOptions::new() });
         let notations = record.columns.clone().into_iter().collect();
         Self { markers: MissingMarkers::of(&options), notations, ..Self::default() }
+    }
+
+    /// These conversions, which followed the record `old`, with each notation that `new` has otherwise.
+    pub fn updated(&self, old: &TextRecord, new: &TextRecord) -> Self {
+        let mut updated = self.clone();
+        for name in old
+            .columns
+            .keys()
+            .chain(new.columns.keys())
+            .filter(|name| old.notation(name) != new.notation(name))
+        {
+            updated.notations.insert(name.clone(), new.notation(name).clone());
+        }
+        updated
     }
 
     /// How the strings of a column are written in `file`, or in memory if there is no file.

@@ -2,6 +2,8 @@
 
 mod conversions;
 mod loaded;
+mod rejects;
+mod split;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +14,7 @@ use arrow_schema::SchemaRef;
 pub(crate) use self::conversions::Conversions;
 pub(crate) use self::loaded::LoadedMorsel;
 use self::loaded::{Columns, Numbering};
+pub(crate) use self::rejects::{BadRecord, RejectLog};
 use super::SparseMatrix;
 use super::columns::nested::Flattener;
 use super::files::data_file::DataFile;
@@ -26,7 +29,7 @@ use crate::base::error::internal;
 /// The unit of work of the ingest stage: some rows that are not yet decoded, and all that is needed to decode them.
 pub(crate) struct Morsel {
     pub(super) data: MorselData,
-    pub(super) conversions: Arc<Conversions>,
+    pub conversions: Arc<Conversions>,
 }
 
 /// The rows of a morsel, in the form in which the source thread leaves them.

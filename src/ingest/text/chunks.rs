@@ -13,7 +13,7 @@ use crate::base::MIB;
 use crate::ingest::files::data_file::{DataFile, Format};
 use crate::ingest::files::pipe::{ByteStream, peek};
 use crate::ingest::formats::csv::records::{QuoteFault, last_boundary};
-use crate::ingest::formats::csv::sniff;
+use crate::ingest::formats::csv::{sniff, starts_with_rows};
 use crate::ingest::formats::jsonl::array::{ObjectLines, is_spread};
 use crate::ingest::input::advise_budget_for_columns;
 
@@ -38,12 +38,17 @@ pub(in crate::ingest) struct TextChunk {
     pub bytes: Vec<u8>,
     pub first_line: u64,
     /// The extra memory for a record that is longer than was planned for.
-    _memory: Reservation,
+    _memory: Option<Reservation>,
 }
 
 impl TextChunk {
     pub fn file(&self) -> &DataFile {
         &self.text.file
+    }
+
+    /// A chunk of other text from the same file, which is no longer than this one's.
+    pub fn with_text(&self, bytes: Vec<u8>, first_line: u64) -> Self {
+        Self { text: self.text.clone(), bytes, first_line, _memory: None }
     }
 
     /// Each line with its number. A byte-order mark is dropped from any line, because each of several files that were
@@ -79,7 +84,10 @@ impl TextChunks {
     pub fn open(file: Arc<DataFile>, store: &Store) -> Result<Self> {
         let mut reader: ByteStream = Box::new(file.text()?);
         let mut counts_objects = false;
-        if file.format == Format::JsonLines && file.options.skip_lines.is_none_or(|lines| lines == 0) {
+        if file.format == Format::JsonLines
+            && file.continues.is_none()
+            && file.options.skip_lines.is_none_or(|lines| lines == 0)
+        {
             let shows_start = |head: &[u8]| head.trim_ascii().len() > 1;
             let (head, rest) = peek(reader, shows_start).map_err(|cause| file.read_error(cause))?;
             counts_objects = is_spread(&head);
@@ -97,6 +105,12 @@ impl TextChunks {
             store: store.clone(),
             memory: store.budget().empty_reservation(),
         };
+        if let Some((pipe, line)) = &file.continues {
+            chunks.text =
+                Arc::new(TextFile { file: file.clone(), header_line_below_title: None, ..(**pipe).clone() });
+            chunks.line = *line;
+            return Ok(chunks);
+        }
         chunks.skip_lines(file.options.skip_lines.unwrap_or(0))?;
         if file.format == Format::Delimited {
             chunks.read_header(&file)?;
@@ -190,12 +204,7 @@ impl TextChunks {
             self.discard(len + 1);
         }
         let bytes = self.first_line()?.into();
-        Ok(TextChunk {
-            text: self.text.clone(),
-            bytes,
-            first_line: self.line,
-            _memory: self.store.budget().empty_reservation(),
-        })
+        Ok(TextChunk { text: self.text.clone(), bytes, first_line: self.line, _memory: None })
     }
 
     /// A pipe is read only when nothing is pending, so that rows which have arrived never wait for later ones.
@@ -299,6 +308,18 @@ impl TextChunks {
             .find(|&end| end > 0)
     }
 
+    /// If the job sets bad records aside, the end of a first line whose quote seems never to be closed. Waiting for
+    /// another quote would hold up all the later rows.
+    fn end_of_stray_quote(&self) -> Option<usize> {
+        let dialect = self.text.dialect.filter(|_| self.text.file.options.rejects_records)?;
+        let end = memchr::memchr2(b'\n', b'\r', &self.pending).map_or(self.pending.len(), |end| end + 1);
+        let end = end + usize::from(self.pending[end.saturating_sub(1)..].starts_with(b"\r\n"));
+        let may_be_stray = self.text.file.options.has_quotes.is_none();
+        let has_rows_after =
+            may_be_stray && starts_with_rows(&self.pending[end..], dialect, self.text.column_names.len());
+        (self.is_at_eof || has_rows_after).then_some(end)
+    }
+
     /// Removes the next chunk's text from `pending`. The text is empty at the end of the file.
     fn take_records(&mut self) -> Result<Vec<u8>> {
         if self.needs_refill() && self.end_at_line_limit().is_none() {
@@ -315,6 +336,9 @@ impl TextChunks {
             if boundary.end > 0 {
                 let rest = self.pending.split_off(boundary.end);
                 return Ok(std::mem::replace(&mut self.pending, rest));
+            }
+            if let Some(end) = self.end_of_stray_quote() {
+                return Ok(self.pending.drain(..end).collect());
             }
             if self.is_at_eof {
                 bail!(Data, "{}: {}", self.text.describe_line(self.line), QuoteFault::Unclosed);
@@ -336,6 +360,6 @@ impl Iterator for TextChunks {
         let first_line = self.line;
         self.line += count_line_ends(&bytes, &self.pending);
         let memory = std::mem::replace(&mut self.memory, self.store.budget().empty_reservation());
-        Some(Ok(TextChunk { text: self.text.clone(), bytes, first_line, _memory: memory }))
+        Some(Ok(TextChunk { text: self.text.clone(), bytes, first_line, _memory: Some(memory) }))
     }
 }

@@ -14,6 +14,7 @@ pub(super) mod batch;
 pub(super) mod chunks;
 mod footer;
 mod from_options;
+mod halves;
 pub(super) mod inference;
 pub(super) mod lines;
 pub(super) mod notation;

@@ -79,6 +79,10 @@ pub struct TextOptions {
     pub(in crate::ingest) earlier: Arc<TextRecord>,
     /// Whether the job gives a result for each row, and needs no label. Then no row is left out or refused as a whole.
     pub(in crate::ingest) is_for_prediction: bool,
+    /// Whether the job sets bad records aside. A scan of the text then passes over them.
+    pub(in crate::ingest) rejects_records: bool,
+    /// Whether a pipe that cannot be read as it arrives is refused.
+    pub(in crate::ingest) must_stream: bool,
     /// The job's weight column. A row in which it is zero has its other cells ignored.
     pub(in crate::ingest) weight_column: Option<String>,
     /// Whether it is an error for a typed column to hold one of the `missing` markers. A dataset sets this, because it

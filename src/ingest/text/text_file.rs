@@ -9,7 +9,7 @@ use crate::ingest::files::data_file::DataFile;
 use crate::ingest::formats::csv::records::Dialect;
 
 /// A text file and its header, which all the file's chunks share.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::ingest) struct TextFile {
     pub file: Arc<DataFile>,
     /// `None` for JSON and LibSVM, which have no header, and no line end inside a record.

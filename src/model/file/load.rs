@@ -47,7 +47,7 @@ impl Model {
 }
 
 pub(super) fn unreadable(cause: io::Error) -> Error {
-    error!(Io, "cannot read the model: {cause}")
+    Error::io("read", Path::new("the model"), cause)
 }
 
 fn parse(mut file: impl Read, file_bytes: usize, limit: LoadLimit<'_>) -> Result<Model> {

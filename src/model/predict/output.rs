@@ -12,10 +12,10 @@ use arrow_schema::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::text;
 #[cfg(any(feature = "cli", feature = "datafusion"))]
 pub(crate) use super::text::escape_formula;
 pub(crate) use super::text::in_utc;
+use super::text::{self, TextStyle};
 use crate::Result;
 use crate::base::MIB;
 use crate::base::atomic::extension;
@@ -27,8 +27,9 @@ pub(crate) type WriteError = Box<dyn std::error::Error + Send + Sync>;
 /// The format of an output file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OutputFormat {
-    /// CSV or TSV, with this delimiter.
-    Text(u8),
+    /// CSV or TSV.
+    Text(TextStyle),
+    JsonLines,
     Parquet,
     IpcFile,
     IpcStream,
@@ -41,17 +42,21 @@ pub(crate) enum PreparedBatch {
 }
 
 impl OutputFormat {
+    pub const CSV: Self = Self::Text(TextStyle { delimiter: b',', escapes_formulas: true });
+    pub const TSV: Self = Self::Text(TextStyle { delimiter: b'\t', escapes_formulas: true });
+
     /// The format that a file's extension names.
     pub fn of(path: &Path) -> Result<Self> {
         Ok(match extension(path).as_str() {
-            "csv" => Self::Text(b','),
-            "tsv" => Self::Text(b'\t'),
+            "csv" => Self::CSV,
+            "tsv" => Self::TSV,
+            "jsonl" | "ndjson" => Self::JsonLines,
             "parquet" | "pq" => Self::Parquet,
             "arrow" | "feather" | "ipc" => Self::IpcFile,
             "arrows" => Self::IpcStream,
             _ => bail!(
                 Usage,
-                "the output file {} must end in .csv, .tsv, .parquet, .arrow or .arrows",
+                "the output file {} must end in .csv, .tsv, .jsonl, .parquet, .arrow or .arrows",
                 path.display()
             ),
         })
@@ -79,7 +84,8 @@ impl OutputFormat {
     /// Does the part of writing a batch that needs no order, and so can run on any thread.
     pub fn prepare(self, batch: RecordBatch) -> Result<PreparedBatch, WriteError> {
         match self {
-            Self::Text(delimiter) => text::rows(&batch, delimiter).map(PreparedBatch::Text),
+            Self::Text(style) => text::rows(&batch, style).map(PreparedBatch::Text),
+            Self::JsonLines => text::json_lines(&batch).map(PreparedBatch::Text),
             _ => Ok(PreparedBatch::Batch(batch)),
         }
     }
@@ -135,9 +141,10 @@ impl<W: Write + Send> OutputWriter<W> {
     /// Starts a file. `budget` is the memory that the size of Parquet's row groups is chosen from.
     pub fn new(format: OutputFormat, out: W, schema: &SchemaRef, budget: usize) -> Result<Self, WriteError> {
         Ok(match format {
-            OutputFormat::Text(delimiter) => {
+            OutputFormat::JsonLines => Self::Text(BufWriter::new(out)),
+            OutputFormat::Text(style) => {
                 let mut out = BufWriter::new(out);
-                out.write_all(&text::header(schema, delimiter)?)?;
+                out.write_all(&text::header(schema, style)?)?;
                 Self::Text(out)
             }
             OutputFormat::Parquet => {
@@ -169,7 +176,10 @@ impl<W: Write + Send> OutputWriter<W> {
                 }
             }
             (Self::IpcFile(writer), PreparedBatch::Batch(batch)) => writer.write(batch)?,
-            (Self::IpcStream(writer), PreparedBatch::Batch(batch)) => writer.write(batch)?,
+            (Self::IpcStream(writer), PreparedBatch::Batch(batch)) => {
+                writer.write(batch)?;
+                writer.flush()?;
+            }
             _ => return Err(io::Error::other("a batch was prepared for another format").into()),
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! The predictor: its settings, and the prediction of one record batch on the calling thread.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
@@ -15,7 +16,7 @@ use super::scoring::ScoredMorsel;
 use crate::base::MIB;
 use crate::base::error::{internal, quoted};
 use crate::base::locks::lock;
-use crate::base::option_names::KEEP;
+use crate::base::option_names::{FOLLOW, KEEP, REJECTS, UNESCAPED};
 use crate::ingest::LoadedMorsel;
 use crate::ingest::columns::nested::{self, LongerList};
 use crate::runtime::{Context, Resources};
@@ -77,6 +78,9 @@ pub struct Predictor<'a> {
     rounds: Option<Range<usize>>,
     top: Option<usize>,
     pub(super) keep: Vec<String>,
+    pub(super) rejects: Option<PathBuf>,
+    pub(super) followed: Option<PathBuf>,
+    pub(super) is_unescaped: bool,
     /// Whether interactions come as one column of lists, in place of a column for each pair of features.
     pub(crate) packs_interactions: bool,
     pub(crate) resources: Resources,
@@ -118,6 +122,9 @@ impl<'a> Predictor<'a> {
             rounds: None,
             top: None,
             keep: Vec::new(),
+            rejects: None,
+            followed: None,
+            is_unescaped: false,
             packs_interactions: false,
             resources: Resources::default(),
             engine: Mutex::default(),
@@ -148,10 +155,53 @@ impl<'a> Predictor<'a> {
         self
     }
 
+    /// Sets each bad record of a source aside, as a line of JSON at the end of this file, and gives it a row of nulls.
+    /// Otherwise a bad record ends the job, once the rows before it have been delivered.
+    pub fn rejects(mut self, path: impl Into<PathBuf>) -> Self {
+        self.rejects = Some(path.into());
+        self
+    }
+
+    /// Changes to the model in this file, between two batches of a pipe or a stream, whenever the file changes. A file
+    /// that is broken, or that does not suit the job, draws a warning and leaves the model as it was.
+    pub fn follow(mut self, path: impl Into<PathBuf>) -> Self {
+        self.followed = Some(path.into());
+        self
+    }
+
+    /// Writes the cells of CSV and TSV as they are, for a program to read. A spreadsheet would run those that are formulas.
+    pub fn unescaped(mut self) -> Self {
+        self.is_unescaped = true;
+        self
+    }
+
     resource_setters!();
+
+    /// A predictor of the same columns from another model.
+    pub(super) fn with_model<'b>(&self, model: ModelRef<'b>) -> Predictor<'b> {
+        let Self { kind, top, packs_interactions, .. } = *self;
+        Predictor { kind, top, packs_interactions, rounds: self.rounds.clone(), ..Predictor::of(model) }
+    }
+
+    /// Refuses [`Self::unescaped`] where no text is written.
+    pub(super) fn check_writes_no_text(&self) -> Result<()> {
+        if self.is_unescaped {
+            bail!(Usage, "`{UNESCAPED}` is for CSV and TSV, and no other output is escaped; leave it out");
+        }
+        Ok(())
+    }
+
+    /// Refuses the options that only a whole source takes.
+    pub(super) fn check_needs_no_source(&self) -> Result<()> {
+        if self.rejects.is_some() || self.followed.is_some() {
+            bail!(Usage, "`{REJECTS}` and `{FOLLOW}` are for a source; use `stream` or `write`");
+        }
+        self.check_writes_no_text()
+    }
 
     /// Predicts one batch on this thread. A CUDA device keeps the model until the predictor is dropped.
     pub fn predict(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        self.check_needs_no_source()?;
         let model = &*self.model;
         model.check_lists(LongerList::in_batch(batch, model.feature_names())?)?;
         let other_columns = model.base_margin_columns().iter().chain(&self.keep).map(String::as_str);
@@ -268,7 +318,11 @@ impl<'a> Predictor<'a> {
             DataType::RunEndEncoded(_, values) => Field::new(field.name(), values.data_type().clone(), true),
             _ => field.clone().with_nullable(true),
         };
-        let fields: Vec<Field> = kept.map(decoded).chain(columns.fields()).collect();
+        let predicted = columns.fields().into_iter().map(|field| {
+            let is_nullable = field.is_nullable() || self.rejects.is_some();
+            field.with_nullable(is_nullable)
+        });
+        let fields: Vec<Field> = kept.map(decoded).chain(predicted).collect();
         let mut names = foldhash::HashSet::default();
         if let Some(field) = fields.iter().find(|field| !names.insert(field.name())) {
             bail!(

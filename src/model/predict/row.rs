@@ -141,6 +141,7 @@ impl Predictor<'_> {
     /// predictions that they explain.
     pub fn row_scorer(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<RowScorer> {
         let model = &*self.model;
+        self.check_needs_no_source()?;
         let mut columns = self.output_columns()?;
         let mut top = None;
         if let Some((explained, reasons)) = columns.reasons.take() {

@@ -3,24 +3,23 @@
 //! Worker threads load, encode and score one morsel each, and pass it to the caller's consumer. The results reach the
 //! caller's sink in the order of the input. The morsels are sized so that the whole job stays within the budget.
 
+use std::sync::Arc;
+
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_cast::CastOptions;
 use arrow_schema::{ArrowError, DataType, Field};
 use arrowwood_kernels::bitmask_forest::BitmaskForest;
+use arrowwood_spill::Reservation;
 
-use super::engine::Engine;
-use super::missing::MissingCounter;
+use super::morsel_scorer::{KEPT_COPIES, KeptColumns, MorselScorer};
 use super::request::{ScoreKind, ScoreRequest, Scores};
 use crate::base::MIB;
 use crate::base::error::quoted;
-use crate::ingest::{ColumnSpec, Encoder, Input, LoadedMorsel, Morsel, ReadCost};
+use crate::ingest::{ColumnSpec, Input, LoadedMorsel, Morsel, ReadCost, StreamedKeys};
 use crate::runtime::pipeline::{Footprint, Pipeline};
 use crate::runtime::{Allowance, Context};
 use crate::{Model, Result};
 
-/// The copies of a kept column that can exist at once: as it was read, once concatenated, and as text in a buffer that
-/// doubles as it grows.
-const KEPT_COPIES: usize = 5;
 /// A morsel takes at least this much memory, however tight the budget, because each one has a fixed cost in time.
 const MIN_MORSEL_BYTES: usize = MIB / 2;
 /// The limits on a morsel of Parquet. Each decodes its dictionaries again, so large morsels are cheaper.
@@ -80,6 +79,17 @@ pub(crate) struct ScoringJob<'a> {
     /// The columns that the consumer gets as they are stored.
     kept: &'a [String],
     consumer: ConsumerMemory<'a>,
+}
+
+/// The rows of a job that has started.
+pub(super) struct Reading {
+    pub morsels: Box<dyn Iterator<Item = Result<Morsel>> + Send>,
+    /// The memory for a pipeline that scores them.
+    pub footprint: Footprint,
+    /// The most rows in a morsel.
+    pub max_rows: usize,
+    pub streamed_keys: Option<Arc<StreamedKeys>>,
+    pub _memory: Reservation,
 }
 
 /// A morsel with its scores.
@@ -167,57 +177,34 @@ impl<'a> ScoringJob<'a> {
 
     /// Scores the source. Worker threads call `consume` with each morsel, and `sink` gets its results in order.
     pub fn run<U: Send>(
-        mut self,
+        self,
         consume: impl Fn(ScoredMorsel<'_>) -> Result<U> + Sync,
         mut sink: impl FnMut(U) -> Result<()>,
     ) -> Result<()> {
-        let allowance = self.context.allowance;
-        self.request.allows_bitmasks &= self.min_bytes_with_bitmasks(allowance) <= allowance.available;
-        let plan = self.plan_morsels(allowance);
-        let Self { context, request, mut input, extra, kept, .. } = self;
-        if let Some(warning) = request.model.unnamed_categories_warning() {
-            context.warn(&warning);
-        }
-        let encoder = Encoder::new([request.model.column_specs(), extra].concat());
-        input.prepare_to_read(context, &encoder.specs)?;
-        let columns: Vec<&str> = encoder.names().into_iter().chain(kept.iter().map(String::as_str)).collect();
-        let planned_kept_bytes = input.costs().raw_row_bytes(kept) * plan.max_rows;
-        let engine = Engine::new(&context.resources, &request, context.threads())?;
-        let pipeline = Pipeline::new(context, "scoring", plan.footprint)?;
-        let streamed_keys = input.streamed_keys.clone();
-        let (morsels, _memory) =
-            input.into_morsels(&context.store, &columns, plan.parquet_rows, plan.batch_rows);
-        let missing = MissingCounter::new(request.model);
-
-        let score = |morsel: Morsel| {
-            let morsel = &morsel.load(&columns)?;
-            let encoded = encoder.encode(morsel)?;
-            missing.add(&encoded);
-            let scores = engine.run(&request, &encoded, || context.check_cancelled())?;
-            // Kept values of uneven length can make a morsel much larger than planned, so the excess is reserved as
-            // they are read.
-            let mut kept_bytes = 0usize;
-            let mut excess = context.store.budget().empty_reservation();
-            let mut reserve = |bytes| {
-                kept_bytes += bytes;
-                let more = KEPT_COPIES * kept_bytes.saturating_sub(planned_kept_bytes) - excess.bytes();
-                excess.absorb(context.store.reserve("the kept values", more)?);
-                Ok(())
-            };
-            let kept =
-                kept.iter().map(|name| morsel.raw_column(name, &mut reserve)).collect::<Result<_>>()?;
-            // The reservation travels with the result, and is released once the sink has taken that.
-            Ok((consume(ScoredMorsel { morsel, encoded, kept, scores })?, excess))
-        };
-        pipeline
+        let context = self.context;
+        let (scorer, Reading { morsels, footprint, streamed_keys, _memory, .. }) = self.start()?;
+        let score = |morsel: Morsel| scorer.score(&morsel, &consume);
+        Pipeline::new(context, "scoring", footprint)?
             .run(morsels, score, |(result, _excess)| sink(result))
             .map_err(|error| context.with_full_advice(error))?;
-        streamed_keys.map_or(Ok(()), |keys| keys.check_seen(&columns))?;
-
-        for warning in [encoder.unseen_warning(), missing.warning()].into_iter().flatten() {
-            context.warn(&warning);
-        }
+        streamed_keys.map_or(Ok(()), |keys| keys.check_seen(&scorer.columns()))?;
+        scorer.warn();
         Ok(())
+    }
+
+    /// Plans the morsels, and gets ready to read and to score them.
+    pub(super) fn start(mut self) -> Result<(MorselScorer<'a>, Reading)> {
+        let allowance = self.context.allowance;
+        self.request.allows_bitmasks &= self.min_bytes_with_bitmasks(allowance) <= allowance.available;
+        let MorselPlan { parquet_rows, batch_rows, max_rows, footprint } = self.plan_morsels(allowance);
+        let Self { context, request, mut input, extra, kept, .. } = self;
+        let kept = KeptColumns { names: kept, planned_bytes: input.costs().raw_row_bytes(kept) * max_rows };
+        let scorer = MorselScorer::new(context, request, extra, kept)?;
+        input.prepare_to_read(context, &scorer.encoder.specs)?;
+        let streamed_keys = input.streamed_keys.clone();
+        let (morsels, _memory) =
+            input.into_morsels(&context.store, &scorer.columns(), parquet_rows, batch_rows);
+        Ok((scorer, Reading { morsels: Box::new(morsels), footprint, max_rows, streamed_keys, _memory }))
     }
 
     fn check_columns(&self) -> Result<()> {

@@ -24,22 +24,20 @@ impl Predictor<'_> {
         source: impl Into<Source>,
         mut sink: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.check_writes_no_text()?;
         let context = Context::new(self.resources.clone())?;
         let columns = self.output_columns()?;
-        let (job, schema) = self.open(&context, &columns, source.into(), &|_, _| 0)?;
+        let (job, schema) = self.open(&context, &columns, source.into(), None, &|_, _| 0)?;
         let mut sink_error = None;
         let mut has_batches = false;
-        let outcome = job.run(
-            |morsel| self.assemble(&columns, &schema, morsel),
-            |batch| {
-                has_batches = true;
-                // The pipeline cannot carry the sink's type of error, so that is set aside and the job is cancelled.
-                sink(batch).map_err(|error| {
-                    sink_error = Some(error);
-                    error!(Cancelled, "the sink failed")
-                })
-            },
-        );
+        let outcome = self.run_job(&context, (job, &schema), &columns, Ok, |batch| {
+            has_batches = true;
+            // The pipeline cannot carry the sink's type of error, so that is set aside and the job is cancelled.
+            sink(batch).map_err(|error| {
+                sink_error = Some(error);
+                error!(Cancelled, "the sink failed")
+            })
+        });
         if let Some(error) = sink_error {
             return Err(error);
         }
@@ -47,7 +45,7 @@ impl Predictor<'_> {
         if has_batches { Ok(()) } else { sink(RecordBatch::new_empty(schema)) }
     }
 
-    /// Predicts a source into a `.csv`, `.tsv`, `.parquet`, `.arrow` or `.arrows` file. The file appears only if the
+    /// Predicts a source into a `.csv`, `.tsv`, `.jsonl`, `.parquet`, `.arrow` or `.arrows` file. The file appears only if the
     /// whole job succeeds.
     pub fn write(&self, source: impl Into<Source>, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
@@ -61,14 +59,17 @@ impl Predictor<'_> {
     pub(crate) fn write_to(
         &self,
         source: Source,
-        format: OutputFormat,
+        mut format: OutputFormat,
         out: impl Write + Send,
         path: &Path,
     ) -> Result<()> {
         let context = Context::new(self.resources.clone())?;
         let mut columns = self.output_columns()?;
-        if let OutputFormat::Text(_) = format {
+        if let OutputFormat::Text(style) = &mut format {
+            style.escapes_formulas = !self.is_unescaped;
             columns = columns.packed();
+        } else {
+            self.check_writes_no_text()?;
         }
         let column_count = self.keep.len() + columns.count();
         let expected_growth = |budget, input: &Input| {
@@ -79,7 +80,7 @@ impl Predictor<'_> {
         let writer_bytes = |allowance: Allowance, input: &Input| {
             format.writer_bytes(allowance, column_count) + expected_growth(allowance.limit, input)
         };
-        let (job, schema) = self.open(&context, &columns, source, &writer_bytes)?;
+        let (job, schema) = self.open(&context, &columns, source, Some(format), &writer_bytes)?;
         job.input.parts.check_output(path)?;
         let writer_budget = context.allowance.available.saturating_sub(columns.request.model_bytes());
         let planned_growth = expected_growth(writer_budget, &job.input);
@@ -93,8 +94,11 @@ impl Predictor<'_> {
             open_writer(format, &columns, &schema, out, writer_budget).map_err(failed)
         };
         let mut writer = None;
-        job.run(
-            |morsel| prepare(format, &columns, self.assemble(&columns, &schema, morsel)?).map_err(failed),
+        self.run_job(
+            &context,
+            (job, &schema),
+            &columns,
+            |batch| prepare(format, &columns, batch).map_err(failed),
             |prepared| {
                 let writer = match &mut writer {
                     Some(writer) => writer,
@@ -124,12 +128,15 @@ impl Predictor<'_> {
         context: &'s Context,
         columns: &OutputColumns<'s>,
         source: Source,
+        format: Option<OutputFormat>,
         fixed_bytes: FixedBytes<'s>,
     ) -> Result<(ScoringJob<'s>, SchemaRef)> {
         /// A number is an `f32`, and then up to 16 bytes of text in a buffer that doubles as it grows.
         const NUMBER_BYTES: usize = 4 + 2 * 16;
         /// The field and the array of a column, apart from its name and its values.
         const COLUMN_BYTES: usize = 640;
+        /// A key of JSON, without the names of features and classes in it.
+        const KEY_BYTES: usize = 32;
         /// A name is held in this many copies.
         const NAME_COPIES: usize = 4;
         /// No budget holds this many columns. The cap only keeps the estimates from overflowing.
@@ -139,14 +146,22 @@ impl Predictor<'_> {
         let longest_feature = self.model.feature_names().map(str::len).max().unwrap_or(0);
         let count = columns.count().min(MAX_COLUMNS);
         let arrays = if columns.is_packed { 1 } else { count };
+        let source = source.rejecting_records(self.rejects.is_some());
         let input = self.model.open_input(context, source, &self.keep, ReadOrder::Streamed)?;
         // Reasons show the features' values as the source has them, so those columns are read again, one at a time.
         let raw_bytes = |name: &str| input.costs().raw_row_bytes(&[name.into()]);
         let reason_bytes = columns.reasons.as_ref().map_or(0, |(_, reasons)| {
             reasons.row_bytes() + self.model.used_feature_names().map(raw_bytes).fold(0, usize::max)
         });
+        // Each line of JSON repeats the names of the columns, in a buffer that doubles.
+        let key_bytes = match format {
+            Some(OutputFormat::JsonLines) => {
+                2 * (count * (KEY_BYTES + 2 * longest_feature + longest_class) + self.keep.concat().len())
+            }
+            _ => 0,
+        };
         let consumer = ConsumerMemory {
-            row_bytes: NUMBER_BYTES * count + NAME_COPIES * longest_class + reason_bytes,
+            row_bytes: NUMBER_BYTES * count + NAME_COPIES * longest_class + reason_bytes + key_bytes,
             morsel_bytes: arrays * (COLUMN_BYTES + NAME_COPIES * (longest_feature + longest_class)),
             fixed_bytes,
         };
@@ -172,9 +187,9 @@ fn open_writer<W: Write + Send>(
     budget: usize,
 ) -> Result<OutputWriter<W>, WriteError> {
     match format {
-        OutputFormat::Text(delimiter) if columns.is_packed => {
+        OutputFormat::Text(style) if columns.is_packed => {
             let mut out = BufWriter::new(out);
-            text::write_packed_header(&mut out, schema, delimiter, columns.interaction_names())?;
+            text::write_packed_header(&mut out, schema, style, columns.interaction_names())?;
             Ok(OutputWriter::Text(out))
         }
         _ => OutputWriter::new(format, out, schema, budget),
@@ -187,8 +202,8 @@ fn prepare(
     batch: RecordBatch,
 ) -> Result<PreparedBatch, WriteError> {
     match format {
-        OutputFormat::Text(delimiter) if columns.is_packed => {
-            text::packed_rows(&batch, delimiter).map(PreparedBatch::Text)
+        OutputFormat::Text(style) if columns.is_packed => {
+            text::packed_rows(&batch, style).map(PreparedBatch::Text)
         }
         _ => format.prepare(batch),
     }

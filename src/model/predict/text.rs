@@ -1,4 +1,4 @@
-//! Formats record batches as CSV or TSV that is safe to open in a spreadsheet.
+//! Formats record batches as CSV, TSV or JSON Lines.
 
 use std::borrow::Cow;
 use std::io::Write;
@@ -7,42 +7,69 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_cast::display::ArrayFormatter;
+use arrow_json::writer::LineDelimited;
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
 use super::output::WriteError;
 use crate::ingest::Kind;
 
+/// How delimited text is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TextStyle {
+    pub delimiter: u8,
+    /// Whether the text is made safe to open in a spreadsheet.
+    pub escapes_formulas: bool,
+}
+
+impl TextStyle {
+    fn escaped(self, text: &str) -> Cow<'_, str> {
+        if self.escapes_formulas { escape_formula(text) } else { text.into() }
+    }
+}
+
+/// An object for each row, on a line of its own. A number that is not finite is null.
+pub(super) fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, WriteError> {
+    let names = batch.schema_ref().fields().iter().map(|field| field.name());
+    let columns = batch.columns().iter().map(in_utc).collect::<Result<Vec<_>, _>>()?;
+    let mut writer =
+        arrow_json::WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
+    writer.write(&RecordBatch::try_from_iter(names.zip(columns))?)?;
+    Ok(writer.into_inner())
+}
+
 /// The line of column names.
-pub(super) fn header(schema: &SchemaRef, delimiter: u8) -> Result<Vec<u8>, WriteError> {
-    format(&RecordBatch::new_empty(schema.clone()), delimiter, true)
+pub(super) fn header(schema: &SchemaRef, style: TextStyle) -> Result<Vec<u8>, WriteError> {
+    format(&RecordBatch::new_empty(schema.clone()), style, true)
 }
 
 /// A line for each row.
-pub(super) fn rows(batch: &RecordBatch, delimiter: u8) -> Result<Vec<u8>, WriteError> {
-    format(batch, delimiter, false)
+pub(super) fn rows(batch: &RecordBatch, style: TextStyle) -> Result<Vec<u8>, WriteError> {
+    format(batch, style, false)
 }
 
-fn format(batch: &RecordBatch, delimiter: u8, has_header: bool) -> Result<Vec<u8>, WriteError> {
+fn format(batch: &RecordBatch, style: TextStyle, has_header: bool) -> Result<Vec<u8>, WriteError> {
     let mut fields = Vec::new();
     let mut columns = Vec::new();
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let column = printable_column(column)?;
-        fields.push(Field::new(escape_formula(field.name()), column.data_type().clone(), true));
+        let column = printable_column(column, style)?;
+        fields.push(Field::new(style.escaped(field.name()), column.data_type().clone(), true));
         columns.push(column);
     }
-    let mut writer =
-        arrow_csv::WriterBuilder::new().with_delimiter(delimiter).with_header(has_header).build(Vec::new());
+    let mut writer = arrow_csv::WriterBuilder::new()
+        .with_delimiter(style.delimiter)
+        .with_header(has_header)
+        .build(Vec::new());
     writer.write(&RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)?;
     Ok(writer.into_inner())
 }
 
 /// Converts a column to a type that Arrow's CSV writer takes, and escapes any formulas in it.
-fn printable_column(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+fn printable_column(column: &ArrayRef, style: TextStyle) -> Result<ArrayRef, ArrowError> {
     let data_type = column.data_type();
     if Kind::of(data_type) == Kind::Text {
         let text = arrow_cast::cast(column, &DataType::Utf8)?;
         let escaped: StringArray =
-            text.as_string::<i32>().iter().map(|cell| cell.map(escape_formula)).collect();
+            text.as_string::<i32>().iter().map(|cell| cell.map(|cell| style.escaped(cell))).collect();
         return Ok(Arc::new(escaped));
     }
     if data_type.is_nested() {
@@ -52,7 +79,7 @@ fn printable_column(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                 return Ok(None);
             }
-            Ok(Some(escape_formula(&cells.value(row).try_to_string()?).into_owned()))
+            Ok(Some(style.escaped(&cells.value(row).try_to_string()?).into_owned()))
         };
         return Ok(Arc::new((0..column.len()).map(cell).collect::<Result<StringArray, _>>()?));
     }
@@ -71,14 +98,14 @@ pub(crate) fn in_utc(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
 pub(super) fn write_packed_header(
     out: &mut impl Write,
     schema: &Schema,
-    delimiter: u8,
+    style: TextStyle,
     names: impl Iterator<Item = String>,
 ) -> Result<(), WriteError> {
-    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(out);
+    let mut writer = csv::WriterBuilder::new().delimiter(style.delimiter).from_writer(out);
     for field in &schema.fields()[..schema.fields().len() - 1] {
-        writer.write_field(&*escape_formula(field.name()))?;
+        writer.write_field(&*style.escaped(field.name()))?;
     }
-    writer.write_record(names.map(|name| escape_formula(&name).into_owned()))?;
+    writer.write_record(names.map(|name| style.escaped(&name).into_owned()))?;
     Ok(writer.flush()?)
 }
 
@@ -86,7 +113,7 @@ pub(super) fn write_packed_header(
 ///
 /// Interactions are written this way. They have a cell for each pair of features, and an Arrow column for each would
 /// take hundreds of bytes even when it is empty.
-pub(super) fn packed_rows(batch: &RecordBatch, delimiter: u8) -> Result<Vec<u8>, WriteError> {
+pub(super) fn packed_rows(batch: &RecordBatch, style: TextStyle) -> Result<Vec<u8>, WriteError> {
     let kept_columns = batch.num_columns() - 1;
     let kept = batch.project(&Vec::from_iter(0..kept_columns))?;
     let lists = batch.column(kept_columns).as_fixed_size_list();
@@ -95,14 +122,14 @@ pub(super) fn packed_rows(batch: &RecordBatch, delimiter: u8) -> Result<Vec<u8>,
     let mut text = Vec::new();
     for row in 0..batch.num_rows() {
         if kept_columns > 0 {
-            text.extend(rows(&kept.slice(row, 1), delimiter)?);
+            text.extend(rows(&kept.slice(row, 1), style)?);
             // The numbers continue the line, so a delimiter replaces its line break.
             text.pop();
-            text.push(delimiter);
+            text.push(style.delimiter);
         }
         for at in 0..list_len {
             write!(text, "{}", numbers.value(row * list_len + at))?;
-            text.push(if at + 1 < list_len { delimiter } else { b'\n' });
+            text.push(if at + 1 < list_len { style.delimiter } else { b'\n' });
         }
     }
     Ok(text)

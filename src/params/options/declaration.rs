@@ -25,6 +25,10 @@ pub enum JobKind {
     Append,
     /// Adding files to a dataset as they arrive, and keeping a model up to date.
     Watch,
+    /// Putting other rows in the place of a segment.
+    Replace,
+    /// Listing or removing a dataset's segments, and listing or rolling back its models.
+    Manage,
     /// Summarising a dataset.
     Info,
     /// Running the command's SQL shell.

@@ -16,7 +16,7 @@ struct KeywordClass {
 }
 
 const CLASSES: [KeywordClass; 7] = [
-    KeywordClass { name: "Limits", parent: "TypedDict", job: JobKind::Info, in_signature: &[] },
+    KeywordClass { name: "Limits", parent: "TypedDict", job: JobKind::Manage, in_signature: &[] },
     KeywordClass { name: "Reading", parent: "Limits", job: JobKind::Describe, in_signature: &[] },
     KeywordClass {
         name: "Scoring",

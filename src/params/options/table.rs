@@ -9,7 +9,7 @@ use super::declaration::Agreement::{Nobody, Workers, WorkersAndCheckpoint};
 use super::declaration::FieldAccess;
 use super::declaration::FrontEnd::{Command, Python, Sql};
 use super::declaration::JobKind::{
-    Append, Describe, Evaluate, Info, Inspect, Predict, Report, SqlShell, Train, Tune, Watch,
+    Append, Describe, Evaluate, Info, Inspect, Manage, Predict, Replace, Report, SqlShell, Train, Tune, Watch,
 };
 use super::value::ValueKind::{
     Cells, Character, Choice, Class, Columns, Count, Metrics, NamedLists, Native, Number, Path, Paths, Role,
@@ -44,12 +44,12 @@ macro_rules! job_options {
 }
 
 /// The jobs that read rows from a source.
-const READING: &[JobKind] = &[Train, Tune, Predict, Evaluate, Report, Describe, Append, Watch];
+const READING: &[JobKind] = &[Train, Tune, Predict, Evaluate, Report, Describe, Append, Replace, Watch];
 /// The jobs that walk trees, which a CUDA device can do.
 const ON_DEVICE: &[JobKind] = &[Train, Tune, Predict, Evaluate, Report, Watch];
 /// The jobs that run on threads, within a budget.
 const BUDGETED: &[JobKind] =
-    &[Train, Tune, Predict, Evaluate, Report, Describe, Append, Watch, Info, SqlShell];
+    &[Train, Tune, Predict, Evaluate, Report, Describe, Append, Replace, Watch, Info, Manage, SqlShell];
 
 job_options! {
     // Training
@@ -228,6 +228,14 @@ job_options! {
         kind: Count, section: Section::Scoring, jobs: &[Predict], front_ends: &[Command, Python], value_name: Some("K"),
         default: Some("3"),
     }
+    /// Add each bad record to this file of JSON Lines, with its place and its cause, and go on.
+    rejects: Option<PathBuf> {
+        kind: Path, section: Section::Scoring, jobs: &[Predict, Append], front_ends: &[Command, Python], value_name: Some("FILE"),
+    }
+    /// Write the cells of CSV and TSV as they are, for a program. A spreadsheet would run those that are formulas.
+    unescaped: Option<bool> { kind: Switch, section: Section::Scoring, jobs: &[Predict], front_ends: &[Command, Python] }
+    /// A model file. Whenever it changes, its model scores the next batches of a stream.
+    follow: Option<PathBuf> { kind: Path, section: Section::Scoring, jobs: &[Predict], front_ends: &[Python] }
     /// Measure each segment of the rows that have the same values in these columns.
     by: Vec<String> { kind: Columns, section: Section::Scoring, jobs: &[Evaluate, Report], front_ends: &[Command] }
     /// The number of rows to draw for permutation importance, partial dependence and the check of constraints.
@@ -264,16 +272,30 @@ job_options! {
     keep_last: Option<String> {
         kind: ValueKind::Retention, section: Section::Datasets, jobs: &[Append, Watch], front_ends: &[Command, Python],
     }
+    /// The column of the rows' times, which retention then follows. The dataset remembers it.
+    dataset_time: Option<String> {
+        name: "time", kind: Text, section: Section::Datasets, jobs: &[Append], front_ends: &[Command, Python], value_name: Some("COL"),
+    }
+    /// Apply the retention even if it looks like a slip.
+    force: Option<bool> { kind: Switch, section: Section::Datasets, jobs: &[Append, Watch], front_ends: &[Command, Python] }
+    /// Add files even if their rows were once in the dataset, and have been dropped or removed.
+    again: Option<bool> { kind: Switch, section: Section::Datasets, jobs: &[Append], front_ends: &[Command, Python] }
+    /// Commit a pipe as it arrives: after a time such as 10s, after so many rows, or at the first of both, as in 10s,50000.
+    commit_every: Option<String> {
+        kind: Span, section: Section::Datasets, jobs: &[Append], front_ends: &[Command, Python], value_name: Some("TIME|ROWS"),
+    }
+    /// The label, which is listed first and with its mean.
+    drift_label: Vec<String> { name: "label", kind: Columns, section: Section::Datasets, jobs: &[Info], front_ends: &[Command, Python] }
     /// Accept these columns whatever they hold, because training will read them as categories.
     unchecked_categorical: Vec<String> {
-        name: "categorical", kind: Columns, section: Section::Datasets, jobs: &[Append], front_ends: &[Command],
+        name: "categorical", kind: Columns, section: Section::Datasets, jobs: &[Append, Replace], front_ends: &[Command],
     }
     /// Accept these columns whatever they hold, because training will drop them. They are still stored.
     unchecked_dropped: Vec<String> {
-        name: "drop", kind: Columns, section: Section::Datasets, jobs: &[Append], front_ends: &[Command],
+        name: "drop", kind: Columns, section: Section::Datasets, jobs: &[Append, Replace], front_ends: &[Command],
     }
     /// Accept these columns whatever they hold, because training will drop them or read them as categories.
-    unchecked: Vec<String> { kind: Columns, section: Section::Datasets, jobs: &[Append], front_ends: &[Python] }
+    unchecked: Vec<String> { kind: Columns, section: Section::Datasets, jobs: &[Append, Replace], front_ends: &[Python] }
 
     // Resources. SQL takes the device as a parameter, and spills where its session does.
 
@@ -289,7 +311,7 @@ job_options! {
     }
     /// Folders for what does not fit the budget. Several are used in turn, which stripes the data over their disks.
     spill_dir: Vec<PathBuf> {
-        kind: Paths, section: Section::Resources, jobs: &[Train, Tune, Evaluate, Report, Append, Watch, SqlShell],
+        kind: Paths, section: Section::Resources, jobs: &[Train, Tune, Evaluate, Report, Append, Replace, Watch, SqlShell],
         front_ends: &[Command, Python], value_name: Some("DIR"), default: Some("the temporary folder"),
         agreement: Nobody,
     }

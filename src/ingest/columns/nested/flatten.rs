@@ -125,7 +125,7 @@ impl Flattener<'_> {
         if let Some(expected) = self.lengths.get(field.name())
             && let Some((row, length)) = rows.lengths().find(|&(_, length)| length != expected)
         {
-            bail!(
+            return Err(error!(
                 Data,
                 "{}, row {}: the list {} has {length} value(s), where {expected} are expected; \
                  give every list one length, or train with `{}`",
@@ -133,7 +133,8 @@ impl Flattener<'_> {
                 self.rows_before + row as u64 + 1,
                 quoted(field.name()),
                 DROP.with(as_shell_argument([field.name().as_str()].into_iter()))
-            );
+            )
+            .of_row());
         }
         Ok(())
     }

@@ -31,7 +31,7 @@ impl Location {
             Self::Staged(path, _) => path.clone(),
             Self::Segment(snapshot, index) => {
                 let segment = &snapshot.manifest.segments[*index];
-                snapshot.archive.segment_file(segment.number, &segment.format)
+                snapshot.archive.segment_file(segment, &segment.format)
             }
             _ => shown_path.into(),
         }

@@ -28,6 +28,7 @@ use crate::base::error::{catch_panic, internal};
 use crate::base::locks::lock;
 use crate::ingest::TextOptions;
 use crate::ingest::archive::Partition;
+use crate::ingest::text::text_file::TextFile;
 use crate::{Error, Result};
 
 /// The reason for refusing a file whose footer describes only a part of it.
@@ -58,6 +59,8 @@ pub(in crate::ingest) struct DataFile {
     pub location: Location,
     /// `None` for a pipe, unless the pipe is redirected from a file.
     pub id: Option<FileId>,
+    /// If the bytes are a piece of a pipe of text, that pipe's header and the number of their first line.
+    pub continues: Option<(Arc<TextFile>, u64)>,
 }
 
 impl fmt::Debug for DataFile {
@@ -85,6 +88,7 @@ impl DataFile {
             compression: Compression::None,
             version: None,
             location: listed.location,
+            continues: None,
         };
         file.version = file.current_version()?;
         file.len = match &file.location {
@@ -154,7 +158,26 @@ impl DataFile {
             version: None,
             location,
             id: None,
+            continues: None,
         }
+    }
+
+    /// A file for a piece of a `pipe`, which starts on `line`. The `text` has been decoded, and has no header or footer.
+    pub fn continuing(pipe: Arc<TextFile>, line: u64, text: Vec<u8>) -> Self {
+        let whole = &pipe.file;
+        let options = TextOptions {
+            encoding: None,
+            skip_lines: None,
+            // No line of a piece is the last of a table, so none is taken for totals.
+            skip_footer: Some(0),
+            is_for_prediction: false,
+            rejects_records: false,
+            ..(*whole.options).clone()
+        };
+        let len = text.len() as u64;
+        let location = Location::Spooled(FileHandle::new(text, len));
+        let file = Self::from_pipe(&whole.path.to_string_lossy(), location, whole.format, &options.into());
+        Self { continues: Some((pipe, line)), ..file }
     }
 
     /// Records the file that this pipe is redirected from, so that the job does not overwrite it.

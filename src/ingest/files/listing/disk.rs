@@ -43,7 +43,8 @@ fn walk_matches(context: &Context, pattern: &str, files: &mut Vec<PathBuf>) -> R
     let matches = glob::glob_with(&full_pattern, options)
         .map_err(|cause| error!(Usage, "{pattern} is not a valid pattern: {}", cause.msg))?;
     for matched in matches {
-        let matched = matched.map_err(|cause| Error::io("list", cause.path(), cause.error()))?;
+        let matched = matched
+            .map_err(|cause| Error::io("list", &PathBuf::from(cause.path()), std::io::Error::from(cause)))?;
         // A folder such as `_temporary` counts only if the pattern spells it out.
         let is_spelt_out = |name| path.iter().any(|component| component == name);
         if matched.iter().all(|name| !is_skipped(name.as_ref()) || is_spelt_out(name)) {

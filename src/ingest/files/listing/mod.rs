@@ -15,7 +15,7 @@ use super::secrets::public_address;
 use super::table_formats::TableFormatCheck;
 use crate::Result;
 use crate::base::error::quoted;
-use crate::ingest::archive::{Archive, Partition};
+use crate::ingest::archive::{Archive, Partition, Snapshot};
 use crate::runtime::Context;
 
 /// The value that Hive writes in a folder's name for a null.
@@ -31,6 +31,14 @@ pub(in crate::ingest) struct ListedFile {
 }
 
 impl ListedFile {
+    /// The segment with this `index` in a snapshot.
+    pub fn of_segment(snapshot: &Arc<Snapshot>, index: usize) -> Self {
+        let segment = &snapshot.manifest.segments[index];
+        let disk_path = snapshot.archive.segment_file(segment, &segment.format);
+        let path = format!("{} (from {})", disk_path.display(), segment.source).into();
+        Self { path, literal_components: 0, location: Location::Segment(snapshot.clone(), index) }
+    }
+
     pub fn id(&self) -> Option<FileId> {
         match &self.location {
             #[cfg(feature = "remote")]
@@ -178,17 +186,7 @@ fn list_segments(context: &Context, folder: &Path) -> Result<Vec<ListedFile>> {
     if snapshot.manifest.segments.is_empty() {
         bail!(Data, "the dataset {} has no rows; add some with `arrowwood dataset append`", folder.display());
     }
-    let mut files = Vec::new();
-    for (index, segment) in snapshot.manifest.segments.iter().enumerate() {
-        let disk_path = snapshot.archive.segment_file(segment.number, &segment.format);
-        let path = format!("{} (from {})", disk_path.display(), segment.source).into();
-        files.push(ListedFile {
-            path,
-            literal_components: 0,
-            location: Location::Segment(snapshot.clone(), index),
-        });
-    }
-    Ok(files)
+    Ok((0..snapshot.manifest.segments.len()).map(|index| ListedFile::of_segment(&snapshot, index)).collect())
 }
 
 /// The paths on disk of the files that `paths` stand for. Remote addresses are left out.

@@ -17,6 +17,7 @@ use super::compression::{Compression, MAX_HEAD_BYTES};
 use super::data_file::{DataFile, Format, Location};
 use super::zip;
 use crate::base::MIB;
+use crate::base::option_names::COMMIT_EVERY;
 use crate::ingest::TextOptions;
 use crate::runtime::{Context, Resources};
 use crate::{Error, Result};
@@ -45,7 +46,17 @@ pub(in crate::ingest) fn open(
     let pipe = PipeReader::spawn(opener, context.stop_signal(), memory).map_err(failed)?;
 
     let (head, bytes) = peek(Box::new(pipe), shows_compression).map_err(failed)?;
+    let check_may_spool = || {
+        if options.must_stream {
+            bail!(
+                Usage,
+                "`{COMMIT_EVERY}` cannot cut the format of {name}; send CSV, JSON Lines or an Arrow stream"
+            );
+        }
+        Ok(())
+    };
     if head.starts_with(zip::MAGIC) {
+        check_may_spool()?;
         let location = Location::Spooled(spool::spool(context, name, bytes)?);
         let mut file = DataFile::from_pipe(name, location, Format::Delimited, options);
         return file.detect_format(true).map(|()| file);
@@ -75,6 +86,7 @@ pub(in crate::ingest) fn open(
             decompressor_bytes: compression.decoder_bytes(),
         }
     } else {
+        check_may_spool()?;
         Location::Spooled(spool::spool(context, name, bytes)?)
     };
     Ok(DataFile::from_pipe(name, location, format, options))

@@ -87,7 +87,7 @@ impl<'a> RemoteLister<'a> {
         Ok(ListedFile { path, literal_components: usize::MAX, location: Location::Remote(object.into()) })
     }
 
-    fn request_error(&self, address: &str, cause: impl Display) -> Error {
+    fn request_error(&self, address: &str, cause: impl Display + 'static) -> Error {
         if self.cancel.is_cancelled() {
             return Error::interrupted();
         }

@@ -75,7 +75,7 @@ fn explain(cause: &object_store::Error) -> io::Error {
     let code = S3_CODES.iter().find(|code| text.contains(&format!("<Code>{code}</Code>")));
     let code = code.map_or(String::new(), |code| format!(" ({code})"));
     match (cause, status) {
-        (NotFound { .. }, _) => io::Error::other(format!("it does not exist{code}")),
+        (NotFound { .. }, _) => io::Error::new(io::ErrorKind::NotFound, format!("it does not exist{code}")),
         (Precondition { .. }, _) => io::Error::other(CHANGED),
         (PermissionDenied { .. } | Unauthenticated { .. }, _) | (_, Some(401 | 403)) => {
             io::Error::new(io::ErrorKind::PermissionDenied, format!("access is denied{code}"))

@@ -103,6 +103,12 @@ fn swallows_rows(text: &[u8], record: &RecordReader<'_>, dialect: Dialect, width
     width > 1 && (!could_be_prose || record.line_count() >= MIN_SWALLOWED_LINES_OF_PROSE)
 }
 
+/// Whether the text inside a quoted cell starts with more lines that look like rows than prose would have.
+pub(in crate::ingest) fn starts_with_rows(text: &[u8], dialect: Dialect, width: usize) -> bool {
+    let mut lines = RecordReader::new(text, Dialect { has_quotes: false, ..dialect }, 1);
+    (1..MIN_SWALLOWED_LINES_OF_PROSE).all(|_| lines.advance(width) == Ok(true) && lines.cells.len() == width)
+}
+
 /// The number of cells in some comma-separated records.
 pub(crate) fn count_cells(text: &[u8]) -> usize {
     let mut reader =

@@ -5,6 +5,8 @@
 //! name `NA` from a missing value. They are rewritten in plain notation, and each field's metadata holds the counts from which its kind is inferred.
 
 mod pending;
+mod pieces;
+mod rewrite;
 mod stream;
 mod writer;
 
@@ -14,6 +16,8 @@ use std::sync::Arc;
 use arrow_schema::Schema;
 
 pub(crate) use self::pending::PendingAppend;
+pub(crate) use self::pieces::{LiveRows, Piece};
+pub(crate) use self::rewrite::copy_segments;
 pub(super) use self::writer::SegmentWriter;
 use super::parts::{Part, PartList};
 use super::{Column, Input, Kind};
@@ -68,6 +72,8 @@ fn stays_json(input: &Input) -> bool {
         evidence.is_none_or(|it| it.units == Units::None && !it.has_comma && !it.has_ordered_date)
     };
     input.has_rare_keys
+        // The pieces of a pipe are small, and must be stored in a form that can be merged.
+        && input.parts.files().all(|file| file.continues.is_none())
         && *input.options == plain
         && plain.earlier.is_empty()
         && input.schema.columns().iter().filter(|column| column.kind != Kind::Text).all(is_plain)

@@ -18,6 +18,8 @@ pub(crate) struct PendingAppend {
     /// A hash of a file's bytes and of its folders' values, by which a dataset recognises a file that it already has.
     /// A stream has none.
     pub content_hash: Option<String>,
+    /// Which lines or rows of a pipe these are, if they are not all.
+    pub range: Option<String>,
 }
 
 impl PendingAppend {
@@ -36,7 +38,7 @@ impl PendingAppend {
         let bytes = file.buffered()?.chain(&folders[..]);
         let hash = Checksum::default().add(context, bytes, |cause| file.read_error(cause))?;
         let source = Source { origin: Origin::File(file.into()), options: (**options).clone() };
-        Ok(Some(Self { source, content_hash: Some(hash) }))
+        Ok(Some(Self { source, content_hash: Some(hash), range: None }))
     }
 }
 
@@ -73,7 +75,7 @@ impl PendingAppends {
     ) -> Box<dyn Iterator<Item = Result<PendingAppend>> + 'a> {
         let source = self.source.following(record);
         let Some(files) = self.files else {
-            return Box::new(std::iter::once(Ok(PendingAppend { source, content_hash: None })));
+            return Box::new(std::iter::once(Ok(PendingAppend { source, content_hash: None, range: None })));
         };
         let options = Arc::new(source.options);
         Box::new(

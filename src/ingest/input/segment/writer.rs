@@ -29,7 +29,7 @@ use crate::{Error, Result};
 const COPYING_BYTES: usize = 4 * MIB;
 const ZSTD_LEVEL: i32 = 1;
 /// The memory for batches that wait to be joined, and for compressing them.
-const STREAM_WRITER_BYTES: usize = 8 * MIB;
+pub(super) const STREAM_WRITER_BYTES: usize = 8 * MIB;
 /// The memory for one morsel once it has been rewritten.
 const REWRITTEN_MORSEL_BYTES: usize = 2 * MIB;
 /// Morsels are given about this size, within the bounds on their rows.

@@ -45,6 +45,10 @@ impl ChunkCounts {
     pub const COLUMN_BYTES: usize = 1024;
 
     pub fn of(chunk: &TextChunk, store: &Store) -> Result<Self> {
+        chunk.scan_good_records(|chunk| Self::of_all(chunk, store))
+    }
+
+    fn of_all(chunk: &TextChunk, store: &Store) -> Result<Self> {
         let mut counts = Self {
             text: chunk.text.clone(),
             rows: 0,

@@ -11,7 +11,7 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::drift::{Comparison, compare_newest};
+pub(crate) use self::drift::{Comparison, column_names, compare};
 use super::memory::{self, DEFAULT_BUCKET_CAPACITY};
 use super::summary::Summary;
 use super::{Binning, PendingColumn, Sketcher};
@@ -120,7 +120,7 @@ pub(super) fn merged(
 }
 
 fn open(snapshot: &Snapshot, segment: &Segment) -> Result<(RecordFile, Index)> {
-    let file = RecordFile::open(&snapshot.archive.segment_file(segment.number, SUMMARY))?;
+    let file = RecordFile::open(&snapshot.archive.segment_file(segment, SUMMARY))?;
     let index = file.index()?;
     Ok((file, index))
 }

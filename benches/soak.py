@@ -42,9 +42,7 @@ def soak(binary: str, folder: Path, retention: list[str]) -> None:
     flights(COMMITS * COMMIT_ROWS + COMMIT_ROWS * 100, 0).to_csv(folder / "rows.csv", index=False)
     append = [binary, "dataset", "append", "d", "-", "--commit-every", str(COMMIT_ROWS), "--log", "json", *retention]
     watch = [binary, "dataset", "watch", "d", *TRAINING, "--memory", "128MiB", "--quiet"]
-    print(
-        "| Commits | Mean ms a commit | Files of rows | Models | Appender's MiB | Its open files | Watcher's MiB | Its open files |"
-    )
+    print("| Commits | Ms a commit | Segment files | Models | Appender: MiB | Open files | Watcher: MiB | Open files |")
     print("|---" * 8 + "|")
     with (
         (folder / "rows.csv").open() as rows,

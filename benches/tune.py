@@ -43,7 +43,7 @@ def ours(binary: str, train: Path, valid: Path, test: Path) -> tuple[float, floa
     return seconds, float(measured.split()[-1]), pd.read_parquet(table)
 
 
-class Pruning(xgb.callback.TrainingCallback):  # type: ignore[misc]
+class Pruning(xgb.callback.TrainingCallback):
     """Lets Optuna's default pruner stop a trial."""
 
     def __init__(self, trial: optuna.Trial) -> None:

@@ -11,7 +11,7 @@ use super::writer::{self, Transaction};
 use crate::ingest::archive::{
     Archive, Manifest, Merged, PARTS, RecordWriter, Segment, Snapshot, checksum_of,
 };
-use crate::ingest::{Input, copy_segments};
+use crate::ingest::{Input, SegmentRun};
 use crate::runtime::Context;
 use crate::{Result, TextOptions};
 
@@ -20,6 +20,8 @@ const MAX_UNMERGED_SEGMENTS: usize = 64;
 /// So many segments are merged at a time. As many of the newest are never merged, so that drift can be seen in them.
 const FAN_IN: usize = 8;
 const MAX_MERGED_ROWS: u64 = 1 << 20;
+/// The entries of a segment's parts are read into memory together.
+const MAX_MERGED_PARTS: u64 = 1 << 13;
 /// Retention drops whole segments. So under it, a merged segment has at most one part in this many of the dataset's rows,
 /// and is split once it has twice that.
 const RETENTION_STEPS: u64 = 10;
@@ -62,7 +64,9 @@ fn runs_to_merge(manifest: &Manifest) -> Vec<Range<usize>> {
         let fits = |segment: &Segment| {
             segment.layout.is_some() && segment.layout == run[0].layout && 2 * segment.rows <= rows
         };
-        if rows <= max_rows.min(MAX_MERGED_ROWS) && run.iter().all(fits) {
+        let parts: u64 =
+            run.iter().map(|segment| segment.merged.as_ref().map_or(1, |merged| merged.count)).sum();
+        if rows <= max_rows.min(MAX_MERGED_ROWS) && parts <= MAX_MERGED_PARTS && run.iter().all(fits) {
             candidates.push((rows, start));
         }
     }
@@ -135,15 +139,14 @@ fn rewrite(
     let stager = Stager { context, snapshot };
     let is_whole = groups.len() == 1;
     let mut results = Vec::new();
-    let mut first_row = 0;
+    let run = SegmentRun::open(context, snapshot, indices.clone())?;
+    let (mut first_part, mut first_row) = (0, 0);
     for parts in groups {
         let mut segment = entry_of(&parts, if is_whole { members } else { &parts });
-        let rows = first_row..first_row + segment.rows;
-        first_row = rows.end;
-        let copy = |out: &mut _| {
-            copy_segments(context, snapshot, indices.clone(), rows, out, &|cause| stager.failed(cause))
-        };
-        let (data_file, ()) = stager.write(FORMAT, copy)?;
+        let (positions, rows) = (first_part..first_part + parts.len(), first_row..first_row + segment.rows);
+        (first_part, first_row) = (positions.end, rows.end);
+        let failed = |cause| stager.failed(cause);
+        let (data_file, ()) = stager.write(FORMAT, |out| run.copy(positions.clone(), rows, out, &failed))?;
         segment.checksum = checksum_of(context, &data_file)?;
         let stored = Input::open_staged_segment(
             context,
@@ -158,13 +161,12 @@ fn rewrite(
         }
         let mut files = vec![data_file, summary_file];
         if segment.merged.is_some() {
-            files.push(
-                stager
-                    .write(PARTS, |out| {
-                        RecordWriter::new(out).finish(&parts).map_err(|cause| stager.failed(cause))
-                    })?
-                    .0,
-            );
+            let (parts_file, ()) = stager.write(PARTS, |out| {
+                let mut writer = RecordWriter::new(out);
+                run.column_records(positions, |record| writer.push(record).map(drop).map_err(failed))?;
+                writer.finish(&parts).map_err(failed)
+            })?;
+            files.push(parts_file);
         }
         results.push(StagedFiles { segment, files });
     }

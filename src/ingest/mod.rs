@@ -66,7 +66,7 @@ pub(crate) use encode::{
 pub(crate) use files::identity::FileVersion;
 pub(crate) use input::{
     Column, ColumnStatus, Input, InputFootprint, InputSampler, Kind, LiveRows, PendingAppend, Piece,
-    ReadCost, ReadOrder, ScanDepth, copy_segments,
+    ReadCost, ReadOrder, ScanDepth, SegmentRun,
 };
 pub use matrix::SparseMatrix;
 pub(crate) use morsel::{BadRecord, Conversions, LoadedMorsel, Morsel, RejectLog};

@@ -87,7 +87,9 @@ def test_a_metric_that_should_be_high_is_judged_so(loop, aw):
 )
 def test_drift_holds_back_a_model_until_someone_accepts_it(loop, spoil, words):
     def dated(seed):
-        return lambda rows: rows.assign(day=np.datetime64("2024-01-01") + seed, **({"unused": 1} if seed > 1 else {}))
+        return lambda rows: rows.assign(
+            day=np.datetime64("2024-01-01") + np.timedelta64(seed, "D"), **({"unused": 1} if seed > 1 else {})
+        )
 
     assert [loop.night(seed, "--max-drift", 0.2, spoil=dated(seed)) for seed in (1, 2)] == [0, 0]
     assert loop.night(3, "--max-drift", 0.2, spoil=lambda rows: spoil(dated(3)(rows))) == 3
@@ -197,7 +199,7 @@ def test_a_watcher_that_is_killed_at_random_moments_takes_and_learns_each_file_o
 
 def test_a_watcher_follows_a_pipe_and_a_backfill_does_not_push_out_the_newest_weeks(loop, aw):
     def week(number):
-        return lambda rows: rows.assign(day=np.datetime64("2024-01-01") + 7 * number, y=float(number))
+        return lambda rows: rows.assign(day=np.datetime64("2024-01-01") + np.timedelta64(number, "W"), y=float(number))
 
     for number in (20, 21, 1, 2):
         assert loop.night(number, "--time", "day", "--keep-last", "10d", spoil=week(number)) == 0
@@ -231,6 +233,6 @@ def test_a_watched_dataset_of_format_1_goes_on_where_it_was(aw):
 def test_the_guide_runs(tmp_path):
     run_guide("streaming.md", tmp_path)
     statuses = [model["status"] for model in arrowwood.Dataset(tmp_path / "flights").models(tmp_path / "delay.ubj")]
-    assert statuses[:3] == ["replaced", "held_back", "held_back"]
+    assert statuses[:3] == ["live", "held_back", "held_back"]
     assert len((tmp_path / "scores.jsonl").read_text().splitlines()) == 4
     assert len((tmp_path / "rejects.jsonl").read_text().splitlines()) == 1

@@ -3,9 +3,12 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use parquet::file::reader::{ChunkReader, Length};
+
+use crate::Error;
+use crate::base::locks::lock;
 
 /// Bytes that can be read at any offset, from any thread.
 pub(super) trait ReadAt: Send + Sync {
@@ -22,6 +25,37 @@ impl ReadAt for File {
 impl ReadAt for Vec<u8> {
     fn fill(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
         (&self[offset as usize..]).read_exact(bytes)
+    }
+}
+
+/// The latest failure of a disk or a server to deliver a file's bytes.
+///
+/// Decoders pass such a failure on as mere text, which could not be told from a complaint about the contents.
+#[derive(Clone, Default)]
+pub(super) struct ReadFailure(Arc<Mutex<Option<io::Error>>>);
+
+impl ReadFailure {
+    /// Has the failures of `bytes` recorded here.
+    pub fn watching<R: ReadAt>(&self, bytes: R) -> impl ReadAt + use<R> {
+        (bytes, self.clone())
+    }
+
+    pub fn get(&self) -> Option<io::Error> {
+        lock(&self.0).as_ref().and_then(copy_of)
+    }
+}
+
+/// Copies an error of the system's or of our own. Any other is about the contents.
+fn copy_of(cause: &io::Error) -> Option<io::Error> {
+    let ours = cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>());
+    let ours = ours.map(|error| io::Error::other(error.duplicate()));
+    ours.or_else(|| cause.raw_os_error().map(io::Error::from_raw_os_error))
+}
+
+impl<R: ReadAt> ReadAt for (R, ReadFailure) {
+    fn fill(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        let (inner, ReadFailure(failure)) = self;
+        inner.fill(bytes, offset).inspect_err(|cause| *lock(failure) = copy_of(cause))
     }
 }
 

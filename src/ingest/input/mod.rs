@@ -67,7 +67,7 @@ pub(crate) use self::sample::InputSampler;
 use self::schema::MergedSchema;
 pub(super) use self::segment::CELL_COUNTS_KEY;
 use self::segment::SegmentWriter;
-pub(crate) use self::segment::{LiveRows, PendingAppend, Piece, copy_segments};
+pub(crate) use self::segment::{LiveRows, PendingAppend, Piece, SegmentRun};
 use self::share::Share;
 use self::sparse::SparseIndices;
 use self::workers::SchemaAgreement;

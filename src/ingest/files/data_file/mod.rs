@@ -18,7 +18,7 @@ pub(in crate::ingest) use self::format::Format;
 use self::format::{MAGIC_BYTES, TEXT_HEAD_BYTES};
 pub(in crate::ingest) use self::location::Location;
 use super::compression::{Compression, MAX_HEAD_BYTES};
-use super::handle::FileHandle;
+use super::handle::{FileHandle, ReadFailure};
 use super::identity::{FileId, FileVersion};
 use super::listing::ListedFile;
 use super::pipe::ByteStream;
@@ -61,6 +61,7 @@ pub(in crate::ingest) struct DataFile {
     pub id: Option<FileId>,
     /// If the bytes are a piece of a pipe of text, that pipe's header and the number of their first line.
     pub continues: Option<(Arc<TextFile>, u64)>,
+    read_failure: ReadFailure,
 }
 
 impl fmt::Debug for DataFile {
@@ -89,6 +90,7 @@ impl DataFile {
             version: None,
             location: listed.location,
             continues: None,
+            read_failure: ReadFailure::default(),
         };
         file.version = file.current_version()?;
         file.len = match &file.location {
@@ -159,6 +161,7 @@ impl DataFile {
             location,
             id: None,
             continues: None,
+            read_failure: ReadFailure::default(),
         }
     }
 
@@ -221,7 +224,8 @@ impl DataFile {
         match &self.location {
             #[cfg(feature = "remote")]
             Location::Remote(object) => {
-                Ok(FileHandle::new(super::remote::RangeReader::new(object.clone()), self.len))
+                let reader = super::remote::RangeReader::new(object.clone());
+                Ok(FileHandle::new(self.read_failure.watching(reader), self.len))
             }
             Location::Spooled(handle) => Ok(handle.clone()),
             Location::Streaming { .. } => Err(internal("a pipe was read twice")),
@@ -229,7 +233,7 @@ impl DataFile {
                 let path = self.disk_path();
                 let file = File::open(&path).map_err(|cause| Error::io("read", &path, cause))?;
                 self.check_unchanged()?;
-                Ok(FileHandle::new(file, self.len))
+                Ok(FileHandle::new(self.read_failure.watching(file), self.len))
             }
         }
     }
@@ -326,10 +330,13 @@ impl DataFile {
         }
     }
 
-    /// The error for contents that cannot be decoded. If the file has changed, that is reported in its place.
+    /// The error for contents that cannot be decoded. If the file has changed, or a read has failed, that is reported in its place.
     pub fn decode_error(&self, cause: impl Display) -> Error {
         if let Err(changed) = self.check_unchanged() {
             return changed;
+        }
+        if let Some(failure) = self.read_failure.get() {
+            return self.read_error(failure);
         }
         let remedy = if cause.to_string().contains("bit width of 128") {
             "have Polars write its 128-bit integers as Parquet, or cast them to Int64"

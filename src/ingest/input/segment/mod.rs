@@ -17,7 +17,7 @@ use arrow_schema::Schema;
 
 pub(crate) use self::pending::PendingAppend;
 pub(crate) use self::pieces::{LiveRows, Piece};
-pub(crate) use self::rewrite::copy_segments;
+pub(crate) use self::rewrite::SegmentRun;
 pub(super) use self::writer::SegmentWriter;
 use super::parts::{Part, PartList};
 use super::{Column, Input, Kind};

@@ -83,9 +83,9 @@ class Dataset:
         numbers = _number(first), _number(first if last is None else last)
         return int(self._run(_native.Dataset.remove, checked(options, Limits.__annotations__), *numbers))
 
-    def replace(self, number: int, data: Data, **options: Unpack[Reading]) -> int:
+    def replace(self, number: int, data: Data, *, force: bool = False, **options: Unpack[Reading]) -> int:
         """Put the rows of `data` in the place of a segment, and return how many they are."""
-        given = checked(options, Reading.__annotations__)
+        given = checked(options, Reading.__annotations__) | {"force": force}
         return int(self._run(_native.Dataset.replace, given, _number(number), open_data(data, {}).source))
 
     def models(self, path: Path) -> list[dict[str, Any]]:

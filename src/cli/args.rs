@@ -2,7 +2,6 @@
 //!
 //! Doc comments here are the help text. [`super::flags`] adds the job options, which other front ends share.
 
-use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -285,8 +284,8 @@ pub(super) struct Watch {
     #[arg(long, value_name = "SCORE", value_parser = share, requires = "model")]
     pub max_drift: Option<f64>,
     /// Keep copies of this many published models, and of as many that were held back [default: 5]
-    #[arg(long, value_name = "N", requires = "model")]
-    pub keep_models: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", requires = "model", value_parser = clap::value_parser!(u32).range(1..))]
+    pub keep_models: Option<u32>,
     #[command(flatten)]
     pub training: Training,
     #[command(flatten)]

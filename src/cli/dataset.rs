@@ -109,7 +109,7 @@ pub(super) fn rollback(args: args::Rollback, options: JobOptions) -> Result<()> 
     let Session { console, resources } = Session::new(&options, args.verbosity.quiet).cancel_on_signals()?;
     let number = open(&args.dataset, &options, resources)?.rollback(&args.model, args.to)?;
     console
-        .note(&format!("{} is now model {number}, and stays so until the rows change", args.model.display()));
+        .note(&format!("{} is now model {number}, and stays so until new rows arrive", args.model.display()));
     Ok(())
 }
 
@@ -118,10 +118,11 @@ type Column<T> = (&'static str, fn(&T) -> Option<String>);
 
 /// Prints a line for each item. A column without any cell is left out, unless there are no items.
 fn print_list<T>(items: &[T], columns: &[Column<T>]) -> Result<()> {
-    let arrays = columns
-        .iter()
-        .map(|(name, cell)| (name, Arc::new(StringArray::from_iter(items.iter().map(cell))) as ArrayRef));
-    let shown = arrays.filter(|(_, cells)| items.is_empty() || cells.null_count() < items.len());
+    let arrays = columns.iter().map(|(name, cell)| {
+        (name, StringArray::from_iter_values(items.iter().map(|item| cell(item).unwrap_or_default())))
+    });
+    let shown = arrays.filter(|(_, cells)| items.is_empty() || !cells.value_data().is_empty());
+    let shown = shown.map(|(name, cells)| (name, Arc::new(cells) as ArrayRef));
     let table = RecordBatch::try_from_iter(shown).map_err(|cause| internal(&cause.to_string()))?;
     print_table(&table, table.num_columns(), args::TableFormat::Table)
 }

@@ -51,18 +51,9 @@ pub(super) fn run(args: args::Watch, options: JobOptions) -> Result<u8> {
     let mut publisher = None;
     if let Some(model_path) = &args.model {
         let training = Training { args: &args.training, options: &options, session: &session };
-        let kept_count = args.keep_models.map_or(DEFAULT_KEPT_MODELS, usize::from);
+        let kept_count = args.keep_models.map_or(DEFAULT_KEPT_MODELS, |count| count as usize);
         let store = ModelPublisher::new(&dataset, model_path, kept_count)?;
-        let ready = Publisher {
-            training,
-            args: &args,
-            params,
-            update,
-            store,
-            model_path,
-            failure: None,
-            has_held_back: false,
-        };
+        let ready = Publisher { training, args: &args, params, update, store, model_path, failure: None };
         ready.check_outputs(watcher.as_ref())?;
         publisher = Some(ready);
     }
@@ -76,7 +67,7 @@ pub(super) fn run(args: args::Watch, options: JobOptions) -> Result<u8> {
             watcher.as_ref().map_or(Ok(()), FolderWatcher::finish)?;
             return match publisher {
                 Some(Publisher { failure: Some(failure), .. }) => Err(failure.error),
-                Some(Publisher { has_held_back: true, .. }) => Ok(EXIT_HELD_BACK),
+                Some(Publisher { store, .. }) if store.held_back()?.is_some() => Ok(EXIT_HELD_BACK),
                 _ => Ok(EXIT_SUCCESS),
             };
         }
@@ -147,8 +138,6 @@ struct Publisher<'a> {
     model_path: &'a PathBuf,
     /// Set while the latest attempt to train has failed on the rows.
     failure: Option<Failure>,
-    /// Whether the latest model was held back.
-    has_held_back: bool,
 }
 
 /// An attempt to train that the rows made fail. It is not repeated until more rows arrive.
@@ -176,7 +165,11 @@ impl Publisher<'_> {
             );
         }
         if path.exists() && self.store.stale_version()?.is_none() {
-            let note = format!("{} is up to date; the flags apply from the next arrival", path.display());
+            let state = match self.store.held_back()? {
+                Some((number, reason)) => format!("model {number} is still held back: {reason}"),
+                None => format!("{} is up to date", path.display()),
+            };
+            let note = format!("{state}; the flags apply from the next arrival");
             self.training.session.console.note(&note);
         }
         Ok(())
@@ -223,7 +216,7 @@ impl Publisher<'_> {
             max_drift: self.args.max_drift,
         };
         match self.store.update(&gate, |rows| self.train(rows)) {
-            Ok(is_published) => (self.failure, self.has_held_back) = (None, !is_published),
+            Ok(()) => self.failure = None,
             Err(error) if error.kind() == ErrorKind::Data => {
                 session.console.clear();
                 // Under `--once` the command ends with this error, which is printed then.

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::staging::{StagedSegment, Stager};
 use super::writer::Transaction;
-use super::{Appended, Dataset, unix_time};
+use super::{Appended, Dataset, retention, unix_time};
 use crate::base::option_names::{KEEP_LAST, TIME};
 use crate::ingest::archive::{Manifest, Segment, Snapshot, TimeRange};
 use crate::ingest::{Input, PendingAppend, ReadOrder};
@@ -62,6 +62,7 @@ impl<'a> Append<'a> {
             if dataset.count_repeat(manifest, staged.stored.segment.content.as_deref(), &mut appended) {
                 continue;
             }
+            dataset.check_year(manifest, &staged.stored.segment)?;
             staged.add_columns_to(manifest)?;
             manifest.count += 1;
             staged.stored.segment.number = manifest.count;
@@ -73,8 +74,8 @@ impl<'a> Append<'a> {
             manifest.segments.push(segment);
         }
         let mut too_old = 0;
+        let first_new = manifest.count + 1 - appended.segments as u64;
         if let Some(retention) = dataset.retention {
-            let first_new = manifest.count + 1 - appended.segments as u64;
             let expired = retention.expired(manifest, first_new, unix_time(), dataset.is_forced)?;
             let dropped = drop_segments(snapshot, manifest, |segment| expired.contains(&segment.number));
             appended.dropped_rows = dropped.iter().map(|segment| segment.rows).sum();
@@ -84,6 +85,12 @@ impl<'a> Append<'a> {
                 .map(|it| it.rows)
                 .sum();
             manifest.retention = Some(retention.to_string());
+            if dataset.is_forced || !dropped.is_empty() {
+                manifest.proven_retention.clone_from(&manifest.retention);
+            }
+        }
+        if manifest.segments.last().is_some_and(|newest| newest.number >= first_new) {
+            manifest.last_arrival = manifest.version();
         }
         appended.total_rows = manifest.rows();
         edit(manifest);
@@ -128,6 +135,15 @@ impl<'a> Append<'a> {
 }
 
 impl Dataset {
+    pub(super) fn check_year(&self, manifest: &Manifest, new: &Segment) -> Result<()> {
+        let has_retention = self.retention.is_some() || manifest.retention.is_some();
+        if has_retention && !self.is_forced {
+            retention::check_year(manifest, new, unix_time())
+        } else {
+            Ok(())
+        }
+    }
+
     fn set_time_column(&self, manifest: &mut Manifest) {
         if let Some(name) = &self.time_column {
             manifest.time_column = Some(name.clone()).filter(|name| !name.is_empty());

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use arrowwood_spill::Reservation;
+use arrowwood_spill::{Reservation, system};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use serde_json::json;
 
@@ -31,6 +31,9 @@ const PENDING_COPIES: usize = 2;
 const PIECE_BYTES: usize = 1024;
 /// The longest time between two checks for cancellation.
 const MAX_WAIT: Duration = Duration::from_millis(100);
+/// After a cancellation, a source that has been silent this long has nothing more on its way.
+const MAX_DRAIN_WAIT: Duration = Duration::from_millis(500);
+const COMMITS_PER_TRIM: usize = 64;
 
 /// When the rows of a pipe are committed: at whichever limit comes first.
 ///
@@ -110,13 +113,15 @@ impl Dataset {
             observer: Some(observer),
             ..self.resources.clone()
         })?;
+        let archive = writer::open_or_create(whole, &self.folder)?;
         let mut committer = Committer {
             dataset: self,
             context,
-            archive: writer::open_or_create(whole, &self.folder)?,
+
             rejects: rejects.as_deref().map(RejectLog::open).transpose()?,
             remarks,
-            total: Appended::default(),
+            total: Appended { total_rows: archive.read_manifest()?.rows(), ..Appended::default() },
+            archive,
             committed_through: None,
         };
         let (sender, pieces) = crossbeam_channel::bounded(0);
@@ -125,7 +130,9 @@ impl Dataset {
             let mut rows = rows;
             while let Some(piece) = catch_panic(|| rows.next().transpose(), internal).transpose() {
                 let has_failed = piece.is_err();
-                if sender.send(piece).is_err() || has_failed {
+                // A pipe ends by itself after a cancellation, once the bytes that were taken from it have been passed on.
+                let is_stopped = !rows.is_pipe && reading.check_cancelled().is_err();
+                if sender.send(piece).is_err() || has_failed || is_stopped {
                     break;
                 }
             }
@@ -176,12 +183,15 @@ struct Committer<'a> {
 impl Committer<'_> {
     fn run(&mut self, arriving: &Receiver<Result<Piece>>, every: CommitEvery) -> Result<()> {
         let store = &self.context.store;
-        let max_rows = every.rows.unwrap_or(u64::MAX);
+        let cancel = &self.dataset.resources.cancel;
         let max_bytes = (self.context.allowance.available / 8).min(PENDING_COPIES * MAX_PENDING_BYTES);
         let mut pending: Option<Pending> = None;
         // The rest of a piece that was cut at a commit's last row.
         let mut queue: VecDeque<Piece> = VecDeque::new();
+        let mut last_piece_time = Instant::now();
         let ending = loop {
+            // A job that is stopping commits all that it has at once.
+            let max_rows = every.rows.filter(|_| !cancel.is_cancelled()).unwrap_or(u64::MAX);
             let is_due = |pending: &mut Pending| {
                 let is_late = every.interval.is_some_and(|interval| pending.since.elapsed() >= interval);
                 // Rows that are already here join a late commit, or a slow disk would make every commit small.
@@ -191,6 +201,7 @@ impl Committer<'_> {
             };
             if let Some(due) = pending.take_if(is_due) {
                 self.commit(&due.pieces, due.since)?;
+                last_piece_time = Instant::now();
             }
             let wait = pending
                 .as_ref()
@@ -202,13 +213,16 @@ impl Committer<'_> {
             );
             let piece = match next {
                 Ok(Ok(piece)) => piece,
-                Ok(Err(error)) => break self.dataset.resources.cancel.check().and(Err(error)),
-                Err(RecvTimeoutError::Disconnected) => break Ok(()),
-                Err(RecvTimeoutError::Timeout) if self.dataset.resources.cancel.is_cancelled() => {
+                Ok(Err(error)) => break cancel.check().and(Err(error)),
+                Err(RecvTimeoutError::Disconnected) => break cancel.check(),
+                Err(RecvTimeoutError::Timeout)
+                    if cancel.is_cancelled() && last_piece_time.elapsed() > MAX_DRAIN_WAIT =>
+                {
                     break Err(Error::interrupted());
                 }
                 Err(RecvTimeoutError::Timeout) => continue,
             };
+            last_piece_time = Instant::now();
             let room = max_rows - pending.as_ref().map_or(0, |pending| pending.rows);
             if piece.rows > room
                 && let Some([first, second]) = piece.halves()?
@@ -228,9 +242,6 @@ impl Committer<'_> {
             pending.rows += piece.rows;
             pending.memory.absorb(memory);
             pending.pieces.push(piece);
-            if queue.is_empty() && self.dataset.resources.cancel.is_cancelled() {
-                break Err(Error::interrupted());
-            }
         };
         pending.map_or(Ok(()), |last| self.commit(&last.pieces, last.since))?;
         ending
@@ -262,6 +273,10 @@ impl Committer<'_> {
             }
         }
         self.total = self.total.followed_by(appended);
+        // Commits scatter small blocks over the heap, which would keep growing until it neared the budget.
+        if self.total.segments.is_multiple_of(COMMITS_PER_TRIM) {
+            system::trim_allocator();
+        }
         self.committed_through = pieces.last().map(Piece::end);
         let Appended { rows, dropped_rows, total_rows, .. } = appended;
         let facts = json!({"event": "appended", "rows": rows, "dropped_rows": dropped_rows, "total_rows": total_rows, "lag_seconds": lag.as_secs_f64()});

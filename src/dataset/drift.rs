@@ -80,14 +80,13 @@ impl Drift {
     }
 }
 
-/// Compares the segments from the index `first_later` on with those before. The `labels` come first, and then the greatest score.
+/// Compares some `later` segments with `earlier` ones. The `labels` come first, and then the greatest score.
 pub(super) fn measure(
     context: &Context,
     snapshot: &Snapshot,
-    first_later: usize,
+    (earlier, later): (&[Segment], &[Segment]),
     labels: &[String],
 ) -> Result<Vec<Drift>> {
-    let (earlier, later) = snapshot.manifest.segments.split_at(first_later);
     let rows = [earlier, later].map(|segments| segments.iter().map(|segment: &Segment| segment.rows).sum());
     let comparisons = compare(context, snapshot, earlier, later)
         .map_err(|error| error.and("training can do without that file, but drift needs it restored"))?;

@@ -20,7 +20,7 @@ use crate::runtime::Context;
 pub struct DatasetInfo {
     /// The number of rows in all the segments.
     pub rows: u64,
-    /// The number of segments, of which merged ones count as one.
+    /// The number of segments, whether or not they have been merged.
     pub segments: usize,
     /// The size of the segments' files.
     pub bytes: u64,
@@ -44,7 +44,8 @@ impl Dataset {
         let rows = snapshot.manifest.rows();
         let newest_rows = segments.last().map_or(0, |segment| segment.rows);
 
-        let drift = drift::measure(context, &snapshot, segments.len().saturating_sub(1), &self.labels)?;
+        let sides = segments.split_at(segments.len().saturating_sub(1));
+        let drift = drift::measure(context, &snapshot, sides, &self.labels)?;
         if let Some(label) =
             self.labels.iter().find(|&label| !drift.iter().any(|column| column.name == *label))
         {
@@ -55,7 +56,7 @@ impl Dataset {
         let size = |path: PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
         Ok(DatasetInfo {
             rows,
-            segments: segments.len(),
+            segments: segments.iter().map(|segment| segment.part_count() as usize).sum(),
             bytes: segments.iter().flat_map(|segment| archive.files_of(segment)).map(size).sum(),
             page_bytes: file_names_in(&archive.pages_folder())
                 .iter()
@@ -84,12 +85,12 @@ impl Display for DatasetInfo {
         let names: Vec<String> = self.drift.iter().map(|drift| printable(&drift.name)).collect();
         let width = name_column_width(&names);
         let percent = |fraction: f64| format!("{:.1}%", 100.0 * fraction);
-        writeln!(f, "\n{:width$}  drift  missing  before", "column")?;
+        writeln!(f, "\n{:width$}  drift  missing  before  score", "column")?;
         for (drift, name) in self.drift.iter().zip(names) {
             let distance = drift.distance.map_or("-".into(), |distance| format!("{distance:.3}"));
             let missing = percent(drift.missing);
             let missing_before = drift.missing_before.map_or("-".into(), percent);
-            write!(f, "{name:width$}  {distance:>5}  {missing:>7}  {missing_before:>6}")?;
+            write!(f, "{name:width$}  {distance:>5}  {missing:>7}  {missing_before:>6}  {:.3}", drift.score)?;
             match drift.change {
                 Some(ColumnChange::Appeared) => write!(f, "  appeared")?,
                 Some(ColumnChange::Gone) => write!(f, "  gone")?,

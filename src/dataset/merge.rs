@@ -64,8 +64,7 @@ fn runs_to_merge(manifest: &Manifest) -> Vec<Range<usize>> {
         let fits = |segment: &Segment| {
             segment.layout.is_some() && segment.layout == run[0].layout && 2 * segment.rows <= rows
         };
-        let parts: u64 =
-            run.iter().map(|segment| segment.merged.as_ref().map_or(1, |merged| merged.count)).sum();
+        let parts: u64 = run.iter().map(Segment::part_count).sum();
         if rows <= max_rows.min(MAX_MERGED_ROWS) && parts <= MAX_MERGED_PARTS && run.iter().all(fits) {
             candidates.push((rows, start));
         }
@@ -184,6 +183,7 @@ fn entry_of(parts: &[Segment], timed: &[Segment]) -> Segment {
     Segment {
         rows: parts.iter().map(|part| part.rows).sum(),
         added: parts.iter().map(|part| part.added).fold(0, u64::max),
+        replaced: parts.iter().map(|part| part.replaced).fold(0, u64::max),
         source: format!("segments {} to {}", first.number, last.number),
         content: None,
         merged: Some(Merged {

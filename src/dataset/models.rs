@@ -74,7 +74,7 @@ impl Dataset {
     }
 
     /// Puts the kept model with this `number` in the file at `path`, or else the one that was live before the present one.
-    /// It stays there until the rows change. Returns its number.
+    /// It stays there until new rows arrive. Returns its number.
     pub fn rollback(&self, path: impl AsRef<Path>, number: Option<u64>) -> Result<u64> {
         let context = &Context::new(self.resources.clone())?;
         writer::with_snapshot(context, &Archive::open(&self.folder)?, |snapshot| {
@@ -92,6 +92,7 @@ impl Dataset {
                 }
             }
             series.through = transaction.manifest.version();
+            series.is_holding_back = false;
             series.pending = Some(Replacement { number, replaces: live });
             file.commit_and_replace(&mut transaction, series).map(|()| number)
         })
@@ -133,9 +134,21 @@ pub(super) struct LiveFile<'a> {
 }
 
 impl LiveFile<'_> {
-    /// The key under which the manifest has the series.
+    /// The key under which the manifest has the series, which is the path that the file had when the series began.
     pub fn key(self) -> String {
-        resolved_path(self.path).to_string_lossy().into()
+        let path: String = resolved_path(self.path).to_string_lossy().into();
+        let all = &self.snapshot.manifest.models;
+        let has_moved_here = |(key, series): &(&String, &ModelSeries)| {
+            series.dataset.as_ref().is_some_and(|folder| *folder != self.dataset_folder())
+                && Path::new(key).file_name() == self.path.file_name()
+                && self.checksum().is_ok_and(|live| series.holding(&live).is_some())
+        };
+        let moved = (!all.contains_key(&path)).then(|| all.iter().find(has_moved_here)).flatten();
+        moved.map_or(path, |(key, _)| key.clone())
+    }
+
+    pub fn dataset_folder(self) -> String {
+        resolved_path(&self.snapshot.archive.folder).to_string_lossy().into()
     }
 
     fn series_in(self, all: &BTreeMap<String, ModelSeries>) -> Result<&ModelSeries> {

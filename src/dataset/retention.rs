@@ -9,10 +9,13 @@ use crate::base::error::quoted;
 use crate::base::option_names::{FORCE, KEEP_LAST};
 use crate::base::span::TIME_UNITS;
 use crate::ingest::archive::{Manifest, Segment};
+use crate::ingest::columns::time::format_time;
 use crate::{Error, Result};
 
 /// A smaller count is more likely to be of days than of rows.
 const MIN_PLAUSIBLE_ROWS: u64 = 1000;
+/// A mistyped year moves a time by more than this many seconds.
+const WRONG_YEAR_SECONDS: f64 = 300.0 * 86_400.0;
 
 /// How much of a dataset to keep. Segments are dropped whole and oldest first, and the newest always stays.
 ///
@@ -118,7 +121,7 @@ impl Retention {
     /// only to the retention that was applied last time, and only by arrival, where no bad row can have caused it.
     fn check_is_no_slip(self, manifest: &Manifest, first_new: u64, expired: &BTreeSet<u64>) -> Result<()> {
         let given = KEEP_LAST.with(self);
-        let is_new = manifest.retention.as_ref() != Some(&self.to_string());
+        let is_new = manifest.proven_retention.as_ref() != Some(&self.to_string());
         if let (Self::Rows(rows @ ..MIN_PLAUSIBLE_ROWS), Some(newest)) = (self, manifest.segments.last())
             && is_new
             && rows < newest.rows
@@ -142,13 +145,39 @@ impl Retention {
                 bail!(Usage, "{effect}, so nothing has changed; correct it, or confirm it with `{FORCE}`")
             }
             Some(column) if matches!(self, Self::Age(_)) => bail!(
-                Data,
+                Usage,
                 "{effect}, since the new rows are so much later in {}; correct their times, or confirm them with `{FORCE}`",
                 quoted(column)
             ),
             _ => Ok(()),
         }
     }
+}
+
+/// Refuses a `new` segment whose latest row seems to have a mistyped year. Retention would keep it at the cost of all the others.
+pub(super) fn check_year(manifest: &Manifest, new: &Segment, now: u64) -> Result<()> {
+    let Some(times) = new.times.as_ref().filter(|times| times.clock == Some(Clock::Instant)) else {
+        return Ok(());
+    };
+    let others = manifest.segments.iter().filter_map(|segment| segment.times.clone());
+    let Some(old) = others
+        .filter(|other| other.column == times.column)
+        .reduce(|all, other| all.union(&other).unwrap_or(other))
+    else {
+        return Ok(());
+    };
+    let is_in_future = times.latest > now as f64 + WRONG_YEAR_SECONDS;
+    let is_spread = times.latest - times.earliest > WRONG_YEAR_SECONDS.max(2.0 * (old.latest - old.earliest));
+    if times.latest - old.latest > WRONG_YEAR_SECONDS && (is_in_future || is_spread) {
+        let [late, before] = [times.latest, old.latest].map(|time| format_time(time, Clock::Instant));
+        bail!(
+            Data,
+            "{}: column {} has the time {late}, where the dataset's latest is {before}; correct it, or confirm it with `{FORCE}`",
+            new.source,
+            quoted(&times.column)
+        );
+    }
+    Ok(())
 }
 
 #[cfg(test)]

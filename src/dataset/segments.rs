@@ -101,10 +101,13 @@ impl Dataset {
 
             let mut transaction = Transaction::begin(context, snapshot)?;
             let manifest = &mut transaction.manifest;
+            self.check_year(manifest, &staged.stored.segment)?;
             let added = take_out(manifest)?.added;
             staged.add_columns_to(manifest)?;
             let entry = &mut staged.stored.segment;
             (entry.number, entry.added, entry.generation) = (number, added, manifest.next_generation());
+            manifest.last_arrival = manifest.version();
+            entry.replaced = manifest.version();
             let segment = staged.stored.rename(&archive)?;
             let rows = segment.rows;
             segment.contents().for_each(|content| _ = manifest.dropped.remove(content));
@@ -133,6 +136,9 @@ fn check_apart(manifest: &Manifest, numbers: &RangeInclusive<u64>) -> Result<()>
         .by_ref()
         .filter(|[first, last]| first.max(numbers.start()) <= last.min(numbers.end()))
         .peekable();
+    if *numbers.end() > manifest.count && numbers.start() < numbers.end() {
+        bail!(Usage, "the dataset has no segment after {}; end the range there", manifest.count);
+    }
     if overlapping.peek().is_none() {
         let (start, end) = (numbers.start(), numbers.end());
         let shown = if start == end { start.to_string() } else { format!("from {start} to {end}") };

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import random
 import shutil
 import signal
@@ -284,3 +285,44 @@ def test_drift_covers_missing_values_columns_and_the_label(aw):
     assert drift.score[["same", "user"]].max() < 0.25
     table = aw.run("dataset", "info", "d", "--label", "y").stdout
     assert all(word in table for word in ["appeared", "gone", "the label, with a mean of"])
+
+
+def test_a_count_meant_as_days_is_refused_when_it_would_first_drop_rows(aw):
+    aw.run("dataset", "append", "d", day(aw, 1, rows=500), day(aw, 2, rows=500))
+    text = day(aw, 3, rows=100).read_text()
+    done = append_piped(aw, text, "--commit-every", 10, "--keep-last", 30, check=False)
+    assert "would drop 1000 of" in done.stderr
+    assert days(aw) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("keep_last", ["30d", 1000])
+@pytest.mark.parametrize("year", [2025, 2142])
+def test_a_mistyped_year_drops_nothing(aw, keep_last, year):
+    dataset = arrowwood.Dataset(aw.folder / "d")
+    dataset.append([day(aw, 1, rows=500), day(aw, 2, rows=500)], time="day", keep_last=keep_last)
+    wrong = day(aw, 3, rows=1000, day=["2024-01-04"] * 999 + [f"{year}-01-04"])
+    for change in (lambda: dataset.append(wrong, keep_last=keep_last), lambda: dataset.replace(2, wrong)):
+        with pytest.raises(arrowwood.DataError, match=f"has the time {year}-01-04"):
+            change()
+    assert days(aw) == [1, 2]
+    assert dataset.replace(2, wrong, force=True) == 1000
+
+
+def test_a_gap_stops_a_pipe_and_rejects_no_record(aw):
+    aw.run("dataset", "append", "d", day(aw, 1, rows=500), "--time", "day", "--keep-last", "3d")
+    flags = ["--commit-every", 10, "--keep-last", "3d", "--rejects", "bad.jsonl"]
+    done = append_piped(aw, day(aw, 9).read_text(), *flags, check=False)
+    assert (done.returncode, (aw.folder / "bad.jsonl").read_text(), days(aw)) == (2, "", [1])
+
+
+def test_a_signal_commits_every_line_that_was_taken_from_the_pipe(aw):
+    reader, writer = os.pipe()
+    os.write(writer, lines(range(5000)).encode())
+    command = aw.command("dataset", "append", aw.folder / "d", "-", "--commit-every", 5, "--log", "json")
+    with subprocess.Popen(command, stdin=reader, stderr=subprocess.PIPE) as appender:
+        assert b"appended" in appender.stderr.readline()
+        appender.terminate()
+        appender.stderr.read()
+    os.close(reader)
+    os.close(writer)
+    assert ids(aw.folder / "d") == list(range(5000))

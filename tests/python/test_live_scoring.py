@@ -184,3 +184,14 @@ def test_the_exit_code_says_whether_to_retry(aw):
         error = json.loads(done.stderr.splitlines()[-1])
         assert (done.returncode, error["level"], error["retry"]) == (code, "error", code == 75)
         assert kind in (None, error["kind"])
+
+
+@pytest.mark.parametrize(
+    ("row", "bad"), [(0, "{bad"), (0, 'x":1,"town":"a"}'), (5, '{"x": [5]}'), (5, '{"x": {"a": 1}}')]
+)
+def test_a_broken_first_line_and_a_list_for_a_number_are_set_aside(aw, row, bad):
+    code, out, error = predict(aw, spoilt("jsonl", {row: bad}), "--rejects", "bad.jsonl")
+    assert code == 0, error
+    assert [record["line"] for record in rejected(aw)] == [row + 1]
+    scores = pd.read_csv(io.BytesIO(out), dtype="float32").prediction
+    assert scores.drop(row).tolist() == np.delete(SCORES, row).tolist()

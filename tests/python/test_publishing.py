@@ -236,3 +236,41 @@ def test_the_guide_runs(tmp_path):
     assert statuses[:3] == ["live", "held_back", "held_back"]
     assert len((tmp_path / "scores.jsonl").read_text().splitlines()) == 4
     assert len((tmp_path / "rejects.jsonl").read_text().splitlines()) == 1
+
+
+def arrive(aw, number, shift=0):
+    (aw.folder / "in").mkdir(exist_ok=True)
+    rows = "".join(f"{n % 50 + shift},{n * number % 7}\n" for n in range(500))
+    (aw.folder / f"in/{number}.csv").write_text("x,y\n" + rows)
+    return aw.folder / f"in/{number}.csv"
+
+
+def test_a_rollback_outlasts_a_removal_and_a_move(aw):
+    for number in (1, 2, 3):
+        arrive(aw, number)
+        aw.run(*WATCH, "--once")
+    aw.run("dataset", "rollback", "d", "--model", "m.ubj")
+    chosen = (aw.folder / "m.ubj").read_bytes()
+    aw.run("dataset", "remove", "d", 1)
+    aw.run(*WATCH, "--once")
+    (aw.folder / "moved").mkdir()
+    for name in ("d", "m.ubj"):
+        (aw.folder / name).rename(aw.folder / "moved" / name)
+    moved = ["dataset", "watch", "moved/d", "--model", "moved/m.ubj", "--once"]
+    aw.run(*moved)
+    assert (aw.folder / "moved/m.ubj").read_bytes() == chosen
+    aw.run("dataset", "append", "moved/d", arrive(aw, 4))
+    aw.run(*moved)
+    assert len(arrowwood.Dataset(aw.folder / "moved/d").models(aw.folder / "moved/m.ubj")) == 4
+
+
+def test_the_drift_of_a_replaced_segment_holds_back_a_model_on_every_run(aw):
+    for number in (1, 2, 3):
+        arrive(aw, number)
+    loop = [*WATCH, "--once", "--max-drift", 0.3]
+    aw.run(*loop)
+    aw.run("dataset", "replace", "d", 2, arrive(aw, 4, shift=100).rename(aw.folder / "new.csv"))
+    for _ in range(2):
+        done = aw.run(*loop, check=False)
+        assert done.returncode == 3
+        assert "`x` has drifted" in done.stderr

@@ -46,11 +46,16 @@ impl Gate<'_> {
     ) -> Result<Option<String>> {
         let Some(max_drift) = self.max_drift else { return Ok(None) };
         let segments = &snapshot.manifest.segments;
-        let first_new = match live.and_then(|live| live.segments.last()) {
-            Some(&[_, seen]) => segments.partition_point(|segment| segment.number <= seen),
-            None => segments.len() - 1,
-        };
-        if first_new == 0 || first_new == segments.len() {
+        let seen = live.and_then(|live| Some((live.segments.last()?[1], live.version)));
+        let newest = segments.last().map_or(0, |segment| segment.number);
+        let (earlier, later): (Vec<_>, Vec<_>) = segments.iter().cloned().partition(|segment| match seen {
+            Some((number, version)) => segment.number <= number && segment.replaced <= version,
+            None => segment.number < newest,
+        });
+        if earlier.is_empty() {
+            self.resources.warn("drift is not measured, since the dataset has none of the live model's rows");
+        }
+        if earlier.is_empty() || later.is_empty() {
             return Ok(None);
         }
         // New rows are always later than the old ones, so times are not judged.
@@ -60,7 +65,7 @@ impl Gate<'_> {
         let features = model.features.iter().filter(|feature| !is_time(feature)).map(|feature| &feature.name);
         let judged: foldhash::HashSet<&String> = features.chain(model.label_columns()).collect();
         let context = &Context::new(self.resources.clone())?;
-        let columns = drift::measure(context, snapshot, first_new, model.label_columns())?;
+        let columns = drift::measure(context, snapshot, (&earlier, &later), model.label_columns())?;
         let worst = columns.iter().find(|column| judged.contains(&column.name) && column.score > max_drift);
         Ok(worst.map(|Drift { name, is_label, change, score, .. }| {
             let what = match change {

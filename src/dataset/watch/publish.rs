@@ -48,13 +48,29 @@ impl<'a> ModelPublisher<'a> {
             file.finish_replacing(&mut Transaction::begin(&self.idle_context, &snapshot)?)?;
         }
         let version = snapshot.manifest.version();
-        let is_decided = series.is_some_and(|series| series.through >= version) && self.path.exists();
+        let is_decided = match series.filter(|_| self.path.exists()) {
+            Some(series) if series.through >= version => true,
+            // A rollback outlasts a removal of rows.
+            Some(series)
+                if series.through >= snapshot.manifest.last_arrival && series.published.is_some() =>
+            {
+                series.published != file.checksum()?
+            }
+            _ => false,
+        };
         Ok((!is_decided && !snapshot.manifest.segments.is_empty()).then_some(version))
     }
 
-    /// Has `train` make a model of the dataset as it is now, keeps that, and publishes it if `gate` allows. Returns whether
-    /// it was published.
-    pub fn update(&self, gate: &Gate<'_>, train: impl FnOnce(Source) -> Result<Model>) -> Result<bool> {
+    /// The number of the newest model and the reason, if it is held back and nobody has rolled to another since.
+    pub fn held_back(&self) -> Result<Option<(u64, String)>> {
+        let snapshot = self.archive.snapshot(&self.idle_context)?;
+        let series = snapshot.manifest.models.get(&self.live_file(&snapshot).key());
+        let newest = series.filter(|series| series.is_holding_back).and_then(|series| series.kept.last());
+        Ok(newest.and_then(|model| Some((model.number, model.held_back.clone()?))))
+    }
+
+    /// Has `train` make a model of the dataset as it is now, keeps that, and publishes it if `gate` allows.
+    pub fn update(&self, gate: &Gate<'_>, train: impl FnOnce(Source) -> Result<Model>) -> Result<()> {
         writer::with_snapshot(&self.idle_context, &self.archive, |snapshot| {
             let manifest = &snapshot.manifest;
             if manifest.segments.is_empty() {
@@ -71,6 +87,7 @@ impl<'a> ModelPublisher<'a> {
             let metrics = model.final_metrics().filter(|metric| metric.value.is_finite());
             let record = StoredModel {
                 segments: self.segment_runs(manifest)?,
+                version: manifest.version(),
                 rows: model.training_rows(),
                 metrics: metrics
                     .map(|metric| (format!("{}-{}", metric.set, metric.metric), metric.value))
@@ -82,7 +99,7 @@ impl<'a> ModelPublisher<'a> {
             drop(model);
             let record = self.decide(snapshot, (copy, record), live)?;
             self.report(manifest, &record);
-            Ok(record.held_back.is_none())
+            Ok(())
         })
     }
 
@@ -117,6 +134,11 @@ impl<'a> ModelPublisher<'a> {
         let record = self.store(manifest, copy, record)?;
         series.pending =
             record.held_back.is_none().then(|| Replacement { number: record.number, replaces: live.clone() });
+        series.is_holding_back = record.held_back.is_some();
+        if !series.is_holding_back {
+            series.published = Some(record.checksum.clone());
+        }
+        series.dataset.get_or_insert_with(|| file.dataset_folder());
         series.kept.push(record.clone());
         series.through = series.through.max(snapshot.manifest.version());
         self.forget_old_models(&mut series, live.filter(|_| record.held_back.is_some()));

@@ -32,9 +32,15 @@ pub(crate) struct Manifest {
     pub segments: Vec<Segment>,
     /// The [`Segment::content`] of each dropped segment, kept so that its file is not appended again.
     pub dropped: BTreeSet<String>,
-    /// The retention that was last applied. It is kept only to tell whether the next one is new.
+    /// The latest [version](Self::version) at which rows arrived and were kept.
+    #[serde(default)]
+    pub last_arrival: u64,
+    /// The retention that was last applied.
     #[serde(default)]
     pub retention: Option<String>,
+    /// The retention that last dropped rows or was forced. Any other is new, and may be a slip.
+    #[serde(default)]
+    pub proven_retention: Option<String>,
     /// The column of the rows' times, which retention follows.
     #[serde(default)]
     pub time_column: Option<String>,
@@ -67,6 +73,9 @@ pub(crate) struct Segment {
     /// Tells the files of a segment that has been merged, split or replaced from the earlier ones of its number.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub generation: u64,
+    /// The [version](Manifest::version) at which other rows last took the place of the segment's, or of a part's.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub replaced: u64,
     /// The extension of the data file: `parquet`, `svm.zst` or `arrows`.
     pub format: String,
     pub rows: u64,
@@ -94,6 +103,11 @@ fn is_zero(number: &u64) -> bool {
 }
 
 impl Segment {
+    /// The number of segments that were appended and that this one holds.
+    pub fn part_count(&self) -> u64 {
+        self.merged.as_ref().map_or(1, |merged| merged.count)
+    }
+
     /// The number of the segment's first part.
     pub fn first_number(&self) -> u64 {
         self.merged.as_ref().map_or(self.number, |merged| merged.first_number)
@@ -156,6 +170,15 @@ pub(crate) struct WatchedFile {
 pub(crate) struct ModelSeries {
     /// The latest [version](Manifest::version) of the rows for which it has been decided which model is live.
     pub through: u64,
+    /// The checksum of the model that a watcher last published. A live file with any other has been rolled back.
+    #[serde(default)]
+    pub published: Option<String>,
+    /// Whether the decision at `through` was to hold a new model back.
+    #[serde(default)]
+    pub is_holding_back: bool,
+    /// Where the dataset was when the series began, by which a move of both is recognised.
+    #[serde(default)]
+    pub dataset: Option<String>,
     /// The models that are kept, oldest first.
     #[serde(default)]
     pub kept: Vec<StoredModel>,
@@ -184,6 +207,9 @@ pub(crate) struct StoredModel {
     pub time: u64,
     /// The first and the last number of each run of segments that it was trained on. A model from elsewhere has none.
     pub segments: Vec<[u64; 2]>,
+    /// The [version](Manifest::version) of those segments.
+    #[serde(default)]
+    pub version: u64,
     pub rows: Option<u64>,
     /// Its finite metrics, by names such as `eval-logloss`.
     pub metrics: BTreeMap<String, f64>,

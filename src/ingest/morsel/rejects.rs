@@ -8,6 +8,7 @@ use arrow_cast::display::array_value_to_string;
 use serde_json::{Value, json};
 
 use super::{Morsel, MorselData, origin_name};
+use crate::base::option_names::REJECTS;
 use crate::runtime::Resources;
 use crate::{Error, Result};
 
@@ -57,6 +58,9 @@ pub(crate) struct RejectLog {
 
 impl RejectLog {
     pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("-") || path.to_string_lossy().contains("://") {
+            bail!(Usage, "`{REJECTS}` must be a file on this machine; for standard error, give /dev/stderr");
+        }
         let file = File::options().append(true).create(true).open(path);
         Ok(Self { file: file.map_err(|cause| Error::io("write", path, cause))?, path: path.into(), count: 0 })
     }

@@ -168,6 +168,9 @@ impl<const IS_SPARSE: bool> RowSink for CellCollector<'_, IS_SPARSE> {
 
     fn add_container(&mut self, column: usize, length: Option<usize>) -> Result<()> {
         let name = self.columns[column].name;
+        if self.keys.is_some() && self.columns[column].position.is_some() {
+            bail!(Data, "the key {} has a list or an object; give one value", quoted(name));
+        }
         match (length, self.keys.and_then(|keys| keys.list_lengths.get(name))) {
             (Some(length), Some(&expected)) if length != expected => bail!(
                 Data,

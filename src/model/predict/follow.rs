@@ -8,13 +8,13 @@ use serde_json::json;
 use super::Predictor;
 use super::columns::OutputColumns;
 use super::predictor::ModelRef;
-use crate::base::error::quoted;
+use crate::base::error::{quoted, quoted_list};
 use crate::base::option_names::{FOLLOW, MEMORY};
 use crate::ingest::{FileVersion, Input};
 use crate::model::LoadLimit;
 use crate::runtime::Context;
 use crate::runtime::pipeline::Footprint;
-use crate::{Model, ModelFormat, Result};
+use crate::{Error, Model, ModelFormat, Result};
 
 /// Watches the file of a job's model.
 pub(super) struct Follower<'a> {
@@ -44,6 +44,7 @@ impl<'a> Follower<'a> {
                 "`{FOLLOW}` is for rows that are scored as they arrive; send CSV, JSON Lines or an Arrow stream through a pipe"
             );
         }
+        path.metadata().map_err(|cause| Error::io("follow", path, cause))?;
         Ok(Self {
             context,
             path,
@@ -117,6 +118,13 @@ impl<'a> Follower<'a> {
             return Err(too_large(0));
         }
         self.checksum = checksum;
+        let known = HashSet::from_iter(self.first.model.feature_names());
+        let added = Vec::from_iter(predictor.model.feature_names().filter(|name| !known.contains(name)));
+        if self.columns.is_none() && !added.is_empty() {
+            let keys = quoted_list(added);
+            self.context
+                .warn(&format!("the new model also needs {keys}; a line without such a key has it missing"));
+        }
         Ok(Some(predictor))
     }
 
@@ -128,6 +136,10 @@ impl<'a> Follower<'a> {
             needed.find(|&name| self.columns.as_ref().is_some_and(|columns| !columns.contains(name)))
         {
             bail!(Model, "it needs the column {}, which the rows lack", quoted(name));
+        }
+        let labels = [first.label_columns(), model.label_columns()];
+        if labels[0] != labels[1] && !labels.contains(&&[][..]) {
+            bail!(Model, "it predicts another label; restart the job to use it");
         }
         let (old, new) = (first.text_record(), model.text_record());
         let has_same_markers = old.missing == new.missing && first.missing() == model.missing();

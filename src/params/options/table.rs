@@ -276,8 +276,8 @@ job_options! {
     dataset_time: Option<String> {
         name: "time", kind: Text, section: Section::Datasets, jobs: &[Append], front_ends: &[Command, Python], value_name: Some("COL"),
     }
-    /// Apply the retention even if it looks like a slip.
-    force: Option<bool> { kind: Switch, section: Section::Datasets, jobs: &[Append, Watch], front_ends: &[Command, Python] }
+    /// Go on even if the retention, or the time of a row, looks like a slip.
+    force: Option<bool> { kind: Switch, section: Section::Datasets, jobs: &[Append, Replace, Watch], front_ends: &[Command, Python] }
     /// Add files even if their rows were once in the dataset, and have been dropped or removed.
     again: Option<bool> { kind: Switch, section: Section::Datasets, jobs: &[Append], front_ends: &[Command, Python] }
     /// Commit a pipe as it arrives: after a time such as 10s, after so many rows, or at the first of both, as in 10s,50000.

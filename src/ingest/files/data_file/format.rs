@@ -96,7 +96,13 @@ impl Format {
 
     /// Recognises the format of a pipe, which has no name.
     pub(in crate::ingest::files) fn of_pipe(head: &[u8], options: &TextOptions) -> Self {
-        Self::of_magic(head).or_else(|| Self::of_text(head, options)).unwrap_or(Self::Delimited)
+        // A consumer that restarts may begin in the middle of a line.
+        let first_line = split_lines(head).next().unwrap_or_default().trim_ascii();
+        let is_broken_json =
+            options.rejects_records && (first_line.starts_with(b"{") || first_line.ends_with(b"}"));
+        let otherwise =
+            if is_broken_json && options.column_names.is_none() { Self::JsonLines } else { Self::Delimited };
+        Self::of_magic(head).or_else(|| Self::of_text(head, options)).unwrap_or(otherwise)
     }
 
     /// Recognises JSON and LibSVM.

@@ -121,7 +121,7 @@ impl MergedSchema {
         let fold = |name: &str| normalise_text(name).to_lowercase();
         let folded: HashSet<String> = self.columns.iter().map(|column| fold(column.name())).collect();
         let mut unseen = Vec::from_iter(names.iter().copied().filter(|name| !folded.contains(&fold(name))));
-        if unseen.len() == names.len() {
+        if unseen.len() == names.len() && !self.columns.is_empty() {
             unseen.clear();
         }
         let mut list_lengths = HashMap::<String, usize>::default();

@@ -21,6 +21,8 @@ const MAX_PIECE_ROWS: usize = 65_536;
 /// The pieces of a source that is read as it arrives.
 pub(crate) struct LiveRows {
     morsels: Box<dyn Iterator<Item = Result<Morsel>> + Send>,
+    /// Whether the source is bytes, and not a caller's batches.
+    pub is_pipe: bool,
     _memory: Reservation,
 }
 
@@ -37,8 +39,9 @@ impl LiveRows {
         source.options.must_stream = true;
         let input = Input::open(context, source, ReadOrder::Streamed)?;
         output.map_or(Ok(()), |path| input.parts.check_output(path))?;
+        let is_pipe = input.parts.files().next().is_some();
         let (morsels, _memory) = input.into_morsels(&context.store, &[], MAX_PIECE_ROWS, MAX_PIECE_ROWS);
-        Ok(Self { morsels: Box::new(morsels), _memory })
+        Ok(Self { morsels: Box::new(morsels), is_pipe, _memory })
     }
 }
 
@@ -121,7 +124,10 @@ impl Piece {
             }
             _ => return Err(internal("a pipe has a piece of a file")),
         };
-        let range = format!("{}s {} to {}", first.unit(), first.first, last.first + last.rows - 1);
+        let range = match last.first + last.rows - 1 {
+            end if end == first.first => last.end(),
+            end => format!("{}s {} to {end}", first.unit(), first.first),
+        };
         Ok(PendingAppend { source, content_hash: None, range: Some(range) })
     }
 }

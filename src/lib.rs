@@ -80,7 +80,7 @@ pub use dataset::{
     Appended, ColumnChange, CommitEvery, Dataset, DatasetInfo, Drift, KeptModel, ModelStatus, Retention,
     SegmentInfo,
 };
-pub use ingest::{BatchWriter, DateOrder, DecimalMark, Source, SparseMatrix, TextOptions};
+pub use ingest::{BatchWriter, DateOrder, DecimalMark, Filter, Source, SparseMatrix, TextOptions};
 pub use loss::custom::{CustomMetric, CustomObjective};
 pub use model::inspect::Importance;
 pub use model::predict::{PredictionKind, Predictor, Reason, RowScorer, Value};

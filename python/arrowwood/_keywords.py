@@ -47,7 +47,6 @@ LIST_KEYWORDS = (
     "categorical",
     "keep",
     "metrics",
-    "label",
     "unchecked",
     "spill_dir",
     "header",
@@ -84,6 +83,8 @@ class Limits(TypedDict, total=False):
 
 
 class Reading(Limits, total=False):
+    where: str | None
+    table_version: int | None
     header: str | Sequence[str] | None
     no_header: bool | None
     skip_lines: int | None
@@ -138,6 +139,7 @@ class Training(Scoring, total=False):
     categorical: str | Sequence[str] | None
     ordered: str | Sequence[str] | Mapping[str, Any] | None
     evals: Sequence[Data] | None
+    eval_where: str | None
     holdout: float | None
     folds: int | Splitter | None
     stratify: bool | None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 from ._columns import is_sparse
 from ._errors import DataError
+from ._native import columns_of_condition
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,14 @@ class Layout:
     def using(self, names: Collection[str]) -> Layout:
         """This layout, for a job that reads only these features. The other columns may then hold anything."""
         return replace(self, used={owner for name in names for owner in owners(name)})
+
+    def testing(self, options: Mapping[str, Any]) -> Layout:
+        """This layout, with the columns that the conditions among `options` read."""
+        conditions = [options[name] for name in ("where", "eval_where") if isinstance(options.get(name), str)]
+        names = {owner for text in conditions for name in columns_of_condition(text) for owner in owners(name)}
+        if not names:
+            return self
+        return replace(self, dropped={*self.dropped} - names, used=None if self.used is None else {*self.used, *names})
 
     def is_unused(self, name: str) -> bool:
         return name in self.dropped or (self.used is not None and name not in self.used)

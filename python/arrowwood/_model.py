@@ -428,7 +428,7 @@ class Model:
                 raise UsageError(
                     f"the model's {plural} are {trained or 'none'}, and it takes no others; leave them out"
                 )
-        layout = self._layouts.of(data, keep)
+        layout = self._layouts.of(data, keep).testing(options)
         model = self._with_missing(take_missing_number(options, [data]))
         opened = open_data(data, roles, layout, called={self._margin_role: trained_margins})
         return (model._with_default_names if is_sparse(data) else model._native), opened

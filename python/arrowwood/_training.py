@@ -172,7 +172,7 @@ def prepare(
         options["drop"] = [*options.get("drop", ()), *(names_of(roles["split_by"]) or ())]
         roles["split_by"] = None
     layout = _layout(options, roles, init)
-    source, role_columns, data_columns = open_data(data, roles, layout)
+    source, role_columns, data_columns = open_data(data, roles, layout.testing(options))
     features = [name for name in data_columns or () if not layout.is_unused(name)]
     _check_label_is_no_feature(roles["label"], features)
 

@@ -27,7 +27,7 @@ impl BinnedTable {
         let options = Options(options);
         job::run(py, |caller| {
             let trainer = trainer(JobKind::Train, &options, caller)?;
-            let source = source.open(py, caller, &options.text()?)?;
+            let source = source.open(caller, &options)?;
             Ok(move || Ok(Self { table: trainer.bin(source)?.into(), process_id: std::process::id() }))
         })
     }
@@ -67,9 +67,7 @@ pub enum OpenRows {
 impl TrainingRows {
     pub fn open(&self, options: &Options<'_>, caller: &Caller) -> PyResult<OpenRows> {
         match self {
-            Self::Source(source) => {
-                source.get().open(options.0.py(), caller, &options.text()?).map(OpenRows::Source)
-            }
+            Self::Source(source) => source.get().open(caller, options).map(OpenRows::Source),
             Self::Binned(binned) if binned.get().process_id == std::process::id() => {
                 Ok(OpenRows::Binned(binned.get().table.clone()))
             }

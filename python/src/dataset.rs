@@ -59,14 +59,14 @@ impl Dataset {
 
     fn append(&self, source: &Source, options: Bound<'_, PyDict>) -> PyResult<String> {
         self.run(JobKind::Append, options, |options, caller| {
-            let source = source.open(options.0.py(), caller, &options.text()?)?;
+            let source = source.open(caller, options)?;
             Ok(|dataset: arrowwood::Dataset, given: &_| Ok(json!(dataset.append_as(source, given)?)))
         })
     }
 
     fn replace(&self, number: u64, source: &Source, options: Bound<'_, PyDict>) -> PyResult<String> {
         self.run(JobKind::Replace, options, |options, caller| {
-            let source = source.open(options.0.py(), caller, &options.text()?)?;
+            let source = source.open(caller, options)?;
             Ok(move |dataset: arrowwood::Dataset, _: &_| Ok(json!(dataset.replace(number, source)?)))
         })
     }

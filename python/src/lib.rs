@@ -54,7 +54,7 @@ mod _native {
     #[pymodule_export]
     use super::model::{Model, Report};
     #[pymodule_export]
-    use super::source::Source;
+    use super::source::{Source, columns_of_condition};
     #[pymodule_export]
     use super::train::{cross_validate, describe, train, tune};
     #[pymodule_export]

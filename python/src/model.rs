@@ -99,10 +99,9 @@ impl Model {
         options: Bound<'_, PyDict>,
         caller: &Caller,
     ) -> PyResult<(Predictor<'static>, arrowwood::Source)> {
-        let py = options.py();
         let options = Options(options);
         let predictor = with_resources!(self.predictor(&options)?, options, caller, device);
-        Ok((predictor, source.open(py, caller, &options.text()?)?))
+        Ok((predictor, source.open(caller, &options)?))
     }
 
     /// Builds a model without holding the GIL.
@@ -262,7 +261,7 @@ impl Model {
         let options = Options(options);
         let segments = job::run(py, |caller| {
             let evaluator = self.evaluator(&options, caller)?;
-            let source = source.open(py, caller, &options.text()?)?;
+            let source = source.open(caller, &options)?;
             Ok(move || evaluator.run_by(source, by))
         });
         segments.map(Batch)
@@ -281,7 +280,7 @@ impl Model {
             let mut reporter = Reporter::new(self.evaluator(&options, caller)?).by(by);
             reporter = options.apply(reporter, "sample", Reporter::sample)?;
             reporter = options.apply(reporter, "repeats", Reporter::repeats)?;
-            let source = source.open(py, caller, &options.text()?)?;
+            let source = source.open(caller, &options)?;
             Ok(move || reporter.run(source).map(Report))
         })
     }
@@ -296,7 +295,7 @@ impl Model {
         let options = Options(options);
         job::run(py, |caller| {
             let evaluator = self.evaluator(&options, caller)?;
-            let source = source.open(py, caller, &options.text()?)?;
+            let source = source.open(caller, &options)?;
             Ok(move || {
                 let measurements = evaluator.run(source)?;
                 let all = measurements.iter().flat_map(arrowwood::Measurement::with_outputs);

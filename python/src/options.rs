@@ -70,6 +70,11 @@ impl<'py> Options<'py> {
         TextOptions::from_options(&self.of_section(Section::TextFiles)?).map_err(raised)
     }
 
+    /// Reads the options that choose the rows of the data.
+    pub fn rows(&self) -> PyResult<JobOptions> {
+        self.of_section(Section::Rows)
+    }
+
     /// The `Observer` that the package adds to every call.
     pub fn observer(&self) -> PyResult<SharedObject> {
         Ok(self.0.as_any().get_item("observer")?.unbind().into())
@@ -142,7 +147,9 @@ impl<'py> Options<'py> {
     fn values(&self, option: &JobOption) -> PyResult<Vec<ParsedValue>> {
         let name = option.python_name();
         let value = match option.kind {
-            ValueKind::Role | ValueKind::Class | ValueKind::Text => self.get(name)?.map(ParsedValue::Text),
+            ValueKind::Role | ValueKind::Class | ValueKind::Text | ValueKind::Condition => {
+                self.get(name)?.map(ParsedValue::Text)
+            }
             ValueKind::Choice(_) | ValueKind::Retention | ValueKind::Span => {
                 self.parsed(name)?.map(ParsedValue::Text)
             }
@@ -152,6 +159,7 @@ impl<'py> Options<'py> {
             ValueKind::Switch => self.get(name)?.map(ParsedValue::Switch),
             ValueKind::Character => self.get(name)?.map(ParsedValue::Character),
             ValueKind::Count => self.get::<u32>(name)?.map(|count| ParsedValue::Integer(count.into())),
+            ValueKind::Version => self.get(name)?.map(ParsedValue::Integer),
             ValueKind::Threads => {
                 self.get::<NonZeroUsize>(name)?.map(|count| ParsedValue::Integer(count.get() as u64))
             }

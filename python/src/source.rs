@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, Schema, SchemaRef};
-use arrowwood::{SparseMatrix, TextOptions};
+use arrowwood::{Filter, SparseMatrix};
 use pyo3::prelude::*;
 use serde_json::{Map, Value};
 
@@ -12,6 +12,7 @@ use crate::chunk::{Chunk, Reader};
 use crate::errors::raised;
 use crate::ffi::{SharedObject, borrowed};
 use crate::job::Caller;
+use crate::options::Options;
 
 /// A caller's data, as `arrowwood/_data.py` describes it.
 ///
@@ -37,8 +38,14 @@ pub enum Source {
 }
 
 impl Source {
-    /// Makes the engine's source. Chunks can be opened only once.
-    pub fn open(&self, py: Python<'_>, caller: &Caller, text: &TextOptions) -> PyResult<arrowwood::Source> {
+    /// Makes the engine's source of the rows that `options` choose. Chunks can be opened only once.
+    pub fn open(&self, caller: &Caller, options: &Options<'_>) -> PyResult<arrowwood::Source> {
+        self.open_whole(caller, options)?.chosen_by(&options.rows()?).map_err(raised)
+    }
+
+    /// Makes a source of all the rows, as an evaluation set is.
+    pub fn open_whole(&self, caller: &Caller, options: &Options<'_>) -> PyResult<arrowwood::Source> {
+        let py = options.0.py();
         let take_batch =
             |chunk: &Option<Py<Chunk>>| chunk.as_ref().map(|chunk| chunk.get().batch()).transpose();
         let source = match self {
@@ -69,8 +76,14 @@ impl Source {
                 matrix.into()
             }
         };
-        Ok(source.text_options(text.clone()))
+        Ok(source.text_options(options.text()?))
     }
+}
+
+/// The columns that a condition reads.
+#[pyfunction]
+pub fn columns_of_condition(condition: &str) -> PyResult<Vec<String>> {
+    Ok(condition.parse::<Filter>().map_err(raised)?.columns().map(String::from).collect())
 }
 
 /// The data's schema, followed by the role columns.

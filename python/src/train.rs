@@ -21,7 +21,6 @@ use crate::source::Source;
 /// Makes a trainer from the keyword arguments. The table of job options covers the plain values, and this function adds
 /// those that are Python objects.
 pub fn trainer(job: JobKind, options: &Options<'_>, caller: &Caller) -> PyResult<Trainer<'static>> {
-    let py = options.0.py();
     let mut params = Params::new();
     params.set_all(options.list::<(String, String)>("params")?).map_err(raised)?;
     let mut trainer = with_resources!(Trainer::new(params), options, caller).options(options.of_job(job)?);
@@ -42,7 +41,7 @@ pub fn trainer(job: JobKind, options: &Options<'_>, caller: &Caller) -> PyResult
         trainer = trainer.collective(PyCollective::new(caller, transport)?);
     }
     for set in options.list::<Py<Source>>("evals")? {
-        trainer = trainer.eval(set.get().open(py, caller, &options.text()?)?);
+        trainer = trainer.eval(set.get().open_whole(caller, options)?);
     }
     Ok(trainer)
 }
@@ -135,7 +134,7 @@ pub fn describe(py: Python<'_>, source: &Source, options: Bound<'_, PyDict>) -> 
     let options = Options(options);
     job::run(py, |caller| {
         let describer = with_resources!(Describer::new(), options, caller);
-        let source = source.open(py, caller, &options.text()?)?;
+        let source = source.open(caller, &options)?;
         Ok(move || Ok(json!(describer.run(source)?).to_string()))
     })
 }

@@ -55,6 +55,12 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
         self.capacity
     }
 
+    /// The memory that the summary takes now.
+    #[cfg(feature = "datafusion")]
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.slots[..])
+    }
+
     /// An upper bound on the memory of a summary of this capacity.
     pub fn max_bytes(capacity: usize) -> usize {
         2 * capacity * size_of::<Bucket<W>>()

@@ -101,6 +101,7 @@ option_names! {
     EARLY_STOPPING = "early_stopping";
     ENCODING = "encoding";
     EVAL = "eval";
+    EVAL_WHERE = "eval_where";
     EXPOSURE = "exposure";
     FEATURES = "features";
     FIRST_INDEX = "first_index";
@@ -141,12 +142,14 @@ option_names! {
     SPILL_DIR = "spill_dir";
     SPLIT_BY = "split_by";
     STRATIFY = "stratify";
+    TABLE_VERSION = "table_version";
     THREADS = "threads";
     TIME = "time";
     TIME_LIMIT = "time_limit";
     TOP = "top";
     TRIALS = "trials";
     WEIGHT = "weight";
+    WHERE = "where";
 }
 
 /// Stands for one of XGBoost's parameters, with `name=value` as its value. Only the command needs a word before that.

@@ -372,6 +372,9 @@ pub(super) struct Sql {
     /// Write the last result to a .csv, .tsv, .jsonl, .parquet, .arrow or .arrows file
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Keep the models in this folder, where later sessions find them
+    #[arg(long, value_name = "DIR")]
+    pub models: Option<PathBuf>,
     /// Print CSV even on a terminal
     #[arg(long)]
     pub csv: bool,

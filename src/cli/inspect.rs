@@ -5,8 +5,8 @@ use std::io::Write;
 use super::args::{self, Measure};
 use super::stdout::print;
 use super::{check_distinct, load};
-use crate::base::atomic::AtomicFile;
 use crate::base::error::{internal, printable};
+use crate::ingest::files::output::OutputFile;
 use crate::model::inspect::format_significant;
 use crate::model::predict::output::escape_formula;
 use crate::params::options::JobOptions;
@@ -30,7 +30,7 @@ pub(super) fn run(args: args::Inspect, options: JobOptions) -> Result<()> {
     };
     if let Some(path) = &args.html {
         check_distinct(path, [&args.model])?;
-        let mut file = AtomicFile::create(path)?;
+        let mut file = OutputFile::create(path)?;
         file.write_all(model.to_html().as_bytes()).map_err(|cause| Error::io("write", path, cause))?;
         file.commit()?;
     }

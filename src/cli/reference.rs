@@ -27,6 +27,8 @@ fn describe_value(kind: ValueKind) -> String {
         ValueKind::Size => "a size",
         ValueKind::Device => "a device",
         ValueKind::Retention => "rows or an age",
+        ValueKind::Version => "a whole number",
+        ValueKind::Condition => "a condition",
         ValueKind::Span => "a length of time",
         ValueKind::NamedLists => "names with lists",
         ValueKind::RoundRange => "a range",

@@ -8,8 +8,8 @@ use super::session::{Session, source};
 use super::stdout::{print, to_stdout};
 use super::table::print_table;
 use super::{args, check_distinct, load, log};
-use crate::base::atomic::AtomicFile;
 use crate::base::error::printable;
+use crate::ingest::files::output::OutputFile;
 use crate::model::predict::output::OutputFormat;
 use crate::params::options::JobOptions;
 use crate::runtime::Resources;
@@ -103,7 +103,7 @@ pub(super) fn report(args: args::Report, options: JobOptions) -> Result<()> {
     for path in &args.output {
         Report::writer_for(path)?;
         check_distinct(path, data.iter().chain([&args.model]))?;
-        AtomicFile::create(path)?;
+        OutputFile::create(path)?;
     }
     let Session { console, resources } = Session::new(&options, args.verbosity.quiet).cancel_on_signals()?;
     let model = load_model(&args.model, data, &options, &resources, MODEL_COPIES)?;

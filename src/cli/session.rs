@@ -30,8 +30,13 @@ pub(super) fn resources(options: &JobOptions) -> Resources {
     resources
 }
 
-/// Makes a source of `paths`, whose text files are read as `options` say.
+/// Makes a source of the rows of `paths` that `options` choose.
 pub(super) fn source(paths: &[PathBuf], options: &JobOptions) -> Result<Source> {
+    whole_source(paths, options)?.chosen_by(options)
+}
+
+/// Makes a source of all the rows of `paths`, whose text files are read as `options` say.
+pub(super) fn whole_source(paths: &[PathBuf], options: &JobOptions) -> Result<Source> {
     Ok(Source::files(paths).text_options(TextOptions::from_options(options)?))
 }
 

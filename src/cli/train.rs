@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::console::format_metrics;
-use super::session::{Session, source};
+use super::session::{Session, source, whole_source};
 use super::stdout::print;
 use super::{args, check_distinct, load, log, params};
-use crate::base::atomic::AtomicFile;
+use crate::ingest::files::address::is_remote;
+use crate::ingest::files::output::OutputFile;
 use crate::params::options::JobOptions;
 use crate::train::checkpoint_file;
 use crate::{Error, Model, ModelFormat, Params, Result, RoundMetric, Stats, Trainer};
@@ -33,12 +34,18 @@ pub(super) fn run(args: args::Train, options: JobOptions) -> Result<()> {
     let outcome = training
         .trainer(params, options.init.as_deref())?
         .output(&args.model)
-        .checkpoint_on_failure(args.model.with_added_extension("checkpoint"))
+        .checkpoint_on_failure(rescue_folder(&args.model))
         .train_with_stats(source(data, &options)?);
     session.console.clear();
     let (model, stats) = outcome?;
     save(&model, &args.model)?;
     training.report(&model, &stats, &format!("saved {}", args.model.display()))
+}
+
+/// Where the rounds of a failed job are kept: beside its model, or in the working folder if that goes to a bucket.
+pub(super) fn rescue_folder(model: &Path) -> PathBuf {
+    let local = model.file_name().filter(|_| is_remote(model)).map_or(model, Path::new);
+    local.with_added_extension("checkpoint")
 }
 
 pub(super) fn check_one_pipe(data: &[PathBuf], options: &JobOptions) -> Result<()> {
@@ -72,10 +79,10 @@ impl<'a> Training<'a> {
             data.into_iter().chain(&self.options.eval).chain(&self.args.params.params).collect();
         // The model may replace the one that it continues, so that file is not among its inputs.
         check_distinct(model, inputs.iter().copied())?;
-        AtomicFile::create(model)?;
+        OutputFile::create(model)?;
         if let Some(stats) = &self.args.stats {
             check_distinct(stats, inputs.into_iter().chain([model]).chain(&self.options.init))?;
-            AtomicFile::create(stats)?;
+            OutputFile::create(stats)?;
         }
         Ok(())
     }
@@ -105,7 +112,7 @@ impl<'a> Training<'a> {
             trainer = trainer.output(path);
         }
         for path in &self.options.eval {
-            trainer = trainer.eval(source(std::slice::from_ref(path), self.options)?);
+            trainer = trainer.eval(whole_source(std::slice::from_ref(path), self.options)?);
         }
         Ok(trainer)
     }
@@ -178,7 +185,7 @@ fn write_stats(path: &Path, stats: &Stats) -> Result<()> {
         stats: &'a Stats,
     }
     let report = Report { peak_memory_bytes: arrowwood_spill::system::peak_resident_memory(), stats };
-    let mut file = AtomicFile::create(path)?;
+    let mut file = OutputFile::create(path)?;
     let text = serde_json::to_string_pretty(&report).map_err(|cause| Error::io("write", path, cause))?;
     writeln!(file, "{text}").map_err(|cause| Error::io("write", path, cause))?;
     file.commit()

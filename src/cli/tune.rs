@@ -6,9 +6,9 @@ use arrow_array::RecordBatch;
 
 use super::session::{Session, source};
 use super::table::print_table;
-use super::train::{Training, check_one_pipe, save};
+use super::train::{Training, check_one_pipe, rescue_folder, save};
 use super::{args, check_distinct, params};
-use crate::base::atomic::AtomicFile;
+use crate::ingest::files::output::OutputFile;
 use crate::model::predict::output::{OutputFormat, OutputWriter};
 use crate::params::options::JobOptions;
 use crate::{Error, Result, Tuner};
@@ -29,11 +29,11 @@ pub(super) fn run(args: args::Tune, options: JobOptions) -> Result<()> {
     let mut trainer = training
         .silent_trainer(params, options.init.as_deref())?
         .output(&args.model)
-        .checkpoint_on_failure(args.model.with_added_extension("checkpoint"));
+        .checkpoint_on_failure(rescue_folder(&args.model));
     if let Some(path) = &args.output {
         OutputFormat::of(path)?;
         check_distinct(path, data.iter().chain(&options.eval))?;
-        AtomicFile::create(path)?;
+        OutputFile::create(path)?;
         trainer = trainer.output(path);
     }
     let outcome = Tuner::new(trainer).run(source(data, &options)?);
@@ -49,7 +49,7 @@ pub(super) fn run(args: args::Tune, options: JobOptions) -> Result<()> {
 
 fn write_table(table: RecordBatch, path: &Path) -> Result<()> {
     let format = OutputFormat::of(path)?;
-    let mut file = AtomicFile::create(path)?;
+    let mut file = OutputFile::create(path)?;
     let write = || {
         let mut writer = OutputWriter::new(format, &mut file, table.schema_ref(), 0)?;
         writer.write(&format.prepare(table)?)?;

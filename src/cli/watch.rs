@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::args::{self, Update};
-use super::session::{Session, source};
+use super::session::{Session, whole_source};
 use super::train::Training;
 use super::{EXIT_HELD_BACK, EXIT_SUCCESS, dataset, params};
-use crate::base::option_names::{EVAL, KEEP_LAST};
+use crate::base::option_names::{EVAL, KEEP_LAST, WHERE};
 use crate::dataset::{FolderWatcher, Gate, ModelPublisher};
 use crate::params::DART_PARAMETERS;
 use crate::params::options::JobOptions;
-use crate::{Cancel, Error, ErrorKind, Model, Params, Result, Source, TextOptions, Trainer};
+use crate::{Cancel, Error, ErrorKind, Filter, Model, Params, Result, Source, TextOptions, Trainer};
 
 const DEFAULT_KEPT_MODELS: usize = 5;
 /// Retraining on slightly other rows moves a held-out loss by up to about this share, with no fault in them.
@@ -43,6 +43,12 @@ pub(super) fn run(args: args::Watch, options: JobOptions) -> Result<u8> {
             Usage,
             "`{KEEP_LAST}` applies when rows are added, so give it to the command that appends them"
         );
+    }
+    if let Some(condition) = &options.filter {
+        condition.parse::<Filter>()?;
+        if args.model.is_none() {
+            bail!(Usage, "in a watch, `{WHERE}` chooses the rows to train on; give a model, or leave it out");
+        }
     }
     let text_options = TextOptions::from_options(&options)?;
     let watch = |folder: &PathBuf| FolderWatcher::new(dataset.clone(), folder, text_options, args.settle);
@@ -197,7 +203,8 @@ impl Publisher<'_> {
 
     /// Refuses an arriving file whose targets the next training would refuse.
     fn check_targets(&self, source: Source) -> Result<()> {
-        self.trainer(self.training, self.params.clone())?.check_targets(source)
+        self.trainer(self.training, self.params.clone())?
+            .check_targets(source.chosen_by(self.training.options)?)
     }
 
     /// Publishes a model if the dataset has rows that the published one has not seen. A failure that the rows cause does
@@ -210,7 +217,7 @@ impl Publisher<'_> {
         let Training { options, session, .. } = self.training;
         let gate = Gate {
             resources: &session.resources,
-            evals: &|| options.eval.chunks(1).map(|path| source(path, options)).collect(),
+            evals: &|| options.eval.chunks(1).map(|path| whole_source(path, options)).collect(),
             load: &|path| self.training.load(path),
             tolerance: self.args.tolerance.unwrap_or(DEFAULT_TOLERANCE),
             max_drift: self.args.max_drift,
@@ -242,8 +249,10 @@ impl Publisher<'_> {
             params.set("process_type", "update")?;
         }
         let training = Training { options: &options, ..self.training };
-        let (model, stats) =
-            self.trainer(training, params)?.output(self.model_path).train_with_stats(rows)?;
+        let (model, stats) = self
+            .trainer(training, params)?
+            .output(self.model_path)
+            .train_with_stats(rows.chosen_by(&options)?)?;
         training.session.console.clear();
         training.report(&model, &stats, "trained a model").map(|()| model)
     }

@@ -17,6 +17,7 @@ use crate::ingest::archive::{
     Access, Archive, LockGuard, MANIFEST, MANIFEST_LOCK, Manifest, SEGMENTS, SEGMENTS_LOCK, SUMMARY,
     Snapshot, file_names_in,
 };
+use crate::ingest::files::output::check_is_local;
 use crate::runtime::Context;
 use crate::{Error, Result};
 
@@ -25,6 +26,7 @@ const READ_WRITE: u32 = 0o666;
 
 /// Opens a dataset for writing, or starts one in a folder that is new or empty.
 pub(super) fn open_or_create(context: &Context, folder: &Path) -> Result<Archive> {
+    check_is_local("a dataset", folder)?;
     let archive = Archive { folder: folder.into() };
     let create_error = |cause| Error::io("make the dataset", folder, cause);
     std::fs::create_dir_all(folder).map_err(create_error)?;

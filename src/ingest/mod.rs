@@ -45,9 +45,13 @@ pub(crate) mod archive;
 mod channel;
 pub(crate) mod columns;
 mod dictionary;
+mod divide;
 mod encode;
 pub(crate) mod files;
+mod filter;
 pub(crate) mod formats;
+#[cfg(feature = "datafusion")]
+mod groups;
 mod input;
 mod matrix;
 pub(crate) mod memory;
@@ -64,6 +68,7 @@ pub(crate) use encode::{
     ColumnSpec, Encoder, ID_PARTS, PresentEncoder, Quantity, Transform, ValueObserver, float_column,
 };
 pub(crate) use files::identity::FileVersion;
+pub use filter::Filter;
 pub(crate) use input::{
     Column, ColumnStatus, Input, InputFootprint, InputSampler, Kind, LiveRows, PendingAppend, Piece,
     ReadCost, ReadOrder, ScanDepth, SegmentRun,
@@ -86,6 +91,7 @@ pub(crate) use text::streamed_keys::StreamedKeys;
 pub(crate) use {
     columns::lists::ListLengths,
     files::identity::{FileId, check_replaceable},
+    groups::{GroupKey, rows_by_key},
     input::{ColumnHint, FileFilter, Nesting, TypedSchema},
     source::{NextBatch, Repeatable},
 };

@@ -29,6 +29,12 @@ impl Partitions {
         starts[..started].last().map_or(0, |start| start.number)
     }
 
+    /// The first row of the partition after the one that holds `row`, if there is one.
+    pub fn end_after(&self, row: u64) -> Option<u64> {
+        let starts = lock(&self.0);
+        starts.get(starts.partition_point(|start| start.first_row <= row)).map(|start| start.first_row)
+    }
+
     /// Records that the batch that starts at `first_row` belongs to partition `number`.
     fn record(&self, number: u64, first_row: u64) -> Result<()> {
         let mut starts = lock(&self.0);

@@ -12,9 +12,13 @@ use arrow_schema::{ArrowError, SchemaRef};
 use super::archive::Snapshot;
 use super::files::data_file::DataFile;
 use super::files::identity::FileId;
+use super::files::listing::Listing;
 use super::files::pipe::{ByteStream, PipeOpener};
 use super::partitions::Partitions;
 use super::{SparseMatrix, TextOptions, TextRecord};
+use crate::Filter;
+use crate::base::option_names::WHERE;
+use crate::params::options::JobOptions;
 use crate::runtime::StopSignal;
 use crate::{Error, Result};
 
@@ -75,6 +79,8 @@ pub(super) enum Origin {
         /// `key=value` folder among those is not a feature by default if all the files share it.
         given_components: Option<usize>,
     },
+    /// Files that have been listed.
+    Listed(Listing),
     /// Some of the segments in a snapshot of a dataset, by their indices. There is at least one.
     Segments(Arc<Snapshot>, Range<usize>),
     /// One file whose format is already known.
@@ -106,8 +112,8 @@ impl Source {
         Self { origin, options: TextOptions::new() }
     }
 
-    /// Reads files, folders and glob patterns, in Parquet, Arrow IPC, CSV, TSV, JSON or LibSVM. With the `remote`
-    /// feature, a path may also be an `s3://` or `https://` address. A dataset's folder stands for its rows, and `-` by
+    /// Reads files, folders and glob patterns, in Parquet, Arrow IPC, CSV, TSV, JSON or LibSVM. A path
+    /// may also be an address in a bucket or on the web. The folder of a dataset or of a table stands for its rows, and `-` by
     /// itself stands for standard input.
     pub fn files(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self::new(Origin::Paths {
@@ -216,8 +222,68 @@ impl Source {
 
     /// Says how the source's text is written.
     pub fn text_options(mut self, options: TextOptions) -> Self {
-        self.options = TextOptions { share: self.options.share, ..options };
+        let TextOptions { share, filter, table_version, is_version_pinned, .. } = self.options;
+        self.options = TextOptions { share, filter, table_version, is_version_pinned, ..options };
         self
+    }
+
+    /// Reads only the rows that `filter` chooses, and that any earlier one does. Partitions, files and row groups that have
+    /// none are not read, where their values or statistics show that.
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.options.filter =
+            Some(self.options.filter.map_or_else(|| filter.clone(), |earlier| earlier.and(&filter)));
+        self
+    }
+
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.options.row_filter().is_some()
+    }
+
+    /// Leaves unread the Parquet that has no row that `filter` chooses. Of the rest, every row is read.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn pruned_by(self, filter: Filter) -> Self {
+        let mut source = self.filter(filter);
+        source.options.filter.iter_mut().for_each(|filter| filter.only_prunes = true);
+        source
+    }
+
+    /// Reads this version of a Delta table. Of an Iceberg table, reads the snapshot with this id or sequence number.
+    pub fn table_version(mut self, version: u64) -> Self {
+        self.options.table_version = Some(version);
+        self
+    }
+
+    /// Goes on reading the version of a table that was the latest when the caller first opened it.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn pinned_at(mut self, version: u64) -> Self {
+        self.options.is_version_pinned = true;
+        self.table_version(version)
+    }
+
+    /// Says that no rows will be read, so that a table's log need not be replayed.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn for_schema(mut self) -> Self {
+        self.options.skips_table_files =
+            matches!(&self.origin, Origin::Paths { paths, .. } if paths.len() == 1);
+        self
+    }
+
+    /// The paths on disk of the files that the source now stands for. Remote addresses are left out.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn local_files(&self, context: &crate::runtime::Context) -> Result<Vec<PathBuf>> {
+        let Origin::Paths { paths, .. } = &self.origin else { return Ok(Vec::new()) };
+        super::files::listing::local_files(context, paths, &self.options)
+    }
+
+    /// Applies the options that choose rows, from those that a front end has read.
+    #[doc(hidden)]
+    pub fn chosen_by(mut self, options: &JobOptions) -> Result<Self> {
+        self.options.table_version = options.table_version;
+        let filter = options.filter.as_deref().map(str::parse).transpose();
+        Ok(filter
+            .map_err(|error: Error| error.at(format!("`{WHERE}`")))?
+            .into_iter()
+            .fold(self, Self::filter))
     }
 }
 

@@ -21,6 +21,7 @@ use crate::ingest::columns::nested;
 use crate::ingest::{ColumnHint, Kind, ListLengths};
 
 /// A named expression that could supply a feature.
+#[derive(Clone)]
 pub(super) struct Candidate {
     field: Field,
     expr: Expr,
@@ -29,6 +30,10 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
+    pub fn name(&self) -> &str {
+        self.field.name()
+    }
+
     fn explicit(name: &str, expr: &Expr, schema: &DFSchema) -> Result<Self> {
         let (_, field) = expr.to_field(schema)?;
         Ok(Self {
@@ -149,6 +154,12 @@ pub(super) fn bind(model: &Model, candidates: &[Candidate]) -> crate::Result<Vec
     // `ORDER BY` expands a wildcard in another order than `SELECT` does, and the two calls must be equal.
     arguments.sort_by(|(one, _), (other, _)| one.features.cmp(&other.features));
     Ok(arguments)
+}
+
+/// The expression of the column `name`, which is not a feature.
+pub(super) fn column_named(name: &str, candidates: &[Candidate]) -> crate::Result<Expr> {
+    let index = FlatColumns::new(candidates, &ListLengths::default()).find(name)?.candidate;
+    Ok(candidates[index].expr.clone())
 }
 
 /// The columns that the candidates have once their structs and lists are flattened, as training flattens them.

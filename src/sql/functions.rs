@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 use datafusion::prelude::{Expr, lit};
 
 use super::binding::{self, BoundArgument, Candidate};
-use super::{Models, literal};
+use super::{Models, literal, partitioned};
 use crate::base::error::quoted;
 use crate::ingest::columns::nested;
 use crate::model::predict::output_suffixes;
@@ -64,7 +64,6 @@ impl ExprPlanner for Planner {
             return Ok(PlannerResult::Original(call));
         };
         let name = literal(call.args.first(), function, "a model's name")?;
-        let model = self.0.get(name)?;
         let (top, arguments) = match &call.args[1..] {
             [Expr::Literal(ScalarValue::Int64(Some(top)), _), rest @ ..]
                 if kind == PredictionKind::Reasons =>
@@ -83,10 +82,25 @@ impl ExprPlanner for Planner {
         let written: Vec<String> =
             call.args[1..].iter().map(|argument| argument.human_display().to_string()).collect();
         let title = format!("{function}({name}, {})", written.join(", "));
-        let scorer = Scorer { model, kind, top, resources: self.0.resources.clone() };
-        let bound = scorer
-            .bind(function, name, title, &candidates)
-            .map_err(|error| error.at(format_args!("`{function}` with the model {}", quoted(name))))?;
+        let partitions = self.0.partitions(name)?;
+        let is_key = |candidate: &&Candidate| {
+            partitions.iter().take(1).flat_map(|(key, _)| key).any(|(it, _)| it == candidate.name())
+        };
+        let features = Vec::from_iter(candidates.iter().filter(|candidate| !is_key(candidate)).cloned());
+        let bind = |model, name: &str| {
+            let scorer = Scorer { model, kind, top, resources: self.0.resources.clone() };
+            scorer.bind(function, name, title.clone(), &features)
+        };
+        let bound = if partitions.is_empty() {
+            bind(self.0.get(name)?, name)
+        } else {
+            let calls = partitions.into_iter().map(|(key, model)| Ok((key, bind(model, name)?)));
+            calls
+                .collect::<crate::Result<_>>()
+                .and_then(|calls| partitioned::route(title.clone(), calls, &candidates))
+        };
+        let bound =
+            bound.map_err(|error| error.at(format_args!("`{function}` with the model {}", quoted(name))))?;
         Ok(PlannerResult::Planned(bound))
     }
 }

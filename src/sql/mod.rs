@@ -15,14 +15,21 @@
 
 // A statement goes from `parse` to `statements`, which runs it. `CREATE MODEL` turns its `options` into a trainer and its
 // `query` into a `source`, and then `train` runs the job on a `share` of DataFusion's memory. `functions` and `binding`
-// score rows, and `table`, `paths` and `dataset` read files as tables.
+// score rows, and `aggregates` and `evaluate` measure them. `partitioned` has a model for each partition, and `models` keeps
+// them all. `table`, `paths`, `dataset` and `lakehouse` read files as tables, of which `pruning` skips some.
+mod aggregates;
 mod binding;
 mod dataset;
+mod evaluate;
 mod functions;
 mod inputs;
+mod lakehouse;
+mod models;
 mod options;
 mod parse;
+mod partitioned;
 mod paths;
+mod pruning;
 mod query;
 mod repeatable;
 mod reports;
@@ -34,8 +41,7 @@ mod table;
 mod text;
 mod train;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use datafusion::common::parquet_config::DFTimeUnit;
 use datafusion::error::DataFusionError;
@@ -44,71 +50,14 @@ use datafusion::prelude::{DataFrame, Expr, SessionContext};
 use futures_util::TryStreamExt;
 
 pub use self::functions::predict;
+pub use self::models::Models;
 #[cfg(feature = "cli")]
 pub(crate) use self::parse::is_complete;
 pub(crate) use self::parse::parse;
-use crate::base::error::{quoted, suggestion};
-use crate::base::locks::lock;
 use crate::base::option_names::PARAMETER;
 use crate::ingest::files::secrets::without_secrets;
 use crate::runtime::Resources;
-use crate::{Error, ErrorKind, Model, Result};
-
-/// The models that a context's SQL can refer to by name. Clones share the same models.
-///
-/// ```
-/// # use arrowwood::{Params, Trainer};
-/// let models = arrowwood::sql::register(&datafusion::prelude::SessionContext::new());
-/// models.insert("delay", Trainer::new(Params::new()).label("late").rounds(1).train("examples/flights.parquet")?);
-/// assert_eq!(models.names(), ["delay"]);
-/// # Ok::<(), arrowwood::Error>(())
-/// ```
-#[derive(Clone, Default)]
-pub struct Models {
-    by_name: Arc<Mutex<BTreeMap<String, Arc<Model>>>>,
-    /// The resources of the jobs that statements start.
-    resources: Resources,
-    /// The resources for reading a path as a table, or `None` if the session does not treat paths as tables.
-    path_resources: Option<Resources>,
-    /// The files that the session has read, which no output may overwrite.
-    pub(crate) inputs: inputs::Inputs,
-}
-
-impl std::fmt::Debug for Models {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_list().entries(self.names()).finish()
-    }
-}
-
-impl Models {
-    /// Registers `model` under `name`, and returns the model that had that name before.
-    pub fn insert(&self, name: impl Into<String>, model: impl Into<Arc<Model>>) -> Option<Arc<Model>> {
-        lock(&self.by_name).insert(name.into(), model.into())
-    }
-
-    /// Returns the model that has this name.
-    pub fn get(&self, name: &str) -> Result<Arc<Model>> {
-        let models = lock(&self.by_name);
-        models.get(name).cloned().ok_or_else(|| {
-            let advice = if models.is_empty() {
-                "make one with `CREATE MODEL`".into()
-            } else {
-                suggestion(name, models.keys().map(String::as_str))
-            };
-            error!(Usage, "there is no model {}; {advice}", quoted(name))
-        })
-    }
-
-    /// Removes a model, and returns it. Queries that are already planned keep using it.
-    pub fn remove(&self, name: &str) -> Option<Arc<Model>> {
-        lock(&self.by_name).remove(name)
-    }
-
-    /// The models' names, sorted.
-    pub fn names(&self) -> Vec<String> {
-        lock(&self.by_name).keys().cloned().collect()
-    }
-}
+use crate::{Error, ErrorKind, Result};
 
 /// Adds arrowwood's functions to `ctx`, unless it has them already, and returns its [`Models`].
 pub fn register(ctx: &SessionContext) -> Models {
@@ -126,7 +75,7 @@ pub(crate) fn register_with(ctx: &SessionContext, resources: Resources, reads_pa
     let resources = Resources { spelling: Some(in_sql), ..resources };
     let scan_resources = Resources { threads: Some(state.config().target_partitions()), ..resources.clone() };
     let path_resources = reads_paths.then(|| scan_resources.clone());
-    let models = Models { resources, path_resources, ..Models::default() };
+    let models = Models::new(resources, path_resources);
     // Spark's 96-bit timestamps reach past 2262, where DataFusion's default of nanoseconds wraps around.
     state.config_mut().options_mut().execution.parquet.coerce_int96.get_or_insert(DFTimeUnit::Microsecond);
     if reads_paths {
@@ -143,6 +92,16 @@ pub(crate) fn register_with(ctx: &SessionContext, resources: Resources, reads_pa
     // Registering with a `SessionState` cannot fail.
     for function in functions::all() {
         let _ = state.register_udf(function);
+    }
+    for function in aggregates::all() {
+        let _ = state.register_udaf(function);
+    }
+    state.register_udtf(evaluate::NAME, Arc::new(evaluate::Evaluate(models.clone())));
+    for format in ["delta", "iceberg"] {
+        let tables = Arc::new(lakehouse::LakehouseTables { format, resources: scan_resources.clone() });
+        state.register_udtf(format, tables.clone());
+        // A program may have registered that library's own factory.
+        state.table_factories_mut().entry(format.to_uppercase()).or_insert(tables);
     }
     let _ = state.register_expr_planner(Arc::new(functions::Planner(models.clone())));
     for (name, function) in reports::all(&models) {

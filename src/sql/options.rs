@@ -1,15 +1,14 @@
 //! Turns the `OPTIONS` of `CREATE MODEL` into a trainer. A key is a job option if the table offers it in SQL, and
 //! otherwise one of XGBoost's parameters.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
 use datafusion::prelude::SessionContext;
 
 use super::Models;
 use super::parse::Setting;
-use super::statements::{QueryRows, query_rows, table_rows};
+use super::query::{QueryRows, named_rows, query_rows};
 use crate::base::error::{closest_match, quoted};
 use crate::params::options::{FrontEnd, JobKind, JobOption, JobOptions, ParsedValue, ValueKind};
 use crate::runtime::Resources;
@@ -109,11 +108,7 @@ async fn evaluation_rows(
     if let Setting::Query(query) = setting {
         return query_rows(ctx, models, *query).await;
     }
-    let name = setting.into_single(key)?;
-    // The dots in a path must not be read as those between a catalog, a schema and a table.
-    let is_path = name.contains(['/', '*']) || Path::new(&name).exists();
-    let table = if is_path { TableReference::bare(name) } else { name.into() };
-    table_rows(ctx, models, table).await
+    named_rows(ctx, models, &setting.into_single(key)?).await
 }
 
 /// Parses the settings that are not job options as XGBoost's parameters.

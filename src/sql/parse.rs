@@ -36,6 +36,8 @@ pub(crate) enum OnConflict {
 pub(crate) enum Origin {
     /// `AS SELECT ...`: the model is trained on the query's rows.
     Query(Box<parser::Statement>),
+    /// `PARTITION BY a, b AS SELECT ...`: a model is trained on each partition of the query's rows.
+    Partitions(Vec<String>, Box<parser::Statement>),
     /// `FROM 'path'`: the model is loaded from a file.
     File(String),
 }
@@ -71,6 +73,24 @@ pub(crate) fn parse(ctx: &SessionContext, text: &str) -> Result<Vec<Statement>> 
         }
         statements.push(parser.statement()?);
     }
+}
+
+/// Parses one query, which can change nothing.
+pub(super) fn parse_query(ctx: &SessionContext, text: &str) -> Result<parser::Statement> {
+    fn only_reads(body: &ast::SetExpr) -> bool {
+        match body {
+            ast::SetExpr::Select(select) => select.into.is_none(),
+            ast::SetExpr::Query(query) => only_reads(&query.body),
+            other => matches!(other, ast::SetExpr::SetOperation { .. } | ast::SetExpr::Values(_)),
+        }
+    }
+    if let Ok([Statement::Other(statement)]) = <[_; 1]>::try_from(parse(ctx, text)?)
+        && let parser::Statement::Statement(inner) = &*statement
+        && matches!(&**inner, ast::Statement::Query(query) if only_reads(&query.body))
+    {
+        return Ok(*statement);
+    }
+    Err(error!(Usage, "the rows must be those of one query; give a single `SELECT`").into())
 }
 
 /// Whether the interactive shell can run `text` without waiting for more lines. That is so if the text is blank, ends with
@@ -144,9 +164,13 @@ impl<'a> ModelParser<'a> {
     }
 
     fn name(&mut self) -> Result<String> {
-        if self.is_keyword(0, "OPTIONS") || self.is_keyword(0, "AS") || self.is_keyword(0, "FROM") {
+        if ["OPTIONS", "AS", "FROM", "PARTITION"].iter().any(|keyword| self.is_keyword(0, keyword)) {
             return self.expected("a name for the model");
         }
+        self.identifier()
+    }
+
+    fn identifier(&mut self) -> Result<String> {
         let name = self.tokens().parse_identifier()?;
         Ok(if self.lowercases_names && name.quote_style.is_none() {
             name.value.to_ascii_lowercase()
@@ -169,7 +193,17 @@ impl<'a> ModelParser<'a> {
     fn create(&mut self, on_conflict: OnConflict) -> Result<Statement> {
         let name = self.name()?;
         let mut options = self.options()?;
-        let origin = if self.consume("AS") {
+        let origin = if self.consume("PARTITION BY") {
+            let mut columns = vec![self.identifier()?];
+            while self.tokens().consume_token(&Token::Comma) {
+                columns.push(self.identifier()?);
+            }
+            options.extend(self.options()?);
+            if !self.consume("AS") {
+                return self.expected("AS SELECT");
+            }
+            Origin::Partitions(columns, self.query()?)
+        } else if self.consume("AS") {
             Origin::Query(self.query()?)
         } else if self.consume("FROM") {
             let path = self.path()?;

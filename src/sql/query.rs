@@ -1,7 +1,7 @@
 //! The rows that `CREATE MODEL` trains or evaluates on, with the files that they come from.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::TreeNode;
@@ -69,11 +69,10 @@ pub(super) async fn query_rows(
 }
 
 /// The rows of a table or a path.
-pub(super) async fn table_rows(
-    ctx: &SessionContext,
-    models: &Models,
-    name: TableReference,
-) -> Result<QueryRows> {
+pub(super) async fn named_rows(ctx: &SessionContext, models: &Models, name: &str) -> Result<QueryRows> {
+    // The dots in a path must not be read as those between a catalog, a schema and a table.
+    let is_path = name.contains(['/', '*']) || Path::new(name).exists();
+    let name = if is_path { TableReference::bare(name) } else { name.into() };
     let _paths = PathTables::register(ctx, models, vec![name.clone()]).await?;
     let rows = QueryRows::new(ctx, ctx.table(name).await?, Source::from).await?;
     models.inputs.add(rows.files.clone());

@@ -1,5 +1,6 @@
 //! Tables that report on models: `model_importance`, `model_metrics`, and the results of `CREATE MODEL` and `SHOW MODELS`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
@@ -7,8 +8,7 @@ use datafusion::catalog::{MemTable, TableFunctionArgs, TableFunctionImpl, TableP
 use datafusion::error::Result;
 
 use super::{Models, only_literal};
-use crate::base::locks::lock;
-use crate::{Model, RoundMetric, Stats};
+use crate::{Measurement, Model, RoundMetric, Stats};
 
 /// A table function whose only argument is a model's name.
 #[derive(Debug)]
@@ -79,7 +79,7 @@ impl<'a> MetricRow<'a> {
 }
 
 /// The table has the column `estimated` only if one of its values is an estimate.
-fn metric_table(rows: &[MetricRow<'_>]) -> Result<RecordBatch> {
+fn metric_columns(rows: &[MetricRow<'_>]) -> Vec<(&'static str, ArrayRef)> {
     let mut columns = vec![
         ("round", counts(rows.iter().map(|row| row.round))),
         ("split", texts(rows.iter().map(|row| &*row.split))),
@@ -90,7 +90,7 @@ fn metric_table(rows: &[MetricRow<'_>]) -> Result<RecordBatch> {
         let flags = Vec::from_iter(rows.iter().map(|row| row.is_estimate));
         columns.push(("estimated", Arc::new(BooleanArray::from(flags))));
     }
-    Ok(RecordBatch::try_from_iter(columns)?)
+    columns
 }
 
 /// Every metric after every round.
@@ -99,23 +99,50 @@ fn metrics(model: &Model) -> Result<RecordBatch> {
     for curve in model.metrics() {
         rows.extend((0..).map_while(|index| Some(MetricRow::new(index + 1, curve.after_round(index)?))));
     }
-    metric_table(&rows)
+    Ok(RecordBatch::try_from_iter(metric_columns(&rows))?)
 }
 
-/// The result of `CREATE MODEL`: the metrics at the round that prediction uses, and their means over any folds.
-pub(super) fn final_metrics(model: &Model, stats: &Stats) -> Result<RecordBatch> {
+/// The result of `model_evaluate`.
+pub(super) fn measurements(all: &[Measurement]) -> Result<RecordBatch> {
+    let rows = || all.iter().flat_map(Measurement::with_outputs);
+    Ok(RecordBatch::try_from_iter_with_nullable([
+        ("metric", texts(rows().map(|row| &*row.metric)), false),
+        ("value", numbers(rows().map(|row| row.value)), true),
+    ])?)
+}
+
+/// The result of `CREATE MODEL`, unless it has trained nothing. If it `is_partitioned`, each row names its model.
+pub(super) fn final_metrics<'a>(
+    trained: impl Iterator<Item = (String, &'a Model, &'a Stats)>,
+    is_partitioned: bool,
+) -> Result<Option<RecordBatch>> {
+    let trained = Vec::from_iter(trained);
+    let named = trained
+        .iter()
+        .flat_map(|(name, model, stats)| final_rows(model, stats).into_iter().map(move |row| (&**name, row)));
+    let (names, rows): (Vec<_>, Vec<_>) = named.unzip();
+    let mut columns = metric_columns(&rows);
+    if is_partitioned {
+        columns.insert(0, ("model", texts(names.into_iter())));
+    }
+    Ok((!trained.is_empty()).then(|| RecordBatch::try_from_iter(columns)).transpose()?)
+}
+
+/// The metrics at the round that prediction uses, and their means over any folds.
+fn final_rows<'a>(model: &'a Model, stats: &'a Stats) -> Vec<MetricRow<'a>> {
     let round = model.used_rounds();
     let mut rows = Vec::from_iter(model.final_metrics().map(|measured| MetricRow::new(round, measured)));
     for fold_metric in stats.final_folds() {
         let split = format!("cv-{}", fold_metric.mean.set);
         rows.push(MetricRow { split, ..MetricRow::new(round, fold_metric.mean) });
     }
-    metric_table(&rows)
+    rows
 }
 
 /// The result of `SHOW MODELS`.
 pub(super) fn models(models: &Models) -> Result<RecordBatch> {
-    let all = lock(&models.by_name);
+    let all = models.names().into_iter().map(|name| models.get(&name).map(|model| (name, model)));
+    let all = all.collect::<crate::Result<BTreeMap<_, _>>>()?;
     let labels = all.values().map(|model| model.metadata.as_ref().map(|about| about.labels.join(", ")));
     Ok(RecordBatch::try_from_iter([
         ("name", texts(all.keys().map(String::as_str))),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrowwood_spill::{ByteSize, system};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::prelude::SessionContext;
 
 use crate::base::error::{catch_panic, internal};
 use crate::runtime::Resources;
@@ -61,7 +62,7 @@ impl PoolShare {
 }
 
 /// Makes the job spill to the disk manager's folders and within its limit, unless the job has spill folders of its own.
-pub(super) fn use_disk_manager(runtime: &Arc<RuntimeEnv>, resources: &mut Resources) -> Result<()> {
+fn use_disk_manager(runtime: &Arc<RuntimeEnv>, resources: &mut Resources) -> Result<()> {
     let disks = &runtime.disk_manager;
     if !resources.spill_dirs.is_empty() {
         return Ok(());
@@ -94,6 +95,24 @@ impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.cancel();
     }
+}
+
+/// Runs a `job` on a thread of its own, and gives it `resources` whose memory and disk are shares of those of `ctx`. Dropping
+/// the future cancels it.
+pub(super) async fn run_in_pool<T: Send + 'static>(
+    ctx: &SessionContext,
+    job: &str,
+    mut resources: Resources,
+    work: impl FnOnce(Resources) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let runtime = ctx.runtime_env();
+    let share = PoolShare::take(&runtime, job, &mut resources)?;
+    let _tether = CancelOnDrop::new(&mut resources);
+    run_on_thread(move || {
+        use_disk_manager(&runtime, &mut resources)?;
+        work(resources).map_err(|error| share.explain(error))
+    })
+    .await
 }
 
 /// Runs `work` on a new thread, and awaits its result. One of Tokio's blocking threads would delay the runtime's shutdown.

@@ -1,7 +1,5 @@
 //! Running parsed statements.
 
-use std::sync::Arc;
-
 use datafusion::error::Result;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
@@ -9,14 +7,14 @@ use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast;
 
 use super::inputs::{check_not_among, files_of_plan, files_of_table};
+use super::models::{PartitionKey, name_of};
 use super::parse::{OnConflict, Origin, Setting, Statement};
 use super::paths::{PathTables, path_of, used_tables};
-pub(super) use super::query::{QueryRows, query_rows, table_rows};
+use super::query::query_rows;
 use super::repeatable::break_ties;
 use super::share::run_on_thread;
-use super::{Models, options, reports};
+use super::{Models, evaluate, options, partitioned, reports};
 use crate::base::error::quoted;
-use crate::base::locks::lock;
 use crate::{Model, Stats};
 
 /// Plans one of DataFusion's statements, and records the files that it reads. A definition, such as `CREATE TABLE`, takes
@@ -24,8 +22,9 @@ use crate::{Model, Stats};
 pub(super) async fn plan(
     ctx: &SessionContext,
     models: &Models,
-    statement: parser::Statement,
+    mut statement: parser::Statement,
 ) -> Result<DataFrame> {
+    evaluate::quote_queries(&mut statement);
     let paths = PathTables::register(ctx, models, used_tables(ctx, &statement)?).await?;
     let state = ctx.state();
     let describes_table = matches!(&statement, parser::Statement::Statement(inner)
@@ -67,10 +66,11 @@ impl Statement {
             Self::Other(statement) => return plan(ctx, models, *statement).await,
             Self::Show => return ctx.read_batch(reports::models(models)?),
             Self::Drop { name, if_exists } => {
-                if models.remove(&name).is_none() && !if_exists {
+                if !models.has(&name) && !if_exists {
                     // The lookup fails with a message that suggests a similar name.
                     models.get(&name)?;
                 }
+                models.store(&name, Vec::new(), true)?;
             }
             Self::Copy { name, path } => {
                 let model = models.get(&name)?;
@@ -102,21 +102,24 @@ async fn create_model(
     let conflict =
         || error!(Usage, "there is a model {} already; use `CREATE OR REPLACE MODEL`", quoted(&name));
     match on_conflict {
-        OnConflict::Keep if models.get(&name).is_ok() => return no_rows(ctx),
-        OnConflict::Fail if models.get(&name).is_ok() => return Err(conflict().into()),
+        OnConflict::Keep if models.has(&name) => return no_rows(ctx),
+        OnConflict::Fail if models.has(&name) => return Err(conflict().into()),
         _ => {}
     }
-    let (model, stats) = load_or_train(ctx, models, options, origin).await?;
-    let report = stats.map(|stats| reports::final_metrics(&model, &stats)).transpose()?;
+    let made = load_or_train(ctx, models, options, origin).await?;
+    let trained =
+        made.iter().filter_map(|(key, model, stats)| Some((name_of(&name, key), model, stats.as_ref()?)));
+    let is_partitioned = made.iter().any(|(key, ..)| !key.is_empty());
+    let report = reports::final_metrics(trained, is_partitioned)?;
 
     // Another statement may have taken the name while this one trained.
-    let mut by_name = lock(&models.by_name);
-    if on_conflict == OnConflict::Replace || !by_name.contains_key(&name) {
-        by_name.insert(name, Arc::new(model));
-    } else if on_conflict == OnConflict::Fail {
+    let (shelf, family) = (models.clone(), name.clone());
+    let made = made.into_iter().map(|(key, model, _)| (key, model)).collect();
+    let is_stored =
+        run_on_thread(move || shelf.store(&family, made, on_conflict == OnConflict::Replace)).await?;
+    if !is_stored && on_conflict == OnConflict::Fail {
         return Err(conflict().into());
     }
-    drop(by_name);
     match report {
         Some(report) => ctx.read_batch(report),
         None => no_rows(ctx),
@@ -128,12 +131,20 @@ async fn load_or_train(
     models: &Models,
     options: Vec<(String, Setting)>,
     origin: Origin,
-) -> Result<(Model, Option<Stats>)> {
+) -> Result<Vec<(PartitionKey, Model, Option<Stats>)>> {
     match origin {
-        Origin::File(path) => Ok((
-            run_on_thread(move || options::apply_to_loaded_model(Model::load(path)?, options)).await?,
-            None,
-        )),
+        Origin::File(path) => {
+            let model =
+                run_on_thread(move || options::apply_to_loaded_model(Model::load(path)?, options)).await?;
+            Ok(vec![(Vec::new(), model, None)])
+        }
+        Origin::Partitions(columns, query) => {
+            let (trainer, _) = options::trainer(ctx, models, options).await?;
+            let trained =
+                partitioned::train(ctx, trainer, query_rows(ctx, models, *query).await?.source, columns)
+                    .await?;
+            Ok(trained.into_iter().map(|(key, model, stats)| (key, model, Some(stats))).collect())
+        }
         Origin::Query(query) => {
             let (trainer, evaluated) = options::trainer(ctx, models, options).await?;
             let rows = query_rows(ctx, models, *query).await?;
@@ -141,7 +152,7 @@ async fn load_or_train(
                 rows.check_held_out(files)?;
             }
             let (model, stats) = trainer.train_with_stats_in(ctx, rows.source).await?;
-            Ok((model, Some(stats)))
+            Ok(vec![(Vec::new(), model, Some(stats))])
         }
     }
 }

@@ -21,14 +21,14 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion::prelude::Expr;
 
+use super::pruning::filter_of;
 use super::share::{CancelOnDrop, PoolShare, free_memory, run_on_thread};
 use crate::base::MIB;
 use crate::base::atomic::extension;
 use crate::ingest::archive::Archive;
-use crate::ingest::files::listing;
 use crate::ingest::{FileFilter, Input, Nesting, ReadOrder, TypedSchema};
 use crate::runtime::{Context, Resources};
-use crate::{ErrorKind, Source, TextOptions};
+use crate::{ErrorKind, Filter, Source, TextOptions};
 
 // The limits on the memory that one scan reserves from the pool.
 const MIN_SCAN_BYTES: usize = 4 * MIB;
@@ -42,12 +42,21 @@ const SCAN_BYTES_PER_THREAD: usize = 8 * MIB;
 pub(super) struct FileTable {
     paths: Vec<PathBuf>,
     text_options: TextOptions,
+    /// The version that is read, if the path is a Delta or Iceberg table.
+    version: Option<TableVersion>,
     /// The folder that `INSERT` adds files to, if there is one.
     pub insert_folder: Option<PathBuf>,
     schema: SchemaRef,
     /// The columns whose values come only from the names of `key=value` folders.
     folder_columns: SchemaRef,
     resources: Resources,
+}
+
+#[derive(Clone, Copy)]
+enum TableVersion {
+    Given(u64),
+    /// The latest when the table was opened. Every scan reads that, so the sides of a join agree.
+    Pinned(u64),
 }
 
 /// A path may be a URL with credentials, so the paths are shown through [`Source`], which hides secrets.
@@ -64,8 +73,16 @@ impl FileTable {
         paths: Vec<PathBuf>,
         text_options: TextOptions,
     ) -> crate::Result<Self> {
-        let is_dataset = paths.iter().any(|path| Archive::is_at(path));
-        let nesting = if is_dataset { Nesting::Flattened } else { Nesting::Kept };
+        Self::open_at(resources, paths, text_options, None)
+    }
+
+    /// Like [`Self::open`], for any `version` of a Delta or Iceberg table.
+    pub fn open_at(
+        resources: &Resources,
+        paths: Vec<PathBuf>,
+        text_options: TextOptions,
+        version: Option<u64>,
+    ) -> crate::Result<Self> {
         if let Some(pipe) = paths.iter().find(|path| Source::is_pipe(path)) {
             bail!(
                 Usage,
@@ -74,16 +91,20 @@ impl FileTable {
             );
         }
         let context = &Context::new(resources.clone())?;
-        let input = Input::open(
-            context,
-            Source::files(&paths).text_options(text_options.clone()),
-            ReadOrder::Sorted,
-        )?;
+        let source = Source::files(&paths).text_options(text_options.clone()).for_schema();
+        let input =
+            Input::open(context, version.into_iter().fold(source, Source::table_version), ReadOrder::Sorted)?;
+        let versions = input.table_versions();
+        let latest = versions.values().next().filter(|_| paths.len() == 1).copied();
+        // The files of a dataset or of a table may have different fields in one struct, and only their own log may add files.
+        let has_log = !versions.is_empty() || paths.iter().any(|path| Archive::is_at(path));
+        let nesting = if has_log { Nesting::Flattened } else { Nesting::Kept };
         let TypedSchema { schema, folders } = input.typed_schema(context, nesting)?;
-        let insert_folder = paths.first().filter(|path| path.is_dir() && !is_dataset).cloned();
+        let insert_folder = paths.first().filter(|path| path.is_dir() && !has_log).cloned();
         Ok(Self {
             paths,
             text_options,
+            version: version.map(TableVersion::Given).or(latest.map(TableVersion::Pinned)),
             insert_folder,
             schema,
             folder_columns: folders,
@@ -109,11 +130,33 @@ impl FileTable {
         Self { insert_folder: None, ..self }
     }
 
-    /// The files on disk that a query would read now.
+    pub fn has_snapshot(&self) -> bool {
+        self.version.is_some()
+    }
+
+    fn source(&self) -> Source {
+        let source = Source::files(&self.paths).text_options(self.text_options.clone());
+        match self.version {
+            Some(TableVersion::Given(version)) => source.table_version(version),
+            Some(TableVersion::Pinned(version)) => source.pinned_at(version),
+            None => source,
+        }
+    }
+
+    /// The files on disk that a query would read now. No output can have the name of a file that a log has chosen.
     pub async fn local_files(&self) -> crate::Result<Vec<PathBuf>> {
-        let resources = Resources { threads: Some(1), ..self.resources.clone() };
-        let paths = self.paths.clone();
-        run_on_thread(move || listing::local_files(&Context::new(resources)?, &paths)).await
+        if self.has_snapshot() {
+            return Ok(Vec::new());
+        }
+        let (resources, source) = (Resources { threads: Some(1), ..self.resources.clone() }, self.source());
+        run_on_thread(move || source.local_files(&Context::new(resources)?)).await
+    }
+
+    fn is_on_folders(&self, filter: &Expr) -> bool {
+        let columns = filter.column_refs();
+        !columns.is_empty()
+            && !filter.is_volatile()
+            && columns.iter().all(|column| self.folder_columns.index_of(&column.name).is_ok())
     }
 }
 
@@ -127,17 +170,11 @@ impl TableProvider for FileTable {
         TableType::Base
     }
 
-    /// Accepts the filters that test only folder columns, because those let a scan skip whole files.
+    /// Accepts the filters that may let a scan skip files or row groups.
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| {
-            let columns = filter.column_refs();
-            let is_on_folders =
-                columns.iter().all(|column| self.folder_columns.index_of(&column.name).is_ok());
-            if is_on_folders && !columns.is_empty() && !filter.is_volatile() {
-                TableProviderFilterPushDown::Inexact
-            } else {
-                TableProviderFilterPushDown::Unsupported
-            }
+        let support = |filter: &&Expr| match self.is_on_folders(filter) || filter_of(filter).is_some() {
+            true => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Unsupported,
         };
         Ok(filters.iter().map(support).collect())
     }
@@ -155,9 +192,16 @@ impl TableProvider for FileTable {
         };
         let folder_schema = DFSchema::try_from(self.folder_columns.clone())?;
         // DataFusion applies the filters again to the rows, so a filter that cannot be planned here is safe to ignore.
-        let filter = conjunction(filters.iter().cloned().map(unnormalize_col))
-            .and_then(|filter| state.create_physical_expr(filter, &folder_schema).ok());
-        let scan = Arc::new(Scan { table: self.clone(), schema: schema.clone(), filter });
+        let filter = conjunction(
+            filters.iter().filter(|filter| self.is_on_folders(filter)).cloned().map(unnormalize_col),
+        )
+        .and_then(|filter| state.create_physical_expr(filter, &folder_schema).ok());
+        let scan = Arc::new(Scan {
+            table: self.clone(),
+            schema: schema.clone(),
+            filter,
+            pruning: filters.iter().filter_map(filter_of).collect(),
+        });
         Ok(Arc::new(StreamingTableExec::try_new(schema, vec![scan], None, [], false, limit)?))
     }
 
@@ -193,6 +237,8 @@ struct Scan {
     schema: SchemaRef,
     /// A predicate on the table's folder columns. Files that fail it are skipped.
     filter: Option<Arc<dyn PhysicalExpr>>,
+    /// Conditions that all the rows of the result meet.
+    pruning: Vec<Filter>,
 }
 
 impl Scan {
@@ -240,7 +286,7 @@ impl Scan {
             .filter
             .is_some()
             .then_some(FileFilter { folders: &self.table.folder_columns, may_match: &may_match });
-        let source = Source::files(&self.table.paths).text_options(self.table.text_options.clone());
+        let source = self.pruning.iter().cloned().fold(self.table.source(), Source::pruned_by);
         let input = Input::open(context, source, ReadOrder::Sorted)?;
         input.typed_batches(context, &self.schema, filter, send)
     }

@@ -2,7 +2,7 @@
 
 use datafusion::prelude::SessionContext;
 
-use super::share::{CancelOnDrop, PoolShare, run_on_thread, use_disk_manager};
+use super::share::run_in_pool;
 use crate::{Model, Result, Source, Stats, Trainer};
 
 impl Trainer<'static> {
@@ -35,14 +35,9 @@ impl Trainer<'static> {
         ctx: &SessionContext,
         source: impl Into<Source>,
     ) -> Result<(Model, Stats)> {
-        let runtime = ctx.runtime_env();
-        let source = source.into();
-        let share = PoolShare::take(&runtime, "training", &mut self.resources)?;
-        // Dropping the future drops this guard, which cancels the job.
-        let _tether = CancelOnDrop::new(&mut self.resources);
-        run_on_thread(move || {
-            use_disk_manager(&runtime, &mut self.resources)?;
-            self.train_with_stats(source).map_err(|error| share.explain(error))
+        let (source, resources) = (source.into(), std::mem::take(&mut self.resources));
+        run_in_pool(ctx, "training", resources, |resources| {
+            self.resources(resources).train_with_stats(source)
         })
         .await
     }

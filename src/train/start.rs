@@ -2,8 +2,12 @@
 
 use super::inherit::inherit;
 use super::{FoldCurve, RoundCallback, Settings, Stats, Trainer, job, workers};
+use crate::Filter;
 use crate::base::error::{catch_panic, internal};
 use crate::base::option_names::{CHECKPOINT, CV, EVAL};
+use crate::base::option_names::{EVAL_WHERE, WHERE};
+#[cfg(feature = "datafusion")]
+use crate::ingest::GroupKey;
 use crate::runtime::Context;
 use crate::{Model, Result, Source};
 
@@ -41,6 +45,48 @@ impl<'a> Trainer<'a> {
         self.train_with_stats(source).map(|(_, stats)| stats.cv)
     }
 
+    /// Trains a model on each group of a query's rows that have the same values in `columns`. The query runs once, and its
+    /// rows wait in a store that the jobs share. `place` names a group in a message.
+    #[cfg(feature = "datafusion")]
+    pub(crate) fn train_each(
+        self,
+        source: Source,
+        columns: &[String],
+        place: impl Fn(&GroupKey) -> String,
+    ) -> Result<Vec<(GroupKey, Model, Stats)>> {
+        for (option, is_given) in
+            [(EVAL, !self.evals.is_empty()), (CHECKPOINT, self.options.checkpoint.is_some())]
+        {
+            if is_given {
+                bail!(
+                    Usage,
+                    "the models of partitions take no `{option}`; leave it out, and to measure them give `{EVAL_WHERE}`"
+                );
+            }
+        }
+        let copy = || Trainer { init: self.init.clone(), ..self.for_another_job() };
+        let mut first = copy();
+        let settings = first.take_settings()?;
+        let whole = &Context::new(first.resources)?;
+        let (groups, _memory) = repeatable(source, &settings).into_groups(whole, columns)?;
+        if groups.is_empty() {
+            bail!(Data, "the query has no rows; correct it");
+        }
+        let train = |key, source| {
+            let (job::Start { context, settings, source, evals }, _) =
+                copy().start_in(Some(whole), source)?;
+            let (model, stats) = job::run(&context, settings, source, evals, None)
+                .map_err(|error| context.with_full_advice(error))?;
+            Ok((key, model, stats))
+        };
+        groups
+            .into_iter()
+            .map(|(key, source)| {
+                train(key.clone(), source).map_err(|error: crate::Error| error.at(place(&key)))
+            })
+            .collect()
+    }
+
     /// Refuses rows whose labels, weights or groups training would refuse. A dataset calls this before it appends them.
     #[cfg(feature = "cli")]
     pub(crate) fn check_targets(mut self, source: Source) -> Result<()> {
@@ -56,12 +102,34 @@ impl<'a> Trainer<'a> {
     }
 
     /// Does all that comes before reading `source`, and also returns the callback.
-    pub(super) fn start(mut self, source: Source) -> Result<(job::Start, Option<RoundCallback<'a>>)> {
+    pub(super) fn start(self, source: Source) -> Result<(job::Start, Option<RoundCallback<'a>>)> {
+        self.start_in(None, source)
+    }
+
+    /// Like [`Self::start`], but within the budget and the store of any `outer` job.
+    fn start_in(
+        mut self,
+        outer: Option<&Context>,
+        source: Source,
+    ) -> Result<(job::Start, Option<RoundCallback<'a>>)> {
+        let evaluated = self.options.eval_where.as_deref().map(str::parse::<Filter>).transpose();
+        let evaluated = evaluated.map_err(|error| error.at(format!("`{EVAL_WHERE}`")))?;
         let settings = self.take_settings()?;
-        let context = Context::new(self.resources)?;
+        let context = match outer {
+            Some(outer) => outer.for_next_job(&self.resources)?,
+            None => Context::new(self.resources)?,
+        };
         workers::check_agreement(&context, &settings, self.evals.len())?;
-        let source = repeatable(source, &settings);
-        let evals = self.evals.into_iter().map(|eval| repeatable(eval, &settings)).collect();
+        let mut source = repeatable(source, &settings);
+        let mut evals = Vec::from_iter(self.evals.into_iter().map(|eval| repeatable(eval, &settings)));
+        if source.is_filtered() && !evals.is_empty() {
+            context.note(&format!("`{WHERE}` chooses among the data's rows, and `{EVAL}` is read whole"));
+        }
+        if let Some(filter) = evaluated {
+            let evaluation;
+            [source, evaluation] = source.divide(&context, &filter)?;
+            evals.push(evaluation);
+        }
         Ok((job::Start { context, settings, source, evals }, self.on_round))
     }
 
@@ -70,6 +138,7 @@ impl<'a> Trainer<'a> {
     fn take_settings(&mut self) -> Result<Settings> {
         self.check_only_folds()?;
         self.options.check_required()?;
+        let eval_count = self.evals.len() + usize::from(self.options.eval_where.is_some());
         let mut settings = Settings {
             only_folds: self.only_folds,
             rescue_folder: self.rescue.take(),
@@ -80,8 +149,8 @@ impl<'a> Trainer<'a> {
         settings.keeps_ids = self.is_in_series;
         settings.is_auto &= !(self.is_in_series && settings.params.refreshes());
         inherit(&mut settings, self.init.take(), self.replaced.take())?;
-        settings.split_by_time(settings.is_auto && self.evals.is_empty());
-        settings.check(self.evals.len())?;
+        settings.split_by_time(settings.is_auto && eval_count == 0);
+        settings.check(eval_count)?;
         if settings.is_auto {
             super::auto::choose_before_reading(&mut settings)?;
         }
@@ -93,6 +162,7 @@ impl<'a> Trainer<'a> {
     pub(super) fn check_only_folds(&self) -> Result<()> {
         let needs_a_model = [
             (EVAL.to_string(), !self.evals.is_empty()),
+            (EVAL_WHERE.to_string(), self.options.eval_where.is_some()),
             (CHECKPOINT.to_string(), self.options.checkpoint.is_some()),
             // Only Rust's builder has these two.
             ("checkpoint_on_failure".into(), self.rescue.is_some()),

@@ -36,6 +36,9 @@ pub struct Stats {
     /// In a distributed job, the bytes that this worker gave to [`Collective::allreduce`](crate::Collective::allreduce).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summed_bytes: Option<u64>,
+    /// The version that was read of each Delta table, or the id of an Iceberg table's snapshot, by the table's path.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub table_versions: BTreeMap<String, u64>,
     /// Whether the binned pages came from a dataset.
     pub reused_pages: bool,
     /// The metrics of [cross-validation](crate::Trainer::cv), if there was any.

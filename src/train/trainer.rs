@@ -8,7 +8,7 @@ use super::{Round, RoundCallback};
 use crate::backend::Custom;
 use crate::params::options::{JobOptions, NamedList};
 use crate::runtime::{Communicator, Resources};
-use crate::{Collective, CustomMetric, CustomObjective, Model, Params, Source};
+use crate::{Collective, CustomMetric, CustomObjective, Filter, Model, Params, Source};
 
 /// Trains a model. The [crate's front page](crate) has the simplest use.
 ///
@@ -259,6 +259,14 @@ impl<'a> Trainer<'a> {
     /// Adds rows to measure the model on after each round.
     pub fn eval(mut self, source: impl Into<Source>) -> Self {
         self.evals.push(source.into());
+        self
+    }
+
+    /// Takes the rows that `filter` chooses out of the training source, and makes them the last evaluation set.
+    ///
+    /// Of the source's [own filter](Source::filter), only the terms on other columns apply to them.
+    pub fn eval_where(mut self, filter: &Filter) -> Self {
+        self.options.eval_where = Some(filter.to_string());
         self
     }
 

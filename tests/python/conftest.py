@@ -14,6 +14,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BINARY = Path(os.environ.get("ARROWWOOD_BIN", ROOT / "target/release/arrowwood"))
+# `cargo test --all-features` builds this one.
+ALL_FEATURES_BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug/arrowwood"
 
 PACKAGE_ENV = os.environ | {"PYTHONPATH": str(ROOT / "python")}
 # The files that have tests of a minute or so. Every other test is short, and fills the gaps that these leave.

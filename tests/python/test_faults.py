@@ -66,7 +66,7 @@ class Job:
         if done.returncode == 0:
             assert model.read_bytes() == self.expected
             return
-        assert done.returncode == 1, done.stderr
+        assert done.returncode == 75, done.stderr
         assert str(self.folder) in done.stderr
         assert "internal" not in done.stderr
         assert model.read_text() == "old"
@@ -118,7 +118,7 @@ def test_a_kill_at_any_operation_resumes_to_the_same_bytes(job):
 
 def test_a_limit_on_file_size_is_an_error_and_not_a_signal(job):
     done, model = job.run("limited", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 18,) * 2))
-    assert done.returncode == 1
+    assert done.returncode == 75
     assert "cannot write the spill file in" in done.stderr
     assert model.read_text() == "old"
 

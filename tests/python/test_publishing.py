@@ -218,7 +218,7 @@ def test_a_watched_dataset_of_format_1_goes_on_where_it_was(aw):
     shutil.copytree(ROOT / "tests/fixtures/dataset-1-watched", aw.folder, dirs_exist_ok=True)
     manifest = aw.folder / "d/arrowwood.manifest"
     body = manifest.read_text().partition("\n")[2].replace("/tmp/watched", str(aw.folder.resolve()))
-    manifest.write_text(f"arrowwood-dataset 1 {xxhash.xxh3_64_hexdigest(body)}\n{body}")
+    manifest.write_text(f"arrowwood-dataset 1 {xxhash.xxh3_64_hexdigest(body.encode())}\n{body}")
     old, loop = (aw.folder / "m.ubj").read_bytes(), [*WATCH[:-2], "--once"]
     (aw.folder / "in").mkdir()
     assert "is up to date" in aw.run(*loop).stderr

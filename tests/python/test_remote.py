@@ -7,15 +7,21 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+from xml.sax.saxutils import escape
 
 import boto3
+import deltalake
 import numpy as np
 import pandas as pd
 import pytest
 from moto.server import ThreadedMotoServer
+from pyiceberg.catalog.sql import SqlCatalog
 
+import arrowwood
 from conftest import PACKAGE_ENV, coarse
 from test_memory import within
+from test_tables import assert_gives_model_of, rows_of
 
 TRAIN = ["--label", "y", "--rounds", 10, "--model", "remote.json"]
 
@@ -23,7 +29,7 @@ TRAIN = ["--label", "y", "--rounds", 10, "--model", "remote.json"]
 @pytest.fixture(autouse=True)
 def only_loopback(monkeypatch):
     for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+        if name.startswith(("AWS_", "GOOGLE_", "AZURE_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     settings = {
         "ENDPOINT_URL": "http://127.0.0.1:9",
@@ -32,6 +38,9 @@ def only_loopback(monkeypatch):
         "REGION": "us-east-1",
         "ALLOW_HTTP": "true",
         "EC2_METADATA_DISABLED": "true",
+        "METADATA_ENDPOINT": "http://127.0.0.1:9",
+        "CONFIG_FILE": os.devnull,
+        "SHARED_CREDENTIALS_FILE": os.devnull,
     }
     for name, value in settings.items():
         monkeypatch.setenv(f"AWS_{name}", value)
@@ -181,7 +190,7 @@ def test_addresses_that_differ_in_their_query_are_different_files(aw, web):
     assert "given twice" in aw.run("train", one, one, *TRAIN, check=False).stderr
 
 
-def test_a_table_with_a_log_in_s3_is_refused(aw, bucket):
+def test_the_files_of_a_table_in_s3_are_not_read_without_its_log(aw, bucket):
     rows = aw.write(coarse(100)).read_bytes()
     for key in ("lake/t/k=1/a.parquet", "lake/t/_delta_log/0.json", "plain/a.parquet", "plain/b.parquet._COPYING_"):
         bucket.put_object(Key=key, Body=rows)
@@ -204,3 +213,151 @@ os.wait()
 """
     env = os.environ | {"PYTHONPATH": PACKAGE_ENV["PYTHONPATH"]}
     assert subprocess.check_output([sys.executable, "-c", code, f"{web.address}/train.parquet"], env=env) == b"50\n"
+
+
+class Blobs(BaseHTTPRequestHandler):
+    """A bucket `rows` in the protocols of Azure, of Google's XML API and of S3, which differ in their listings."""
+
+    protocol_version = "HTTP/1.1"
+    TIME = "Mon, 01 Jan 2024 00:00:00 GMT"
+
+    def answer(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in ({"Content_Length": len(body), "ETag": '"1"', "Last_Modified": self.TIME} | headers).items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    def listing(self, query):
+        prefix, after = query.get("prefix", [""])[0], query.get("start-after", [""])[0]
+        found = [
+            (escape(key), len(data))
+            for key, data in sorted(self.server.blobs.items())
+            if key.startswith(prefix) and key > after
+        ]
+        if "list-type" in query:
+            form = "<Contents><Key>{}</Key><Size>{}</Size><LastModified>2024-01-01T00:00:00Z</LastModified></Contents>"
+            return f"<ListBucketResult>{''.join(form.format(*blob) for blob in found)}</ListBucketResult>"
+        form = f"<Blob><Name>{{}}</Name><Properties><Last-Modified>{self.TIME}</Last-Modified>"
+        form += "<Content-Length>{}</Content-Length><Content-Type>x</Content-Type></Properties></Blob>"
+        return (
+            f"<EnumerationResults><Blobs>{''.join(form.format(*blob) for blob in found)}</Blobs></EnumerationResults>"
+        )
+
+    def key(self):
+        self.server.logins.append(self.headers.get("Authorization"))
+        return unquote(urlsplit(self.path).path).removeprefix("/rows").removeprefix("/")
+
+    def do_GET(self):
+        key, query = self.key(), parse_qs(urlsplit(self.path).query)
+        if not key:
+            return self.answer(200, self.listing(query).encode(), x_amz_bucket_region="eu-north-1")
+        if (data := self.server.blobs.get(key)) is None:
+            return self.answer(404)
+        if "Range" not in self.headers:
+            return self.answer(200, data)
+        first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+        body = data[first : last + 1]
+        return self.answer(206, body, Content_Range=f"bytes {first}-{first + len(body) - 1}/{len(data)}")
+
+    do_HEAD = do_GET
+
+    def do_PUT(self):
+        self.server.blobs[self.key()] = self.rfile.read(int(self.headers["Content-Length"]))
+        self.answer(201)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def blobs(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Blobs) as server:
+        server.blobs, server.logins, address = {}, [], f"http://127.0.0.1:{server.server_port}"
+        settings = {
+            "AWS_ENDPOINT_URL": address,
+            "GOOGLE_BASE_URL": address,
+            "GOOGLE_BEARER_TOKEN": "token",
+            "GOOGLE_ALLOW_HTTP": "true",
+            "AZURE_STORAGE_ENDPOINT": address,
+            "AZURE_STORAGE_ACCOUNT_NAME": "account",
+            "AZURE_STORAGE_ACCOUNT_KEY": "c2VjcmV0",
+            "AZURE_ALLOW_HTTP": "true",
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def files_under(folder):
+    return {str(path.relative_to(folder.parent)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("root", ["s3://rows", "gs://rows", "az://rows", "abfss://rows@account.dfs.core.windows.net"])
+def test_each_cloud_gives_rows_and_takes_models_and_predictions(aw, blobs, root):
+    expected = aw.train(coarse(500), {}).read_bytes()
+    keys = ["100%/a%20b.parquet", "#1/a#b.parquet", "[x]/a[1].parquet", "é ?/+&.parquet"]
+    blobs.blobs |= dict.fromkeys(keys, (aw.folder / "train.parquet").read_bytes())
+    for key in [*keys, *(key.split("/")[0] for key in keys), "100%/*.parquet"]:
+        aw.run("train", f"{root}/{key}", *TRAIN[:-1], f"{root}/out/m #1%[.json")
+        assert blobs.blobs.pop("out/m #1%[.json") == expected, key
+
+    arrowwood.load(aw.folder / "model.json").save(f"{root}/m.ubj")
+    aw.run("predict", f"{root}/{keys[0]}", "--model", f"{root}/m.ubj", "--output", f"{root}/scores.csv")
+    assert blobs.blobs["scores.csv"].decode() == aw.run("predict", "train.parquet", "--model", "model.json").stdout
+    assert arrowwood.load(f"{root}/m.ubj").to_bytes("json") == expected
+    overwriting = ["predict", f"{root}/#1", "--model", "model.json", "--output", f"{root}/{keys[1]}"]
+    assert "would be overwritten" in aw.run(*overwriting, check=False).stderr
+    assert (
+        "on this machine" in aw.run("train", "train.parquet", *TRAIN, "--checkpoint", f"{root}/c", check=False).stderr
+    )
+
+    deltalake.write_deltalake(aw.folder / "t #1", rows_of(0), partition_by=["code"])
+    blobs.blobs |= files_under(aw.folder / "t #1")
+    assert_gives_model_of(aw, f"{root}/t #1", rows_of(0))
+
+
+def test_an_iceberg_table_in_s3_and_an_upload_in_parts(aw, bucket):
+    with SqlCatalog("c", uri=f"sqlite:///{aw.folder}/catalog.db", warehouse=f"file://{aw.folder}") as catalog:
+        catalog.create_namespace("lake")
+        table = catalog.create_table("lake.ice", rows_of(0).schema)
+        table.update_spec().add_identity("code").commit()
+        table.append(rows_of(0))
+    for key, data in files_under(aw.folder / "lake").items():
+        bucket.put_object(Key=key, Body=data)
+    assert_gives_model_of(aw, "s3://rows/lake/ice", rows_of(0))
+
+    rows = pd.DataFrame({"x": np.random.default_rng(0).random(1_000_000)})
+    model = arrowwood.train({}, rows[:100], label=rows.x[:100].to_numpy(), rounds=1)
+    for place in ("s3://rows", aw.folder):
+        model.predict_to(f"{place}/scores.arrow", rows, keep=["x"], threads=1)
+    uploaded = bucket.Object("scores.arrow").get()
+    assert uploaded["ETag"].endswith('-3"')
+    assert uploaded["Body"].read() == (aw.folder / "scores.arrow").read_bytes()
+
+
+def test_s3_follows_a_profile_and_signs_for_the_region_of_the_bucket(aw, blobs, monkeypatch):
+    blobs.blobs["a.csv"] = b"x\n1\n"
+    config = f"[profile work]\nregion = us-west-2\nendpoint_url = {os.environ['AWS_ENDPOINT_URL']}\n"
+    (aw.folder / "config").write_text(config + "s3 =\n  max_queue_size = 9\n[profile sso]\nsso_session = a\n")
+    keys = "[{0}]\naws_access_key_id = {0}-key\naws_secret_access_key = se/cr+et\n"
+    (aw.folder / "credentials").write_text(keys.format("default") + keys.format("work"))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(aw.folder / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(aw.folder / "credentials"))
+
+    def login():
+        aw.run("describe", "s3://rows/a.csv")
+        return re.search(r"Credential=([^/]+)/\d+/([^/]+)/", blobs.logins[-1]).groups()
+
+    assert login() == ("key", "eu-north-1")
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "REGION"):
+        monkeypatch.delenv(f"AWS_{name}")
+    assert login() == ("default-key", "eu-north-1")
+    for profile, words in [("wrok", "no AWS profile `wrok`"), ("sso", "has `sso_session`")]:
+        monkeypatch.setenv("AWS_PROFILE", profile)
+        assert words in aw.run("describe", "s3://rows/a.csv", check=False).stderr
+    monkeypatch.setenv("AWS_PROFILE", "work")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    assert login() == ("work-key", "eu-north-1")

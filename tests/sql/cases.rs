@@ -60,6 +60,11 @@ fn functions() {
 }
 
 #[test]
+fn metrics_and_partitions() {
+    check("metrics", |_| ());
+}
+
+#[test]
 fn datasets() {
     check("datasets", |folder| {
         let dataset = Dataset::new(folder.path("sales"));

@@ -24,8 +24,9 @@ use self::sample::Sampler;
 use super::Evaluator;
 use super::measure::{Measurer, Totals, no_rows};
 use super::segments::{Segmenter, store_targets};
-use crate::base::atomic::{AtomicFile, extension};
+use crate::base::atomic::extension;
 use crate::base::option_names::{REPEATS, SAMPLE};
+use crate::ingest::files::output::OutputFile;
 use crate::ingest::float_column;
 use crate::model::predict::{ConsumerMemory, ScoredMorsel, ScoringJob};
 use crate::runtime::{Allowance, Context};
@@ -218,7 +219,7 @@ impl Report {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let text = Self::writer_for(path)?(self);
-        let mut file = AtomicFile::create(path)?;
+        let mut file = OutputFile::create(path)?;
         file.write_all(text.as_bytes()).map_err(|cause| Error::io("write", path, cause))?;
         file.commit()
     }

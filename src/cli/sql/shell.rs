@@ -15,13 +15,13 @@ use futures_util::TryStreamExt;
 use futures_util::future::{Either, select};
 
 use super::budget::Budget;
-use crate::base::atomic::AtomicFile;
 use crate::base::error::{internal, printable};
 use crate::base::option_names::THREADS;
 use crate::cli::args;
 use crate::cli::console::Console;
 use crate::cli::session::Session;
 use crate::cli::stdout::{STDOUT, print, to_stdout};
+use crate::ingest::files::output::OutputFile;
 use crate::model::predict::output::{OutputFormat, OutputWriter};
 use crate::runtime::{Resources, StopSignal};
 use crate::sql::{Models, from_datafusion, parse, register_with};
@@ -46,7 +46,7 @@ pub(super) struct Shell {
 struct Output<'a> {
     path: &'a Path,
     format: OutputFormat,
-    file: AtomicFile,
+    file: OutputFile,
 }
 
 impl Shell {
@@ -61,6 +61,7 @@ impl Shell {
             Resources { memory: None, whole_process: None, spill_dirs: Vec::new(), ..resources };
         let models = register_with(&ctx, job_resources, true);
         models.inputs.add(args.file.clone());
+        args.models.iter().try_for_each(|folder| models.keep_in(folder))?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
             .enable_all()
@@ -79,7 +80,7 @@ impl Shell {
     pub fn run_script(&self, text: &str, output: Option<&Path>) -> Result<()> {
         let mut output = match output {
             Some(path) => {
-                Some(Output { path, format: OutputFormat::of(path)?, file: AtomicFile::create(path)? })
+                Some(Output { path, format: OutputFormat::of(path)?, file: OutputFile::create(path)? })
             }
             None => None,
         };

@@ -14,6 +14,7 @@ use crate::dataset::{Dataset, unix_time};
 use crate::ingest::archive::{
     Archive, Manifest, ModelSeries, Replacement, Snapshot, StoredModel, checksum_of,
 };
+use crate::ingest::files::output::check_is_local;
 use crate::runtime::{Context, Resources};
 use crate::{Error, Model, ModelFormat, Result, Source};
 
@@ -30,6 +31,7 @@ pub(crate) struct ModelPublisher<'a> {
 impl<'a> ModelPublisher<'a> {
     /// Creates the dataset if it does not exist.
     pub fn new(dataset: &Dataset, path: &'a Path, kept_count: usize) -> Result<Self> {
+        check_is_local("the model of a watch", path)?;
         let idle_context = Context::new(Resources { threads: Some(1), ..dataset.resources.clone() })?;
         let archive = writer::open_or_create(&idle_context, &dataset.folder)?;
         Ok(Self { idle_context, archive, path, kept_count })

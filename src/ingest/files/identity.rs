@@ -27,6 +27,15 @@ impl FileId {
         Self::of_metadata(&path.metadata().ok()?)
     }
 
+    /// The identity of a file that is about to be written.
+    pub fn of_output(path: &Path) -> Option<Self> {
+        #[cfg(feature = "remote")]
+        if super::address::is_remote(path) {
+            return Some(Self::Remote(path.to_string_lossy().into()));
+        }
+        Self::of_path(path)
+    }
+
     /// The file that standard input is redirected from, if any.
     pub fn of_stdin() -> Option<Self> {
         let descriptor = std::io::stdin().as_fd().try_clone_to_owned().ok()?;
@@ -54,7 +63,7 @@ pub(crate) fn check_replaceable(output: &Path, is_input: bool) -> Result<()> {
 ///
 /// Any write changes this, even one that keeps the size and restores the time of modification, because no program can
 /// set the time of the last status change.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct FileVersion {
     id: Option<FileId>,
     pub len: u64,

@@ -1,18 +1,26 @@
 //! Keeping the secrets of addresses out of messages.
 
+use super::address::Cloud;
+
 /// An address without its user, password, query and fragment. A local path is returned as it is.
 pub(crate) fn public_address(address: &str) -> String {
     let Some((scheme, rest)) = address.split_once("://") else { return address.into() };
-    format!("{scheme}://{}", without_login(without_query(scheme, rest)))
+    let (cloud, authority) = (Cloud::of_scheme(scheme), rest.split('/').next().unwrap_or_default());
+    let rest = if cloud.is_some() {
+        without_settings(rest)
+    } else {
+        rest.split(['?', '#']).next().unwrap_or_default()
+    };
+    // Azure writes a container where others write a user.
+    let has_container = cloud == Some(Cloud::Azure) && !authority.contains(':');
+    format!("{scheme}://{}", if has_container { rest } else { without_login(rest) })
 }
 
-/// Cuts the query and the fragment from the part of an address that follows its scheme.
-fn without_query<'a>(scheme: &str, rest: &'a str) -> &'a str {
-    match rest.find(['?', '#']) {
-        // In S3 a question mark is a wildcard, unless settings follow it.
-        Some(start) if scheme != "s3" || rest[start..].contains('=') => &rest[..start],
-        _ => rest,
-    }
+/// Cuts a query from an address in a bucket. A question mark there is a wildcard or part of a key, unless `name=` follows it.
+fn without_settings(rest: &str) -> &str {
+    let is_setting = |after: &str| after.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
+    let mut marks = rest.match_indices('?').map(|(offset, _)| offset);
+    marks.find(|&offset| is_setting(&rest[offset..])).map_or(rest, |offset| &rest[..offset])
 }
 
 /// Cuts the user and the password from the part of an address that follows its scheme.
@@ -49,6 +57,11 @@ mod tests {
             ("http://[::1]/a@b.csv", "http://[::1]/a@b.csv"),
             ("s3://key:sec/ret@bucket/year=2024/a.csv?X-Amz-Signature=secret", "s3://bucket/year=2024/a.csv"),
             ("s3://bucket/part-?.parquet", "s3://bucket/part-?.parquet"),
+            ("gs://bucket/a#1/k=?/j=2/b.csv", "gs://bucket/a#1/k=?/j=2/b.csv"),
+            (
+                "abfss://rows@account.dfs.core.windows.net/a.csv?sv=1&sig=secret",
+                "abfss://rows@account.dfs.core.windows.net/a.csv",
+            ),
             ("rows/a?.csv", "rows/a?.csv"),
         ] {
             assert_eq!(public_address(address), shown);

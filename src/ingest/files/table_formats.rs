@@ -1,4 +1,4 @@
-//! Refusing the folders of Delta Lake, Iceberg and other table formats.
+//! Recognising the folders of table formats, and refusing files that were not found through their table's log.
 //!
 //! Such a format keeps removed and uncommitted files beside the current ones, and only its log tells them apart. So
 //! reading the folder's files would give the wrong rows.
@@ -8,26 +8,31 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
+use crate::base::option_names::WHERE;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub(super) struct TableFormat {
     /// What a message calls a table of this format.
-    description: &'static str,
+    pub description: &'static str,
     /// The name of the folder that holds the log, directly inside the table's folder.
     pub log_folder: &'static str,
     /// A test that some file name in the log folder must pass, for a format whose folder has a common name.
     log_file_test: Option<fn(&str) -> bool>,
 }
 
+pub(super) const DELTA: TableFormat =
+    TableFormat { description: "a Delta Lake table", log_folder: "_delta_log", log_file_test: None };
+pub(super) const ICEBERG: TableFormat = TableFormat {
+    description: "an Iceberg table",
+    log_folder: "metadata",
+    log_file_test: Some(is_iceberg_metadata),
+};
+
 pub(super) const TABLE_FORMATS: [TableFormat; 4] = [
-    TableFormat { description: "a Delta Lake table", log_folder: "_delta_log", log_file_test: None },
+    DELTA,
+    ICEBERG,
     TableFormat { description: "a Hudi table", log_folder: ".hoodie", log_file_test: None },
-    TableFormat {
-        description: "an Iceberg table",
-        log_folder: "metadata",
-        log_file_test: Some(is_iceberg_metadata),
-    },
     TableFormat {
         description: "the output of a Spark streaming query (it has `_spark_metadata`)",
         log_folder: "_spark_metadata",
@@ -47,7 +52,7 @@ impl TableFormat {
         self.log_file_test.is_none_or(|test| test(file_name))
     }
 
-    fn is_at(&self, folder: &Path) -> bool {
+    pub fn is_at(&self, folder: &Path) -> bool {
         let log = folder.join(self.log_folder);
         if self.log_file_test.is_none() {
             return log.is_dir();
@@ -58,10 +63,14 @@ impl TableFormat {
 
     /// The error that refuses a table of this format.
     pub fn refusal(&self, table: impl Display) -> Error {
+        let remedy = if [DELTA, ICEBERG].iter().any(|format| format.log_folder == self.log_folder) {
+            format!("name the table's own folder, and choose its rows with `{WHERE}`")
+        } else {
+            "export the table to plain Parquet, or read it with its own library and pass the rows as an Arrow stream".into()
+        };
         error!(
             Data,
-            "{table} is {}, whose files can hold rows that it has removed or not committed; \
-             export the table to plain Parquet, or read it with its own library and pass the rows as an Arrow stream",
+            "{table} is {}, whose files can hold rows that it has removed or not committed; {remedy}",
             self.description
         )
     }

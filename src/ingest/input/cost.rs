@@ -4,10 +4,12 @@ use super::memory::COLUMN_BYTES;
 use super::parts::{Part, PartList};
 use super::schema::MergedSchema;
 use super::sparse::SparseIndices;
+use crate::Filter;
 use crate::base::MIB;
 use crate::ingest::columns::nested::Projection;
 use crate::ingest::formats::libsvm::Entry;
 use crate::ingest::formats::parquet;
+use crate::ingest::morsel::TESTED_ROWS;
 use crate::ingest::text::chunks::{CHUNK_BYTES, MEMORY_PER_TEXT_BYTE};
 use crate::runtime::pipeline::Footprint;
 
@@ -22,6 +24,8 @@ const BATCH_COLUMN_BYTES: usize = 512;
 const MAX_BATCH_BYTES_PER_MORSEL: usize = 2 * MIB;
 /// Working memory for one morsel, and for one parsed Parquet footer, beyond what their sizes account for.
 const SLACK_BYTES: usize = MIB / 2;
+/// The memory for one value that a filter tests: as it is decoded, widened, and made comparable.
+const TESTED_VALUE_BYTES: usize = 64;
 /// Working memory for copying the elements of lists and structs out of one batch.
 const FLATTENING_BYTES: usize = 4 * MIB;
 /// The least memory that a stored value is assumed to take. It is the size of an Arrow string view.
@@ -46,9 +50,29 @@ pub(crate) struct CostModel<'a> {
     pub(super) largest_footer: usize,
     pub(super) rows: u64,
     pub(super) has_rare_keys: bool,
+    pub(super) filter: Option<&'a Filter>,
 }
 
-impl CostModel<'_> {
+impl<'a> CostModel<'a> {
+    /// The columns in `names`, and those that choosing the rows reads.
+    pub(super) fn with_filter_columns<'n>(&self, names: &[&'n str]) -> Vec<&'n str>
+    where
+        'a: 'n,
+    {
+        let mut all = names.to_vec();
+        self.filter.into_iter().flat_map(Filter::columns).for_each(|name| all.push(name));
+        all
+    }
+
+    /// The memory for testing one morsel's rows. The filter's columns of Parquet are decoded together.
+    fn filter_bytes(&self) -> usize {
+        let columns =
+            self.filter.into_iter().flat_map(Filter::columns).filter_map(|name| self.schema.get(name));
+        columns
+            .map(|column| column.cost.reader + TESTED_ROWS * (TESTED_VALUE_BYTES + column.cost.decoded_row))
+            .sum()
+    }
+
     /// Whether the input is JSON whose rows each have few of its keys. It is then encoded as sparse rows are.
     pub fn has_rare_keys(&self) -> bool {
         self.has_rare_keys
@@ -71,7 +95,7 @@ impl CostModel<'_> {
 
     /// The memory for reading the columns in `names`.
     pub fn read_cost(&self, names: &[&str]) -> ReadCost {
-        let parts = self.parts;
+        let (parts, names) = (self.parts, &self.with_filter_columns(names));
         let footer_bytes = self.largest_footer * 3 / 2 + SLACK_BYTES;
         // Parquet stores a list's elements as one column, so it is then read once, with all its columns open together.
         let streams_parquet = self.schema.any_nested(names);
@@ -86,7 +110,8 @@ impl CostModel<'_> {
         };
         // One large batch is in flight, as many morsels, while the next is being read.
         sequential.fixed += 2 * parts.max_batch_bytes;
-        sequential.per_item += parts.max_batch_bytes.min(MAX_BATCH_BYTES_PER_MORSEL) + SLACK_BYTES;
+        sequential.per_item +=
+            parts.max_batch_bytes.min(MAX_BATCH_BYTES_PER_MORSEL) + SLACK_BYTES + self.filter_bytes();
         if streams_parquet {
             let wanted = Projection::new(names);
             sequential.fixed += footer_bytes;
@@ -100,8 +125,10 @@ impl CostModel<'_> {
         let mut parquet_task_bytes = 0;
         if parts.iter().any(Part::is_parquet) && !streams_parquet {
             let readers = self.schema.select(names).map(|column| column.cost.reader);
-            parquet_task_bytes =
-                readers.fold(parquet::COLUMN_GROUP_BYTES, usize::max) + footer_bytes + parts.max_reader_bytes;
+            parquet_task_bytes = readers
+                .fold(parquet::COLUMN_GROUP_BYTES.max(self.filter_bytes()), usize::max)
+                + footer_bytes
+                + parts.max_reader_bytes;
         }
         let has_sequential = streams_parquet || !parts.iter().all(Part::is_parquet);
         ReadCost {
@@ -113,7 +140,11 @@ impl CostModel<'_> {
 
     /// The size of the columns in `names` once they are spooled, as far as the number of rows is known.
     pub fn spooled_bytes(&self, names: &[&str]) -> u64 {
-        let unspooled_rows = if self.schema.any_nested(names) { 0 } else { self.parts.parquet_rows };
+        let unspooled_rows = if self.schema.any_nested(&self.with_filter_columns(names)) {
+            0
+        } else {
+            self.parts.parquet_rows
+        };
         let rows = self.rows - unspooled_rows;
         if self.sparse.is_sparse() || self.has_rare_keys {
             let entries: u64 = names.iter().map(|name| self.value_count(name).unwrap_or(rows)).sum();

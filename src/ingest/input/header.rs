@@ -31,6 +31,17 @@ impl Header {
         Self { place, schema, is_typed: true, has_hints: false, costs: Vec::new(), cell_counts: Vec::new() }
     }
 
+    /// The header of this file as a part of a table, whose `schema` it then has whatever it stores.
+    pub fn of_table(self, schema: &SchemaRef) -> Self {
+        let stored = self.schema.fields().iter().map(|field| field.name()).zip(&self.costs);
+        let stored = foldhash::HashMap::from_iter(stored);
+        let costs = schema
+            .fields()
+            .iter()
+            .map(|field| stored.get(field.name()).map(|&&cost| cost).unwrap_or_default());
+        Self { costs: costs.collect(), ..Self::typed(self.place.clone(), schema.clone()) }
+    }
+
     /// The header of a text file with these column names.
     pub fn of_text(place: Arc<str>, names: &[String]) -> Self {
         let fields: Vec<_> = names.iter().map(|name| Field::new(name, DataType::Utf8, true)).collect();

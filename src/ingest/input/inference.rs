@@ -174,7 +174,9 @@ impl TextInference {
 /// Refuses a delimited file that has a row of totals. Prediction scores such a row like any other, which harms no other.
 fn refuse_totals((text, totals): (Arc<TextFile>, Totals)) -> Result<()> {
     let options = &text.file.options;
-    let is_checked = text.dialect.is_some() && !options.is_for_prediction && options.skip_footer != Some(0);
+    let is_checked = text.dialect.is_some() && !options.is_for_prediction && options.skip_footer != Some(0)
+        // The filter may leave out the row of totals.
+        && options.row_filter().is_none_or(|filter| filter.cells().is_some());
     let Some(TotalsRow { line, is_last, column }) = totals.find().filter(|_| is_checked) else {
         return Ok(());
     };

@@ -6,6 +6,7 @@
 //! | Step | Method of `Input` | Done by |
 //! |---|---|---|
 //! | List the files and merge their schemas | `open` | [`InputBuilder`], [`PartList`], [`MergedSchema`] |
+//! | Decide how a filter reads text | `open` | [`filtering`] |
 //! | Find the columns that no header lists | `discover_features`, `expect_columns` | [`ListMeasurer`], [`SparseIndices`] |
 //! | Infer the kinds of text columns | `infer_schema` | [`TextInference`] |
 //! | Give all workers one schema | `agree_on_schema` | [`SchemaAgreement`] |
@@ -18,6 +19,7 @@
 mod column;
 mod cost;
 mod declared_order;
+mod filtering;
 mod first_index;
 mod folders;
 mod header;
@@ -43,6 +45,7 @@ mod typed;
 mod widen;
 mod workers;
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -63,10 +66,12 @@ pub(super) use self::memory::advise_budget_for_columns;
 use self::morsels::MorselCutter;
 use self::open::InputBuilder;
 use self::parts::PartList;
+#[cfg(feature = "datafusion")]
+pub(super) use self::parts::items_or_error;
 pub(crate) use self::sample::InputSampler;
 use self::schema::MergedSchema;
-pub(super) use self::segment::CELL_COUNTS_KEY;
 use self::segment::SegmentWriter;
+pub(super) use self::segment::{CELL_COUNTS_KEY, CoalescingWriter, STREAM_WRITER_BYTES};
 pub(crate) use self::segment::{LiveRows, PendingAppend, Piece, SegmentRun};
 use self::share::Share;
 use self::sparse::SparseIndices;
@@ -78,6 +83,7 @@ pub(crate) use self::{
 };
 use super::archive::{Partition, Snapshot};
 use super::columns::markers::MissingMarkers;
+use super::files::tables::Table;
 use super::formats::libsvm::feature_index;
 use super::morsel::Conversions;
 use super::partitions::Partitions;
@@ -113,6 +119,8 @@ pub(crate) struct Input {
     /// What must be checked while streamed JSON is read, and after that.
     pub streamed_keys: Option<Arc<StreamedKeys>>,
     has_rare_keys: bool,
+    /// The snapshots of tables that are read.
+    tables: Vec<Arc<Table>>,
     pub(super) partitions: Partitions,
     options: Arc<TextOptions>,
     order: ReadOrder,
@@ -131,6 +139,16 @@ impl Input {
     /// Whether the rows come from LibSVM files or a sparse matrix.
     pub fn is_sparse(&self) -> bool {
         self.sparse.is_sparse()
+    }
+
+    /// The version of each table that is read, by its path.
+    pub fn table_versions(&self) -> BTreeMap<String, u64> {
+        self.tables.iter().map(|table| (table.name.to_string(), table.version)).collect()
+    }
+
+    /// Whether a filter leaves out some of the files' rows.
+    pub fn is_filtered(&self) -> bool {
+        self.options.row_filter().is_some()
     }
 
     /// Whether the rows are read as they arrive, from a pipe or from a caller.
@@ -295,6 +313,7 @@ impl Input {
             largest_footer: self.footprint.largest_footer,
             rows: self.rows,
             has_rare_keys: self.has_rare_keys,
+            filter: self.options.row_filter(),
         }
     }
 
@@ -337,9 +356,10 @@ impl Input {
     ) -> (impl Iterator<Item = Result<Morsel>> + Send + use<>, Reservation) {
         let conversions =
             Conversions { notations: std::mem::take(&mut self.notations), ..self.conversions() };
+        let names = &self.costs().with_filter_columns(names);
         let cutter = MorselCutter {
             store: store.clone(),
-            wanted: super::columns::nested::Projection::new(names),
+            wanted: super::columns::nested::Projection::new(names).into(),
             streams_parquet: self.schema.any_nested(names),
             parquet_rows,
             batch_rows,
@@ -355,12 +375,13 @@ impl Input {
             markers: MissingMarkers::of(&self.options),
             notations: HashMap::default(),
             streamed_keys: self.streamed_keys.clone(),
+            filter: self.options.row_filter().cloned(),
         }
     }
 
     /// The dataset that these rows are, if they are all of one dataset's rows and no others.
     fn dataset(&self) -> Option<Arc<Snapshot>> {
-        self.parts.dataset().filter(|_| self.options.share.is_none())
+        self.parts.dataset().filter(|_| self.options.share.is_none() && self.options.filter.is_none())
     }
 
     /// The dataset whose stored sketches and pages describe these rows. Those do not record how values were

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrowwood_spill::Store;
 
-use super::parts::{ALL_ROWS, Part, PartList, items_or_error};
+use super::parts::{Part, PartList, items_or_error};
 use crate::Result;
 use crate::base::runs::even_ranges;
 use crate::ingest::columns::nested::Projection;
@@ -27,7 +27,7 @@ type MorselDataIter = Box<dyn Iterator<Item = Result<MorselData>> + Send>;
 pub(super) struct MorselCutter {
     pub store: Store,
     /// The columns to decode, for the formats that the source thread decodes.
-    pub wanted: Projection,
+    pub wanted: Arc<Projection>,
     /// Whether Parquet is decoded in order, as record batches, and not handed out as ranges of rows.
     pub streams_parquet: bool,
     /// The most rows in a morsel that is a range of a Parquet file.
@@ -42,8 +42,7 @@ impl MorselCutter {
     pub fn cut(self, parts: PartList) -> impl Iterator<Item = Result<Morsel>> + Send {
         parts.into_selected().flat_map(move |(part, rows)| {
             let conversions = self.conversions.clone();
-            self.cut_part(part, rows)
-                .map(move |data| Ok(Morsel { data: data?, conversions: conversions.clone() }))
+            self.cut_part(part, rows).map(move |data| Ok(Morsel::new(data?, &conversions)))
         })
     }
 
@@ -52,8 +51,15 @@ impl MorselCutter {
         let batch_rows = self.batch_rows;
         match part {
             Part::Parquet(parquet) if self.streams_parquet => {
-                let batches = items_or_error(parquet.batches(&self.wanted, parquet::BATCH_ROWS));
-                Box::new(slice_batches(batches, Some(parquet.file.clone()), batch_rows, selected))
+                let wanted = self.wanted.clone();
+                let runs =
+                    parquet.wanted_rows().into_iter().filter_map(move |rows| intersection(rows, &selected));
+                Box::new(runs.flat_map(move |rows| {
+                    let batches = parquet
+                        .reader(rows.clone())
+                        .and_then(|it| it.projected_batches(&wanted, parquet::BATCH_ROWS));
+                    slice_batches(items_or_error(batches), Some(parquet.file.clone()), batch_rows, rows.start)
+                }))
             }
             Part::Parquet(file) => {
                 let ranges = file.clone().ranges(self.parquet_rows as u64);
@@ -62,9 +68,9 @@ impl MorselCutter {
             }
             Part::Ipc(file) => {
                 let batches = items_or_error(ipc::read_file(file.clone(), &self.wanted));
-                Box::new(slice_batches(batches, Some(file), batch_rows, ALL_ROWS))
+                Box::new(slice_batches(batches, Some(file), batch_rows, 0))
             }
-            Part::Stream { batches, pipe } => Box::new(slice_batches(batches, pipe, batch_rows, ALL_ROWS)),
+            Part::Stream { batches, pipe } => Box::new(slice_batches(batches, pipe, batch_rows, 0)),
             Part::Text(file) => {
                 Box::new(text_chunks(file, &self.store, batch_rows).map(|chunk| chunk.map(MorselData::Text)))
             }
@@ -104,26 +110,25 @@ fn text_chunks(
     items_or_error(TextChunks::open(file, store).map(|chunks| chunks.with_max_lines(max_rows)))
 }
 
-/// Cuts record batches into even slices of at most `max_rows`, and keeps the `selected` rows of each. Nothing is
-/// copied.
+/// Cuts record batches into even slices of at most `max_rows`. They start at the row `next_row`. Nothing is copied.
 fn slice_batches(
     batches: impl Iterator<Item = Result<RecordBatch>> + Send,
     file: Option<Arc<DataFile>>,
     max_rows: usize,
-    selected: Range<u64>,
+    mut next_row: u64,
 ) -> impl Iterator<Item = Result<MorselData>> + Send {
-    let mut next_row = 0;
     batches.flat_map(move |batch| {
         items_or_error(batch.map(|batch| {
             let batch_start = next_row;
             next_row += batch.num_rows() as u64;
             let file = file.clone();
-            let selected = selected.clone();
-            even_ranges(batch.num_rows() as u64, max_rows as u64).filter_map(move |slice| {
-                let rows = intersection(batch_start + slice.start..batch_start + slice.end, &selected)?;
-                let slice =
-                    batch.slice((rows.start - batch_start) as usize, (rows.end - rows.start) as usize);
-                Some(Ok(MorselData::Batch { batch: slice, file: file.clone(), rows_before: rows.start }))
+            even_ranges(batch.num_rows() as u64, max_rows as u64).map(move |rows| {
+                let slice = batch.slice(rows.start as usize, (rows.end - rows.start) as usize);
+                Ok(MorselData::Batch {
+                    batch: slice,
+                    file: file.clone(),
+                    rows_before: batch_start + rows.start,
+                })
             })
         }))
     })

@@ -1,10 +1,11 @@
 //! Opening a source: listing its files, and reading as much of each as is needed to learn its columns.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Field};
 
+use super::filtering::FilterEvidence;
 use super::header::Header;
 use super::inference::TextInference;
 use super::memory::{Reserver, advise_budget_for_columns};
@@ -13,10 +14,12 @@ use super::schema::MergedSchema;
 use super::sparse::SparseIndices;
 use super::{Input, InputFootprint, ReadOrder, segment};
 use crate::Result;
-use crate::base::option_names::LABELS;
+use crate::base::option_names::{LABELS, TABLE_VERSION};
 use crate::ingest::TextOptions;
 use crate::ingest::files::data_file::{DataFile, Format};
-use crate::ingest::files::{listing, pipe};
+use crate::ingest::files::listing::{self, ListedFile, Listing};
+use crate::ingest::files::pipe;
+use crate::ingest::files::tables::TableFile;
 use crate::ingest::formats::ipc;
 use crate::ingest::formats::libsvm::SparseRows;
 use crate::ingest::formats::parquet::{ColumnCost, ParquetFile};
@@ -57,15 +60,52 @@ impl OpenedPart {
 pub(super) struct InputBuilder<'a> {
     context: &'a Context,
     input: Input,
+    evidence: FilterEvidence,
+    /// The first part that has columns and no rows.
+    without_rows: Option<OpenedPart>,
 }
 
 impl<'a> InputBuilder<'a> {
     pub fn open(context: &'a Context, source: Source, order: ReadOrder) -> Result<Input> {
         let Source { origin, mut options } = source.resolve_pipes()?;
         options.is_for_prediction = order == ReadOrder::Streamed;
+        let wants_version = options.table_version.is_some();
         let mut builder = Self::new(context, options.into(), order);
         builder.add_origin(origin)?;
-        let mut input = builder.input;
+        if wants_version && builder.input.tables.len() != 1 {
+            bail!(
+                Usage,
+                "`{TABLE_VERSION}` needs exactly one Delta or Iceberg table as the data; leave it out, or name one"
+            );
+        }
+        let evidence = std::mem::take(&mut builder.evidence);
+        let mut input = builder.finish();
+        let Some(options) = input.settle_filter(context, evidence)? else { return Ok(input) };
+
+        // The text is read again, so that its columns follow from the chosen rows alone.
+        let mut builder = Self::new(context, options.clone(), order);
+        let files =
+            Vec::from_iter(input.parts.files().map(|file| Ok(Some(file.with_options(&options).into()))));
+        builder.input.parts.listed = std::mem::take(&mut input.parts.listed);
+        builder.input.tables = std::mem::take(&mut input.tables);
+        let name = input.name.clone();
+        // JSON takes its columns from its rows, so without any chosen ones it needs those of the others.
+        let names =
+            Vec::from_iter(input.schema.first_file_columns().iter().map(|column| column.name().to_owned()));
+        let json = input.parts.files().next().filter(|file| file.format == Format::JsonLines);
+        builder.without_rows = json.map(|file| {
+            OpenedPart::new(
+                Header::of_text(name.clone(), &names),
+                Part::Text(file.with_options(&options).into()),
+            )
+        });
+        drop(input);
+        builder.add_files(Path::new(&*name), files)?;
+        Ok(builder.finish())
+    }
+
+    fn finish(self) -> Input {
+        let mut input = self.input;
         input.schema.finish_merging();
         input.has_rare_keys =
             input.keys_are_rare(input.schema.columns().len()) && !input.parts.is_streamed_json();
@@ -74,7 +114,7 @@ impl<'a> InputBuilder<'a> {
         for dataset in datasets {
             input.schema.note_applied(&dataset.manifest.text);
         }
-        Ok(input)
+        input
     }
 
     fn new(context: &'a Context, options: Arc<TextOptions>, order: ReadOrder) -> Self {
@@ -88,21 +128,27 @@ impl<'a> InputBuilder<'a> {
             notations: Default::default(),
             streamed_keys: None,
             has_rare_keys: false,
+            tables: Vec::new(),
             partitions: Partitions::default(),
             options,
             order,
             footprint: InputFootprint::new(context.allowance),
             reservation: context.store.budget().empty_reservation(),
         };
-        Self { context, input }
+        Self { context, input, evidence: FilterEvidence::default(), without_rows: None }
     }
 
     fn add_origin(&mut self, origin: Origin) -> Result<()> {
         let context = self.context;
         match origin {
-            Origin::Paths { paths, given_components } => self.add_paths(&paths, given_components),
-            Origin::Segments(snapshot, indices) => self
-                .add_listed(indices.map(|index| listing::ListedFile::of_segment(&snapshot, index)).collect()),
+            Origin::Paths { paths, given_components } => {
+                self.add_listing(listing::expand(context, &paths, given_components, &self.input.options)?)
+            }
+            Origin::Listed(listing) => self.add_listing(listing),
+            Origin::Segments(snapshot, indices) => {
+                let files = indices.map(|index| ListedFile::of_segment(&snapshot, index));
+                self.add_listed(files.collect())
+            }
             Origin::File(file) => self.add_files(&file.path.clone(), [Ok(Some(file))]),
             Origin::Pipe { name, opener, redirected_from } => {
                 self.input.parts.note_listed(redirected_from.clone());
@@ -129,22 +175,53 @@ impl<'a> InputBuilder<'a> {
         }
     }
 
-    fn add_paths(&mut self, paths: &[PathBuf], given_components: Option<usize>) -> Result<()> {
-        let mut files = listing::expand(self.context, paths, given_components)?;
+    fn add_listing(&mut self, mut listing: Listing) -> Result<()> {
         if self.input.order == ReadOrder::Sorted {
-            // Addresses that differ only in their query string have the same path, so their identity breaks the tie.
-            files.sort_by(|a, b| a.path.cmp(&b.path).then_with(|| a.id().cmp(&b.id())));
-            listing::check_distinct(&files)?;
+            listing.sort()?;
         }
-        self.add_listed(files)
+        self.input.parts.note_listed(listing.redirected_from);
+        self.input.tables = listing.tables;
+        // The entries of the parts take over from those of the list, which are freed as they go.
+        drop(listing.memory);
+        let Input { footprint, reservation, .. } = &mut self.input;
+        let constant_bytes = listing.constants.bytes();
+        drop(listing.constants);
+        Reserver::new(self.context, footprint, reservation).keep("the list of partitions", constant_bytes)?;
+        self.add_listed(listing.files)
     }
 
-    fn add_listed(&mut self, files: Vec<listing::ListedFile>) -> Result<()> {
-        self.input.parts.note_listed(files.iter().filter_map(listing::ListedFile::id));
-        let first_path = files[0].path.clone();
+    fn add_listed(&mut self, files: Vec<ListedFile>) -> Result<()> {
         let options = self.input.options.clone();
-        let files = files.into_iter().map(|found| Ok(DataFile::new(found, &options)?.map(Arc::new)));
+        let first_path = files.first().map(|file| file.path.clone()).unwrap_or_default();
+        self.input
+            .parts
+            .note_listed(files.iter().filter(|file| file.table.is_none()).filter_map(ListedFile::id));
+        let (mut wanted, pruned) = self.evidence.prune(files, &options);
+        if self.folders_may_be_overruled(wanted.first().into_iter().chain(&pruned).next(), &pruned)? {
+            wanted.extend(pruned);
+            wanted.sort_by(|a, b| a.path.cmp(&b.path));
+        } else if wanted.is_empty() {
+            // The rows of this file will not be chosen, but its columns are needed. A table knows its own.
+            wanted.extend(pruned.into_iter().find(|file| file.table.is_none()));
+        }
+        if let (None, Some(table)) = (wanted.first(), self.input.tables.first()) {
+            let header = Header::typed(table.name.clone(), table.schema.clone());
+            return self.add_stream(header, Box::new(|_| Ok(None)));
+        }
+        let files = wanted.into_iter().map(|found| Ok(DataFile::new(found, &options)?.map(Arc::new)));
         self.add_files(&first_path, files)
+    }
+
+    /// Whether a `sample` of the files stores a column by whose folders some were `pruned`. The stored values then count.
+    fn folders_may_be_overruled(&self, sample: Option<&ListedFile>, pruned: &[ListedFile]) -> Result<bool> {
+        let Some(sample) = sample.filter(|_| pruned.iter().any(|file| file.table.is_none())) else {
+            return Ok(false);
+        };
+        let options = Arc::new(TextOptions { filter: None, ..(*self.input.options).clone() });
+        let Some(file) = DataFile::new(sample.duplicate(), &options)? else { return Ok(true) };
+        let opened = Self::new(self.context, options, self.input.order).open_file(file.into())?;
+        let is_folder = |field: &Arc<Field>| self.evidence.folder_kinds.contains_key(field.name());
+        Ok(opened.is_none_or(|opened| opened.header.schema.fields().iter().any(is_folder)))
     }
 
     fn add_stream(&mut self, header: Header, mut next_batch: NextBatch) -> Result<()> {
@@ -160,21 +237,21 @@ impl<'a> InputBuilder<'a> {
         first_path: &Path,
         files: impl IntoIterator<Item = Result<Option<Arc<DataFile>>>>,
     ) -> Result<()> {
-        let mut first_without_rows = None;
         for file in files {
             self.context.check_cancelled()?;
             let Some(file) = file? else { continue };
             let Some(opened) = self.open_file(file)? else { continue };
+            self.evidence.note_columns(&opened.header.schema, &self.input.options);
             if opened.may_have_rows {
                 self.add_part(opened.header, opened.part)?;
-            } else if first_without_rows.is_none() && !opened.header.schema.fields().is_empty() {
-                first_without_rows = Some(opened);
+            } else if self.without_rows.is_none() && !opened.header.schema.fields().is_empty() {
+                self.without_rows = Some(opened);
             }
         }
         if !self.input.parts.is_empty() {
             return Ok(());
         }
-        match first_without_rows {
+        match self.without_rows.take() {
             Some(opened) => self.add_part(opened.header, opened.part),
             // Another worker may have rows.
             None if !self.context.communicator().is_alone() => Ok(()),
@@ -243,7 +320,7 @@ impl<'a> InputBuilder<'a> {
     }
 
     fn open_parquet(&mut self, file: Arc<DataFile>, place: Arc<str>) -> Result<OpenedPart> {
-        let Self { context, input } = self;
+        let Self { context, input, .. } = self;
         let footer_bytes = ParquetFile::footer_estimate(&file)?;
         let _parsing = input
             .footprint
@@ -254,10 +331,14 @@ impl<'a> InputBuilder<'a> {
         if summary.has_int96 {
             input.schema.note_conversion();
         }
-        let rows = parquet.rows();
+        let rows: u64 = parquet.wanted_rows().iter().map(|rows| rows.end - rows.start).sum();
         input.rows += rows;
         input.parts.parquet_rows += rows;
-        let header = Header { costs: summary.costs, ..Header::typed(place, summary.schema) };
+        let mut header = Header { costs: summary.costs, ..Header::typed(place, summary.schema) };
+        if let Some(TableFile { table, .. }) = &parquet.file.table {
+            input.parts.note_listed(parquet.file.id.clone());
+            header = header.of_table(&table.schema);
+        }
         Ok(OpenedPart { header, part: Part::Parquet(Arc::new(parquet)), may_have_rows: rows > 0 })
     }
 

@@ -80,7 +80,7 @@ pub(crate) struct PartList {
     /// whole unless its range is empty.
     row_ranges: Option<Vec<Range<u64>>>,
     /// Every file that was given or found, including those without rows, which are not parts.
-    listed: HashSet<FileId>,
+    pub(super) listed: HashSet<FileId>,
     /// The number of rows in Parquet files.
     pub(super) parquet_rows: u64,
     /// The decoded size of the largest record batch in an Arrow IPC file.
@@ -123,6 +123,11 @@ impl PartList {
             [Part::Stream { batches, .. }] => Some(batches),
             _ => None,
         }
+    }
+
+    /// The chunks that are still to come, if the input is text that is read as it arrives.
+    pub(super) fn streamed_text_mut(&mut self) -> Option<&mut TextChunks> {
+        if let [Part::StreamedText(chunks)] = &mut self.parts[..] { Some(chunks) } else { None }
     }
 
     pub(super) fn has_format(&self, formats: &[Format]) -> bool {
@@ -170,7 +175,7 @@ impl PartList {
 
     /// Refuses to write over one of the files, or over the file that standard input is redirected from.
     pub fn check_output(&self, path: &Path) -> Result<()> {
-        let is_being_read = FileId::of_path(path).is_some_and(|id| self.listed.contains(&id));
+        let is_being_read = FileId::of_output(path).is_some_and(|id| self.listed.contains(&id));
         check_replaceable(path, is_being_read)
     }
 
@@ -187,7 +192,7 @@ impl PartList {
 }
 
 /// Yields the items of an iterator, or else the one error with which opening it failed.
-pub(super) fn items_or_error<T: Send>(
+pub(in crate::ingest) fn items_or_error<T: Send>(
     opened: Result<impl Iterator<Item = Result<T>> + Send>,
 ) -> impl Iterator<Item = Result<T>> + Send {
     let (items, error) = match opened {

@@ -16,7 +16,7 @@ use crate::base::{MAX_CLASSES, MIB};
 use crate::ingest::files::data_file::DataFile;
 use crate::ingest::source::Origin;
 use crate::ingest::text::chunks::CHUNK_BYTES;
-use crate::ingest::{Dictionary, LoadedMorsel, Notation, Quantity, Source};
+use crate::ingest::{Dictionary, LoadedMorsel, Notation, Quantity, Source, TextOptions};
 use crate::runtime::{Context, Resources};
 
 const PARQUET_MORSEL_ROWS: usize = 8192;
@@ -98,7 +98,10 @@ impl InputSampler {
         let mut rows_per_byte = 0.0f64;
         let needs_reading = !names.is_empty() || self.uncounted_bytes > 0;
         for file in self.files.iter().filter(|_| needs_reading) {
-            let source = Source { origin: Origin::File(file.clone()), options: (*file.options).clone() };
+            let source = Source {
+                origin: Origin::File(file.clone()),
+                options: TextOptions { filter: None, ..(*file.options).clone() },
+            };
             let mut input = Input::open(context, source, ReadOrder::Streamed)?;
             input.expect_columns(context, names.iter().copied())?;
             let names = Vec::from_iter(

@@ -135,7 +135,7 @@ impl SparseIndices {
 }
 
 fn parse(data: MorselData, conversions: &Arc<Conversions>) -> Result<SparseRows> {
-    Morsel { data, conversions: conversions.clone() }.sparse_rows()
+    Morsel::new(data, conversions).sparse_rows()
 }
 
 /// Estimates from the first morsel how many columns a job will have, for the advice in an out-of-memory error. The

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use crate::ingest::columns::lists::ListLengths;
 use crate::ingest::columns::markers::MissingMarkers;
 use crate::ingest::files::data_file::{DataFile, Format};
-use crate::ingest::{Notation, StreamedKeys, TextOptions, TextRecord};
+use crate::ingest::{Filter, Notation, StreamedKeys, TextOptions, TextRecord};
 
 /// The conversions of one input, which all its morsels share, or those that a model applies to a caller's batches.
 #[derive(Clone, Default)]
@@ -19,6 +19,8 @@ pub(crate) struct Conversions {
     /// The notation of each column whose notation is not plain.
     pub(in crate::ingest) notations: HashMap<String, Notation>,
     pub(in crate::ingest) streamed_keys: Option<Arc<StreamedKeys>>,
+    /// The condition that rows must meet. The parsers of text apply it themselves.
+    pub(in crate::ingest) filter: Option<Filter>,
 }
 
 impl std::fmt::Debug for Conversions {

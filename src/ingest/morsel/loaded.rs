@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, StringArray};
+use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, StringArray, UInt32Array};
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::Schema;
+use arrow_select::filter::{FilterBuilder, FilterPredicate};
 use foldhash::HashMap;
 
 use super::{Conversions, origin_name};
 use crate::Result;
-use crate::base::error::{quoted, suggestion};
+use crate::base::error::{internal, quoted, suggestion};
 use crate::ingest::columns::markers::MissingMarkers;
 use crate::ingest::columns::repeats;
 use crate::ingest::encode::ArrayEncoder;
@@ -28,6 +30,8 @@ pub(crate) struct LoadedMorsel<'a> {
     pub(super) file: Option<&'a DataFile>,
     pub(super) numbering: Numbering,
     pub(super) conversions: Option<&'a Conversions>,
+    /// Which of the stored rows belong to the morsel, unless all do.
+    pub(super) chosen: Option<BooleanBuffer>,
 }
 
 pub(super) enum Columns<'a> {
@@ -40,6 +44,8 @@ pub(super) enum Columns<'a> {
 pub(super) enum Numbering {
     /// The rows are consecutive, and follow so many earlier ones.
     RowsAfter(u64),
+    /// Each row has the given number, counted from 1.
+    Rows(Vec<u64>),
     /// Each row is on the given line of a text file.
     Lines(Vec<u64>),
 }
@@ -51,13 +57,15 @@ enum ColumnLocation<'a> {
     Stored(usize),
     /// Every row has the value of a `key=value` folder, or is null because only other files have the column.
     Constant(Option<&'a str>),
+    /// Every row has this one value, which the file's table gives.
+    Scalar(&'a ArrayRef),
 }
 
 impl ColumnLocation<'_> {
     fn stored_index(&self) -> Option<usize> {
         match *self {
             Self::Stored(index) => Some(index),
-            Self::Constant(_) => None,
+            Self::Constant(_) | Self::Scalar(_) => None,
         }
     }
 }
@@ -70,6 +78,7 @@ impl<'a> LoadedMorsel<'a> {
             file: None,
             numbering: Numbering::RowsAfter(0),
             conversions: None,
+            chosen: None,
         }
     }
 
@@ -79,12 +88,13 @@ impl<'a> LoadedMorsel<'a> {
     }
 
     /// Wraps the rows that were parsed from these `lines` of a chunk.
-    pub(super) fn of_text(batch: RecordBatch, chunk: &'a TextChunk, lines: Vec<u64>) -> Self {
+    pub(in crate::ingest) fn of_text(batch: RecordBatch, chunk: &'a TextChunk, lines: Vec<u64>) -> Self {
         Self {
             columns: Columns::Batch(batch),
             file: Some(chunk.file()),
             numbering: Numbering::Lines(lines),
             conversions: None,
+            chosen: None,
         }
     }
 
@@ -97,8 +107,13 @@ impl<'a> LoadedMorsel<'a> {
         self
     }
 
+    pub(super) fn with_rows(self, chosen: Option<BooleanBuffer>) -> Self {
+        Self { chosen, ..self }
+    }
+
     pub fn rows(&self) -> usize {
         match &self.columns {
+            _ if let Some(chosen) = &self.chosen => chosen.count_set_bits(),
             Columns::Parquet(reader) => reader.rows(),
             Columns::Batch(batch) => batch.num_rows(),
         }
@@ -112,7 +127,9 @@ impl<'a> LoadedMorsel<'a> {
     /// Where one of the morsel's rows is in its file or stream, for a message. Rows and lines are shown counting from
     /// 1.
     pub(in crate::ingest) fn place(&self, row: usize) -> String {
+        let row = self.chosen.as_ref().and_then(|chosen| chosen.set_indices().nth(row)).unwrap_or(row);
         match &self.numbering {
+            Numbering::Rows(numbers) => format!("{}, row {}", self.origin(), numbers[row]),
             Numbering::RowsAfter(before) => format!("{}, row {}", self.origin(), before + row as u64 + 1),
             Numbering::Lines(lines) => format!("{}, line {}", self.origin(), lines[row]),
         }
@@ -239,7 +256,14 @@ impl<'a> LoadedMorsel<'a> {
             match *location {
                 ColumnLocation::Stored(_) => stored_positions.push(position),
                 ColumnLocation::Constant(value) => {
+                    let value = value.map(|value| Arc::new(StringArray::from(vec![value])) as ArrayRef);
                     self.visit_constant(value, |first_row, array| each(position, first_row, array))?
+                }
+                ColumnLocation::Scalar(value) => {
+                    let marked =
+                        self.markers().map(|markers| markers.replace_with_nulls("", value)).transpose()?;
+                    let value = marked.unwrap_or_else(|| value.clone());
+                    self.visit_constant(Some(value), |first_row, array| each(position, first_row, array))?
                 }
             }
         }
@@ -256,10 +280,29 @@ impl<'a> LoadedMorsel<'a> {
             }
             None => each(stored_positions[nth], first_row, array),
         };
+        // The columns come batch by batch, so one predicate serves them all.
+        let (mut predicate, mut rows_before) = (None::<FilterPredicate>, 0);
+        let mut each_chosen = |nth: usize, first_row, array: &ArrayRef| {
+            let Some(chosen) = &self.chosen else { return each_stored(nth, first_row, array) };
+            let predicate = match &mut predicate {
+                Some(current) if nth > 0 => current,
+                earlier => {
+                    rows_before += earlier.as_ref().map_or(0, FilterPredicate::count);
+                    earlier.insert(
+                        FilterBuilder::new(&chosen.slice(first_row, array.len()).into()).optimize().build(),
+                    )
+                }
+            };
+            each_stored(
+                nth,
+                rows_before,
+                &predicate.filter(array).map_err(|cause| internal(&cause.to_string()))?,
+            )
+        };
         match &self.columns {
-            Columns::Parquet(reader) => reader.read_columns(&indices, each_stored),
+            Columns::Parquet(reader) => reader.read_columns(&indices, each_chosen),
             Columns::Batch(batch) => {
-                (0..indices.len()).try_for_each(|nth| each_stored(nth, 0, batch.column(indices[nth])))
+                (0..indices.len()).try_for_each(|nth| each_chosen(nth, 0, batch.column(indices[nth])))
             }
         }
     }
@@ -267,17 +310,20 @@ impl<'a> LoadedMorsel<'a> {
     /// Gives `each` a column that has `value` in every row. A morsel without rows still gives one empty array.
     fn visit_constant(
         &self,
-        value: Option<&str>,
+        value: Option<ArrayRef>,
         mut each: impl FnMut(usize, &ArrayRef) -> Result<()>,
     ) -> Result<()> {
+        let rows = self.rows();
         let array: ArrayRef = match value {
             Some(value) => {
-                Arc::new(StringArray::from_iter_values(std::iter::repeat_n(value, CONSTANT_ARRAY_ROWS)))
+                let zeros = UInt32Array::from(vec![0; rows.min(CONSTANT_ARRAY_ROWS)]);
+                arrow_select::take::take(&value, &zeros, None)
+                    .map_err(|cause| internal(&cause.to_string()))?
             }
-            None => Arc::new(NullArray::new(self.rows())),
+            None => Arc::new(NullArray::new(rows)),
         };
-        for first_row in (0..self.rows().max(1)).step_by(array.len().max(1)) {
-            each(first_row, &array.slice(0, array.len().min(self.rows() - first_row)))?;
+        for first_row in (0..rows.max(1)).step_by(array.len().max(1)) {
+            each(first_row, &array.slice(0, array.len().min(rows - first_row)))?;
         }
         Ok(())
     }
@@ -304,6 +350,11 @@ impl<'a> LoadedMorsel<'a> {
             (Some(Some(index)), _) => Ok(ColumnLocation::Stored(*index)),
             (Some(None), _) => {
                 bail!(Data, "{}: two columns are named {}; rename one", self.origin(), quoted(name))
+            }
+            (None, Some(file))
+                if let Some(value) = file.table.as_ref().and_then(|it| it.constants.column_by_name(name)) =>
+            {
+                Ok(ColumnLocation::Scalar(value))
             }
             (None, Some(file)) => {
                 let folder = file.partitions.iter().find(|folder| folder.key == name);

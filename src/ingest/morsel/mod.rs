@@ -3,6 +3,7 @@
 mod conversions;
 mod loaded;
 mod rejects;
+mod selection;
 mod split;
 
 use std::ops::Range;
@@ -15,6 +16,8 @@ pub(crate) use self::conversions::Conversions;
 pub(crate) use self::loaded::LoadedMorsel;
 use self::loaded::{Columns, Numbering};
 pub(crate) use self::rejects::{BadRecord, RejectLog};
+use self::selection::Selection;
+pub(super) use self::selection::TESTED_ROWS;
 use super::SparseMatrix;
 use super::columns::nested::Flattener;
 use super::files::data_file::DataFile;
@@ -30,6 +33,7 @@ use crate::base::error::internal;
 pub(crate) struct Morsel {
     pub(super) data: MorselData,
     pub conversions: Arc<Conversions>,
+    selection: Selection,
 }
 
 /// The rows of a morsel, in the form in which the source thread leaves them.
@@ -58,9 +62,19 @@ pub(super) enum MorselData {
 }
 
 impl Morsel {
+    pub(super) fn new(data: MorselData, conversions: &Arc<Conversions>) -> Self {
+        Self { data, conversions: conversions.clone(), selection: Selection::Unknown }
+    }
+
     /// Does the work that the columns in `names` have in common, such as parsing text. Parquet ignores `names`, and
-    /// decodes any column when it is asked for.
+    /// decodes any column when it is asked for. The result has only the rows that are chosen, and not deleted.
     pub fn load(&self, names: &[&str]) -> Result<LoadedMorsel<'_>> {
+        let chosen = self.chosen_rows()?;
+        Ok(self.load_all(names)?.with_rows(chosen))
+    }
+
+    /// Like [`Self::load`], but leaves typed rows as they are stored.
+    fn load_all(&self, names: &[&str]) -> Result<LoadedMorsel<'_>> {
         let conversions = Some(&*self.conversions);
         Ok(match &self.data {
             MorselData::Parquet { file, rows } => LoadedMorsel {
@@ -68,6 +82,7 @@ impl Morsel {
                 file: Some(&file.file),
                 numbering: Numbering::RowsAfter(rows.start),
                 conversions,
+                chosen: None,
             },
             MorselData::Batch { batch, file, rows_before } => {
                 let file = file.as_deref();
@@ -79,6 +94,7 @@ impl Morsel {
                     file,
                     numbering: Numbering::RowsAfter(*rows_before),
                     conversions,
+                    chosen: None,
                 }
             }
             MorselData::Text(chunk) => {
@@ -116,7 +132,7 @@ impl Morsel {
         Ok(())
     }
 
-    /// The entries of a sparse morsel, without those that the user has declared to mean missing.
+    /// The entries of a sparse morsel's chosen rows, without those that the user has declared to mean missing.
     pub(super) fn sparse_rows(&self) -> Result<SparseRows> {
         let mut rows = match &self.data {
             MorselData::LibSvm { chunk, extras } => SparseRows::parse(chunk, Some(*extras))?,
@@ -125,6 +141,10 @@ impl Morsel {
         };
         if let Some(markers) = &self.conversions.markers {
             markers.remove_from(&mut rows.entries)?;
+        }
+        if let Some(filter) = &self.conversions.filter {
+            let columns = LoadedMorsel::from_batch(&rows.to_dense(&Vec::from_iter(filter.columns()))?);
+            rows.retain(&columns.test(filter)?)?;
         }
         Ok(rows)
     }
@@ -138,8 +158,7 @@ impl Morsel {
             return Ok(LoadedMorsel::of_text(batch, chunk, lines));
         }
         // The "lines" of a matrix are its row numbers, counted from 1.
-        let rows_before = lines.first().map_or(0, |first| first - 1);
-        Ok(LoadedMorsel { numbering: Numbering::RowsAfter(rows_before), ..LoadedMorsel::from_batch(&batch) })
+        Ok(LoadedMorsel { numbering: Numbering::Rows(lines), ..LoadedMorsel::from_batch(&batch) })
     }
 }
 

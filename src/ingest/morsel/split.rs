@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow_array::RecordBatch;
 
 use super::{Morsel, MorselData};
+use crate::Filter;
 use crate::base::error::internal;
 use crate::{Error, ErrorKind, Result};
 
@@ -42,7 +43,7 @@ impl Morsel {
                 })
             }
         };
-        Ok(halves.map(|halves| halves.map(|data| Self { data, conversions: self.conversions.clone() })))
+        Ok(halves.map(|halves| halves.map(|data| Self::new(data, &self.conversions))))
     }
 
     /// Decodes the columns in `names` of a morsel of Parquet.
@@ -50,16 +51,16 @@ impl Morsel {
         let MorselData::Parquet { file, rows } = &self.data else {
             return Err(internal("rows were decoded twice"));
         };
-        let loaded = self.load(names)?;
+        let loaded = self.load_all(names)?;
         let mut columns = std::collections::BTreeMap::new();
-        for &name in names {
+        for name in names.iter().copied().chain(self.conversions.filter.iter().flat_map(Filter::columns)) {
             let arrays = loaded.raw_column(name, |_| Ok(()))?;
             let joined = arrow_select::concat::concat(&Vec::from_iter(arrays.iter().map(|array| &**array)));
             columns.insert(name, file.file.decode(|| joined)?);
         }
         let batch = file.file.decode(|| RecordBatch::try_from_iter(columns))?;
         let data = MorselData::Batch { batch, file: Some(file.file.clone()), rows_before: rows.start };
-        Ok(Self { data, conversions: self.conversions.clone() })
+        Ok(Self::new(data, &self.conversions))
     }
 }
 

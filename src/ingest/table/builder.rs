@@ -1,6 +1,7 @@
 //! The two steps of the pipeline that fills a raw table. Workers encode morsels, and the sink collects them in blocks.
 
 use arrow_array::RecordBatch;
+use arrowwood_spill::Store;
 
 use super::block::{Block, BlockData, Spooled};
 use super::sizes::{BATCH_BYTES, MIN_BATCH_ROWS, TableSizes};
@@ -35,11 +36,19 @@ pub(super) struct MorselEncoder<'a> {
     names: Vec<&'a str>,
     /// Takes the place of `encoder` if the rows are sparse.
     sparse: Option<SparseEncoder<'a>>,
+    store: &'a Store,
+    partitions: Partitions,
 }
 
 impl<'a> MorselEncoder<'a> {
-    pub fn new(input: &Input, encoder: &'a Encoder) -> Self {
-        Self { encoder, names: encoder.names(), sparse: SparseEncoder::new(input, encoder) }
+    pub fn new(store: &'a Store, input: &Input, encoder: &'a Encoder) -> Self {
+        Self {
+            encoder,
+            names: encoder.names(),
+            sparse: SparseEncoder::new(input, encoder),
+            store,
+            partitions: input.partitions.clone(),
+        }
     }
 
     /// The most rows that a morsel may have, unless it is deferred.
@@ -49,9 +58,15 @@ impl<'a> MorselEncoder<'a> {
             .clamp(MIN_BATCH_ROWS, MAX_SPARSE_BATCH_ROWS)
     }
 
-    pub fn encode(&self, morsel: Morsel) -> Result<Encoded> {
-        if let MorselData::Parquet { rows, .. } = &morsel.data {
-            let rows = (rows.end - rows.start) as usize;
+    /// Also returns the partition of a distributed job to which the rows belong.
+    pub fn encode(&self, morsel: Morsel) -> Result<(u64, Encoded)> {
+        let first_row = if let MorselData::Batch { rows_before, .. } = morsel.data { rows_before } else { 0 };
+        Ok((self.partitions.of_row(first_row), self.encode_rows(morsel)?))
+    }
+
+    fn encode_rows(&self, mut morsel: Morsel) -> Result<Encoded> {
+        if let MorselData::Parquet { .. } = &morsel.data {
+            let rows = morsel.remember_rows(self.store)?;
             return Ok(Encoded::Deferred { morsel, rows });
         }
         match &self.sparse {
@@ -66,27 +81,25 @@ pub(super) struct BlockBuilder<'a> {
     blocks: BlockList<'a>,
     dense_spool: DenseSpool<'a>,
     sparse_spool: Option<SparseSpool<'a>>,
-    /// The number of dense rows so far, including those that still wait in the spool.
-    dense_rows: u64,
 }
 
 /// The finished blocks.
 struct BlockList<'a> {
     encoder: &'a Encoder,
-    partitions: Partitions,
+    /// The partition of the rows that are being added.
+    partition: u64,
     blocks: Vec<Block>,
     rows: u64,
 }
 
 impl BlockList<'_> {
     fn push(&mut self, data: impl Into<BlockData>, rows: usize) {
-        let partition = self.partitions.of_row(self.rows);
         let specs = self.encoder.specs.iter().enumerate();
         let tickets =
             specs.filter_map(|(column, spec)| Some((column, spec.dictionary.as_ref()?.tickets()?))).collect();
         self.blocks.push(Block {
             rows,
-            partition,
+            partition: self.partition,
             first_draw: self.rows,
             first_in_class: Default::default(),
             tickets,
@@ -100,23 +113,21 @@ impl<'a> BlockBuilder<'a> {
     pub fn new(context: &'a Context, input: &Input, encoder: &'a Encoder, sizes: TableSizes) -> Self {
         let columns = encoder.specs.len();
         Self {
-            blocks: BlockList { encoder, partitions: input.partitions.clone(), blocks: Vec::new(), rows: 0 },
+            blocks: BlockList { encoder, partition: 0, blocks: Vec::new(), rows: 0 },
             dense_spool: DenseSpool::new(context, columns, sizes.spool_rows),
             sparse_spool: (input.is_sparse() || input.costs().has_rare_keys())
                 .then(|| SparseSpool::new(context, columns, sizes.spool_bytes, sizes.segment_rows)),
-            dense_rows: 0,
         }
     }
 
-    pub fn push(&mut self, encoded: Encoded) -> Result<()> {
+    pub fn push(&mut self, (partition, encoded): (u64, Encoded)) -> Result<()> {
+        if partition != self.blocks.partition {
+            self.flush_dense()?;
+            self.blocks.partition = partition;
+        }
         match encoded {
+            Encoded::Deferred { rows: 0, .. } => Ok(()),
             Encoded::Dense(batch) => {
-                let partitions = &self.blocks.partitions;
-                if partitions.of_row(self.dense_rows) != partitions.of_row(self.dense_rows.saturating_sub(1))
-                {
-                    self.flush_dense()?;
-                }
-                self.dense_rows += batch.num_rows() as u64;
                 self.dense_spool.push(&batch, |blob, rows| self.blocks.push(Spooled::Dense(blob), rows))
             }
             Encoded::Sparse(batch) => {

@@ -74,11 +74,12 @@ impl RawTable {
         let spooled_bytes = input.costs().spooled_bytes(&names);
         context.check_spill_space(spooled_bytes.saturating_sub(context.store.reservable() as u64));
 
-        let morsel_encoder = MorselEncoder::new(&input, &encoder);
+        let morsel_encoder = MorselEncoder::new(&context.store, &input, &encoder);
         // Whether JSON is read as sparse rows depends on the files of each worker, so the workers cannot add up its counts.
         let has_counts = input.is_sparse() || context.communicator().is_alone();
         let mut builder = BlockBuilder::new(context, &input, &encoder, sizes);
         let batch_rows = morsel_encoder.batch_rows(sizes);
+        let no_rows = input.no_rows_chosen();
         let (morsels, mut memory) =
             input.into_morsels(&context.store, &names, sizes.segment_rows, batch_rows);
         Pipeline::new(context, "reading", sizes.spooling)?.run(
@@ -95,6 +96,7 @@ impl RawTable {
         context.communicator().allreduce(bytemuck::cast_slice_mut(&mut value_counts))?;
         let all_rows =
             context.communicator().allreduce_count(blocks.iter().map(|block| block.rows as u64).sum())?;
+        no_rows.filter(|_| all_rows == 0).map_or(Ok(()), Err)?;
         // A growing vector may have twice the capacity that it uses.
         let list_bytes = 2 * blocks.len() * size_of::<Block>();
         memory.absorb(context.store.reserve("the list of row groups", list_bytes + index_bytes)?);

@@ -47,20 +47,19 @@ impl TextChunk {
         let wanted = WantedColumns::new(names.iter().copied().enumerate());
         let mut builder = CellCollector::<false>::new(self, &wanted, keys);
         self.read_rows(&mut builder)?;
-        let rows = builder.lines.len();
-        let mut fields = Vec::new();
-        let mut arrays = Vec::new();
-        for mut column in builder.columns {
-            let Some(position) = column.position else { continue };
-            column.fill_up_to(rows);
-            fields.push(Field::new(names[position], DataType::Utf8, true));
-            arrays.push(column.strings()?);
-        }
-        let batch = record_batch(Schema::new(fields).into(), arrays, rows)?;
+        let (batch, lines) = builder.into_batch(names)?;
         if let Some(keys) = keys {
             keys.note_columns(&batch);
         }
-        Ok((batch, builder.lines))
+        Ok((batch, lines))
+    }
+
+    /// Like [`Self::parse`], whatever the job's filter and the rows' weights.
+    pub(super) fn parse_every_row(&self, names: &[&str]) -> Result<(RecordBatch, Vec<u64>)> {
+        let wanted = WantedColumns::new(names.iter().copied().enumerate());
+        let mut builder = CellCollector::<false>::new(self, &wanted, None);
+        self.read_all_cells(&mut builder)?;
+        builder.into_batch(names)
     }
 
     /// Like [`Self::parse`], but takes time and memory only for the cells that are present.
@@ -120,6 +119,21 @@ impl<'a, const IS_SPARSE: bool> CellCollector<'a, IS_SPARSE> {
     fn new(chunk: &'a TextChunk, wanted: &'a WantedColumns<'a>, keys: Option<&'a StreamedKeys>) -> Self {
         let options = &chunk.file().options;
         Self { options, wanted, keys, indices: HashMap::default(), columns: Vec::new(), lines: Vec::new() }
+    }
+}
+
+impl CellCollector<'_, false> {
+    fn into_batch(self, names: &[&str]) -> Result<(RecordBatch, Vec<u64>)> {
+        let rows = self.lines.len();
+        let mut fields = Vec::new();
+        let mut arrays = Vec::new();
+        for mut column in self.columns {
+            let Some(position) = column.position else { continue };
+            column.fill_up_to(rows);
+            fields.push(Field::new(names[position], DataType::Utf8, true));
+            arrays.push(column.strings()?);
+        }
+        Ok((record_batch(Schema::new(fields).into(), arrays, rows)?, self.lines))
     }
 }
 

@@ -11,6 +11,7 @@
 //! [`record`] what a model or a dataset remembers of them. [`zero_weight`] hides the cells of rows that have no influence.
 
 pub(super) mod batch;
+mod chosen;
 pub(super) mod chunks;
 mod footer;
 mod from_options;

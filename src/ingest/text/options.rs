@@ -6,10 +6,10 @@ use encoding_rs::Encoding;
 
 use super::notation::DateFormat;
 use super::record::TextRecord;
-use crate::Result;
 use crate::base::error::quoted;
 use crate::base::named::Named;
 use crate::base::option_names::{FIRST_INDEX, FIRST_YEAR, HEADER, SKIP_FOOTER};
+use crate::{Filter, Result};
 
 /// The lines of a footer are held back until the file ends, so their number is limited.
 const MAX_FOOTER_LINES: usize = 10_000;
@@ -90,6 +90,14 @@ pub struct TextOptions {
     pub(in crate::ingest) refuses_markers: bool,
     /// The index of the share of the files that this worker reads, and the number of shares.
     pub(in crate::ingest) share: Option<(usize, usize)>,
+    /// The condition that rows must meet.
+    pub(in crate::ingest) filter: Option<Filter>,
+    /// The version to read of a table, if not the latest.
+    pub(in crate::ingest) table_version: Option<u64>,
+    /// Whether that version was found to be the latest, and was not asked for.
+    pub(in crate::ingest) is_version_pinned: bool,
+    /// Whether a table's files are left unlisted, because only its columns are wanted.
+    pub(in crate::ingest) skips_table_files: bool,
     /// Whether every share must consist of whole files.
     pub(in crate::ingest) shares_whole_files: bool,
 }
@@ -203,6 +211,11 @@ impl TextOptions {
             bail!(Usage, "`{FIRST_INDEX}` is {index}; give 0 or 1");
         }
         Ok(Self { first_index: Some(index as u8), ..self })
+    }
+
+    /// The filter, unless it only prunes.
+    pub(in crate::ingest) fn row_filter(&self) -> Option<&Filter> {
+        self.filter.as_ref().filter(|filter| !filter.only_prunes)
     }
 
     /// Makes `record` stand in for whatever has not been given.

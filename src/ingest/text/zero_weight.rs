@@ -8,25 +8,30 @@ use super::rows::{RowSink, Skipped};
 use crate::Result;
 
 impl TextChunk {
-    /// Sends every row to `sink`. Of a row whose weight is zero, only the weight is sent.
+    /// Sends every chosen row to `sink`. Of a row whose weight is zero, only the weight is sent.
     pub(super) fn read_rows(&self, sink: &mut impl RowSink) -> Result<()> {
         self.text.decode(&self.bytes, self.first_line)?;
+        let chosen = self.chosen_rows()?;
+        let chosen = chosen.as_ref();
         let Some(weight_column) = self.file().options.weight_column.as_deref() else {
-            return self.read_all_cells(sink);
+            return self.read_chosen(chosen, sink);
         };
         // The weight may be the last cell of its row, so finding the zeros takes a pass of its own.
         let mut finder = ZeroWeightFinder { weight_column, zero_rows: Vec::new() };
-        self.read_all_cells(&mut finder)?;
+        self.read_chosen(chosen, &mut finder)?;
         if !finder.zero_rows.contains(&true) {
-            return self.read_all_cells(sink);
+            return self.read_chosen(chosen, sink);
         }
-        self.read_all_cells(&mut ZeroWeightFilter {
-            sink,
-            weight_column,
-            weight_index: None,
-            zero_rows: finder.zero_rows.into_iter(),
-            is_zero_row: false,
-        })
+        self.read_chosen(
+            chosen,
+            &mut ZeroWeightFilter {
+                sink,
+                weight_column,
+                weight_index: None,
+                zero_rows: finder.zero_rows.into_iter(),
+                is_zero_row: false,
+            },
+        )
     }
 }
 

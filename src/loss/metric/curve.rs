@@ -31,6 +31,16 @@ pub(crate) struct ClassWeights {
     pub rows: u128,
 }
 
+impl ClassWeights {
+    pub fn of_row(positive_share: f32, weight: f32) -> Self {
+        Self {
+            positive: to_units(weight * positive_share),
+            negative: to_units(weight * (1.0 - positive_share)),
+            rows: 1,
+        }
+    }
+}
+
 impl std::ops::AddAssign for ClassWeights {
     fn add_assign(&mut self, other: Self) {
         self.positive += other.positive;
@@ -75,6 +85,12 @@ impl Curves {
         &mut self.0
     }
 
+    /// The area under the ROC curve of one output's scores.
+    #[cfg(feature = "datafusion")]
+    pub fn roc_area(buckets: Buckets<ClassWeights>) -> f64 {
+        Self(vec![buckets]).area(roc, false).value
+    }
+
     pub fn of_output(&self, output: usize) -> Self {
         Self(vec![self.0[output].clone()])
     }
@@ -100,9 +116,7 @@ impl Curves {
                 let weight = rows.weight(row);
                 let positive_share = if is_multiclass { f32::from(label == output as f32) } else { label };
                 if weight > 0.0 && !score.is_nan() {
-                    let positive = to_units(weight * positive_share);
-                    let negative = to_units(weight * (1.0 - positive_share));
-                    buckets.add(ordered_bits(score), ClassWeights { positive, negative, rows: 1 });
+                    buckets.add(ordered_bits(score), ClassWeights::of_row(positive_share, weight));
                 }
             }
         }

@@ -22,7 +22,7 @@ use std::str::FromStr;
 use strum::IntoEnumIterator;
 
 pub(crate) use self::accumulator::{MetricAccumulator, complete};
-#[cfg(feature = "cuda")]
+#[cfg(any(feature = "cuda", feature = "datafusion"))]
 pub(crate) use self::curve::{ClassWeights, Curves};
 use self::definitions::Aggregation;
 pub(crate) use self::definitions::Metric;

@@ -8,6 +8,8 @@ use super::parsing::ParseState;
 use super::{json, read, ubjson};
 use crate::base::error::internal;
 use crate::base::feature::Feature;
+use crate::ingest::files::output::open_whole;
+use crate::ingest::files::secrets::public_address;
 use crate::{Error, ErrorKind, Model, Result};
 
 /// The encoding is recognised within this many bytes from the start of the file.
@@ -28,16 +30,14 @@ impl LoadLimit<'_> {
 }
 
 impl Model {
-    /// Reads a model file. The encoding is recognised from the contents, whatever the file's extension.
+    /// Reads a model file, from a path or an address. The encoding is recognised from the contents, whatever the file's extension.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_within(path.as_ref(), LoadLimit::NONE)
     }
 
     pub(crate) fn load_within(path: &Path, limit: LoadLimit<'_>) -> Result<Self> {
-        let failed = |cause| Error::io("read the model", path, cause);
-        let file = std::fs::File::open(path).map_err(failed)?;
-        let len = file.metadata().map_err(failed)?.len() as usize;
-        parse(file, len, limit).map_err(|error| error.at(path.display()))
+        let (file, len) = open_whole("read the model", path)?;
+        parse(file, len as usize, limit).map_err(|error| error.at(public_address(&path.to_string_lossy())))
     }
 
     /// Reads the contents of a model file.

@@ -27,8 +27,9 @@ pub(crate) use self::parsing::ParseState;
 pub(crate) use self::releases::OldestReader;
 pub(super) use self::tree_arrays::ArrayPatch;
 use super::Model;
-use crate::base::atomic::{AtomicFile, extension};
+use crate::base::atomic::extension;
 use crate::base::error::{internal, quoted};
+use crate::ingest::files::output::OutputFile;
 use crate::{Error, Result};
 
 /// The size of the buffer through which a file is read or written.
@@ -70,12 +71,12 @@ pub(crate) struct FileDetails {
 }
 
 impl Model {
-    /// Writes the model as `.json` or `.ubj`. An existing file is replaced only once the new one is complete.
+    /// Writes the model as `.json` or `.ubj`, to a path or a bucket. An existing file is replaced only once the new one is complete.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let format = ModelFormat::of(path)?;
         self.check_writable(format).map_err(|error| error.at(path.display()))?;
-        let mut file = AtomicFile::create(path)?;
+        let mut file = OutputFile::create(path)?;
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, &mut file);
         let failed = |cause| Error::io("write", path, cause);
         self.write(&mut out, format).map_err(failed)?;

@@ -10,6 +10,7 @@ use super::columns::OutputColumns;
 use super::predictor::ModelRef;
 use crate::base::error::{quoted, quoted_list};
 use crate::base::option_names::{FOLLOW, MEMORY};
+use crate::ingest::files::output::check_is_local;
 use crate::ingest::{FileVersion, Input};
 use crate::model::LoadLimit;
 use crate::runtime::Context;
@@ -44,6 +45,7 @@ impl<'a> Follower<'a> {
                 "`{FOLLOW}` is for rows that are scored as they arrive; send CSV, JSON Lines or an Arrow stream through a pipe"
             );
         }
+        check_is_local("a model that is followed", path)?;
         path.metadata().map_err(|cause| Error::io("follow", path, cause))?;
         Ok(Self {
             context,

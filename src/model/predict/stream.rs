@@ -10,8 +10,8 @@ use super::columns::OutputColumns;
 use super::output::{OutputFormat, OutputWriter, PreparedBatch, WriteError};
 use super::scoring::{ConsumerMemory, FixedBytes, ScoringJob};
 use super::{PredictionKind, Predictor, text};
-use crate::base::atomic::AtomicFile;
 use crate::base::option_names::KIND;
+use crate::ingest::files::output::OutputFile;
 use crate::ingest::{Input, ReadOrder};
 use crate::runtime::{Allowance, Context};
 use crate::{Error, ErrorKind, Result, Source};
@@ -50,7 +50,7 @@ impl Predictor<'_> {
     pub fn write(&self, source: impl Into<Source>, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let format = OutputFormat::of(path)?;
-        let mut file = AtomicFile::create(path)?;
+        let mut file = OutputFile::cancellable(path, &self.resources.cancel)?;
         self.write_to(source.into(), format, &mut file, path)?;
         file.commit()
     }

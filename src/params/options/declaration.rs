@@ -51,6 +51,8 @@ pub enum FrontEnd {
 pub enum Section {
     /// What to train, and for how long.
     Training,
+    /// Which rows of the data are read.
+    Rows,
     /// The role of each column.
     Columns,
     /// The rows that training measures on.
@@ -72,6 +74,7 @@ impl Section {
     pub fn title(self) -> &'static str {
         match self {
             Self::Training => "Training",
+            Self::Rows => "Rows",
             Self::Columns => "Columns",
             Self::Evaluation => "Evaluation",
             Self::Tuning => "Tuning",

@@ -78,11 +78,11 @@ fn type_hint(option: &JobOption) -> String {
         ValueKind::Columns | ValueKind::Metrics => "str | Sequence[str] | None",
         ValueKind::Class | ValueKind::Native(_) => "object",
         ValueKind::Cells => "str | float | Sequence[str | float] | None",
-        ValueKind::Text | ValueKind::Character | ValueKind::Device => "str | None",
+        ValueKind::Text | ValueKind::Condition | ValueKind::Character | ValueKind::Device => "str | None",
         ValueKind::Choice(choices) => {
             return format!("Literal[{}] | None", string_literals(choices.iter().map(|&(word, _)| word)));
         }
-        ValueKind::Count | ValueKind::Threads => "int | None",
+        ValueKind::Count | ValueKind::Version | ValueKind::Threads => "int | None",
         ValueKind::Switch => "bool | None",
         ValueKind::Number => "float | None",
         ValueKind::Size | ValueKind::Retention => "int | str | None",
@@ -104,6 +104,10 @@ fn string_literals<'a>(words: impl Iterator<Item = &'a str>) -> String {
 /// A Python constant with the keywords whose kind of value passes `has_kind`.
 fn constant(name: &str, has_kind: fn(ValueKind) -> bool, docstring: &str) -> String {
     let options = JOB_OPTIONS.iter().filter(|option| option.is_in(FrontEnd::Python) && has_kind(option.kind));
+    // A job that takes a role by name alone must not make a list of it for the jobs that also take arrays.
+    let is_role = |option: &JobOption| matches!(option.kind, ValueKind::Role | ValueKind::Roles);
+    let options =
+        options.filter(|option| is_role(option) || !JobOption::named(option.name).is_some_and(is_role));
     let members: String = options.map(|option| format!("    {:?},\n", option.python_name())).collect();
     format!("\n{name} = (\n{members})\n\"\"\"{docstring}\"\"\"\n")
 }

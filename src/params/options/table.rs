@@ -12,8 +12,8 @@ use super::declaration::JobKind::{
     Append, Describe, Evaluate, Info, Inspect, Manage, Predict, Replace, Report, SqlShell, Train, Tune, Watch,
 };
 use super::value::ValueKind::{
-    Cells, Character, Choice, Class, Columns, Count, Metrics, NamedLists, Native, Number, Path, Paths, Role,
-    Roles, Size, Sources, Span, Switch, Text, Threads,
+    Cells, Character, Choice, Class, Columns, Condition, Count, Metrics, NamedLists, Native, Number, Path,
+    Paths, Role, Roles, Size, Sources, Span, Switch, Text, Threads, Version,
 };
 use super::value::{Field, NamedList, RoundRange};
 use super::{JobKind, JobOption, Section, ValueKind};
@@ -77,6 +77,19 @@ job_options! {
     callbacks: () {
         kind: Native("functions"), jobs: &[Train], front_ends: &[Python],
         python_hint: Some("Sequence[Callable[[Round], object]] | None"), agreement: Nobody,
+    }
+
+    // Rows. A checkpoint finds a change of rows in their hash.
+
+    /// Read only the rows of the data for which this condition is true, such as "day <= 20 AND origin = 'JFK'".
+    filter: Option<String> {
+        name: "where", kind: Condition, section: Section::Rows, jobs: READING, front_ends: &[Command, Python], agreement: Nobody,
+        job_help: &[(Watch, "Train only on the rows for which this condition is true. The dataset still gets all.")],
+    }
+    /// Read this version of a Delta table, or the Iceberg snapshot with this id or sequence number.
+    table_version: Option<u64> {
+        kind: Version, section: Section::Rows, jobs: &[Train, Tune, Predict, Evaluate, Report, Describe, Append, Replace],
+        front_ends: &[Command, Python], default: Some("the latest"), agreement: Workers,
     }
 
     // Columns. A checkpoint finds a change of features in its hash of the columns, so it does not record those options.
@@ -147,6 +160,8 @@ job_options! {
     eval: Vec<PathBuf> {
         kind: Sources, section: Section::Evaluation, python_name: Some("evals"), agreement: Workers,
     }
+    /// Measure on the rows of the data for which this condition is true, such as "day > 20", and do not train on them.
+    eval_where: Option<String> { kind: Condition, section: Section::Evaluation, jobs: &[Train, Tune], agreement: Workers }
     /// Measure on this random share of the rows, and train on the rest.
     holdout: Option<f64> {
         kind: Number, section: Section::Evaluation, value_name: Some("SHARE"), agreement: WorkersAndCheckpoint,

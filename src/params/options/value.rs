@@ -32,6 +32,10 @@ pub enum ValueKind {
     Choice(&'static [(&'static str, &'static str)]),
     /// A whole number that fits 32 bits.
     Count,
+    /// A version of a table, which is a whole number of up to 64 bits.
+    Version,
+    /// A condition in SQL. The job parses the text.
+    Condition,
     /// A number of threads.
     Threads,
     /// A floating-point number.
@@ -154,6 +158,7 @@ impl ValueKind {
             | Self::Choice(_)
             | Self::Retention
             | Self::Span
+            | Self::Condition
             | Self::Native(_) => ParsedValue::Text(text.into()),
             Self::NamedLists => ParsedValue::NamedList(NamedList::parse(text)?),
             Self::Switch => ParsedValue::Switch(parse_bool(text).ok_or("give `true` or `false`")?),
@@ -162,6 +167,7 @@ impl ValueKind {
                 _ => text.parse().map_err(|_| "give one character, or `tab`")?,
             }),
             Self::Count | Self::Threads => ParsedValue::Integer(parse_text::<u32>(text)?.into()),
+            Self::Version => ParsedValue::Integer(parse_text(text)?),
             Self::Number => ParsedValue::Number(parse_text(text)?),
             Self::Size => ParsedValue::Integer(parse_text::<ByteSize>(text)?.0),
             Self::Device => ParsedValue::Device(parse_text(text)?),
@@ -180,7 +186,8 @@ impl ValueKind {
             Self::Class => "CLASS",
             Self::Metrics | Self::Text | Self::Switch | Self::Choice(_) | Self::Native(_) => "NAME",
             Self::Character => "CHAR",
-            Self::Count | Self::Threads | Self::Number => "N",
+            Self::Count | Self::Version | Self::Threads | Self::Number => "N",
+            Self::Condition => "SQL",
             Self::Size => "SIZE",
             Self::Device => "DEVICE",
             Self::Retention => "ROWS|AGE",

@@ -18,6 +18,7 @@ pub(super) use self::round::{broadcast_rounds, decode_into, encode};
 use super::state::BoostingState;
 use crate::base::feature::Feature;
 use crate::base::round_shape::RoundShape;
+use crate::ingest::files::output::check_is_local;
 use crate::runtime::Context;
 use crate::{Error, ErrorKind, Result};
 
@@ -37,6 +38,7 @@ impl Checkpoint {
     /// Opens or creates the log in `folder`. A log that was made with other `settings` is refused here, before any data
     /// is read.
     pub fn open(folder: &Path, settings: &BTreeMap<String, String>) -> Result<Self> {
+        check_is_local("a checkpoint", folder)?;
         let mut log = Log::open(folder)?;
         let stored: Option<Identity> = match log.next_record()? {
             Record::Whole(bytes) => {

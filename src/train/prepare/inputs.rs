@@ -110,6 +110,8 @@ fn open_evaluation(
     // An overlap is a mistake, but naming exactly the training files again asks for metrics on the training rows.
     if let Some(file) = input.parts.common_file(&training.parts)
         && !input.parts.has_same_files(&training.parts)
+        && !input.is_filtered()
+        && !training.is_filtered()
     {
         return Err(not_held_out(file));
     }
@@ -122,7 +124,7 @@ fn open_evaluation(
         &columns.partly_used_lists,
     )?;
     settings.roles.check_present(&input, &names)?;
-    if !input.parts.has_same_files(&training.parts) {
+    if !input.parts.has_same_files(&training.parts) && input.table_versions().is_empty() {
         names.iter().try_for_each(|name| input.check_in_every_file(name))?;
     }
     if let Some(first_values @ 1..) = training.sparse.value_count(&feature_name(0)) {

@@ -70,6 +70,7 @@ fn run_stages<'a>(
     outlook: &mut Option<Outlook<'a>>,
 ) -> Result<Prepared<'a>> {
     let started = Instant::now();
+    stats.table_versions = input.table_versions();
     let (mut inputs, columns) = open_inputs(context, settings, input, evals)?;
     let hardware = open_hardware(context, settings, &inputs, &columns, outlook)?;
     let schema = infer_schema(context, settings, &mut inputs, &columns, outlook)?;

@@ -115,7 +115,7 @@ impl<'a> Tuner<'a> {
         let options = &mut trainer.options;
         let is_divided =
             options.cv.is_some() || options.holdout_column.is_some() || !options.fold_column.is_empty();
-        if !is_divided && trainer.evals.is_empty() {
+        if !is_divided && trainer.evals.is_empty() && options.eval_where.is_none() {
             options.holdout.get_or_insert(DEFAULT_HOLDOUT);
         }
         // The table takes all the choices of the trainer, so the trials need only its resources.

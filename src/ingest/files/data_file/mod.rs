@@ -12,6 +12,7 @@ use std::io::{self, BufReader, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow_schema::DataType;
 use parquet::file::reader::Length;
 
 pub(in crate::ingest) use self::format::Format;
@@ -22,6 +23,7 @@ use super::handle::{FileHandle, ReadFailure};
 use super::identity::{FileId, FileVersion};
 use super::listing::ListedFile;
 use super::pipe::ByteStream;
+use super::tables::TableFile;
 use super::zip::{self, ZipEntry};
 use crate::base::MIB;
 use crate::base::error::{catch_panic, internal};
@@ -37,7 +39,7 @@ pub(in crate::ingest) const JOINED_FILES: &str =
 
 /// The buffers for reading from start to end. A remote one is larger, because each read is a request.
 const LOCAL_BUFFER_BYTES: usize = 32 << 10;
-const REMOTE_BUFFER_BYTES: usize = 2 * MIB;
+pub(super) const REMOTE_BUFFER_BYTES: usize = 2 * MIB;
 /// The memory for an open remote file: its buffer, and the reply that fills it, which the client may hold twice.
 const REMOTE_READER_BYTES: usize = 3 * REMOTE_BUFFER_BYTES;
 /// The memory for the buffers of a pipe that is read as it arrives.
@@ -61,6 +63,8 @@ pub(in crate::ingest) struct DataFile {
     pub id: Option<FileId>,
     /// If the bytes are a piece of a pipe of text, that pipe's header and the number of their first line.
     pub continues: Option<(Arc<TextFile>, u64)>,
+    /// The table that the file belongs to, if it was found through one.
+    pub table: Option<TableFile>,
     read_failure: ReadFailure,
 }
 
@@ -89,6 +93,7 @@ impl DataFile {
             compression: Compression::None,
             version: None,
             location: listed.location,
+            table: listed.table,
             continues: None,
             read_failure: ReadFailure::default(),
         };
@@ -96,9 +101,13 @@ impl DataFile {
         file.len = match &file.location {
             #[cfg(feature = "remote")]
             Location::Remote(object) => object.size(),
+            Location::Spooled(handle) => handle.len(),
             _ => file.version.as_ref().map_or(0, |version| version.len),
         };
-        if file.len == 0 {
+        // Every file of a table is Parquet. One without bytes has lost its rows, and reading it says so.
+        if file.table.is_some() {
+            return Ok(Some(file));
+        } else if file.len == 0 {
             return Ok(None);
         }
         file.detect_format(is_named)?;
@@ -144,12 +153,7 @@ impl DataFile {
     }
 
     /// A file for the bytes of a pipe.
-    pub(super) fn from_pipe(
-        name: &str,
-        location: Location,
-        format: Format,
-        options: &Arc<TextOptions>,
-    ) -> Self {
+    pub fn from_pipe(name: &str, location: Location, format: Format, options: &Arc<TextOptions>) -> Self {
         Self {
             path: name.into(),
             format,
@@ -160,6 +164,7 @@ impl DataFile {
             version: None,
             location,
             id: None,
+            table: None,
             continues: None,
             read_failure: ReadFailure::default(),
         }
@@ -183,6 +188,27 @@ impl DataFile {
         Self { continues: Some((pipe, line)), ..file }
     }
 
+    /// The same version of the file, to be read with other `options`.
+    pub fn with_options(&self, options: &Arc<TextOptions>) -> Self {
+        Self {
+            path: self.path.clone(),
+            partitions: self.partitions.clone(),
+            options: options.clone(),
+            version: self.version.clone(),
+            location: self.location.duplicate(),
+            id: self.id.clone(),
+            continues: self.continues.clone(),
+            table: self.table.clone(),
+            read_failure: self.read_failure.clone(),
+            ..*self
+        }
+    }
+
+    /// The type that the file's table gives a column.
+    pub fn table_type(&self, name: &str) -> Option<&DataType> {
+        Some(self.table.as_ref()?.table.schema.field_with_name(name).ok()?.data_type())
+    }
+
     /// Records the file that this pipe is redirected from, so that the job does not overwrite it.
     pub fn redirected_from(self, id: Option<FileId>) -> Self {
         Self { id, ..self }
@@ -190,14 +216,6 @@ impl DataFile {
 
     pub fn is_compressed(&self) -> bool {
         self.compression != Compression::None
-    }
-
-    pub fn is_remote(&self) -> bool {
-        #[cfg(feature = "remote")]
-        if let Location::Remote(_) = self.location {
-            return true;
-        }
-        false
     }
 
     /// Whether this is a segment of a dataset, or is about to become one.
@@ -264,7 +282,7 @@ impl DataFile {
 
     /// The size of the buffer for reading from start to end.
     pub fn buffer_bytes(&self) -> usize {
-        if self.is_remote() { REMOTE_BUFFER_BYTES } else { LOCAL_BUFFER_BYTES }
+        if self.location.is_remote() { REMOTE_BUFFER_BYTES } else { LOCAL_BUFFER_BYTES }
     }
 
     /// The memory that the file's buffers and decompressor take while it is open.
@@ -272,7 +290,7 @@ impl DataFile {
         if let Location::Streaming { decompressor_bytes, .. } = self.location {
             return decompressor_bytes + STREAMING_READER_BYTES;
         }
-        self.compression.decoder_bytes() + if self.is_remote() { REMOTE_READER_BYTES } else { 0 }
+        self.compression.decoder_bytes() + if self.location.is_remote() { REMOTE_READER_BYTES } else { 0 }
     }
 
     /// The memory for the hashes that detect a change in a file on a web server.

@@ -27,10 +27,7 @@ pub(super) fn list(context: &Context, path: &Path) -> Result<Vec<ListedFile>> {
     } else {
         bail!(Data, "{} does not exist; check the path", path.display());
     }
-    Ok(files
-        .into_iter()
-        .map(|path| ListedFile { path, literal_components, location: Location::Disk })
-        .collect())
+    Ok(files.into_iter().map(|path| ListedFile::new(path, literal_components, Location::Disk)).collect())
 }
 
 /// Adds the files that match `pattern`, and those at any depth in the folders that match it.

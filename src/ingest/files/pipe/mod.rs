@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use arrowwood_spill::Reservation;
 
 use self::reader::PipeReader;
+pub(in crate::ingest) use self::spool::Spool;
 use super::compression::{Compression, MAX_HEAD_BYTES};
 use super::data_file::{DataFile, Format, Location};
 use super::zip;
@@ -90,6 +91,14 @@ pub(in crate::ingest) fn open(
         Location::Spooled(spool::spool(context, name, bytes)?)
     };
     Ok(DataFile::from_pipe(name, location, format, options))
+}
+
+/// Copies all of a pipe to the store, whatever its format, so that it can be opened like a file.
+pub(in crate::ingest) fn spool_whole(context: &Context, name: &str, opener: PipeOpener) -> Result<Location> {
+    let memory = reserve_or_defer(context, PipeReader::BYTES)?;
+    let pipe =
+        PipeReader::spawn(opener, context.stop_signal(), memory).map_err(|cause| pipe_error(name, cause))?;
+    spool::spool(context, name, Box::new(pipe)).map(Location::Spooled)
 }
 
 fn pipe_error(name: &str, cause: io::Error) -> Error {

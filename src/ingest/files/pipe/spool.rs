@@ -1,8 +1,8 @@
 //! Copying a pipe's bytes into the store, so that they can be read more than once and at any offset.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
-use arrowwood_spill::{Blob, Tier};
+use arrowwood_spill::{Blob, Reservation, Tier};
 
 use super::{ByteStream, pipe_error, reserve_or_defer};
 use crate::base::MIB;
@@ -14,26 +14,67 @@ const BLOB_BYTES: usize = MIB;
 /// A frame is the smallest part of a spilled blob that can be read back.
 const FRAME_BYTES: usize = 32 << 10;
 
-/// Reads the pipe called `name` to its end. The store spills the bytes that do not fit the budget.
+/// Reads the pipe called `name` to its end.
 pub(super) fn spool(context: &Context, name: &str, mut bytes: ByteStream) -> Result<FileHandle> {
-    let _buffer_memory = reserve_or_defer(context, BLOB_BYTES)?;
-    let mut buffer = Vec::with_capacity(BLOB_BYTES);
-    let mut blobs = Vec::new();
-    let mut len = 0;
-    loop {
+    let mut spool = Spool::new(context)?;
+    io::copy(&mut bytes, &mut spool)
+        .map_err(|cause| cause.downcast().unwrap_or_else(|cause| pipe_error(name, cause)))?;
+    spool.finish()
+}
+
+/// Collects bytes in the store, which spills those that do not fit the budget. A failure to write holds an [`Error`].
+pub(in crate::ingest) struct Spool<'a> {
+    context: &'a Context,
+    buffer: Vec<u8>,
+    blobs: Vec<Blob>,
+    len: u64,
+    _memory: Reservation,
+}
+
+impl<'a> Spool<'a> {
+    pub fn new(context: &'a Context) -> Result<Self> {
+        let _memory = reserve_or_defer(context, BLOB_BYTES)?;
+        Ok(Self { context, buffer: Vec::with_capacity(BLOB_BYTES), blobs: Vec::new(), len: 0, _memory })
+    }
+
+    /// The number of bytes so far.
+    #[cfg(feature = "datafusion")]
+    pub fn position(&self) -> u64 {
+        self.len + self.buffer.len() as u64
+    }
+
+    fn store_buffer(&mut self) -> Result<()> {
+        let Self { context, buffer, blobs, .. } = self;
+        self.len += buffer.len() as u64;
+        buffer.resize(buffer.len().next_multiple_of(FRAME_BYTES), 0);
+        let blob = context.store.put(Tier::Raw, buffer, buffer.len() / FRAME_BYTES)?;
         buffer.clear();
-        let mut limited = (&mut bytes).take(BLOB_BYTES as u64);
-        let count = limited.read_to_end(&mut buffer).map_err(|cause| pipe_error(name, cause))?;
-        if count == 0 {
-            return Ok(FileHandle::new(SpooledBytes { blobs }, len));
-        }
-        len += count as u64;
-        buffer.resize(count.next_multiple_of(FRAME_BYTES), 0);
-        let blob = context.store.put(Tier::Raw, &buffer, buffer.len() / FRAME_BYTES)?;
         context.check_spill_space(if blob.is_spilled() { BLOB_BYTES as u64 } else { 0 });
         blobs.push(blob);
         context.progress("receiving", blobs.len() as u64, None);
-        context.check_cancelled()?;
+        context.check_cancelled()
+    }
+
+    pub(in crate::ingest) fn finish(mut self) -> Result<FileHandle> {
+        if !self.buffer.is_empty() {
+            self.store_buffer()?;
+        }
+        Ok(FileHandle::new(SpooledBytes { blobs: self.blobs }, self.len))
+    }
+}
+
+impl Write for Spool<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = bytes.len().min(BLOB_BYTES - self.buffer.len());
+        self.buffer.extend(&bytes[..count]);
+        if self.buffer.len() == BLOB_BYTES {
+            self.store_buffer().map_err(io::Error::other)?;
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

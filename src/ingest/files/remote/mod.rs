@@ -1,11 +1,15 @@
-//! Files at `s3://`, `https://` and `http://` addresses.
+//! Files in buckets and on the web.
 //!
-//! This module and [`s3`] list the objects at an address. [`reader`] reads one version of an object by ranges, and
-//! [`request`] runs each request and explains its failure without showing any secret.
+//! [`bucket`] connects to a bucket, for which [`aws`] finds Amazon's settings. This module and [`objects`] list the objects
+//! at an address. [`reader`] reads one version of an object by ranges, and [`upload`] writes one. [`request`] runs each
+//! request and explains its failure without showing any secret.
 
+mod aws;
+mod bucket;
+mod objects;
 mod reader;
-mod request;
-mod s3;
+pub(super) mod request;
+mod upload;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -17,10 +21,14 @@ use object_store::http::HttpBuilder;
 use object_store::path::Path as Key;
 use object_store::{BackoffConfig, ClientOptions, GetOptions, ObjectStore, RetryConfig};
 
+pub(super) use self::bucket::Bucket;
 use self::reader::BlockHashes;
 pub(super) use self::reader::{RangeReader, RemoteObject};
 use self::request::{block_on, safe_message};
-use super::data_file::Location;
+pub(super) use self::upload::Upload;
+use super::address::{Cloud, is_in_bucket};
+use super::data_file::{Location, REMOTE_BUFFER_BYTES};
+use super::handle::FileHandle;
 use super::listing::ListedFile;
 use super::secrets::public_address;
 use crate::{Cancel, Error, Result};
@@ -40,7 +48,7 @@ pub(super) struct RemoteLister<'a> {
     cancel: &'a Cancel,
     /// Whether the source has only one address. A single object that is named by itself may lie inside a table.
     is_only_path: bool,
-    /// The folders in S3 that have already been checked for table formats.
+    /// The folders in buckets that have already been checked for table formats.
     checked_folders: HashSet<String>,
 }
 
@@ -49,21 +57,13 @@ impl<'a> RemoteLister<'a> {
         Self { cancel, is_only_path, checked_folders: HashSet::default() }
     }
 
-    /// Lists the objects at an address. A web address is one object, and an S3 address may be a prefix or a pattern.
+    /// Lists the objects at an address. A web address is one object, and one in a bucket may be a prefix or a pattern.
     pub fn list(&mut self, address: &str) -> Result<Vec<ListedFile>> {
-        let Some(rest) = address.strip_prefix("s3://") else {
-            return Ok(vec![self.find_on_web(address)?]);
-        };
-        let public = public_address(address);
-        if public != address {
-            bail!(
-                Usage,
-                "{public} was given with a login or a query, which S3 addresses do not take; \
-                 put credentials in the environment, or use a signed `https://` address"
-            );
+        if is_in_bucket(address.as_ref()) {
+            self.list_in_bucket(address)
+        } else {
+            Ok(vec![self.find_on_web(address)?])
         }
-        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-        self.list_in_s3(address, bucket, key)
     }
 
     fn find_on_web(&self, address: &str) -> Result<ListedFile> {
@@ -81,21 +81,54 @@ impl<'a> RemoteLister<'a> {
         let request = async move { Ok(client.get_opts(&Key::default(), first_byte).await?.meta) };
         let meta = block_on(self.cancel, request).map_err(|cause| self.request_error(url.as_str(), cause))?;
 
-        let path = public_address(url.as_str()).into();
+        let path = public_address(url.as_str());
         let hashes = Some(BlockHashes::new(meta.size));
         let object = RemoteObject { address: url.into(), store, meta, hashes, cancel: self.cancel.clone() };
-        Ok(ListedFile { path, literal_components: usize::MAX, location: Location::Remote(object.into()) })
+        Ok(ListedFile::new(path, usize::MAX, Location::Remote(object.into())))
     }
 
     fn request_error(&self, address: &str, cause: impl Display + 'static) -> Error {
-        if self.cancel.is_cancelled() {
-            return Error::interrupted();
-        }
-        let advice = if address.starts_with("s3:") {
-            "check the address, and `AWS_REGION`, `AWS_ENDPOINT_URL` and the credentials"
-        } else {
-            "check the address, and that the server answers requests for ranges"
-        };
-        Error::io("read", Path::new(&public_address(address)), cause).and(advice)
+        request_error(self.cancel, "read", address, cause)
     }
+}
+
+/// The error for a request to `action` an address, with advice that suits its service.
+pub(super) fn request_error(
+    cancel: &Cancel,
+    action: &str,
+    address: &str,
+    cause: impl Display + 'static,
+) -> Error {
+    if cancel.is_cancelled() {
+        return Error::interrupted();
+    }
+    let advice = match address.split_once("://").and_then(|(scheme, _)| Cloud::of_scheme(scheme)) {
+        Some(Cloud::Amazon) => {
+            "check the address, and `AWS_PROFILE`, `AWS_REGION`, `AWS_ENDPOINT_URL` and the credentials"
+        }
+        Some(Cloud::Google) => "check the address, and `GOOGLE_APPLICATION_CREDENTIALS`",
+        Some(Cloud::Azure) => "check the address, and `AZURE_STORAGE_ACCOUNT_NAME` and the credentials",
+        None => "check the address, and that the server answers requests for ranges",
+    };
+    Error::io(action, Path::new(&public_address(address)), cause).and(advice)
+}
+
+/// Opens one object, or one file on the web, to be read from start to end. Also returns its size.
+pub(super) fn open(address: &str) -> Result<(impl std::io::Read + use<>, u64)> {
+    let cancel = &Cancel::new();
+    let object = match is_in_bucket(address.as_ref()) {
+        true => {
+            let (bucket, key) = Bucket::open(cancel, address)?;
+            let meta =
+                bucket.head(cancel, &key).map_err(|cause| request_error(cancel, "read", address, cause))?;
+            bucket.object(cancel, meta)
+        }
+        false => RemoteLister::new(cancel, true).find_on_web(address)?.location,
+    };
+    let Location::Remote(object) = object else {
+        return Err(crate::base::error::internal("an address led to a local file"));
+    };
+    let size = object.size();
+    let handle = FileHandle::new(RangeReader::new(object), size);
+    Ok((std::io::BufReader::with_capacity(REMOTE_BUFFER_BYTES, handle), size))
 }

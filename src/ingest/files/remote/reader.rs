@@ -27,7 +27,7 @@ pub(in crate::ingest) struct RemoteObject {
     pub(super) store: Arc<dyn ObjectStore>,
     /// The size and the version that the server gave when the object was listed.
     pub(super) meta: ObjectMeta,
-    /// `None` in S3, where the ETag always changes with the contents.
+    /// `None` in a bucket, where the ETag always changes with the contents.
     pub(super) hashes: Option<BlockHashes>,
     pub cancel: Cancel,
 }

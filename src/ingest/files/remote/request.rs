@@ -36,17 +36,20 @@ const S3_CODES: [&str; 14] = [
     "TokenRefreshRequired",
 ];
 
+/// The Tokio runtime that all jobs share. A calling thread could not run a request, because that thread may already be
+/// inside another runtime.
+pub(in crate::ingest::files) fn runtime() -> io::Result<&'static tokio::runtime::Runtime> {
+    static RUNTIME: PerProcess<io::Result<tokio::runtime::Runtime>> = PerProcess::new();
+    let start = || tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    RUNTIME.get_or_init(start).as_ref().map_err(|cause| io::Error::other(cause.to_string()))
+}
+
 /// Runs a request, and blocks until it ends or the job is cancelled.
-///
-/// The request runs on a Tokio runtime that all jobs share. The calling thread could not run it, because that thread
-/// may already be inside another runtime.
-pub(super) fn block_on<T: Send + 'static>(
+pub(in crate::ingest::files) fn block_on<T: Send + 'static>(
     cancel: &Cancel,
     request: impl Future<Output = object_store::Result<T>> + Send + 'static,
 ) -> io::Result<T> {
-    static RUNTIME: PerProcess<io::Result<tokio::runtime::Runtime>> = PerProcess::new();
-    let start = || tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-    let runtime = RUNTIME.get_or_init(start).as_ref().map_err(|cause| io::Error::other(cause.to_string()))?;
+    let runtime = runtime()?;
     let (sender, reply) = crossbeam_channel::bounded(1);
     let task = runtime.spawn(async move { _ = sender.send(request.await) });
     loop {
@@ -63,11 +66,11 @@ pub(super) fn block_on<T: Send + 'static>(
 
 /// An error's message, with the secrets removed from its addresses. Use this only for an error that cannot quote a
 /// server's reply.
-pub(super) fn safe_message(cause: impl ToString) -> String {
+pub(in crate::ingest::files) fn safe_message(cause: impl ToString) -> String {
     printable(&without_secrets(&cause.to_string()))
 }
 
-fn explain(cause: &object_store::Error) -> io::Error {
+pub(in crate::ingest::files) fn explain(cause: &object_store::Error) -> io::Error {
     use object_store::Error::*;
     let text = cause.to_string();
     // The crate keeps the status in a private type, so only its message has it.
@@ -80,7 +83,9 @@ fn explain(cause: &object_store::Error) -> io::Error {
         (PermissionDenied { .. } | Unauthenticated { .. }, _) | (_, Some(401 | 403)) => {
             io::Error::new(io::ErrorKind::PermissionDenied, format!("access is denied{code}"))
         }
-        (NotSupported { .. }, _) => io::Error::other("the server does not answer requests for ranges"),
+        (NotSupported { .. }, _) => {
+            io::Error::new(io::ErrorKind::InvalidInput, "the server does not answer requests for ranges")
+        }
         (_, Some(status)) => io::Error::other(format!("the server answered with status {status}{code}")),
         _ => io::Error::other(explain_without_status(cause)),
     }
@@ -95,7 +100,8 @@ fn explain_without_status(cause: &object_store::Error) -> String {
         Some(HttpErrorKind::Connect) => format!("no connection could be made: {}", safe_message(root)),
         Some(HttpErrorKind::Timeout) => "the request timed out".into(),
         Some(_) if root.contains("scheme is not allowed") => {
-            "plain HTTP is not allowed without `AWS_ALLOW_HTTP=true`".into()
+            "plain HTTP is not allowed without `AWS_ALLOW_HTTP=true`, or the same for `GOOGLE_` or `AZURE_`"
+                .into()
         }
         Some(_) => "the connection broke before the reply was complete".into(),
         None if root.contains("redirect without LOCATION") => "the server redirects to another region".into(),

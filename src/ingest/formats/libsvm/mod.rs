@@ -10,7 +10,9 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{ArrayRef, Float32Array, RecordBatch, RecordBatchOptions};
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema};
+use arrow_select::filter::filter_record_batch;
 
 use crate::Result;
 use crate::base::error::internal;
@@ -99,6 +101,26 @@ impl SparseRows {
         labels.iter().all(|&label| label == 0.0 || label == 1.0)
             && labels.contains(&0.0)
             && labels.contains(&1.0)
+    }
+
+    /// Keeps only the `chosen` rows. The indices that only the others have are forgotten.
+    pub fn retain(&mut self, chosen: &BooleanBuffer) -> Result<()> {
+        if chosen.count_set_bits() == chosen.len() {
+            return Ok(());
+        }
+        let mut positions = vec![0; chosen.len()];
+        chosen.set_indices().zip(0..).for_each(|(row, position)| positions[row] = position);
+        self.entries.retain(|entry| chosen.value(entry.row as usize));
+        self.entries.iter_mut().for_each(|entry| entry.row = positions[entry.row as usize]);
+        self.lines = chosen.set_indices().map(|row| self.lines[row]).collect();
+        let non_features = filter_record_batch(&self.non_features, &chosen.clone().into());
+        self.non_features = non_features.map_err(|cause| internal(&cause.to_string()))?;
+        // A matrix has its width whatever its entries.
+        if self.optional_fields.is_some() {
+            self.feature_count =
+                self.entries.iter().map(|entry| entry.column as usize + 1).max().unwrap_or(0);
+        }
+        Ok(())
     }
 
     /// The named columns as a dense batch, with NaN where a row has no value.

@@ -66,7 +66,7 @@ pub(super) fn column_costs(
     let mut costs = vec![ColumnCost::default(); columns];
     for (index, row_group) in metadata.row_groups().iter().enumerate() {
         // Each page header of a remote file costs a request, so there only the first row group's are read.
-        let handle = (!file.is_remote() || index == 0).then_some(handle);
+        let handle = (!file.location.is_remote() || index == 0).then_some(handle);
         let rows = row_group.num_rows().max(1) as usize;
         let mut sums = vec![ColumnCost::default(); columns];
         for (leaf, metadata) in row_group.columns().iter().enumerate() {

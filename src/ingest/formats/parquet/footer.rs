@@ -43,10 +43,20 @@ pub(super) fn stored_len(file: &DataFile, handle: &FileHandle) -> Result<u64> {
     Ok(len)
 }
 
-/// Parses the footer. Its statistics are skipped, since nothing uses them and they take much memory.
+/// Parses the footer. Its statistics are skipped, since they take much memory.
 pub(super) fn load(file: &DataFile, handle: &FileHandle) -> Result<Footer> {
+    load_with(file, handle, ParquetStatisticsPolicy::SkipAll)
+}
+
+pub(super) fn load_with(
+    file: &DataFile,
+    handle: &FileHandle,
+    statistics: ParquetStatisticsPolicy,
+) -> Result<Footer> {
     let options = ArrowReaderOptions::new()
-        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_column_stats_policy(statistics)
+        // The table's own schema says what its columns are.
+        .with_skip_arrow_metadata(file.table.is_some())
         .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let stored = file.decode(|| {
         ArrowReaderMetadata::load(handle, options.clone()).or_else(|refusal| {
@@ -56,6 +66,10 @@ pub(super) fn load(file: &DataFile, handle: &FileHandle) -> Result<Footer> {
             ArrowReaderMetadata::try_new(plain.metadata().clone(), options.clone().with_schema(schema.into()))
         })
     })?;
+    let stored = match &file.table {
+        Some(member) => super::renaming::with_names_of(&member.table, file, stored, &options)?,
+        None => stored,
+    };
     file.decode(|| {
         let metadata = stored.metadata();
         let schema =

@@ -6,6 +6,8 @@
 //! - [`footer`] loads the metadata, and chooses the Arrow type in which each column is decoded. [`int128`] lets it load
 //!   a schema with Polars's 128-bit integers.
 //! - [`cost`] estimates each column's memory from the metadata.
+//! - [`renaming`] gives the columns of a table's file the names that they have in the table.
+//! - [`statistics`] finds the row groups that a filter needs.
 //! - [`reader`] decodes a range of rows.
 //! - [`pages`] and [`prefixes`] bound the memory in the two cases that the metadata does not reveal: an unusually
 //!   large page, and strings that expand as they are decoded.
@@ -16,11 +18,14 @@ mod int128;
 mod pages;
 mod prefixes;
 mod reader;
+mod renaming;
+mod statistics;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;
 use arrowwood_spill::{Reservation, Store};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
@@ -57,6 +62,8 @@ pub(in crate::ingest) struct ParquetFile {
     pub file: Arc<DataFile>,
     /// The row at which each row group starts, and then the total number of rows.
     row_group_starts: Vec<u64>,
+    /// The row groups that may have rows that the job's filter chooses, or `None` for all.
+    wanted_groups: Option<BooleanBuffer>,
     /// For each column, the memory that its decoder takes.
     decoder_bytes: Vec<usize>,
     /// The column chunks of prefix-encoded strings, in order of row group.
@@ -106,13 +113,17 @@ impl ParquetFile {
         let has_int96 = leaves.iter().any(|leaf| leaf.physical_type() == PhysicalType::INT96);
 
         let footer_bytes = metadata.memory_size() + SCHEMA_BYTES_PER_FIELD * costs.len();
+        let wanted_groups = statistics::wanted_groups(&file, &handle, (&schema, metadata))?;
         let mut cached_footer = None;
-        if should_cache(footer_bytes) {
+        if wanted_groups.as_ref().is_none_or(|groups| groups.count_set_bits() > 0)
+            && should_cache(footer_bytes)
+        {
             cached_footer = Some((reader_metadata, store.reserve("a Parquet footer", footer_bytes)?));
         }
         let parquet = Self {
             file,
             row_group_starts,
+            wanted_groups,
             decoder_bytes: costs.iter().map(|cost| cost.reader).collect(),
             prefixed_chunks,
             store: store.clone(),
@@ -134,18 +145,29 @@ impl ParquetFile {
             + size_of::<PrefixedChunk>() * self.prefixed_chunks.capacity()
     }
 
-    /// Cuts the rows into ranges of at most `max_rows`. Small row groups are joined, and large ones are split evenly.
+    /// The runs of rows in the row groups that a filter has not ruled out.
+    pub fn wanted_rows(&self) -> Vec<Range<u64>> {
+        let starts = &self.row_group_starts;
+        match &self.wanted_groups {
+            Some(groups) => groups.set_slices().map(|(first, end)| starts[first]..starts[end]).collect(),
+            None => Vec::from_iter(std::iter::once(0..self.rows())),
+        }
+    }
+
+    /// Cuts the wanted rows into ranges of at most `max_rows`. Small row groups are joined, and large ones are split evenly.
     pub fn ranges(self: Arc<Self>, max_rows: u64) -> impl Iterator<Item = Range<u64>> + Send {
-        let mut next_group = 0;
-        let whole_groups = std::iter::from_fn(move || {
-            let starts = &self.row_group_starts;
-            if next_group + 1 == starts.len() {
-                return None;
-            }
-            let first_row = starts[next_group];
-            let last_that_fits = starts.partition_point(|&start| start <= first_row + max_rows) - 1;
-            next_group = last_that_fits.max(next_group + 1);
-            Some(first_row..starts[next_group])
+        let whole_groups = self.wanted_rows().into_iter().flat_map(move |mut run| {
+            let file = self.clone();
+            std::iter::from_fn(move || {
+                let starts = &file.row_group_starts;
+                let next = *starts
+                    .get(starts.partition_point(|&start| start <= run.start))
+                    .filter(|_| !run.is_empty())?;
+                let last_that_fits =
+                    starts[starts.partition_point(|&start| start <= run.start + max_rows) - 1];
+                let end = last_that_fits.clamp(next, run.end);
+                Some(std::mem::replace(&mut run.start, end)..end)
+            })
         });
         whole_groups.flat_map(move |rows| {
             let parts = even_ranges(rows.end - rows.start, max_rows);
@@ -164,8 +186,7 @@ impl ParquetFile {
         projection: &Projection,
         batch_rows: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let reader = self.reader(0..self.rows())?;
-        reader.batches(&projection.top_level_indices(reader.schema()), batch_rows)
+        self.reader(0..self.rows())?.projected_batches(projection, batch_rows)
     }
 }
 

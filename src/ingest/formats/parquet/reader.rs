@@ -15,6 +15,7 @@ use super::cost::VALUE_BYTES;
 use super::pages::BudgetedFile;
 use super::{COLUMN_GROUP_BYTES, NUMBER_BATCH_ROWS, ParquetFile, TEXT_BATCH_ROWS, footer};
 use crate::ingest::columns::extension;
+use crate::ingest::columns::nested::Projection;
 use crate::ingest::files::data_file::DataFile;
 use crate::ingest::files::handle::FileHandle;
 use crate::{Error, Result};
@@ -105,6 +106,15 @@ impl<'a> ParquetReader<'a> {
         let first = starts.partition_point(|&start| start <= self.rows.start) - 1;
         let end = starts.partition_point(|&start| start < self.rows.end).max(first);
         first..end
+    }
+
+    /// Decodes the rows in order, with all the projected columns open together.
+    pub fn projected_batches(
+        &self,
+        projection: &Projection,
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        self.batches(&projection.top_level_indices(self.schema()), batch_rows)
     }
 
     /// Decodes `columns`, which must be sorted. The batches have exactly the reader's rows, or end in an error.

@@ -18,6 +18,8 @@ use arrow_schema::Schema;
 pub(crate) use self::pending::PendingAppend;
 pub(crate) use self::pieces::{LiveRows, Piece};
 pub(crate) use self::rewrite::SegmentRun;
+pub(in crate::ingest) use self::stream::CoalescingWriter;
+pub(in crate::ingest) use self::writer::STREAM_WRITER_BYTES;
 pub(super) use self::writer::SegmentWriter;
 use super::parts::{Part, PartList};
 use super::{Column, Input, Kind};
@@ -51,12 +53,17 @@ pub(super) fn stored_cell_counts(file: &DataFile, schema: &Schema) -> Result<Vec
 pub(super) fn format_of(input: &Input) -> (&'static str, Vec<Partition>) {
     let part = input.parts.first();
     let extension = match part {
-        Part::Parquet(_) => "parquet",
+        Part::Parquet(_) if is_copied_whole(input) => "parquet",
         Part::LibSvm(..) => "svm.zst",
         _ if stays_json(input) => "jsonl.zst",
         _ => "arrows",
     };
     (extension, part.file().map_or(Vec::new(), |file| file.partitions.clone()))
+}
+
+/// Whether every row and column of the input is in its file as it is to be read.
+fn is_copied_whole(input: &Input) -> bool {
+    input.tables.is_empty() && !input.is_filtered()
 }
 
 /// Whether `input` is stored as the JSON that it is, because an Arrow stream would hold every key in every row. Only text
@@ -93,11 +100,7 @@ pub(super) fn staged_source(
     folders: Vec<Partition>,
     options: TextOptions,
 ) -> Result<Source> {
-    let found = ListedFile {
-        path: name.into(),
-        literal_components: 0,
-        location: Location::Staged(path.into(), folders),
-    };
+    let found = ListedFile::new(name, 0, Location::Staged(path.into(), folders));
     let file = DataFile::new(found, &Arc::default())?.ok_or_else(|| internal("a segment is empty"))?;
     Ok(Source { origin: Origin::File(file.into()), options })
 }

@@ -120,7 +120,9 @@ impl Piece {
                 let batches = data().filter_map(|data| {
                     if let MorselData::Batch { batch, .. } = data { Some(Ok(batch.clone())) } else { None }
                 });
-                Source::stream(RecordBatchIterator::new(Vec::from_iter(batches), batch.schema()))
+                let source =
+                    Source::stream(RecordBatchIterator::new(Vec::from_iter(batches), batch.schema()));
+                first.morsel.conversions.filter.iter().cloned().fold(source, Source::filter)
             }
             _ => return Err(internal("a pipe has a piece of a file")),
         };

@@ -17,7 +17,7 @@ const MIN_BATCH_BYTES: usize = MIB;
 const WRITE_BUFFER_BYTES: usize = 1 << 16;
 
 /// Writes an Arrow IPC stream that is compressed with zstd, and joins small batches on the way.
-pub(super) struct CoalescingWriter<W: Write> {
+pub(in crate::ingest) struct CoalescingWriter<W: Write> {
     writer: StreamWriter<BufWriter<W>>,
     schema: SchemaRef,
     pending: Vec<RecordBatch>,

@@ -6,16 +6,18 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
-use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
+use arrow_cast::{CastOptions, cast_with_options};
+use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
+use arrow_select::filter::filter_record_batch;
 
 use super::stream::CoalescingWriter;
-use super::{BUFFER_BYTES, CELL_COUNTS_KEY, stays_json};
+use super::{BUFFER_BYTES, CELL_COUNTS_KEY, is_copied_whole, stays_json};
 use crate::base::MIB;
 use crate::base::clock::Clock;
 use crate::base::error::{internal, quoted};
 use crate::base::option_names::{FIRST_INDEX, LABELS, SKIP_FOOTER, SKIP_LINES};
 use crate::ingest::columns::{nested, time};
-use crate::ingest::files::data_file::DataFile;
+use crate::ingest::files::data_file::{DataFile, Format};
 use crate::ingest::input::parts::Part;
 use crate::ingest::input::schema::MergedSchema;
 use crate::ingest::input::{Column, ColumnStatus, Input, Kind};
@@ -29,7 +31,7 @@ use crate::{Error, Result};
 const COPYING_BYTES: usize = 4 * MIB;
 const ZSTD_LEVEL: i32 = 1;
 /// The memory for batches that wait to be joined, and for compressing them.
-pub(super) const STREAM_WRITER_BYTES: usize = 8 * MIB;
+pub(in crate::ingest) const STREAM_WRITER_BYTES: usize = 8 * MIB;
 /// The memory for one morsel once it has been rewritten.
 const REWRITTEN_MORSEL_BYTES: usize = 2 * MIB;
 /// Morsels are given about this size, within the bounds on their rows.
@@ -53,13 +55,19 @@ impl SegmentWriter<'_> {
         mut out: impl Write + Send,
     ) -> Result<TextRecord> {
         match input.parts.first() {
-            Part::Parquet(parquet) => self.copy(&parquet.file, &mut parquet.file.buffered()?, &mut out)?,
+            Part::Parquet(parquet) if is_copied_whole(&input) => {
+                self.copy(&parquet.file, &mut parquet.file.buffered()?, &mut out)?
+            }
             Part::Matrix(_) => {
                 bail!(Usage, "a sparse matrix cannot be appended; write it as LibSVM, and append that")
             }
             Part::LibSvm(file, _) => {
                 check_can_copy(&file.options)?;
-                self.compress(file, out)?;
+                if input.is_filtered() {
+                    self.compress_chosen_lines(input, out)?
+                } else {
+                    self.compress(file, out)?
+                }
             }
             Part::Text(file) if stays_json(&input) => self.compress(file, out)?,
             _ if input.parts.first().is_text() => return self.write_arrow_stream(input, categorical, out),
@@ -71,6 +79,26 @@ impl SegmentWriter<'_> {
     fn compress(&self, file: &Arc<DataFile>, out: impl Write) -> Result<()> {
         let mut compressor = zstd::Encoder::new(out, ZSTD_LEVEL).map_err(self.write_error)?;
         self.copy(file, &mut file.text()?, &mut compressor)?;
+        compressor.finish().map(drop).map_err(self.write_error)
+    }
+
+    /// Compresses the lines of LibSVM that a filter chooses.
+    fn compress_chosen_lines(&self, input: Input, out: impl Write) -> Result<()> {
+        let reading = input.costs().text_footprint();
+        let footprint = Footprint { fixed: reading.fixed + COPYING_BYTES, ..reading };
+        let mut compressor = zstd::Encoder::new(out, ZSTD_LEVEL).map_err(self.write_error)?;
+        let chosen_text = |morsel: Morsel| {
+            let MorselData::LibSvm { chunk, .. } = &morsel.data else {
+                return Err(internal("a matrix was appended"));
+            };
+            let chosen = morsel.sparse_rows()?.lines;
+            let lines = chunk.lines().filter(|(number, _)| chosen.binary_search(number).is_ok());
+            Ok(Vec::from_iter(lines.flat_map(|(_, line)| [line, b"\n"])).concat())
+        };
+        let (morsels, _memory) =
+            input.into_morsels(&self.context.store, &[], MAX_MORSEL_ROWS, MAX_MORSEL_ROWS);
+        Pipeline::new(self.context, "storing", footprint)?
+            .run(morsels, chosen_text, |text| compressor.write_all(&text).map_err(self.write_error))?;
         compressor.finish().map(drop).map_err(self.write_error)
     }
 
@@ -100,10 +128,11 @@ impl SegmentWriter<'_> {
         input.prepare_to_read(context, &layout.numeric_specs())?;
 
         let names: Vec<&str> = layout.schema.fields().iter().map(|field| field.name().as_str()).collect();
-        let reading = input.costs().read_cost(&names).sequential.unwrap_or_default();
+        let cost = input.costs().read_cost(&names);
+        let reading = cost.sequential.unwrap_or_default();
         let footprint = Footprint {
             fixed: reading.fixed + STREAM_WRITER_BYTES,
-            per_item: reading.per_item + REWRITTEN_MORSEL_BYTES,
+            per_item: reading.per_item.max(cost.parquet) + REWRITTEN_MORSEL_BYTES,
         };
         let max_rows =
             (MORSEL_BYTES / row_bytes(&input.schema, &names)).clamp(MIN_MORSEL_ROWS, MAX_MORSEL_ROWS);
@@ -139,11 +168,16 @@ struct SegmentLayout {
 }
 
 impl SegmentLayout {
-    /// A segment made from text stores the flattened leaves of JSON. Any other keeps its structs and lists whole.
+    /// A segment made from text or from a table stores flattened leaves. Any other keeps its structs and lists whole.
     fn new(input: &Input, categorical: &[String]) -> Result<Self> {
         let is_text = input.parts.first().is_text();
-        let is_stored =
-            |column: &&Column| column.status != ColumnStatus::Hidden && (is_text || !column.is_nested);
+        // The files of a table may have different fields in one struct.
+        let is_flattened = !input.tables.is_empty();
+        let is_stored = |column: &&Column| match column.status {
+            ColumnStatus::Hidden => false,
+            ColumnStatus::Container if is_flattened => false,
+            _ => is_text || is_flattened || !column.is_nested,
+        };
         let mut fields = Vec::new();
         let mut quantities = Vec::new();
         for column in input.schema.first_file_columns().iter().filter(is_stored) {
@@ -180,10 +214,18 @@ impl SegmentLayout {
 
     /// Turns a morsel into the batch that is stored. Typed rows stay as they are, and text is put in plain notation.
     fn rewrite(&self, morsel: &Morsel, names: &[&str]) -> Result<RecordBatch> {
-        if let MorselData::Batch { batch, .. } = &morsel.data {
-            return nested::flatten(batch, names.iter().copied());
+        if let MorselData::Batch { batch, file, .. } = &morsel.data
+            && file.as_ref().is_none_or(|file| file.table.is_none() && file.format != Format::Parquet)
+        {
+            let flat = nested::flatten(batch, names.iter().copied())?;
+            let Some(chosen) = morsel.chosen_rows()? else { return Ok(flat) };
+            return filter_record_batch(&flat, &chosen.into()).map_err(|cause| internal(&cause.to_string()));
         }
         let loaded = morsel.load(names)?;
+        if !matches!(morsel.data, MorselData::Text(_)) {
+            let columns = self.schema.fields().iter().map(|field| typed_column(&loaded, field));
+            return record_batch(self.schema.clone(), columns.collect::<Result<_>>()?, loaded.rows());
+        }
         let columns = names.iter().zip(&self.quantities);
         let columns = columns.map(|(name, &quantity)| plain_column(&loaded, name, quantity));
         record_batch(self.schema.clone(), columns.collect::<Result<_>>()?, loaded.rows())
@@ -214,6 +256,18 @@ fn stored_counts(column: &Column, is_rewritten: bool, options: &TextOptions) -> 
         counts.missing_spellings.add_other();
     }
     serde_json::to_string(&counts).map_err(|cause| internal(&cause.to_string()))
+}
+
+/// A column of Parquet as one array of `field`'s type, which may be wider than the one in which it was decoded.
+fn typed_column(morsel: &LoadedMorsel<'_>, field: &Field) -> Result<ArrayRef> {
+    let failed = |cause| {
+        error!(Data, "{}: column {} cannot be stored: {cause}", morsel.origin(), quoted(field.name()))
+    };
+    let options = CastOptions { safe: false, ..CastOptions::default() };
+    let arrays = morsel.raw_column(field.name(), |_| Ok(()))?;
+    let arrays = arrays.iter().map(|array| cast_with_options(array, field.data_type(), &options));
+    let arrays = arrays.collect::<Result<Vec<_>, _>>().map_err(failed)?;
+    arrow_select::concat::concat(&Vec::from_iter(arrays.iter().map(|array| &**array))).map_err(failed)
 }
 
 /// Rewrites a column of text, so that its cells mean in plain notation what they meant in their own.

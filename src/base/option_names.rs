@@ -90,9 +90,10 @@ option_names! {
     BY = "by";
     CATEGORICAL = "categorical";
     CHECKPOINT = "checkpoint";
+    COMMIT_EVERY = "commit_every";
     CV = "cv";
-    DATE_FORMAT = "date_format";
     DATES = "dates";
+    DATE_FORMAT = "date_format";
     DECIMAL = "decimal";
     DELIMITER = "delimiter";
     DEVICE = "device";
@@ -107,6 +108,8 @@ option_names! {
     FIRST_INDEX = "first_index";
     FIRST_YEAR = "first_year";
     FOLD_COLUMN = "fold_column";
+    FOLLOW = "follow";
+    FORCE = "force";
     GAP = "gap";
     GROUP = "group";
     HALF_LIFE = "half_life";
@@ -115,11 +118,12 @@ option_names! {
     HOLDOUT_COLUMN = "holdout_column";
     INIT = "init";
     KEEP = "keep";
+    KEEP_LAST = "keep_last";
     KIND = "kind";
     LABEL = "label";
+    LABELS = "labels";
     LABEL_LOWER = "label_lower";
     LABEL_UPPER = "label_upper";
-    LABELS = "labels";
     MEMORY = "memory";
     MISSING = "missing";
     NO_HEADER = "no_header";
@@ -130,12 +134,6 @@ option_names! {
     REPEATS = "repeats";
     ROUNDS = "rounds";
     SAMPLE = "sample";
-    AGAIN = "again";
-    COMMIT_EVERY = "commit_every";
-    FOLLOW = "follow";
-    FORCE = "force";
-    KEEP_LAST = "keep_last";
-    UNESCAPED = "unescaped";
     SKIP_FOOTER = "skip_footer";
     SKIP_LINES = "skip_lines";
     SPACE = "space";
@@ -148,6 +146,7 @@ option_names! {
     TIME_LIMIT = "time_limit";
     TOP = "top";
     TRIALS = "trials";
+    UNESCAPED = "unescaped";
     WEIGHT = "weight";
     WHERE = "where";
 }

@@ -11,7 +11,6 @@ use super::stdout::{print_json, print_report};
 use super::table::print_table;
 use super::{args, check_distinct};
 use crate::base::error::internal;
-use crate::base::option_names::AGAIN;
 use crate::ingest::columns::time::canonical_text;
 use crate::params::options::JobOptions;
 use crate::runtime::Resources;
@@ -29,7 +28,7 @@ pub(super) fn append(args: args::Append, options: JobOptions) -> Result<()> {
     }
     if dropped_before > 0 {
         resources.note(&format!(
-            "the rows of {dropped_before} of them have been dropped since; `{AGAIN}` adds those back"
+            "the rows of {dropped_before} of them have been dropped since; `--again` adds those back"
         ));
     }
     let dropped = if dropped_rows > 0 { format!(" and dropped {dropped_rows}") } else { String::new() };

@@ -39,7 +39,7 @@ pub(crate) fn footprint(
     let table = source.table_sizes(allowance, columns);
     // Parquet that can be read again is not spooled. A sparse blob holds only half of `spool_bytes`.
     let spooled_bytes = match source.cost {
-        ReadCost { sequential: None, .. } => 0,
+        ReadCost { sequential: None, spools_small_ranges: false, .. } => 0,
         ReadCost { sparse: true, .. } => 2 * sparse_bytes,
         _ => source.rows as usize * size_of::<f32>() * columns,
     };

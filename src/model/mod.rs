@@ -25,7 +25,6 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use self::file::FileDetails;
-#[cfg(feature = "cli")]
 pub(crate) use self::file::LoadLimit;
 pub use self::file::ModelFormat;
 pub(crate) use self::file::{OldestReader, ParseState, document, tree_file, ubjson};

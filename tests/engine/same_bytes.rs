@@ -107,6 +107,20 @@ fn file_formats_and_splits_leave_the_model_unchanged() {
 }
 
 #[test]
+fn rows_that_a_filter_leaves_out_leave_the_model_unchanged() {
+    let (all, folder) = (table(4000), Folder::new());
+    let labels = arrow_array::cast::as_primitive_array::<arrow_array::types::Float64Type>(&all["y"]);
+    let is_chosen = arrow_array::BooleanArray::from_unary(labels, |label| label < 2.0 || label > 3.5);
+    let rows = arrow_select::filter::filter_record_batch(&all, &is_chosen).unwrap();
+    assert!((1000..3500).contains(&rows.num_rows()));
+    let paths = ["all.parquet", "all.csv"].map(|name| folder.write(name, &all, 900));
+    assert_same(&rows, &[0, 1, 2], |job, &way| {
+        let source = paths.get(way).map_or_else(|| stream(slices(&all, 300)), Source::from);
+        (job, source.filter("y < 2 OR y > 3.5".parse().unwrap()))
+    });
+}
+
+#[test]
 fn pipes_and_datasets_leave_the_model_unchanged() {
     let (rows, folder) = (table(2000), Folder::new());
     let piped = [("a.arrows", 1), ("a.csv", 2000), ("a.parquet", 500)]

@@ -93,6 +93,7 @@ fn _training<'a>(_: &'a str) {
         train: fn(T<'a>, &'a str) -> Result<Model>;
         ordered: fn(T<'a>, &'a str, [&'a str; 2]) -> T<'a>;
         bin: fn(T<'a>, &'a str) -> Result<BinnedTable>;
+        eval_where: fn(T<'a>, &Filter) -> T<'a>;
         train_binned: fn(T<'a>, &BinnedTable) -> Result<(Model, Stats)>;
     });
     methods!(Tuner<'a> {
@@ -116,6 +117,7 @@ fn _training<'a>(_: &'a str) {
         seconds: BTreeMap<&'static str, f64>;
         summed_bytes: Option<u64>;
         reused_pages: bool;
+        table_versions: BTreeMap<String, u64>;
     });
 }
 
@@ -164,7 +166,10 @@ fn _sources<'a>(_: &'a str) {
         partitions: fn(SchemaRef, Numbered) -> Source;
         text_options: fn(Source, TextOptions) -> Source;
         share: fn(Source, usize, usize) -> Source;
+        filter: fn(Source, Filter) -> Source;
+        table_version: fn(Source, u64) -> Source;
     });
+    implement!(Filter => FromStr<Err = Error> + Clone);
     implement!(&str, PathBuf, RecordBatch => Into<Source>);
     methods!(BatchWriter { write: fn(&BatchWriter, RecordBatch) -> Result<()>; finish: fn(BatchWriter); });
     methods!(TextOptions {

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import deltalake
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -363,3 +364,19 @@ def test_interactions_of_many_features_are_written_in_little_memory(aw):
     squares = np.array([line.split(",")[1:] for line in lines], float).reshape(10, 601, 601)
     contributions = np.loadtxt(aw.run(*predict, "contribs").stdout.splitlines()[1:], delimiter=",")
     assert squares.sum(2) == pytest.approx(contributions, abs=1e-5)
+
+
+def test_filters_and_a_table_of_many_files_keep_the_budget(aw):
+    rows = table(1_500_000, 20)
+    pq.write_table(rows, aw.folder / "rows.parquet")
+    pa.csv.write_csv(rows[:400_000], aw.folder / "rows.csv")
+    with pa.ipc.new_stream(aw.folder / "rows.arrows", rows.schema) as stream:
+        stream.write_table(rows, 20_000)
+    parts = rows[:200_000].append_column("part", pa.array(np.arange(200_000) % 2000))
+    deltalake.write_deltalake(aw.folder / "lake", parts, partition_by=["part"])
+    flags = ["--label", "y", "--rounds", 2, "--model", "m.ubj", "--where", "f3 + f4 < 2", "--eval-where", "f5 > 2"]
+    for data in ("rows.parquet", "rows.csv", "lake"):
+        assert within(aw, 48, "train", data, *flags) <= 96
+    assert within(aw, 48, "train", "-", *flags, piped="rows.arrows") <= 96
+    scoring = ["--model", "m.ubj", "--where", "f3 > 0", "--output", "out.parquet"]
+    assert within(aw, 48, "predict", "rows.parquet", *scoring) <= 96

@@ -32,12 +32,12 @@ def nones(names):
 
 
 LIMITS = nones("memory threads verbose")
-READING = f"{LIMITS}, {nones('delimiter decimal dates encoding skip_lines missing')}"
+READING = f"{LIMITS}, {nones('delimiter decimal dates encoding skip_lines missing where table_version')}"
 SCORING = f"{READING}, {nones('device device_memory')}"
 PREDICTING = f"{SCORING}, {nones('rounds base_margin exposure top rejects follow unescaped')}"
 TRAINING = f"{SCORING}, " + nones("""label rounds features drop categorical weight group base_margin label_lower
     label_upper positive evals holdout folds early_stopping init checkpoint spill_dir objective metrics callbacks
-    exposure ordered time gap half_life""")
+    exposure ordered time gap half_life eval_where""")
 FITTING = nones("base_margin eval_set verbose xgb_model sample_weight_eval_set base_margin_eval_set feature_weights")
 ARGUMENTS = nones("""n_estimators objective eval_metric early_stopping_rounds callbacks importance_type feature_types
     random_state n_jobs memory spill_dir enable_categorical validate_parameters max_depth max_leaves

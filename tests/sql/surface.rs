@@ -10,6 +10,7 @@ use datafusion::prelude::{DataFrame, Expr, SessionContext};
 fn _functions() {
     let _: fn(&SessionContext) -> Models = arrowwood::sql::register;
     let _: fn(Model, PredictionKind, &DFSchema) -> Result<Expr, DataFusionError> = arrowwood::sql::predict;
+    let _: fn(&Models, std::path::PathBuf) -> Result<()> = Models::keep_in;
     let _: fn(Error) -> DataFusionError = From::from;
     let _: fn(DataFrame) -> Source = From::from;
     let _: fn(SendableRecordBatchStream) -> Source = From::from;

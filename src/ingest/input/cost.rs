@@ -24,6 +24,9 @@ const BATCH_COLUMN_BYTES: usize = 512;
 const MAX_BATCH_BYTES_PER_MORSEL: usize = 2 * MIB;
 /// Working memory for one morsel, and for one parsed Parquet footer, beyond what their sizes account for.
 const SLACK_BYTES: usize = MIB / 2;
+/// With so many files of so few rows, opening them costs more than decoding them.
+const MIN_SMALL_FILES: u64 = 64;
+const SMALL_FILE_ROWS: u64 = 8192;
 /// The memory for one value that a filter tests: as it is decoded, widened, and made comparable.
 const TESTED_VALUE_BYTES: usize = 64;
 /// Working memory for copying the elements of lists and structs out of one batch.
@@ -36,6 +39,8 @@ pub(super) const MIN_VALUE_BYTES: usize = 16;
 pub(crate) struct ReadCost {
     /// The memory for one task that decodes a range of a Parquet file, or 0 if no file is read in that way.
     pub parquet: usize,
+    /// Whether a range of Parquet that has few chosen rows is spooled, which is cheaper than decoding it on each pass.
+    pub spools_small_ranges: bool,
     /// The memory for the parts that are read once from start to end, or `None` if there are none.
     pub sequential: Option<Footprint>,
     /// Whether the rows are sparse, so that only the values that are present are read.
@@ -130,9 +135,12 @@ impl<'a> CostModel<'a> {
                 + footer_bytes
                 + parts.max_reader_bytes;
         }
+        let files = parts.iter().len() as u64;
+        let has_small_files = files >= MIN_SMALL_FILES && parts.parquet_rows < files * SMALL_FILE_ROWS;
         let has_sequential = streams_parquet || !parts.iter().all(Part::is_parquet);
         ReadCost {
             parquet: parquet_task_bytes,
+            spools_small_ranges: parquet_task_bytes > 0 && (self.filter.is_some() || has_small_files),
             sequential: has_sequential.then_some(sequential),
             sparse: self.sparse.is_sparse() || self.has_rare_keys,
         }

@@ -38,22 +38,24 @@ pub(super) struct MorselEncoder<'a> {
     sparse: Option<SparseEncoder<'a>>,
     store: &'a Store,
     partitions: Partitions,
+    sizes: TableSizes,
 }
 
 impl<'a> MorselEncoder<'a> {
-    pub fn new(store: &'a Store, input: &Input, encoder: &'a Encoder) -> Self {
+    pub fn new(store: &'a Store, input: &Input, encoder: &'a Encoder, sizes: TableSizes) -> Self {
         Self {
             encoder,
             names: encoder.names(),
             sparse: SparseEncoder::new(input, encoder),
             store,
             partitions: input.partitions.clone(),
+            sizes,
         }
     }
 
     /// The most rows that a morsel may have, unless it is deferred.
-    pub fn batch_rows(&self, sizes: TableSizes) -> usize {
-        let Some(sparse) = &self.sparse else { return sizes.batch_rows };
+    pub fn batch_rows(&self) -> usize {
+        let Some(sparse) = &self.sparse else { return self.sizes.batch_rows };
         (BATCH_BYTES / (DENSE_VALUE_BYTES * sparse.dense_columns().max(1)))
             .clamp(MIN_BATCH_ROWS, MAX_SPARSE_BATCH_ROWS)
     }
@@ -67,7 +69,9 @@ impl<'a> MorselEncoder<'a> {
     fn encode_rows(&self, mut morsel: Morsel) -> Result<Encoded> {
         if let MorselData::Parquet { .. } = &morsel.data {
             let rows = morsel.remember_rows(self.store)?;
-            return Ok(Encoded::Deferred { morsel, rows });
+            if rows == 0 || rows > self.sizes.max_spooled_range {
+                return Ok(Encoded::Deferred { morsel, rows });
+            }
         }
         match &self.sparse {
             Some(sparse) => sparse.encode(&morsel).map(Encoded::Sparse),

@@ -74,11 +74,11 @@ impl RawTable {
         let spooled_bytes = input.costs().spooled_bytes(&names);
         context.check_spill_space(spooled_bytes.saturating_sub(context.store.reservable() as u64));
 
-        let morsel_encoder = MorselEncoder::new(&context.store, &input, &encoder);
+        let morsel_encoder = MorselEncoder::new(&context.store, &input, &encoder, sizes);
         // Whether JSON is read as sparse rows depends on the files of each worker, so the workers cannot add up its counts.
         let has_counts = input.is_sparse() || context.communicator().is_alone();
         let mut builder = BlockBuilder::new(context, &input, &encoder, sizes);
-        let batch_rows = morsel_encoder.batch_rows(sizes);
+        let batch_rows = morsel_encoder.batch_rows();
         let no_rows = input.no_rows_chosen();
         let (morsels, mut memory) =
             input.into_morsels(&context.store, &names, sizes.segment_rows, batch_rows);

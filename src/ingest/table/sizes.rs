@@ -40,6 +40,8 @@ pub(crate) struct TableSizes {
     pub(super) spool_rows: usize,
     /// The most rows in an encoded batch of dense rows.
     pub(super) batch_rows: usize,
+    /// A range of Parquet with no more chosen rows than this is spooled.
+    pub(super) max_spooled_range: usize,
     /// The memory for the pass that reads and spools the rows.
     pub spooling: Footprint,
     /// The memory for one call of [`TableView::scan`](super::TableView::scan).
@@ -66,7 +68,11 @@ impl TableSizes {
         let spool_bytes =
             if cost.sparse { max_spool_bytes.max(MIN_SPARSE_SPOOL_BYTES) } else { spool_rows * row_bytes };
         let batch_bytes = if cost.sparse { BATCH_BYTES } else { batch_rows * row_bytes };
-        let spooling = cost.sequential.map_or(Footprint::default(), |reading| Footprint {
+        let mut reading = cost.sequential;
+        if cost.spools_small_ranges {
+            reading.get_or_insert_default().per_item += cost.parquet;
+        }
+        let spooling = reading.map_or(Footprint::default(), |reading| Footprint {
             fixed: reading.fixed + spool_bytes,
             per_item: reading.per_item + batch_bytes,
         });
@@ -74,6 +80,7 @@ impl TableSizes {
         let scan_bytes_per_row =
             if cost.sparse { SPARSE_SCAN_BYTES_PER_ROW } else { DENSE_SCAN_BYTES_PER_ROW };
         let scan_bytes = cost.parquet + scan_bytes_per_row * segment_rows;
-        Self { segment_rows, spool_bytes, spool_rows, batch_rows, spooling, scan_bytes }
+        let max_spooled_range = if cost.spools_small_ranges { batch_rows } else { 0 };
+        Self { segment_rows, spool_bytes, spool_rows, batch_rows, max_spooled_range, spooling, scan_bytes }
     }
 }

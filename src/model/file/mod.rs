@@ -21,7 +21,6 @@ use std::path::Path;
 
 use twox_hash::XxHash3_128;
 
-#[cfg(feature = "cli")]
 pub(crate) use self::load::LoadLimit;
 pub(crate) use self::parsing::ParseState;
 pub(crate) use self::releases::OldestReader;

@@ -205,6 +205,7 @@ impl ValueKind {
         match self {
             Self::Switch => "true",
             Self::Count => "100",
+            Self::Version => "7",
             Self::Threads => "4",
             Self::Number => "0.2",
             Self::Size => "'512MiB'",

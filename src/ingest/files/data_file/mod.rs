@@ -42,6 +42,8 @@ const LOCAL_BUFFER_BYTES: usize = 32 << 10;
 pub(super) const REMOTE_BUFFER_BYTES: usize = 2 * MIB;
 /// The memory for an open remote file: its buffer, and the reply that fills it, which the client may hold twice.
 const REMOTE_READER_BYTES: usize = 3 * REMOTE_BUFFER_BYTES;
+/// Parquet up to this size is read at once, since its decoder would ask for each page by itself.
+const MAX_PRELOADED_BYTES: u64 = 64 << 10;
 /// The memory for the buffers of a pipe that is read as it arrives.
 const STREAMING_READER_BYTES: usize = MIB;
 
@@ -116,7 +118,7 @@ impl DataFile {
 
     /// `is_named` says that the user gave this very file, and not a folder or a pattern that has it.
     pub(super) fn detect_format(&mut self, is_named: bool) -> Result<()> {
-        let handle = self.open()?;
+        let handle = self.open_in_place()?;
         let read_head = |len: usize| {
             handle.bytes_at(0, len.min(self.len as usize)).map_err(|cause| self.read_error(cause))
         };
@@ -239,6 +241,15 @@ impl DataFile {
 
     /// Opens the stored bytes for reading at any offset.
     pub fn open(&self) -> Result<FileHandle> {
+        let handle = self.open_in_place()?;
+        if self.format != Format::Parquet || self.len > MAX_PRELOADED_BYTES {
+            return Ok(handle);
+        }
+        let bytes = handle.bytes_at(0, self.len as usize).map_err(|cause| self.read_error(cause))?;
+        Ok(FileHandle::new(bytes, self.len))
+    }
+
+    fn open_in_place(&self) -> Result<FileHandle> {
         match &self.location {
             #[cfg(feature = "remote")]
             Location::Remote(object) => {

@@ -90,7 +90,10 @@ pub use runtime::collective::Collective;
 pub use runtime::device::{Device, DeviceStats};
 #[cfg(feature = "datafusion")]
 pub use sql::sql;
-pub use train::{AutoChoice, BinnedTable, FoldCurve, Period, Round, Stats, Trainer, Trial, Tuner, Tuning};
+pub use train::{
+    AutoChoice, BinnedTable, FoldCurve, Period, Round, Stats, Stepper, Trainer, Trial, Tuner, Tuning,
+    WholeSet,
+};
 
 /// Settings that make a property test repeatable.
 #[cfg(test)]

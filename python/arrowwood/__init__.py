@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from . import dask as dask
     from . import mpi as mpi
     from . import sklearn as sklearn
+    from . import xgboost as xgboost
     from ._batch import Batch
     from ._collective import Collective
     from ._custom import Metric, Rows
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from ._observer import Round
     from ._report import Report
     from ._result_table import ResultTable
+    from ._stepper import Stepper
     from ._training import BinnedTable, cv, train
     from ._tuning import Tuning, tune
     from .sklearn import Classifier as Classifier
@@ -66,6 +68,7 @@ __all__ = [
     "ResultTable",
     "Round",
     "Rows",
+    "Stepper",
     "Tuning",
     "UsageError",
     "WorkerError",
@@ -88,6 +91,7 @@ _LAZY_NAMES = {
     "_observer": ["Round"],
     "_report": ["Report"],
     "_result_table": ["ResultTable"],
+    "_stepper": ["Stepper"],
     "_training": ["BinnedTable", "cv", "train"],
     "_tuning": ["Tuning", "tune"],
     "sklearn": ["Classifier", "Ranker", "Regressor"],
@@ -95,7 +99,7 @@ _LAZY_NAMES = {
 
 
 def _import_lazily(name: str) -> object:
-    if name in ("dask", "mpi", "sklearn"):
+    if name in ("dask", "mpi", "sklearn", "xgboost"):
         return _import(name)
     for module, names in _LAZY_NAMES.items():
         if name in names:

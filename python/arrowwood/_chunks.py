@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,21 @@ _CHUNK_VALUES = 1 << 19
 """The approximate number of values that are converted at a time, which makes a chunk a few MiB."""
 
 
+@dataclass
+class Converted:
+    """Data that a part of this package converts by itself, as the chunks are asked for."""
+
+    chunks: Iterator[Chunk]
+
+
 def chunks(data: Any, layout: Layout) -> Iterator[Chunk]:
     """Yield the rows of `data` as one chunk or more. The first chunk gives the schema, and may have no rows.
 
     Columns without names take their names from `layout`.
     """
-    if is_instance(data, "pandas", "DataFrame"):
+    if isinstance(data, Converted):
+        yield from data.chunks
+    elif is_instance(data, "pandas", "DataFrame"):
         yield from _from_pandas(data, layout)
     elif is_instance(data, "dask.dataframe", "DataFrame"):
         raise DataError("a Dask frame's rows are on its workers; give it to `arrowwood.dask`")
@@ -104,7 +114,7 @@ def _from_polars(frame: Any) -> Chunk:
     return Chunk.from_arrow(frame.cast({pl.Null: pl.Float32}) if pl.Null in frame.dtypes else frame)
 
 
-def _row_slices(rows: int, columns: int) -> Iterator[slice]:
+def row_slices(rows: int, columns: int) -> Iterator[slice]:
     """The rows of each chunk of a table. A table without rows still has one chunk."""
     step = max(FEW_ROWS, _CHUNK_VALUES // max(columns, 1))
     return (slice(start, start + step) for start in range(0, max(rows, 1), step))
@@ -118,7 +128,7 @@ def _from_matrix(matrix: NDArray[Any], layout: Layout) -> Iterator[Chunk]:
         raise DataError(f"the array has the shape {matrix.shape}; give it rows and columns, as `reshape(1, -1)` does")
     names = layout.names_by_position(matrix.shape[1])
     # The type of a column of objects is inferred from all its values, so such a matrix is converted whole.
-    slices = [slice(None)] if matrix.dtype.kind == "O" else _row_slices(*matrix.shape)
+    slices = [slice(None)] if matrix.dtype.kind == "O" else row_slices(*matrix.shape)
     for rows in slices:
         part = matrix[rows]
         is_column_major = part.strides[0] == part.itemsize
@@ -156,7 +166,7 @@ def _from_pandas(frame: Any, layout: Layout) -> Iterator[Chunk]:
     pa = _pyarrow()
     types = {name: _type_of_objects(name, series) for name, series in columns.items()}
     metadata = _pandas_metadata([name for name, series in columns.items() if hasattr(series.dtype, "categories")])
-    for rows in _row_slices(*frame.shape):
+    for rows in row_slices(*frame.shape):
         arrays = [_arrow_array(name, series.iloc[rows], types[name]) for name, series in columns.items()]
         yield Chunk.from_arrow(pa.record_batch(arrays, names, metadata=metadata or None))
 

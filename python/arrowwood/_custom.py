@@ -1,4 +1,4 @@
-"""Custom objectives and metrics, which see one page of rows at a time."""
+"""Custom objectives and metrics, which see one page of rows at a time, or under a stepper all the rows."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ Floats: TypeAlias = NDArray[np.float32]
 
 @dataclass(frozen=True, kw_only=True)
 class Rows:
-    """The rows of one page. The budget decides where pages end, but a group is never divided between pages.
+    """The rows of one page, or from a `Stepper` of a whole set.
+
+    The budget decides where pages end, but a group is never divided between pages.
 
     >>> import arrowwood
     >>> def squared_error(margins, rows):
@@ -80,7 +82,7 @@ def _checked_array(result: Any, shape: tuple[int, ...], dtype: type, what: str) 
             raise ValueError(f"they have the shape {values.shape}")
         return values.reshape(shape)
     except (TypeError, ValueError) as error:
-        raise CallbackError(f"{what} must be numbers of the shape {shape}, for the rows of this page") from error
+        raise CallbackError(f"{what} must be numbers of the shape {shape}, for the rows that were given") from error
 
 
 def derivatives(pair: Any, shape: tuple[int, ...]) -> list[Floats]:

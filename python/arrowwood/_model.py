@@ -7,13 +7,13 @@ import html
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native, _plots
+from . import _explain, _native, _plots
 from ._batch import Batch, Kind
 from ._chunks import FEW_ROWS, chunks
 from ._columns import is_instance, is_sparse
@@ -69,9 +69,9 @@ def _segment_columns(by: Any) -> list[str]:
     return columns
 
 
-def _tree_number(number: Any) -> int:
+def _index(number: Any, kind: str) -> int:
     if not isinstance(number, int | np.integer) or not 0 <= number < 2**32:
-        raise UsageError(f"there is no tree {number!r}; count them from 0")
+        raise UsageError(f"there is no {kind} {number!r}; count them from 0")
     return int(number)
 
 
@@ -133,6 +133,10 @@ class Model:
     def with_feature_names(self, names: Sequence[str]) -> Model:
         """Return the same trees with these feature names, for a model that was trained on a plain matrix."""
         return Model(self._native.with_feature_names(listed(names)))
+
+    def slice(self, rounds: Iterable[int]) -> Model:
+        """Return a model of these rounds alone, counted from 0. It has the same intercepts, and no learning curves."""
+        return Model(self._native.slice([_index(number, "round") for number in rounds]))
 
     def _with_missing(self, number: float | None) -> Model:
         """Return the same trees, treating `number` as a missing value. None and NaN change nothing."""
@@ -236,7 +240,7 @@ class Model:
 
     def tree(self, number: int = 0, *, dot: bool = False) -> str:
         """Return one tree as text, or with `dot` in Graphviz's language."""
-        return self._native.tree_text(_tree_number(number), dot)
+        return self._native.tree_text(_index(number, "tree"), dot)
 
     def to_html(self) -> str:
         """Return a web page with the learning curves, the importances and every tree."""
@@ -252,7 +256,7 @@ class Model:
 
     def plot_tree(self, number: int = 0, *, depth: int = 4, ax: Any = None) -> Any:
         """Draw the top of one tree, and return the matplotlib axes."""
-        return _plots.tree(*self._native.tree_outline(_tree_number(number)), depth, ax)
+        return _plots.tree(*self._native.tree_outline(_index(number, "tree")), depth, ax)
 
     def predict(self, data: Data, kind: Kind = "value", **options: Unpack[Predicting]) -> NDArray[Any]:
         """Score rows into one array, in XGBoost's shapes. Columns are matched by name, or by position if unnamed.
@@ -274,6 +278,10 @@ class Model:
             return Batch(batch, self, kind, 0).to_numpy()
         parts = [batch.to_numpy() for batch in self._batches(data, kind, (), options, packed=True)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def explain(self, data: Data, **options: Unpack[Predicting]) -> Any:
+        """Return the rows' SHAP values as a `shap.Explanation`, for shap's plots. Categories are shown by name."""
+        return _explain.explanation(self, self._batches(data, "contribs", self.feature_names, options))
 
     def predict_batches(
         self, data: Data, kind: Kind = "value", *, keep: Sequence[str] = (), **options: Unpack[Predicting]

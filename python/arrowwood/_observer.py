@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import shutil
@@ -39,12 +40,22 @@ class Round:
     """Whether the metrics of `train` were measured on the round's sample, under `tree_method=sampled`."""
 
 
-def warn(message: str) -> None:
+def round_of(number: int, values: Sequence[tuple[str, str, float]], is_estimated: bool = False) -> Round:
+    """Make a round from the engine's (set, metric, value) triples."""
+    metrics: dict[str, dict[str, float]] = {}
+    for set_name, name, value in values:
+        metrics.setdefault(set_name, {})[name] = value
+    return Round(number=number, metrics=metrics, is_estimated=is_estimated)
+
+
+def warn(message: str, category: type[Warning] = ArrowwoodWarning) -> None:
     """Issue a warning that points at the user's own line, which is the first frame outside this package."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+    # A context manager that decorates one of the package's functions puts a frame of its module in between.
+    inner_files = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
+    while frame.f_back and frame.f_code.co_filename.startswith(inner_files):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ArrowwoodWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def verbosity(verbose: bool | None, params: Sequence[tuple[str, str]]) -> bool | None:
@@ -116,10 +127,7 @@ class Observer:
         self._last_round = f"round {number}"
         self._metrics = "  ".join(f"{set_name}-{name} {value:.5g}" for set_name, name, value in reversed(values))
         self._metrics += " (estimated)" if is_estimated else ""
-        metrics: dict[str, dict[str, float]] = {}
-        for set_name, name, value in values:
-            metrics.setdefault(set_name, {})[name] = value
-        finished = Round(number=number, metrics=metrics, is_estimated=is_estimated)
+        finished = round_of(number, values, is_estimated)
         stops = [bool(callback(finished)) for callback in self._callbacks]
         return any(stops)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from ._errors import UsageError
 from ._forks import no_fork
@@ -25,13 +25,13 @@ def _axes(given: Any, size: tuple[float, float]) -> Any:
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
-def importance(values: Mapping[str, float], measure: str, top: int, given: Any) -> Any:
+def importance(values: Mapping[str, float], measure: str, top: int, given: Any, **style: Any) -> Any:
     """Draw a bar for each of the `top` features, with the most important at the top."""
     used = [name for name in values if values[name] > 0]
     names = sorted(used, key=lambda name: -values[name])[:top]
     names.reverse()
     axes = _axes(given, (7, 1.2 + 0.28 * len(names)))
-    axes.barh(range(len(names)), [values[name] for name in names])
+    axes.barh(range(len(names)), [values[name] for name in names], **style)
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.set_xlabel(measure.replace("_", " "))
     return axes
@@ -82,6 +82,16 @@ def tree(title: str, nodes: Nodes, depth: int, given: Any) -> Any:
     if any(nodes[node][1] is not None for node in ends):
         title += f"\na dotted box has more below it; raise depth={depth} to see it"
     axes.set_title(title, parse_math=False)
+    axes.set_axis_off()
+    return axes
+
+
+def picture(png: BinaryIO, given: Any) -> Any:
+    """Show an image that another program has drawn."""
+    axes = _axes(given, (7, 5))
+    from matplotlib.image import imread
+
+    axes.imshow(imread(png))
     axes.set_axis_off()
     return axes
 

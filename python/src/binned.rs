@@ -39,6 +39,23 @@ impl BinnedTable {
     fn feature_names(&self) -> Vec<String> {
         self.table.feature_names()
     }
+
+    fn cuts(&self) -> Vec<Vec<f32>> {
+        arrowwood::__private::cuts(&self.table)
+    }
+}
+
+impl BinnedTable {
+    /// The table, unless this is a forked child.
+    pub fn shared(&self) -> PyResult<Arc<arrowwood::BinnedTable>> {
+        if self.process_id != std::process::id() {
+            return Err(exception(
+                "UsageError",
+                "this binned table stayed in the parent process; bin the rows again after the fork",
+            ));
+        }
+        Ok(self.table.clone())
+    }
 }
 
 impl Drop for BinnedTable {
@@ -68,13 +85,7 @@ impl TrainingRows {
     pub fn open(&self, options: &Options<'_>, caller: &Caller) -> PyResult<OpenRows> {
         match self {
             Self::Source(source) => source.get().open(caller, options).map(OpenRows::Source),
-            Self::Binned(binned) if binned.get().process_id == std::process::id() => {
-                Ok(OpenRows::Binned(binned.get().table.clone()))
-            }
-            Self::Binned(_) => Err(exception(
-                "UsageError",
-                "this binned table stayed in the parent process; bin the rows again after the fork",
-            )),
+            Self::Binned(binned) => binned.get().shared().map(OpenRows::Binned),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Turns the engine's errors into the package's exceptions, with options spelt as keyword arguments.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use arrowwood::__private::{FrontEnd, JOB_OPTIONS, catch, spelt};
-use arrowwood::{Error, ErrorKind};
+use arrowwood::{Error, ErrorKind, Event};
 use pyo3::prelude::*;
 
 /// Makes an exception of the class `name` in `arrowwood._errors`.
@@ -65,4 +67,24 @@ pub fn raised(error: Error) -> PyErr {
 /// Runs a short step on this thread without the GIL, and turns a panic into an exception.
 pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> arrowwood::Result<T> + Send) -> PyResult<T> {
     py.detach(|| catch(work)).map_err(raised)
+}
+
+/// Keeps the warnings of work that runs without the GIL, until Python can issue them.
+#[derive(Default)]
+pub struct Warnings(Arc<Mutex<Vec<String>>>);
+
+impl Warnings {
+    /// Makes the event handler of that work.
+    pub fn collector(&self) -> impl Fn(Event<'_>) + Send + Sync + use<> {
+        let messages = self.0.clone();
+        move |event| {
+            if let Event::Warning { message, .. } = event {
+                messages.lock().unwrap_or_else(PoisonError::into_inner).push(message.to_owned());
+            }
+        }
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }

@@ -16,6 +16,7 @@ mod job;
 mod model;
 mod options;
 mod source;
+mod stepper;
 mod train;
 mod warm_up;
 
@@ -54,7 +55,11 @@ mod _native {
     #[pymodule_export]
     use super::model::{Model, Report};
     #[pymodule_export]
+    use super::options::{ineffective_parameters, parameters};
+    #[pymodule_export]
     use super::source::{Source, columns_of_condition};
+    #[pymodule_export]
+    use super::stepper::Stepper;
     #[pymodule_export]
     use super::train::{cross_validate, describe, train, tune};
     #[pymodule_export]

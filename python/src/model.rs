@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrowwood::__private::{Outline, packing, shared_evaluator, shared_predictor, tree_outline};
-use arrowwood::{Evaluator, Event, ModelFormat, Predictor, Reporter};
+use arrowwood::__private::{
+    Outline, header, packing, shared_evaluator, shared_predictor, tree_outline, with_header,
+};
+use arrowwood::{Evaluator, ModelFormat, Predictor, Reporter};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::chunk::Chunk;
-use crate::errors::{detached, in_python, raised};
+use crate::errors::{Warnings, detached, exception, in_python, raised};
 use crate::ffi::Batch;
 use crate::job::{self, Caller, Job};
 use crate::options::{Options, with_resources};
@@ -141,6 +143,22 @@ impl Model {
         Self::build(py, || (*self.0).clone().with_attribute(key, value))
     }
 
+    fn slice(&self, py: Python<'_>, rounds: Vec<usize>) -> PyResult<Self> {
+        Self::build(py, || self.0.slice(rounds))
+    }
+
+    /// The names, types, attributes and columns of base margins, as JSON.
+    fn header(&self) -> String {
+        serde_json::json!(header(&self.0)).to_string()
+    }
+
+    fn with_header(&self, py: Python<'_>, header: &str) -> PyResult<Self> {
+        let header = serde_json::from_str(header).map_err(|cause| {
+            exception("UsageError", format!("names, types and attributes must be text: {cause}"))
+        })?;
+        Self::build(py, || with_header((*self.0).clone(), header))
+    }
+
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         detached(py, || self.0.save(path))
     }
@@ -210,16 +228,10 @@ impl Model {
         options: Bound<'_, PyDict>,
     ) -> PyResult<(Batch, Vec<String>)> {
         let batch = chunk.batch()?;
-        let warnings = Arc::new(Mutex::new(Vec::new()));
-        let collected = warnings.clone();
-        let predictor = self.predictor(&Options(options))?.spelling(in_python).on_event(move |event| {
-            if let Event::Warning { message, .. } = event {
-                collected.lock().unwrap_or_else(PoisonError::into_inner).push(message.to_owned());
-            }
-        });
+        let warnings = Warnings::default();
+        let predictor = self.predictor(&Options(options))?.spelling(in_python).on_event(warnings.collector());
         let scores = detached(py, || predictor.predict(&batch))?;
-        let warnings = warnings.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        Ok((Batch(scores), warnings))
+        Ok((Batch(scores), warnings.take()))
     }
 
     /// Starts a job that scores `source` batch by batch.

@@ -9,7 +9,7 @@ use arrowwood::__private::{
     ByteSize, FrontEnd, JOB_OPTIONS, JobKind, JobOption, JobOptions, NamedList, ParsedValue, RoundRange,
     Section, ValueKind,
 };
-use arrowwood::TextOptions;
+use arrowwood::{Params, TextOptions};
 use pyo3::conversion::FromPyObjectOwned;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -53,6 +53,25 @@ macro_rules! with_resources {
     }};
 }
 pub(crate) use with_resources;
+
+/// Parses the names and texts of parameters.
+pub fn params_of(pairs: Vec<(String, String)>) -> PyResult<Params> {
+    let mut params = Params::new();
+    params.set_all(pairs).map_err(raised)?;
+    Ok(params)
+}
+
+/// Returns each parameter's name, aliases and default, and whether a binned table fixes it.
+#[pyfunction]
+pub fn parameters() -> Vec<(&'static str, &'static [&'static str], &'static str, bool)> {
+    arrowwood::__private::parameters()
+}
+
+/// Checks parameters, and returns the names of those that change nothing beside the others.
+#[pyfunction]
+pub fn ineffective_parameters(pairs: Vec<(String, String)>) -> PyResult<Vec<&'static str>> {
+    Ok(arrowwood::__private::ineffective_parameters(&params_of(pairs)?))
+}
 
 impl<'py> Options<'py> {
     /// Reads all the options of `job`, apart from the Python objects that the caller must apply itself.

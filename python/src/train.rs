@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use arrowwood::__private::JobKind;
-use arrowwood::{Describer, Params, Round, Trainer, Tuner};
+use arrowwood::{Describer, Round, Trainer, Tuner};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use serde_json::json;
@@ -11,18 +11,16 @@ use serde_json::json;
 use crate::binned::{OpenRows, TrainingRows};
 use crate::callbacks::{PyMetric, PyObjective};
 use crate::collective::PyCollective;
-use crate::errors::raised;
 use crate::ffi::Batch;
 use crate::job::{self, Caller};
 use crate::model::Model;
-use crate::options::{Options, with_resources};
+use crate::options::{Options, params_of, with_resources};
 use crate::source::Source;
 
 /// Makes a trainer from the keyword arguments. The table of job options covers the plain values, and this function adds
 /// those that are Python objects.
 pub fn trainer(job: JobKind, options: &Options<'_>, caller: &Caller) -> PyResult<Trainer<'static>> {
-    let mut params = Params::new();
-    params.set_all(options.list::<(String, String)>("params")?).map_err(raised)?;
+    let params = params_of(options.list("params")?)?;
     let mut trainer = with_resources!(Trainer::new(params), options, caller).options(options.of_job(job)?);
     // The package has taken this number out of the keyword `missing`, which now has only text.
     if let Some(number) = options.get("missing_number")? {

@@ -179,7 +179,7 @@ impl<'a> Measurer<'a> {
     pub fn with_rows<T>(&self, values: &[f32], visit: impl FnOnce(ScoredRows<'_>) -> T) -> T {
         let targets = self.layout.split(values);
         let count = values.len() / self.layout.columns();
-        let rows = Rows { margins: targets.base_margins.unwrap_or_default(), targets, count };
+        let rows = Rows { margins: targets.base_margins.unwrap_or_default(), targets, count, first_row: 0 };
         let mut predictions = rows.margins.to_vec();
         self.task.transform_for_loss(self.context.simd, &mut predictions);
         visit(rows.scored(&predictions))

@@ -94,9 +94,6 @@ pub(super) trait FusedSweeps<'a>: Backend {
 
     /// The metrics of the rows that were measured since the last call, over all workers.
     fn take_metrics(&mut self) -> Result<Vec<MetricValue>>;
-
-    /// Gives `each` the labels and margins of every page, in order.
-    fn scan(&mut self, rows: RowSetId, backwards: bool, each: &mut dyn FnMut(Rows<'_>)) -> Result<()>;
 }
 
 /// [`Backend::update_margins`], which prefetches the `next` round if that is on the same rows.

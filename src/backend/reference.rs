@@ -152,6 +152,10 @@ impl Backend for Reference<'_> {
         Ok(RowSetId(self.sets.len() - 1))
     }
 
+    fn scan(&mut self, _: RowSetId, _: bool, _: &mut dyn FnMut(crate::Rows<'_>)) -> Result<()> {
+        unreachable!("nothing that this backend takes needs the rows in order")
+    }
+
     fn compute_gradients(&mut self, plan: &RoundPlan) -> Result<GradientSummary> {
         let Learner { context, task, sampler, shape, .. } = self.learner;
         let mut spreads = vec![1.0; task.outputs];

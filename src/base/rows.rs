@@ -13,6 +13,8 @@ pub struct Rows<'a> {
     pub(crate) margins: &'a [f32],
     pub(crate) targets: Targets<'a>,
     pub(crate) count: usize,
+    /// The number of the first row among the rows of its set.
+    pub(crate) first_row: u64,
 }
 
 impl std::fmt::Debug for Rows<'_> {

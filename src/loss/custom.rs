@@ -6,7 +6,7 @@ use crate::{CallbackError, Rows};
 /// labels and outputs are, and how margins become predictions.
 ///
 /// Training calls it from several threads. For the model to be the same on every run, a row's result
-/// must depend only on that row and its group.
+/// must depend only on that row and its group. For a loss that needs all the rows, use a [`Stepper`](crate::Stepper).
 ///
 /// ```
 /// use arrowwood::{CallbackError, CustomObjective, Params, Rows, Trainer};

@@ -6,11 +6,13 @@
 //! | [`metadata`] | What arrowwood records beyond XGBoost's fields |
 //! | [`category_codes`] | The numbering of categories in memory and in a file |
 //! | [`ordered`] | Features whose categories have an order |
+//! | [`edit`] | Models that are made from another: some of its rounds, or its trees under another description |
 //! | [`mod@file`] | Saving and loading, in XGBoost's JSON and UBJSON |
 //! | [`predict`] | Scoring rows |
 //! | [`inspect`] | Showing a model to people |
 
 mod category_codes;
+mod edit;
 mod file;
 pub(crate) mod inspect;
 mod metadata;
@@ -24,6 +26,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+pub use self::edit::ModelHeader;
 use self::file::FileDetails;
 pub(crate) use self::file::LoadLimit;
 pub use self::file::ModelFormat;
@@ -80,6 +83,8 @@ pub struct Model {
     pub(crate) metadata: Option<ModelMetadata>,
     /// The file's other attributes.
     pub(crate) attributes: BTreeMap<String, String>,
+    /// XGBoost's name for the type of each feature, if a file or a caller has given those. The list may be empty.
+    pub(crate) feature_types: Option<Vec<String>>,
     /// Set if the model was loaded from a file.
     pub(crate) file_details: Option<Arc<FileDetails>>,
     /// The trees in the layout for scoring, built on first use. A change to the trees or features must reset this.
@@ -152,6 +157,17 @@ impl Model {
     /// For each feature, its categories in the order of their codes. A numeric feature has none.
     pub fn categories(&self) -> impl ExactSizeIterator<Item = &[String]> {
         self.features.iter().map(Feature::categories)
+    }
+
+    /// The types that the model's file lists.
+    pub(crate) fn feature_types(&self) -> Vec<&str> {
+        let type_of = |feature: &Feature| if feature.is_categorical() { "c" } else { "float" };
+        match &self.feature_types {
+            Some(types) => types.iter().map(String::as_str).collect(),
+            // XGBoost lists no types for a plain numeric matrix either.
+            None if !self.has_names && !self.features.iter().any(Feature::is_categorical) => Vec::new(),
+            None => self.features.iter().map(type_of).collect(),
+        }
     }
 
     /// The objective's name.

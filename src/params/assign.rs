@@ -127,6 +127,15 @@ impl Params {
         Parameter::find(name).is_some()
     }
 
+    /// The name, the aliases and the default of every parameter.
+    pub(crate) fn all() -> impl Iterator<Item = (&'static str, &'static [&'static str], &'static str)> {
+        let unsupported = UNSUPPORTED.iter().map(|&(name, default)| (name, &[][..], default));
+        PARAMETERS
+            .iter()
+            .map(|parameter| (parameter.name, parameter.aliases, parameter.default))
+            .chain(unsupported)
+    }
+
     /// The default of a parameter, as a user would write it.
     pub(crate) fn default_of(name: &str) -> Option<&'static str> {
         Parameter::find(name).map(|parameter| parameter.default)

@@ -5,10 +5,33 @@ use crate::base::option_names::WEIGHT;
 use crate::loss::objective::{Aft, Objective, ObjectiveOptions};
 use crate::{Params, Result};
 
+impl Params {
+    /// The parameters that are given, and that a job would refuse because they change nothing beside the others.
+    pub(crate) fn ineffective(&self) -> Vec<&'static str> {
+        let is_changed = |name: &&str| !Self::is_same_value(name, self.given.get(name), None);
+        let mut names = Vec::from_iter(
+            self.given.keys().copied().filter(is_changed).filter(|name| self.has_no_effect(name)),
+        );
+        if let Some(objective) = self.objective {
+            names.extend(
+                ObjectiveOptions::unchecked(self).foreign_parameters(objective, self).map(|(name, _)| name),
+            );
+        }
+        names
+    }
+}
+
 impl ObjectiveOptions {
     /// Refuses the parameters that `objective` would ignore, and asks for those that it needs.
     pub fn new(objective: Objective, params: &Params) -> Result<Self> {
-        let options = Self {
+        let options = Self::unchecked(params);
+        options.check_ownership(objective, params)?;
+        options.check_values(objective, params)?;
+        Ok(options)
+    }
+
+    fn unchecked(params: &Params) -> Self {
+        Self {
             scale_pos_weight: params.scale_pos_weight,
             huber_slope: params.huber_slope,
             tweedie_power: params.tweedie_variance_power,
@@ -19,10 +42,7 @@ impl ObjectiveOptions {
                 scale: params.aft_loss_distribution_scale,
             },
             rank: params.rank_options(),
-        };
-        options.check_ownership(objective, params)?;
-        options.check_values(objective, params)?;
-        Ok(options)
+        }
     }
 
     /// Refuses a parameter that is set but belongs to another objective.
@@ -34,6 +54,24 @@ impl ObjectiveOptions {
                 "`{name}` has no positive class for `scale_pos_weight` to weigh; weigh rows with `{WEIGHT}`, or use `binary:logistic`"
             );
         }
+        match self.foreign_parameters(objective, params).next() {
+            Some((parameter, owner)) => {
+                bail!(
+                    Usage,
+                    "`{parameter}` does not apply to `{name}`; leave it out, or use `{}`",
+                    owner.name()
+                )
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The parameters that are set and that `objective` lacks, each with an objective that has it.
+    fn foreign_parameters(
+        &self,
+        objective: Objective,
+        params: &Params,
+    ) -> impl Iterator<Item = (&'static str, Objective)> {
         let default = Self::default();
         let Self { aft, rank, .. } = self;
         // Each row has a parameter, whether it is set, and the objective to suggest.
@@ -51,16 +89,9 @@ impl ObjectiveOptions {
             ("quantile_alpha", !params.quantile_alpha.is_empty(), Objective::Quantile),
             ("expectile_alpha", !params.expectile_alpha.is_empty(), Objective::Expectile),
         ];
-        for (parameter, is_set, owner) in parameters {
-            if is_set && !objective.has_parameter(parameter) {
-                bail!(
-                    Usage,
-                    "`{parameter}` does not apply to `{name}`; leave it out, or use `{}`",
-                    owner.name()
-                );
-            }
-        }
-        Ok(())
+        let is_foreign =
+            move |&(parameter, is_set, _): &(_, bool, _)| is_set && !objective.has_parameter(parameter);
+        parameters.into_iter().filter(is_foreign).map(|(parameter, _, owner)| (parameter, owner))
     }
 
     /// Refuses a value that the objective cannot train with, or that would have no effect.

@@ -11,8 +11,8 @@ use crate::{Error, Result};
 
 /// The parameters that a recipe leaves out. They say what to report, what the model's file already shows, or what
 /// one job is to do.
-const NOT_RECORDED: [&str; 5] =
-    ["eval_metric", "disable_default_eval_metric", "num_class", "process_type", "updater"];
+const NOT_RECORDED: [&str; 6] =
+    ["eval_metric", "disable_default_eval_metric", "num_class", "process_type", "updater", "learning_rates"];
 
 /// The parameters that make DART drop trees. A job that refreshes a model inherits them, and must turn them off.
 pub(crate) const DART_PARAMETERS: &[&str] =

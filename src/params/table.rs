@@ -131,6 +131,8 @@ parameters! {
         ndcg_exp_gain: bool = "true" in Boolean;
         /// The factor on every leaf value.
         learning_rate | eta: f32 = "0.3" in NOT_NEGATIVE;
+        /// The learning rates of the job's first rounds, one for each. Any later rounds have `learning_rate`.
+        learning_rates: Vec<f32> = "none" in List(NOT_NEGATIVE);
         /// The maximum depth of a tree, or 0 for no limit.
         max_depth: usize = "6" in Whole(0, UNBOUNDED);
         /// The maximum number of leaves of a tree, or 0 for no limit.

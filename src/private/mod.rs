@@ -11,6 +11,7 @@ use crate::base::error::{catch_panic, internal};
 pub use crate::base::option_names::Spelling;
 #[cfg(feature = "cli")]
 pub use crate::cli::{hush_panics, main, run_hosted};
+pub use crate::model::ModelHeader;
 pub use crate::model::inspect::Outline;
 use crate::model::predict::ModelRef;
 pub use crate::params::options::{
@@ -18,7 +19,8 @@ pub use crate::params::options::{
     ValueKind,
 };
 use crate::runtime::Communicator;
-use crate::{Cancel, Collective, Evaluator, Model, Predictor, Result};
+use crate::train::FIXED_PARAMETERS;
+use crate::{BinnedTable, Cancel, Collective, Evaluator, Model, Params, Predictor, Result};
 
 /// Limits the allocator's arenas to half of what any limit on the address space leaves. Call it before starting a
 /// job's thread, because that thread's own arena might not fit.
@@ -68,6 +70,33 @@ pub fn shared_evaluator(model: Arc<Model>) -> Evaluator<'static> {
 /// Describes the nodes of tree `number`, for drawing.
 pub fn tree_outline(model: &Model, number: usize) -> Result<Outline> {
     model.tree_outline(number)
+}
+
+/// The parts of `model` that [`with_header`] replaces.
+pub fn header(model: &Model) -> ModelHeader {
+    model.header()
+}
+
+/// The trees of `model` under another header.
+pub fn with_header(model: Model, header: ModelHeader) -> Result<Model> {
+    model.with_header(header)
+}
+
+/// The cuts of each feature of `table`. A categorical feature has none.
+pub fn cuts(table: &BinnedTable) -> Vec<Vec<f32>> {
+    table.cuts()
+}
+
+/// Each parameter's name, aliases and default, and whether a binned table fixes it.
+pub fn parameters() -> Vec<(&'static str, &'static [&'static str], &'static str, bool)> {
+    Params::all()
+        .map(|(name, aliases, default)| (name, aliases, default, FIXED_PARAMETERS.contains(&name)))
+        .collect()
+}
+
+/// The parameters among `params` that change nothing beside the others.
+pub fn ineffective_parameters(params: &Params) -> Vec<&'static str> {
+    params.ineffective()
 }
 
 /// Splits CSV as the readers do, and counts its cells. This and the two parsers below are for `benches/text.rs`.

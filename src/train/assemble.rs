@@ -6,7 +6,7 @@ use super::Settings;
 use super::dart::Dropout;
 use super::job::{BinnedColumns, Job};
 use super::split::SplitRule;
-use super::state::{BestRound, BoostingState};
+use super::state::BestRound;
 use crate::base::clock::Clock;
 use crate::base::feature::{Feature, FeatureKind};
 use crate::ingest::columns::nested::LongerList;
@@ -25,11 +25,11 @@ struct FeatureFacts {
 }
 
 impl Job<'_> {
-    /// Builds the model. `best` is the round that early stopping chose, and `rows` is the number of training rows.
+    /// Builds the model from the new trees and curves. `best` is the round that early stopping chose, and `rows` is the number of training rows.
     pub fn into_model(
         self,
         base_score: Vec<f32>,
-        state: BoostingState,
+        (mut new_trees, curves): (Vec<Tree>, Vec<Curve>),
         best: Option<BestRound>,
         rows: u64,
     ) -> Result<Model> {
@@ -37,15 +37,16 @@ impl Job<'_> {
         let Self { context, settings, columns, labels, estimate, left_out, .. } = self;
         let BinnedColumns { cuts, absent, earlier_trees, .. } = &*columns;
         let shape = estimate.round();
-        let rounds = best.map_or(state.rounds(), |best| best.rounds);
+        let rounds = best.map_or(new_trees.len() / shape.trees(), |best| best.rounds);
         // The starting model is kept if no round was added, or if early stopping prefers it to every refreshed one.
         let keeps_start = rounds == 0 && (best.is_some() || !settings.params.refreshes());
         let unchanged = settings.init.as_deref().filter(|_| keeps_start);
 
-        let mut new_trees = state.trees;
-        new_trees.truncate(rounds * shape.trees());
-        // Under DART, the discarded rounds have reduced the weights of the trees that are kept.
-        Dropout(&settings.params).restore(&mut new_trees, first_round, shape.trees());
+        if new_trees.len() > rounds * shape.trees() {
+            new_trees.truncate(rounds * shape.trees());
+            // Under DART, the discarded rounds have reduced the weights of the trees that are kept.
+            Dropout(settings).restore(&mut new_trees, first_round, shape.trees());
+        }
         new_trees.iter_mut().for_each(Tree::fold_weight);
         let earlier_rounds = unchanged.map_or(first_round, Model::used_rounds);
         let mut trees = Vec::from_iter(earlier_trees.iter().take(earlier_rounds * shape.trees()).cloned());
@@ -78,7 +79,7 @@ impl Job<'_> {
             None => Some(Recipe {
                 parameters: settings.recorded_params.recipe(labels.task.objective, &names),
                 custom_objective: settings.custom.objective.is_some(),
-                earlier_rates: settings.earlier_rates.clone(),
+                earlier_rates: settings.recorded_rates(earlier_rounds + rounds),
                 rows,
                 partly_used_lists: longer_lists.into_iter().map(|list| list.name).collect(),
                 decay: settings
@@ -99,11 +100,12 @@ impl Job<'_> {
             classes: labels.classes,
             text,
             recipe,
-            metrics: model_curves(settings, unchanged, state.curves, recorded_best),
+            metrics: model_curves(settings, unchanged, curves, recorded_best),
             ..column_metadata(settings, &features, &facts)
         };
         let mut model = Model {
             file_details: None,
+            feature_types: None,
             has_names,
             has_listed_features: false,
             features,

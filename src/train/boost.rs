@@ -4,8 +4,8 @@ use super::dart::Dropout;
 use super::job::{Baseline, Job};
 use super::resketch::Resketch;
 use super::sampled::{BlockPlan, SampleRecord};
-use super::scale;
 use super::state::{BoostingState, FinishedRound};
+use super::{Settings, scale};
 use crate::backend::Learner;
 use crate::loss::metric::MetricValue;
 use crate::loss::objective::Safeguard;
@@ -15,7 +15,7 @@ use crate::stages::pages::PageSet;
 use crate::stages::partition::bitset_bytes;
 use crate::tree::backend::{Backend, GradientSummary, RoundPlan, RowSetId, RowSetUse, Timings};
 use crate::tree::grow::{Grower, Grown, GrowthRules};
-use crate::{Params, Result};
+use crate::{Params, Result, Rows};
 
 /// What may differ from one round to the next.
 #[derive(Clone, Copy)]
@@ -26,6 +26,17 @@ pub(super) struct RoundParams<'a> {
     pub learning_rate: f32,
     /// The sum of the learning rates of all earlier rounds.
     pub earlier_rates: f64,
+}
+
+impl<'a> RoundParams<'a> {
+    /// The parameters of a round, counted from the model's first.
+    pub fn of(settings: &'a Settings, round: usize) -> Self {
+        Self {
+            params: &settings.params,
+            learning_rate: settings.learning_rate_of(round),
+            earlier_rates: settings.learning_rate_sum_before(round),
+        }
+    }
 }
 
 /// A round whose trees have been grown, and have not been measured on the evaluation sets yet.
@@ -71,6 +82,15 @@ pub(super) trait Session: Send {
     /// Adds trees that were grown elsewhere to the margins, and returns the metrics of each evaluation set in turn.
     fn add_and_measure(&mut self, trees: &[Tree]) -> Result<Vec<MetricValue>>;
 
+    /// Gives `each` the pages of a set in order, with the margins of the trees in `state` apart from the `dropped` ones.
+    fn scan(
+        &mut self,
+        state: &BoostingState,
+        set: RowSetId,
+        dropped: &[usize],
+        each: &mut (dyn FnMut(Rows<'_>) + Send),
+    ) -> Result<()>;
+
     fn timings(&self) -> Timings;
 
     /// How the session has used its card, if it has one.
@@ -105,7 +125,7 @@ impl<'a, B: Backend> Booster<'a, B> {
         next: Option<RoundParams<'_>>,
     ) -> Result<GrownRound> {
         let number = self.job.first_round() + state.rounds();
-        let dropout = Dropout(&self.job.settings.params);
+        let dropout = Dropout(self.job.settings);
 
         // The margins must be those of the model so far, less any trees that DART drops for this round.
         let dropped = dropout.dropped(number, &state.trees);
@@ -128,7 +148,7 @@ impl<'a, B: Backend> Booster<'a, B> {
         let safeguards = self.safeguards(&gradients, round, self.baseline.rows, has_sampled);
         let mut grown = self.grow(&plan, round, &gradients, safeguards, state.trees.len())?;
         if !dropped.is_empty() {
-            grown.set_weight(dropout.reweigh(&mut state.trees, &dropped));
+            grown.set_weight(dropout.reweigh(&mut state.trees, &dropped, round.learning_rate));
             self.set_margins(state, &[])?;
         }
 
@@ -372,6 +392,23 @@ impl<B: Backend> Session for Booster<'_, B> {
         context.pool().install(|| {
             self.add_trees(&Vec::from_iter(trees))?;
             self.measure_evaluation_sets(&[])
+        })
+    }
+
+    fn scan(
+        &mut self,
+        state: &BoostingState,
+        set: RowSetId,
+        dropped: &[usize],
+        each: &mut (dyn FnMut(Rows<'_>) + Send),
+    ) -> Result<()> {
+        let context = self.job.context;
+        context.pool().install(|| {
+            if self.is_fresh || !dropped.is_empty() {
+                self.set_margins(state, dropped)?;
+            }
+            self.backend.scan(set, false, each)?;
+            if dropped.is_empty() { Ok(()) } else { self.set_margins(state, &[]) }
         })
     }
 

@@ -2,19 +2,20 @@
 //!
 //! The draws depend on the seed and the round alone, so the weights follow from the number of rounds.
 
+use super::Settings;
+use crate::Result;
 use crate::base::random::{Purpose, RandomStream};
 use crate::model::Tree;
 use crate::params::{DropSampling, DropWeighting};
-use crate::{Params, Result};
 
-/// The rules of DART under some parameters. Without `rate_drop` or `one_drop`, no tree is ever dropped.
+/// The rules of DART under some settings. Without `rate_drop` or `one_drop`, no tree is ever dropped.
 #[derive(Clone, Copy)]
-pub(super) struct Dropout<'a>(pub &'a Params);
+pub(super) struct Dropout<'a>(pub &'a Settings);
 
 impl Dropout<'_> {
     /// Refuses a parameter of DART that is set while no tree can be dropped.
     pub fn check(self) -> Result<()> {
-        let params = self.0;
+        let params = &self.0.params;
         let refinements = [
             ("skip_drop", params.skip_drop > 0.0),
             ("sample_type", params.sample_type != DropSampling::Uniform),
@@ -30,7 +31,7 @@ impl Dropout<'_> {
 
     /// The indices of the earlier `trees` that a round leaves out, in ascending order.
     pub fn dropped<'t>(self, round: usize, trees: impl IntoIterator<Item = &'t Tree>) -> Vec<usize> {
-        let params = self.0;
+        let params = &self.0.params;
         // Draw 0 decides `skip_drop`, draw 1 picks the tree for `one_drop`, and each tree has one of the later draws.
         let draws = RandomStream::new(params.seed, Purpose::Dropout).child(round as u64);
         if (params.rate_drop == 0.0 && !params.one_drop) || draws.uniform(0) < params.skip_drop.into() {
@@ -57,11 +58,10 @@ impl Dropout<'_> {
         dropped
     }
 
-    /// Reduces the weights of the `dropped` trees, and returns the weight of the round's new trees.
-    pub fn reweigh(self, trees: &mut [Tree], dropped: &[usize]) -> f32 {
-        let rate = self.0.learning_rate;
+    /// Reduces the weights of the `dropped` trees, and returns the weight of the new trees of a round that has this learning `rate`.
+    pub fn reweigh(self, trees: &mut [Tree], dropped: &[usize], rate: f32) -> f32 {
         let count = dropped.len() as f32;
-        let (factor, weight) = match self.0.normalize_type {
+        let (factor, weight) = match self.0.params.normalize_type {
             _ if dropped.is_empty() => (1.0, 1.0),
             DropWeighting::Tree => (count / (count + rate), 1.0 / (count + rate)),
             DropWeighting::Forest => (1.0 / (1.0 + rate), 1.0 / (1.0 + rate)),
@@ -76,7 +76,8 @@ impl Dropout<'_> {
     pub fn restore(self, trees: &mut [Tree], first_round: usize, trees_per_round: usize) {
         for (round, start) in (first_round..).zip((0..trees.len()).step_by(trees_per_round)) {
             let (earlier, new) = trees[..start + trees_per_round].split_at_mut(start);
-            let weight = self.reweigh(earlier, &self.dropped(round, &*earlier));
+            let weight =
+                self.reweigh(earlier, &self.dropped(round, &*earlier), self.0.learning_rate_of(round));
             for tree in new {
                 tree.weight = weight;
             }

@@ -31,7 +31,7 @@ pub(super) struct Settings {
     pub recorded_params: Params,
     /// The job options as the caller gave them. Where another field holds the same option, the job follows that field.
     pub options: JobOptions,
-    /// The learning rates of the first rounds of the `init` model, where they differ from this job's.
+    /// The learning rates of the rounds that have been trained already, where they differ from this job's.
     pub earlier_rates: Vec<RateSpan>,
     pub roles: Roles,
     pub rounds: usize,
@@ -47,6 +47,8 @@ pub(super) struct Settings {
     pub folds: Option<usize>,
     /// Whether the job only cross-validates, and trains no model of its own.
     pub only_folds: bool,
+    /// Whether rows that are sorted must keep a record of their order in the source, for a [`Stepper`](crate::Stepper).
+    pub keeps_order: bool,
     /// The share of rows to measure on, which are not trained on.
     pub holdout: Option<f64>,
     /// The number of rounds to wait for an improvement.
@@ -119,6 +121,7 @@ impl Settings {
             rounds: options.rounds.unwrap_or(DEFAULT_ROUNDS),
             folds: options.cv,
             only_folds: false,
+            keeps_order: false,
             holdout: options.holdout,
             early_stopping: options.early_stopping,
             checkpoint: options.checkpoint.clone(),
@@ -156,22 +159,9 @@ impl Settings {
         Binning { isolates_heavy_values: !self.resumes_format_1, ..Binning::wanted(&self.params, objective) }
     }
 
-    /// The learning rate of a round. Rounds are counted from the first of the model, not of this job.
-    pub fn learning_rate_of(&self, round: usize) -> f32 {
-        let span = self.earlier_rates.iter().find(|span| round < span.end);
-        span.map_or(self.params.learning_rate, |span| span.rate)
-    }
-
-    /// The sum of the learning rates of the rounds before `round`.
-    pub fn learning_rate_sum_before(&self, round: usize) -> f64 {
-        let spans = self.earlier_rates.iter().map(|span| (span.end.min(round), span.rate));
-        let mut start = 0;
-        let mut sum = 0.0;
-        for (end, rate) in spans.chain([(round, self.params.learning_rate)]) {
-            sum += end.saturating_sub(start) as f64 * f64::from(rate);
-            start = start.max(end);
-        }
-        sum
+    /// The number of rounds that come before the new ones.
+    pub fn first_round(&self) -> usize {
+        self.init.as_deref().filter(|_| !self.params.refreshes()).map_or(0, Model::rounds)
     }
 
     /// The settings that a checkpoint records, and that a run must have in order to resume it.
@@ -212,7 +202,8 @@ impl Settings {
         if self.roles.labels_are_bounds && self.roles.labels.len() != 2 {
             bail!(Usage, "`{LABEL}` and the bounds of a time both name the label; keep one");
         }
-        Dropout(&self.params).check()?;
+        Dropout(self).check()?;
+        self.check_rates()?;
         super::sampled::check(&self.params)?;
         self.check_held_out_rows()?;
         self.check_split(eval_sets)?;

@@ -10,7 +10,6 @@
 
 use arrowwood_kernels::histogram::{GradientSum, Scale};
 
-use crate::Result;
 use crate::base::round_shape::RoundShape;
 use crate::loss::metric::MetricValue;
 use crate::model::Tree;
@@ -18,6 +17,7 @@ use crate::stages::evaluate::SplitInfo;
 use crate::stages::node::{ExpandEntry, FeatureSet, NodeId};
 use crate::stages::pages::PageSet;
 use crate::stages::sketch::FeatureCuts;
+use crate::{Result, Rows};
 
 /// The handle of a row set. A backend numbers its sets in the order in which it receives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +126,9 @@ pub(crate) trait Backend: Send {
 
     /// Adds finished trees to the margins, and returns the metrics of the result.
     fn add_trees_and_measure(&mut self, rows: RowSetId, trees: &[&Tree]) -> Result<Vec<MetricValue>>;
+
+    /// Gives `each` the labels and margins of every page, in order.
+    fn scan(&mut self, rows: RowSetId, backwards: bool, each: &mut dyn FnMut(Rows<'_>)) -> Result<()>;
 
     /// Begins a round: computes and samples the gradients of `plan.rows`, and puts every row at the roots.
     fn compute_gradients(&mut self, plan: &RoundPlan) -> Result<GradientSummary>;

@@ -30,6 +30,7 @@ mod same_bytes;
 mod sampled;
 mod single_row;
 mod sources;
+mod stepping;
 mod stored;
 mod support;
 mod surface;

@@ -17,7 +17,7 @@ pub fn jobs<'a>() -> Vec<Trainer<'a>> {
 /// `measured` gives some of them rows to evaluate on.
 pub fn jobs_with<'a>(measured: fn(Trainer<'a>) -> Trainer<'a>) -> Vec<Trainer<'a>> {
     vec![
-        trainer("y", "max_depth=7 alpha=0.5 max_bin=500"),
+        trainer("y", "max_depth=7 alpha=0.5 max_bin=500 learning_rates=0.9,0.1"),
         trainer("late", "eval_metric=logloss,error,brier,calibration-error,auc,aucpr scale_pos_weight=2").weight("w"),
         measured(trainer("grade", "max_depth=4 eval_metric=mlogloss,merror,auc max_delta_step=1")),
         trainer("y", "objective=reg:quantileerror quantile_alpha=0.1,0.5,0.9 max_depth=3 eval_metric=coverage,quantile"),
@@ -109,14 +109,14 @@ fn file_formats_and_splits_leave_the_model_unchanged() {
 #[test]
 fn rows_that_a_filter_leaves_out_leave_the_model_unchanged() {
     let (all, folder) = (table(4000), Folder::new());
-    let labels = arrow_array::cast::as_primitive_array::<arrow_array::types::Float64Type>(&all["y"]);
-    let is_chosen = arrow_array::BooleanArray::from_unary(labels, |label| label < 2.0 || label > 3.5);
+    let counts = arrow_array::cast::as_primitive_array::<arrow_array::types::Int64Type>(&all["count"]);
+    let is_chosen = arrow_array::BooleanArray::from_unary(counts, |count| count < 12);
     let rows = arrow_select::filter::filter_record_batch(&all, &is_chosen).unwrap();
     assert!((1000..3500).contains(&rows.num_rows()));
     let paths = ["all.parquet", "all.csv"].map(|name| folder.write(name, &all, 900));
     assert_same(&rows, &[0, 1, 2], |job, &way| {
         let source = paths.get(way).map_or_else(|| stream(slices(&all, 300)), Source::from);
-        (job, source.filter("y < 2 OR y > 3.5".parse().unwrap()))
+        (job, source.filter("count < 12".parse().unwrap()))
     });
 }
 

@@ -95,7 +95,18 @@ fn _training<'a>(_: &'a str) {
         bin: fn(T<'a>, &'a str) -> Result<BinnedTable>;
         eval_where: fn(T<'a>, &Filter) -> T<'a>;
         train_binned: fn(T<'a>, &BinnedTable) -> Result<(Model, Stats)>;
+        stepper: fn(T<'a>, std::sync::Arc<BinnedTable>) -> Result<Stepper>;
     });
+    methods!(Stepper {
+        step: fn(&mut Stepper) -> Result<()>;
+        step_with: fn(&mut Stepper, &[f32], &[f32]) -> Result<()>;
+        set_learning_rate: fn(&mut Stepper, f32) -> Result<()>;
+        set_params: fn(&mut Stepper, &Params) -> Result<()>;
+        rows: fn(&mut Stepper, &str) -> Result<WholeSet>;
+        rows_to_differentiate: fn(&mut Stepper) -> Result<WholeSet>;
+        model: fn(&Stepper) -> Result<Model>;
+    });
+    fields!(WholeSet { margins, labels, weights: Vec<f32>; });
     methods!(Tuner<'a> {
         new: fn(T<'a>) -> Tuner<'a>;
         trials: fn(Tuner<'a>, usize) -> Tuner<'a>;

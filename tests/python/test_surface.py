@@ -20,10 +20,15 @@ from conftest import PACKAGE_ENV
 EXPORTS = {
     "arrowwood": """ArrowwoodWarning Batch BudgetError CallbackError CheckpointError Collective DataError Dataset
         DeviceError Error FileError InternalError Metric Model ModelError Round Rows UsageError WorkerError cv describe
-        from_xgboost load train BinnedTable Report ResultTable Tuning tune""",
+        from_xgboost load train BinnedTable Report ResultTable Stepper Tuning tune""",
     "arrowwood.dask": "predict train",
     "arrowwood.mpi": "train",
     "arrowwood.sklearn": "Classifier Ranker Regressor",
+    "arrowwood.xgboost": """Booster DMatrix DataIter ExtMemQuantileDMatrix QuantileDMatrix XGBClassifier XGBModel
+        XGBRFClassifier XGBRFRegressor XGBRanker XGBRegressor XGBoostError config_context cv get_config plot_importance
+        plot_tree set_config to_graphviz train""",
+    "arrowwood.xgboost.callback": """EarlyStopping EvaluationMonitor LearningRateScheduler TrainingCallback
+        TrainingCheckPoint""",
 }
 
 
@@ -57,6 +62,14 @@ SIGNATURES = {
     "tune": f"params, data, *, {nones('trials time_limit space')}, {TRAINING.replace(', callbacks=None', '')}",
     "BinnedTable": f"params, data, *, {TRAINING}",
     "Model.report": f"self, data, metrics=(), *, by=(), {nones('label weight sample repeats')}, {SCORING}",
+    "Stepper": "params, table, *, rounds=None, features=None, drop=None",
+    "Stepper.step": "self, objective=None, *, learning_rate=None",
+    "Stepper.set_params": "self, params",
+    "Stepper.rows": "self, name='train'",
+    "Stepper.model": "self",
+    "Model.slice": "self, rounds",
+    "Model.explain": f"self, data, *, {PREDICTING}",
+    "xgboost.install": "",
     "Report.save": "self, path, /",
     "Report.to_dict": "self",
     "ResultTable.to_pandas": "self",

@@ -284,7 +284,10 @@ def _ranking_roles(
     ids_from_sizes = None if group is None else np.repeat(np.arange(len(group)), group)
     given = [np.asarray(ids) for ids in (ids_from_sizes, qid, _qid_column(X)) if ids is not None]
     if len(given) != 1:
-        raise UsageError("ranking needs the groups of each set of rows; give one of `qid`, `group` or a column `qid`")
+        raise UsageError(
+            "ranking needs the groups of each set of rows. Either `group` or `qid` gives them, or a column `qid`; "
+            "give one of those"
+        )
     [ids] = given
     if weight is not None and len(weight) != len(ids):
         _, first_rows, group_of_row = np.unique(ids, return_index=True, return_inverse=True)

@@ -23,19 +23,19 @@ use self::row_set::{RowSet, RowState, TrainingPage};
 use self::sweep::requests_of;
 use super::Learner;
 use super::fused::{self, Prefetch};
-use crate::Result;
 use crate::loss::metric::MetricValue;
 use crate::model::Tree;
 use crate::runtime::parallel::for_each;
 use crate::stages::evaluate::{CategoryBytes, SplitFinder, SplitInfo};
 use crate::stages::histogram::{self, BufferPool, Histogram, HistogramPool};
 use crate::stages::node::NodeId;
-use crate::stages::pages::{Layout, PageGrouper, PageSet, Rebinner};
+use crate::stages::pages::{self, Layout, PageGrouper, PageSet, Rebinner};
 use crate::stages::partition::{RoutingTable, SelectedNodes};
 use crate::stages::sketch::FeatureCuts;
 use crate::tree::backend::{
     Backend, GradientSummary, MarginSummary, RoundPlan, RowSetId, RowSetUse, SiblingPair, Timings,
 };
+use crate::{Result, Rows};
 
 /// A copy of what one round's trees use of the training pages: the sampled rows and features, in the round's bins.
 struct RoundCopy {
@@ -201,6 +201,14 @@ impl<P: Position> Backend for Cpu<'_, P> {
         fused::discard_prefetch(self, rows);
         self.walk_trees(rows, trees, true)?;
         fused::finish_metrics(self, rows)
+    }
+
+    fn scan(&mut self, rows: RowSetId, backwards: bool, each: &mut dyn FnMut(Rows<'_>)) -> Result<()> {
+        for TrainingPage { page, margins, .. } in pages::in_order(&self.sets[rows.0].pages, backwards) {
+            self.learner.context.check_cancelled()?;
+            each(page.with_margins(&page.targets.read()?, margins.read()?.typed_data()));
+        }
+        Ok(())
     }
 
     fn compute_gradients(&mut self, plan: &RoundPlan) -> Result<GradientSummary> {

@@ -9,17 +9,17 @@ use super::page_step::{PageStep, SweepKind, ThreadState};
 use super::row_set::TrainingPage;
 use super::scheduler::SweepScheduler;
 use super::{Cpu, RoundCopy};
+use crate::Result;
 use crate::backend::Learner;
 use crate::backend::fused::{FusedSweeps, GradientPass, PassSums, Prefetch};
 use crate::loss::metric::MetricValue;
 use crate::model::Tree;
 use crate::runtime::parallel::for_each;
 use crate::stages::histogram::{Histogram, HistogramBuilder, HistogramRequest};
-use crate::stages::pages::{self, Layout};
+use crate::stages::pages::Layout;
 use crate::stages::partition::{BatchScratch, SelectedNodes, TreeBatch};
 use crate::tree::backend::{Backend, RoundPlan, RowSetId};
 use crate::tree::sampling::{GradientSizes, RowSampler};
-use crate::{Result, Rows};
 
 /// One request for each output of a node's histogram. `list` is the node's index in its tree's [`SelectedNodes`], or `None`
 /// for a root.
@@ -224,13 +224,5 @@ impl<'a, P: Position> FusedSweeps<'a> for Cpu<'a, P> {
             first.updater.accumulator.absorb(&mut other.updater.accumulator);
         }
         first.updater.accumulator.allreduce_and_finish(self.learner.context.communicator())
-    }
-
-    fn scan(&mut self, rows: RowSetId, backwards: bool, each: &mut dyn FnMut(Rows<'_>)) -> Result<()> {
-        for TrainingPage { page, margins, .. } in pages::in_order(&self.sets[rows.0].pages, backwards) {
-            self.learner.context.check_cancelled()?;
-            each(page.with_margins(&page.targets.read()?, margins.read()?.typed_data()));
-        }
-        Ok(())
     }
 }

@@ -50,6 +50,13 @@ impl Backend for Cuda<'_> {
         fused::finish_metrics(self, rows)
     }
 
+    fn scan(&mut self, rows: RowSetId, backwards: bool, each: &mut dyn FnMut(crate::Rows<'_>)) -> Result<()> {
+        let set = &self.sets[rows.0];
+        let access = Access { reads: Sections::MARGINS, ..Access::default() };
+        let scan = |page| self.row_kernels.host_stages.scan(rows.0, page, backwards, each);
+        self.caches[set.cache].sweep_in_order(set.number, backwards, access, scan)
+    }
+
     fn compute_gradients(&mut self, plan: &RoundPlan) -> Result<GradientSummary> {
         fused::compute_gradients(self, plan)
     }

@@ -6,7 +6,6 @@ use arrowwood_kernels::histogram::GradientSum;
 use arrowwood_kernels::sum::ExactSum;
 
 use super::Cuda;
-use super::cache::{Access, Sections};
 use super::histograms::Histogram;
 use super::rows::DevicePass;
 use crate::Result;
@@ -153,12 +152,5 @@ impl<'a> FusedSweeps<'a> for Cuda<'a> {
 
     fn take_metrics(&mut self) -> Result<Vec<MetricValue>> {
         self.row_kernels.take_metrics()
-    }
-
-    fn scan(&mut self, rows: RowSetId, backwards: bool, each: &mut dyn FnMut(crate::Rows<'_>)) -> Result<()> {
-        let set = &self.sets[rows.0];
-        let access = Access { reads: Sections::MARGINS, ..Access::default() };
-        let scan = |page| self.row_kernels.host_stages.scan(rows.0, page, backwards, each);
-        self.caches[set.cache].sweep_in_order(set.number, backwards, access, scan)
     }
 }

@@ -61,7 +61,6 @@ pub(crate) struct FileDetails {
     /// The objective's whole JSON object, which may hold parameters that arrowwood does not read.
     objective: document::Value,
     boost_from_average: String,
-    feature_types: Vec<String>,
     /// The type of each feature whose categories are integers, by the feature's index.
     integer_types: BTreeMap<usize, categories::IntegerType>,
     /// The first tree of each round and then the number of trees, if XGBoost continued the model with rounds of

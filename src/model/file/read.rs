@@ -61,7 +61,6 @@ pub(super) fn model(root: &Cursor<'_>, state: ParseState) -> Result<Model> {
     let details = FileDetails {
         objective: objective.value().clone(),
         boost_from_average: boost_from_average.into(),
-        feature_types: types,
         integer_types,
         uneven_rounds,
     };
@@ -75,6 +74,7 @@ pub(super) fn model(root: &Cursor<'_>, state: ParseState) -> Result<Model> {
         shape,
         metadata,
         attributes,
+        feature_types: Some(types),
         file_details: Some(details.into()),
         compiled: Default::default(),
     })

@@ -5,7 +5,6 @@ use std::io;
 
 use super::document::{Encoder, Storage};
 use super::{OldestReader, categories, tree_file};
-use crate::base::feature::Feature;
 use crate::base::named::Named;
 use crate::loss::objective::format_number_list;
 use crate::model::{ATTRIBUTE, Model};
@@ -38,14 +37,7 @@ fn attributes(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
 }
 
 fn feature_types(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {
-    let type_of = |feature: &Feature| if feature.is_categorical() { "c" } else { "float" };
-    let types: Vec<&str> = match &model.file_details {
-        Some(details) => details.feature_types.iter().map(String::as_str).collect(),
-        // XGBoost lists no types for a plain numeric matrix either.
-        None if !model.has_names && !model.features.iter().any(Feature::is_categorical) => Vec::new(),
-        None => model.features.iter().map(type_of).collect(),
-    };
-    out.array(types.into_iter(), |out, name| out.text(name))
+    out.array(model.feature_types().into_iter(), |out, name| out.text(name))
 }
 
 fn gradient_booster(out: &mut dyn Encoder, model: &Model) -> io::Result<()> {

@@ -12,8 +12,8 @@
 //! Three things are kept apart. The *raw table* holds the values, belongs to ingest, and is only read here. A page's
 //! *blocks* hold the bin indices, each block for a few features. A page's *targets* hold the labels, weights, base
 //! margins and groups. Each block and the targets are a blob of their own, so a wide table is binned a few columns at
-//! a time, and the targets can be replaced without binning again. [`PageSet::source_row_numbers`] leads from the rows
-//! of a page back to the source.
+//! a time, and the targets can be replaced without binning again. [`PageSet::positions`] leads from sorted rows
+//! back to their order in the source.
 
 mod batch;
 mod build;
@@ -86,7 +86,7 @@ impl Page {
 
     /// The page's rows as objectives and metrics see them. `targets` is what [`Self::targets`] holds.
     pub fn with_margins<'a>(&self, targets: &'a Buffer, margins: &'a [f32]) -> Rows<'a> {
-        Rows { margins, targets: self.split_targets(targets), count: self.rows }
+        Rows { margins, targets: self.split_targets(targets), count: self.rows, first_row: self.first_row }
     }
 
     /// Splits the bytes read from [`Self::targets`] into their columns.

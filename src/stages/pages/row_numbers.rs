@@ -1,46 +1,24 @@
-//! Recovers the number that each row of a page set has in the source.
+//! Recovers the position that each row of a page set had before the set was sorted.
 //!
-//! Pages do not store these numbers, so jobs that never ask pay nothing. A job that asks gets a *companion* page set,
-//! which has the same pages and targets, and each row's number in place of its bin indices. Folds and sorting choose
+//! Pages do not store these positions, so jobs that never ask pay nothing. A job that asks gets a *companion* page set,
+//! which has the same pages and targets, and each row's position in place of its bin indices. Folds and sorting choose
 //! rows by their targets and their order alone. So a companion that goes through the same steps as its page set still
-//! matches it page for page and row for row.
-
-#![cfg_attr(not(test), expect(dead_code, reason = "no job asks for row numbers yet"))]
-
-use std::collections::VecDeque;
+//! matches it row for row.
 
 use arrowwood_spill::Tier;
 
 use super::{Layout, Page, PageSet};
 use crate::Result;
-use crate::base::error::internal;
 use crate::runtime::Context;
 
 impl PageSet {
     /// Makes the companion of a set that has not yet been divided into folds or sorted.
-    ///
-    /// `segments` yields, segment by segment, the source row numbers of the table view that the set was built from. A
-    /// view skips rows of weight zero and rows on the other side of a holdout, so the table must not have been
-    /// released.
-    pub fn source_row_numbers(
-        &self,
-        context: &Context,
-        mut segments: impl Iterator<Item = Result<Vec<u64>>>,
-    ) -> Result<Self> {
-        let mut unplaced = VecDeque::new();
+    pub fn positions(&self, context: &Context) -> Result<Self> {
         let mut pages = Vec::with_capacity(self.pages.len());
         for page in &self.pages {
             context.check_cancelled()?;
-            context.trim_if_near_budget();
-            while unplaced.len() < page.rows {
-                unplaced.extend(
-                    segments.next().ok_or_else(|| internal("a page set has more rows than its view"))??,
-                );
-            }
-            let _memory = context
-                .store
-                .reserve("numbering the rows", (unplaced.capacity() + page.rows) * size_of::<u64>())?;
-            let block: Vec<u64> = unplaced.drain(..page.rows).collect();
+            let _memory = context.store.reserve("numbering the rows", page.rows * size_of::<u64>())?;
+            let block = Vec::from_iter((page.first_row..).take(page.rows));
             let blocks = vec![context.store.put(Tier::Page, bytemuck::cast_slice(&block), 1)?];
             pages.push(Page { blocks, targets: page.targets.share(), ..*page });
         }
@@ -49,8 +27,8 @@ impl PageSet {
 }
 
 impl Page {
-    /// Reads the row numbers in a page of a [companion](PageSet::source_row_numbers).
-    pub fn read_row_numbers(&self) -> Result<Vec<u64>> {
+    /// Reads a page of a [companion](PageSet::positions).
+    pub fn read_positions(&self) -> Result<Vec<u64>> {
         Ok(bytemuck::pod_collect_to_vec(&self.blocks[0].read()?))
     }
 }
@@ -72,12 +50,12 @@ mod tests {
     }
 
     #[test]
-    fn row_numbers_follow_their_rows_through_folds_and_sorting() {
+    fn positions_follow_their_rows_through_folds_and_sorting() {
         let context =
             &Context::new(Resources { threads: Some(2), memory: Some(64 << 20), ..Resources::default() })
                 .unwrap();
-        // The view leaves out every third row. Each row's one bin index is its number, and many labels are tied.
-        let numbers: Vec<u64> = (0..60).filter(|number| number % 3 != 0).collect();
+        // Each row's one bin index is its number, and many labels are tied.
+        let numbers: Vec<u64> = (0..40).collect();
         let page = |numbers: &[u64]| {
             let bin_indices: Vec<u32> = numbers.iter().map(|&number| number as u32).collect();
             let labels: Vec<f32> = numbers.iter().map(|&number| (number * 5 % 7) as f32).collect();
@@ -97,15 +75,14 @@ mod tests {
             digest: 0,
             ordered_digest: 0,
         };
-        let companion =
-            set.source_row_numbers(context, numbers.chunks(16).map(|segment| Ok(segment.to_vec()))).unwrap();
+        let companion = set.positions(context).unwrap();
 
         let stored = |page: &Page| -> Vec<u64> {
             page.blocks[0].read().unwrap().typed_data::<u32>().iter().map(|&number| number.into()).collect()
         };
         let expected: Vec<_> = fold_and_sort(context, &set).iter().map(stored).collect();
         let found: Vec<_> =
-            fold_and_sort(context, &companion).iter().map(|page| page.read_row_numbers().unwrap()).collect();
+            fold_and_sort(context, &companion).iter().map(|page| page.read_positions().unwrap()).collect();
         assert_eq!(found, expected);
         assert_eq!(found.concat().len(), 20);
         assert!(!found.concat().is_sorted());

@@ -25,6 +25,7 @@ use super::round_loop::RoundLoop;
 use super::sampled::{SizeRule, boost_on_samples};
 use super::state::{BoostingState, EarlyStopping};
 use super::{RoundCallback, Settings, Stats, exposure};
+use crate::Result;
 use crate::base::feature::Feature;
 use crate::base::rows::GroupStats;
 use crate::ingest::Encoder;
@@ -34,7 +35,6 @@ use crate::runtime::Context;
 use crate::stages::pages::PageSet;
 use crate::stages::sketch::FeatureCuts;
 use crate::tree::grow::FeatureConstraints;
-use crate::{Model, Result};
 
 /// All that is known about a job once its data has been binned, apart from the rows. The model's own rows and each fold's
 /// are trained under the same job.
@@ -111,17 +111,12 @@ impl<'a> Job<'a> {
 
     /// The number of rounds that come before the new ones.
     pub fn first_round(&self) -> usize {
-        self.settings.init.as_deref().filter(|_| !self.settings.params.refreshes()).map_or(0, Model::rounds)
+        self.settings.first_round()
     }
 
     /// The parameters of a round, counted from the model's first.
     pub fn round_params(&self, round: usize) -> RoundParams<'_> {
-        let settings = self.settings;
-        RoundParams {
-            params: &settings.params,
-            learning_rate: settings.learning_rate_of(round),
-            earlier_rates: settings.learning_rate_sum_before(round),
-        }
+        RoundParams::of(self.settings, round)
     }
 
     /// A state with no rounds, and an empty curve for each metric on each of `sets`.
@@ -216,11 +211,7 @@ impl<'a> Job<'a> {
         self.hardware.wait(self.context, stats)?;
         self.context.set_tasks_are_tiny(self.estimate.has_tiny_rounds());
         // A checkpoint does not store the weights that DART gave its trees.
-        Dropout(&self.settings.params).restore(
-            &mut state.trees,
-            self.first_round(),
-            self.estimate.round().trees(),
-        );
+        Dropout(self.settings).restore(&mut state.trees, self.first_round(), self.estimate.round().trees());
 
         let started = Instant::now();
         let mut rounds = RoundLoop::new(self.context, rounds, checkpoint, on_round);
@@ -269,7 +260,7 @@ impl<'a> Job<'a> {
     }
 
     /// `tree_bytes` is the memory of the finished rounds. The plan sets memory aside for all the trees, those included.
-    fn session_parts(
+    pub fn session_parts(
         &self,
         mut rows: PageSets,
         base_score: &[f32],

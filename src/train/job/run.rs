@@ -45,7 +45,7 @@ pub(in crate::train) fn run(
     let mut identity = Identity { settings: settings.checkpoint_settings(), ..identity(&prepared) };
     if settings.is_auto {
         let started = Instant::now();
-        let Prepared { job, rows, set_names, folds } = &mut prepared;
+        let Prepared { job, rows, set_names, folds, .. } = &mut prepared;
         let names = Vec::from_iter(set_names.iter().map(String::as_str));
         auto::choose_by_trials(job, &chosen_settings, (rows, &names), folds.as_ref())?;
         let choice = auto::report(job, &settings);
@@ -58,7 +58,7 @@ pub(in crate::train) fn run(
 
 /// Trains any folds and then the model on pages. `stats` has what is known of the run, which `started` earlier.
 pub(in crate::train) fn train(
-    Prepared { job, rows, set_names, folds }: Prepared<'_>,
+    Prepared { job, rows, set_names, folds, .. }: Prepared<'_>,
     identity: Identity,
     checkpoint: Option<Checkpoint>,
     on_round: Option<RoundCallback<'_>>,
@@ -76,13 +76,13 @@ pub(in crate::train) fn train(
         Ok(choice) => choice,
         Err(error) => return Err(training.rescue(error)),
     };
-    let state = training.state;
+    let BoostingState { trees, curves, .. } = training.state;
 
     stats.spilled_bytes = context.store.spilled_bytes();
-    stats.metrics = state.curves.clone();
+    stats.metrics = curves.clone();
     stats.summed_bytes = (!context.communicator().is_alone()).then(|| context.communicator().summed_bytes());
     stats.seconds.insert("total", started.elapsed().as_secs_f64());
-    Ok((job.into_model(base_score, state, choice, stats.rows)?, stats))
+    Ok((job.into_model(base_score, (trees, curves), choice, stats.rows)?, stats))
 }
 
 /// Opens the training source, and completes the columns' roles from it.

@@ -39,6 +39,8 @@ pub(super) struct Prepared<'a> {
     pub set_names: Vec<String>,
     /// The folds of cross-validation, or of the trials of `auto`.
     pub folds: Option<Assignment>,
+    /// If the sets have been sorted and the job keeps their order, the [positions](PageSet::positions) of each.
+    pub positions: Vec<PageSet>,
 }
 
 /// Turns the training input and the evaluation sources into pages. `arena` keeps any settings that `auto` chooses.
@@ -140,7 +142,13 @@ impl<'a> Prepared<'a> {
             labels: binned.labels,
         };
         let (set_names, sets) = [("train".into(), binned.training)].into_iter().chain(evaluation).unzip();
-        Self { job, rows: PageSets { sets, groups: GroupStats::default() }, set_names, folds: None }
+        Self {
+            job,
+            rows: PageSets { sets, groups: GroupStats::default() },
+            set_names,
+            folds: None,
+            positions: Vec::new(),
+        }
     }
 
     fn needs_sorting(&self) -> bool {
@@ -175,10 +183,15 @@ impl<'a> Prepared<'a> {
     /// Sorts every set by group or by time, if the job needs that, and checks the budget against the final pages.
     fn sort_for_groups(&mut self) -> Result<()> {
         let needs_sorting = self.needs_sorting();
-        let Job { context, estimate, .. } = &mut self.job;
+        let Job { context, settings, estimate, .. } = &mut self.job;
         let page_rows = estimate.page_rows(context.allowance);
         // The training set comes last, so its groups are the ones that remain.
         for set in self.rows.sets.iter_mut().rev() {
+            if needs_sorting && settings.keeps_order {
+                let mut positions = set.positions(context)?;
+                sort_rows(context, &mut positions, page_rows)?;
+                self.positions.insert(0, positions);
+            }
             if needs_sorting {
                 self.rows.groups = sort_rows(context, set, page_rows)?;
                 estimate.largest_group = estimate.largest_group.max(Some(self.rows.groups.max_rows));

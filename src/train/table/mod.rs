@@ -1,14 +1,19 @@
 //! Rows that are read and binned once, and then trained on many times.
 
 mod settings;
+mod stepper;
 mod subset;
+mod whole_set;
 
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use typed_arena::Arena;
 
-pub(super) use self::settings::FIXED_PARAMETERS;
+pub(crate) use self::settings::FIXED_PARAMETERS;
+use self::stepper::OpenSession;
+pub use self::stepper::Stepper;
+pub use self::whole_set::WholeSet;
 use super::backend::Hardware;
 use super::folds::{Assignment, FOLD_SETS};
 use super::job::{self, BinnedColumns, Job, PageSets};
@@ -18,6 +23,8 @@ use super::prepare::{Prepared, prepare};
 use super::{FoldCurve, Settings, Stats, Trainer};
 use crate::base::option_names::{AUTO, CHECKPOINT, CV};
 use crate::runtime::{Context, Resources};
+use crate::stages::pages::PageSet;
+use crate::stages::sketch::BinKind;
 use crate::{Model, Result, Source};
 
 /// How often a job that waits for its turn on a table checks whether it has been cancelled.
@@ -46,12 +53,15 @@ pub struct BinnedTable {
     hardware: Arc<Hardware>,
     estimate: MemoryEstimate,
     rows: PageSets,
+    /// The [positions](PageSet::positions) of each set of `rows`, if those have been sorted.
+    positions: Vec<PageSet>,
     /// The name of each set of `rows`.
     set_names: Vec<String>,
     pub(super) folds: Option<Assignment>,
     /// What is known of every job on these rows.
     stats: Stats,
-    turn: Mutex<()>,
+    /// A job holds this lock while it runs. A stepper leaves its session here between two steps.
+    turn: Mutex<Option<OpenSession>>,
     pub(super) context: Context,
 }
 
@@ -85,20 +95,30 @@ impl Trainer<'_> {
             );
         }
         let job::Start { context, mut settings, source, evals } = self.start(source.into())?.0;
+        settings.keeps_order = true;
         let bin = || {
             let started = Instant::now();
             let mut stats = Stats::default();
             let input = job::open_source(&context, &mut settings, source)?;
             let arena = Arena::new();
-            let Prepared { job, rows, set_names, folds } =
+            let Prepared { job, rows, set_names, folds, positions } =
                 prepare(&context, &settings, &arena, input, evals, &mut stats)?;
             job.hardware.wait(&context, &mut stats)?;
             stats.seconds.insert("total", started.elapsed().as_secs_f64());
-            Ok((job.columns, job.labels, job.hardware, job.estimate, rows, set_names, folds, stats))
+            Ok((
+                job.columns,
+                job.labels,
+                job.hardware,
+                job.estimate,
+                (rows, positions),
+                set_names,
+                folds,
+                stats,
+            ))
         };
-        let (columns, labels, hardware, estimate, rows, set_names, folds, stats) =
+        let (columns, labels, hardware, estimate, (rows, positions), set_names, folds, stats) =
             bin().map_err(|error| context.with_full_advice(error))?;
-        let turn = Mutex::new(());
+        let turn = Mutex::new(None);
         Ok(BinnedTable {
             settings,
             columns,
@@ -106,6 +126,7 @@ impl Trainer<'_> {
             hardware,
             estimate,
             rows,
+            positions,
             set_names,
             folds,
             stats,
@@ -152,6 +173,23 @@ impl BinnedTable {
         self.columns.model_feature_names()
     }
 
+    /// The names of the sets of rows: `train`, and then any `holdout`, `eval`, `eval2` and so on.
+    pub fn set_names(&self) -> &[String] {
+        &self.set_names
+    }
+
+    /// The cuts of each feature. A categorical feature has none.
+    pub(crate) fn cuts(&self) -> Vec<Vec<f32>> {
+        let cuts = Vec::from_iter(self.columns.cuts.iter().map(|feature| match &feature.kind {
+            BinKind::Numeric { cuts } => cuts.clone(),
+            BinKind::Categorical { .. } => Vec::new(),
+        }));
+        match &self.columns.absent {
+            Some(absent) => absent.expand(cuts, Vec::new()),
+            None => cuts,
+        }
+    }
+
     /// Whether there are rows to measure a model on.
     pub(super) fn has_held_out_rows(&self) -> bool {
         self.folds.is_some() || self.rows.sets.len() > 1
@@ -165,7 +203,8 @@ impl BinnedTable {
             settings.roles.split = Default::default();
         }
         let context = &self.context.for_next_job(&trainer.resources)?;
-        let _turn = self.wait_for_turn(&trainer.resources)?;
+        let mut turn = self.wait_for_turn(&trainer.resources)?;
+        *turn = None;
         let run = || {
             let checkpoint = job::open_checkpoint(context, &mut settings)?;
             let mut prepared = self.prepared(context, &settings)?;
@@ -192,6 +231,15 @@ impl BinnedTable {
 
     /// A job with these `settings` on all the table's sets, without its folds.
     pub(super) fn prepared<'a>(&self, context: &'a Context, settings: &'a Settings) -> Result<Prepared<'a>> {
+        let job = self.job(context, settings)?;
+        self.check_labels(&job)?;
+        job.estimate.check(context)?;
+        let (rows, set_names) = (self.rows.share(), self.set_names.clone());
+        Ok(Prepared { job, rows, set_names, folds: None, positions: Vec::new() })
+    }
+
+    /// A job with these `settings`, which has not been checked against the labels or the budget.
+    fn job<'a>(&self, context: &'a Context, settings: &'a Settings) -> Result<Job<'a>> {
         let labels = self.labels_of(settings)?;
         let (left_out, constraints) = self.subset_of(settings)?;
         let mut job = Job {
@@ -206,16 +254,15 @@ impl BinnedTable {
         };
         job.estimate.metrics = super::binner::choose_metrics(settings, &job.labels.task)?;
         job.estimate.leaves_out_features = !job.left_out.is_empty();
-        self.check_labels(&job)?;
-        job.set_settings(settings)?;
-        Ok(Prepared { job, rows: self.rows.share(), set_names: self.set_names.clone(), folds: None })
+        job.estimate.set_settings(settings);
+        Ok(job)
     }
 
-    fn wait_for_turn(&self, resources: &Resources) -> Result<MutexGuard<'_, ()>> {
+    fn wait_for_turn(&self, resources: &Resources) -> Result<MutexGuard<'_, Option<OpenSession>>> {
         loop {
             match self.turn.try_lock() {
                 Ok(turn) => return Ok(turn),
-                // A job changes nothing in the table, so one that has panicked has done it no harm.
+                // A job changes nothing in the table, and takes out any session that it uses, so a panic has done no harm.
                 Err(TryLockError::Poisoned(poisoned)) => return Ok(poisoned.into_inner()),
                 Err(TryLockError::WouldBlock) => resources.cancel.check()?,
             }

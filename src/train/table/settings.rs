@@ -17,7 +17,7 @@ use crate::train::{Settings, Trainer};
 use crate::{Error, Params, Result};
 
 /// The parameters that decide a table's bins, the outputs or the size of its pages.
-pub(in crate::train) const FIXED_PARAMETERS: &[&str] = &[
+pub(crate) const FIXED_PARAMETERS: &[&str] = &[
     "objective",
     "num_class",
     "quantile_alpha",

@@ -1,0 +1,174 @@
+"""The values of a matrix's features, in memory or in a temporary file. Features are known only by position here."""
+
+from __future__ import annotations
+
+import mmap
+import pickle
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._chunks import Converted, chunk_from_columns, row_slices
+from .._columns import Column, to_column
+from .._native import Chunk
+from ._calls import XGBoostError, lacks
+
+Indices: TypeAlias = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A matrix in which NaN is missing. A feature that has `categories` holds positions in that list."""
+
+    values: NDArray[Any]
+    categories: Mapping[int, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.values), self.values.shape[1]
+
+    def take(self, rows: Indices) -> Dense:
+        return Dense(self.values[rows], self.categories)
+
+    def count_present(self) -> int:
+        return sum(int(np.count_nonzero(~np.isnan(self.values[rows]))) for rows in row_slices(*self.shape))
+
+    def to_csr(self) -> Any:
+        from scipy.sparse import csr_matrix
+
+        is_present = ~np.isnan(self.values)
+        starts = np.append(0, is_present.sum(1).cumsum())
+        return csr_matrix((self.values[is_present], is_present.nonzero()[1], starts), self.shape, np.float32)
+
+    def for_engine(self, names: Sequence[str], as_codes: Sequence[int] = ()) -> Any:
+        """The rows as arrowwood takes them. The features `as_codes` give positions in place of their categories."""
+        return Converted(self.chunks(names, as_codes))
+
+    def chunks(self, names: Sequence[str], as_codes: Sequence[int]) -> Iterator[Chunk]:
+        named = {index: to_column(names[index], it) for index, it in self.categories.items() if index not in as_codes}
+        for rows in row_slices(*self.shape):
+            part = self.values[rows].T
+            part = part if part.strides[1] == part.itemsize else part.copy()
+            yield chunk_from_columns([_column(name, part[index], named.get(index)) for index, name in enumerate(names)])
+
+
+def _column(name: str, values: NDArray[Any], categories: Column | None) -> Column:
+    if categories is None:
+        return to_column(name, values)
+    is_missing = np.isnan(values)
+    codes = np.where(is_missing, 0, values).astype(np.int32)
+    return Column(name, "dictionary", (codes, categories, False), is_missing.view(np.uint8))
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """A SciPy matrix in compressed rows, in which an absent value is missing."""
+
+    matrix: Any
+    categories: Mapping[int, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0], self.matrix.shape[1]
+
+    def take(self, rows: Indices) -> Sparse:
+        return Sparse(self.matrix[rows])
+
+    def count_present(self) -> int:
+        return int(self.matrix.nnz)
+
+    def to_csr(self) -> Any:
+        return self.matrix.copy()
+
+    def for_engine(self, names: Sequence[str], as_codes: Sequence[int] = ()) -> Any:
+        """The matrix, with a column for each of `names`. A LibSVM file may have lacked the last ones."""
+        matrix = self.matrix
+        return type(matrix)((matrix.data, matrix.indices, matrix.indptr), (self.shape[0], len(names)))
+
+
+class Spool:
+    """Batches in a file that has no name, and so is gone with the process. One batch at a time is in memory."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._ends = [0]
+        self.shape = (0, 0)
+        self.is_sparse = False
+        self.categories: Mapping[int, Any] = {}
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+    def append(self, batch: Dense | Sparse) -> None:
+        rows, columns = batch.shape
+        is_sparse = isinstance(batch, Sparse)
+        if len(self._ends) == 1:
+            self.is_sparse, self.categories = is_sparse, batch.categories
+        elif (columns, is_sparse, set(batch.categories)) != (self.shape[1], self.is_sparse, set(self.categories)):
+            raise XGBoostError(f"batch {len(self._ends)} has other columns than the first; give all the same")
+        pickle.dump(batch, self._file, pickle.HIGHEST_PROTOCOL)
+        self._file.flush()
+        self._ends.append(self._file.tell())
+        self.shape = (self.shape[0] + rows, columns)
+
+    def batches(self) -> Iterator[Dense | Sparse]:
+        for start, end in zip(self._ends, self._ends[1:], strict=False):
+            # A mapping leaves the file's position alone, which other threads and forked children share.
+            with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as view:
+                batch = pickle.loads(view[start:end])
+            yield batch
+
+    def take(self, rows: Indices) -> Spool:
+        if (np.diff(rows) < 0).any():
+            lacks("shuffled slices of a matrix that came from an iterator", "give the rows in ascending order")
+        taken, start = Spool(self._folder), 0
+        for batch in self.batches():
+            end = start + batch.shape[0]
+            taken.append(batch.take(rows[rows.searchsorted(start) : rows.searchsorted(end)] - start))
+            start = end
+        return taken
+
+    def count_present(self) -> int:
+        return sum(batch.count_present() for batch in self.batches())
+
+    def to_csr(self) -> Any:
+        from scipy.sparse import vstack
+
+        return vstack([batch.to_csr() for batch in self.batches()], "csr")
+
+    def for_engine(self, names: Sequence[str], as_codes: Sequence[int] = ()) -> Any:
+        if self.is_sparse:
+            return Sparse(self._mapped_matrix()).for_engine(names)
+        dense = (batch for batch in self.batches() if isinstance(batch, Dense))
+        return Converted(chunk for batch in dense for chunk in batch.chunks(names, as_codes))
+
+    def _mapped_matrix(self) -> Any:
+        """The batches as one matrix whose values stay in files, since the engine takes sparse rows only as a whole."""
+        from scipy.sparse import csr_matrix
+
+        lengths = []
+        with tempfile.TemporaryFile(dir=self._folder) as values, tempfile.TemporaryFile(dir=self._folder) as indices:
+            for batch in self.batches():
+                matrix = batch.to_csr()
+                matrix.data.tofile(values)
+                matrix.indices.astype(np.int32).tofile(indices)
+                lengths.append(np.diff(matrix.indptr))
+            starts = np.append(0, np.concatenate(lengths).cumsum())
+            if not starts[-1]:
+                return csr_matrix(self.shape, dtype=np.float32)
+            return csr_matrix(
+                (np.memmap(values, np.float32, "r"), np.memmap(indices, np.int32, "r"), starts), self.shape
+            )
+
+
+Features: TypeAlias = Dense | Sparse | Spool
+
+
+def is_sparse(features: Features) -> bool:
+    return features.is_sparse if isinstance(features, Spool) else isinstance(features, Sparse)

@@ -71,7 +71,7 @@ def _segment_columns(by: Any) -> list[str]:
 
 def _index(number: Any, kind: str) -> int:
     if not isinstance(number, int | np.integer) or not 0 <= number < 2**32:
-        raise UsageError(f"there is no {kind} {number!r}; count them from 0")
+        raise UsageError(f"there is no {kind} {number!r}; give its number, counted from 0")
     return int(number)
 
 
@@ -136,7 +136,7 @@ class Model:
 
     def slice(self, rounds: Iterable[int]) -> Model:
         """Return a model of these rounds alone, counted from 0. It has the same intercepts, and no learning curves."""
-        return Model(self._native.slice([_index(number, "round") for number in rounds]))
+        return Model(self._native.slice([_index(number, "round") for number in listed(rounds)]))
 
     def _with_missing(self, number: float | None) -> Model:
         """Return the same trees, treating `number` as a missing value. None and NaN change nothing."""

@@ -63,7 +63,7 @@ class Stepper:
         return self._finished_round()
 
     def set_params(self, params: Mapping[str, Any]) -> None:
-        """Change parameters for the rounds to come. The next step first computes its margins again."""
+        """Change parameters for the rounds to come."""
         self._native.set_params(as_pairs(params))
 
     def rows(self, name: str = "train") -> tuple[Floats, Rows]:

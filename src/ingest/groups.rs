@@ -50,10 +50,27 @@ pub(crate) fn rows_by_key(columns: &[ArrayRef]) -> Result<Vec<(GroupKey, Vec<u32
             None => _ = groups.insert(key.clone(), vec![row as u32]),
         }
     }
-    Ok(groups
-        .into_iter()
-        .map(|(key, rows)| (key.into_iter().map(|value| value.map(String::from)).collect(), rows))
-        .collect())
+    let owned = |key: Vec<Option<&str>>| {
+        key.into_iter()
+            .zip(columns)
+            .map(|(text, column)| Some(shortest(text?, column.data_type()).into()))
+            .collect()
+    };
+    Ok(groups.into_iter().map(|(key, rows)| (owned(key), rows)).collect())
+}
+
+/// The text of a value without what only its type adds, so that 1.0 has the key of 1, and midnight that of its date.
+fn shortest<'a>(text: &'a str, data_type: &DataType) -> &'a str {
+    match data_type {
+        DataType::Dictionary(_, values) => shortest(text, values),
+        DataType::Timestamp(..) | DataType::Date64 => {
+            text.trim_end_matches('Z').trim_end_matches("T00:00:00")
+        }
+        _ if data_type.is_numeric() && text.contains('.') && !text.contains('e') => {
+            text.trim_end_matches('0').trim_end_matches('.')
+        }
+        _ => text,
+    }
 }
 
 #[derive(Default)]

@@ -268,11 +268,11 @@ impl Source {
         self
     }
 
-    /// The paths on disk of the files that the source now stands for. Remote addresses are left out.
+    /// The paths on disk of the files that the source now stands for, and then any addresses.
     #[cfg(feature = "datafusion")]
-    pub(crate) fn local_files(&self, context: &crate::runtime::Context) -> Result<Vec<PathBuf>> {
+    pub(crate) fn input_paths(&self, context: &crate::runtime::Context) -> Result<Vec<PathBuf>> {
         let Origin::Paths { paths, .. } = &self.origin else { return Ok(Vec::new()) };
-        super::files::listing::local_files(context, paths, &self.options)
+        super::files::listing::input_paths(context, paths, &self.options)
     }
 
     /// Applies the options that choose rows, from those that a front end has read.

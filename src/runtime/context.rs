@@ -29,7 +29,8 @@ pub(crate) struct Context {
     pub resources: Resources,
     /// The number of threads that was asked for. The budget may allow fewer.
     wanted_threads: usize,
-    pool: rayon::ThreadPool,
+    /// `None` once the threads have been [ended](Self::end_threads).
+    pool: Option<rayon::ThreadPool>,
     /// Set while a pipeline is shutting down, to stop its source and workers.
     pub stopping: Arc<AtomicBool>,
     /// The error of a background thread, such as the one that opens the GPU. It stops the job at the next
@@ -116,7 +117,7 @@ impl Context {
             simd: Simd::detect(),
             resources,
             wanted_threads: allowance.threads,
-            pool,
+            pool: Some(pool),
             stopping: Arc::default(),
             failure: Arc::default(),
             is_muted: false.into(),
@@ -140,7 +141,12 @@ impl Context {
     }
 
     pub fn pool(&self) -> &rayon::ThreadPool {
-        &self.pool
+        self.pool.as_ref().expect("a context whose threads have ended runs no job")
+    }
+
+    /// Ends the threads of a context that is kept only to make those of [later jobs](Self::for_next_job).
+    pub fn end_threads(&mut self) {
+        self.pool = None;
     }
 
     /// Checks that the stages have `needed(allowance)` bytes. If not, returns a [refusal](Self::refusal).

@@ -117,27 +117,68 @@ impl TableProvider for Evaluation {
 /// Turns each query that is an argument of the function into its text. DataFusion would take it for a single value.
 pub(super) fn quote_queries(statement: &mut Statement) {
     let _ = match statement {
-        Statement::Statement(inner) => inner.visit(&mut QueryQuoter),
+        Statement::Statement(inner) => inner.visit(&mut QueryQuoter::default()),
         Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            query.visit(&mut QueryQuoter)
+            query.visit(&mut QueryQuoter::default())
         }
         Statement::Explain(explain) => return quote_queries(&mut explain.statement),
         _ => return,
     };
 }
 
-struct QueryQuoter;
+/// The text of a query also gets the `WITH` clauses that it can see.
+#[derive(Default)]
+struct QueryQuoter {
+    /// The clause of each query around the present place, from the outermost on.
+    clauses: Vec<Option<ast::With>>,
+}
+
+impl QueryQuoter {
+    fn has_table(&self, name: &str) -> bool {
+        let mut tables = self.clauses.iter().flatten().flat_map(|with| &with.cte_tables);
+        tables.any(|table| table.alias.name.value.eq_ignore_ascii_case(name))
+    }
+}
 
 impl VisitorMut for QueryQuoter {
     type Break = ();
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
+        // Each table of a clause sees only those before it.
+        let mut earlier = query.with.clone().map(|with| ast::With { cte_tables: Vec::new(), ..with });
+        for table in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            self.clauses.push(earlier.clone().filter(|with| !with.cte_tables.is_empty()));
+            table.query.visit(self)?;
+            self.clauses.pop();
+            earlier.iter_mut().for_each(|with| with.cte_tables.push(table.clone()));
+        }
+        self.clauses.push(earlier);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
+        self.clauses.pop();
+        ControlFlow::Continue(())
+    }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
         if let TableFactor::Table { name, args: Some(arguments), .. } = table
             && name.to_string() == NAME
             && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))) = arguments.args.get_mut(1)
-            && let ast::Expr::Subquery(query) = argument
         {
-            *argument = ast::Expr::value(ast::Value::SingleQuotedString(query.to_string()));
+            let query = match argument {
+                ast::Expr::Subquery(query) => query.to_string(),
+                ast::Expr::Identifier(name) if self.has_table(&name.value) => format!("SELECT * FROM {name}"),
+                ast::Expr::Value(ast::ValueWithSpan {
+                    value: ast::Value::SingleQuotedString(name), ..
+                }) if self.has_table(name) => {
+                    format!("SELECT * FROM {name}")
+                }
+                _ => return ControlFlow::Continue(()),
+            };
+            let clauses = self.clauses.iter().flatten().rev();
+            let text = clauses.fold(query, |inner, with| format!("{with} SELECT * FROM ({inner})"));
+            *argument = ast::Expr::value(ast::Value::SingleQuotedString(text));
         }
         ControlFlow::Continue(())
     }

@@ -93,6 +93,14 @@ impl ExprPlanner for Planner {
         };
         let bound = if partitions.is_empty() {
             bind(self.0.get(name)?, name)
+        } else if partitions.windows(2).any(|pair| {
+            let [first, second] = [0, 1].map(|index| (pair[index].1.objective(), pair[index].1.classes()));
+            first != second && kind != PredictionKind::Class
+        }) {
+            Err(error!(
+                Usage,
+                "the models of the partitions have different classes or objectives, so their numbers would mean different things; use `predict_class`, or one model by its full name"
+            ))
         } else {
             let calls = partitions.into_iter().map(|(key, model)| Ok((key, bind(model, name)?)));
             calls

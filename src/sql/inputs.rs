@@ -18,6 +18,7 @@ use futures_util::TryStreamExt;
 
 use super::table::FileTable;
 use crate::base::locks::lock;
+use crate::ingest::files::address::{covers, is_in_bucket};
 use crate::ingest::files::listing::is_skipped;
 use crate::ingest::files::table_formats::TableFormatCheck;
 use crate::ingest::{FileId, check_replaceable};
@@ -42,12 +43,22 @@ pub(super) fn check_not_among<'a>(
     output: &Path,
     files: impl IntoIterator<Item = &'a PathBuf>,
 ) -> crate::Result<()> {
+    if is_in_bucket(output) {
+        if files.into_iter().any(|input| covers(input, output)) {
+            bail!(
+                Usage,
+                "{} is one of the inputs, or would lie among them; choose another name for the output",
+                output.display()
+            );
+        }
+        return Ok(());
+    }
     let Some(id) = FileId::of_path(output) else { return Ok(()) };
     let is_input = files.into_iter().any(|file| FileId::of_path(file).as_ref() == Some(&id));
     check_replaceable(output, is_input)
 }
 
-/// The local files that a plan reads.
+/// The files and addresses that a plan reads.
 pub(super) async fn files_of_plan(state: &SessionState, plan: &LogicalPlan) -> Result<Vec<PathBuf>> {
     let mut tables = Vec::new();
     plan.apply_with_subqueries(|node| {
@@ -63,10 +74,10 @@ pub(super) async fn files_of_plan(state: &SessionState, plan: &LogicalPlan) -> R
     Ok(files)
 }
 
-/// The local files that a table reads. The list is empty for a kind of table that does not show its files.
+/// The files and addresses that a table reads. The list is empty for a kind of table that does not show its files.
 pub(super) async fn files_of_table(state: &SessionState, table: &dyn TableProvider) -> Result<Vec<PathBuf>> {
     if let Some(table) = table.downcast_ref::<FileTable>() {
-        Ok(table.local_files().await?)
+        Ok(table.input_paths().await?)
     } else if let Some(table) = table.downcast_ref::<ListingTable>() {
         files_of_listing_table(state, table).await
     } else {

@@ -14,6 +14,7 @@ use crate::base::error::{quoted, suggestion};
 use crate::base::locks::lock;
 use crate::ingest::FileVersion;
 use crate::ingest::files::listing::HIVE_NULL;
+use crate::ingest::files::output::OutputFile;
 use crate::ingest::files::output::check_is_local;
 use crate::runtime::Resources;
 use crate::{Error, Model, Result};
@@ -141,13 +142,17 @@ impl Models {
         if !stale.is_empty() && !may_replace {
             return Ok(false);
         }
+        // A name that cannot be written is found before any model is replaced.
+        for path in models.iter().filter_map(|(key, _)| shelf.path_of(&name_of(name, key))) {
+            let folder = path.parent().unwrap_or(&path);
+            std::fs::create_dir_all(folder).map_err(|cause| Error::io("make the folder", folder, cause))?;
+            path.try_exists().map_err(|cause| Error::io("write", &path, cause))?;
+            OutputFile::create(&path)?;
+        }
         for (key, model) in models {
             let member = name_of(name, &key);
             let path = shelf.path_of(&member);
             if let Some(path) = &path {
-                let folder = path.parent().unwrap_or(path);
-                std::fs::create_dir_all(folder)
-                    .map_err(|cause| Error::io("make the folder", folder, cause))?;
                 model.save(path)?;
             }
             stale.remove(&member);

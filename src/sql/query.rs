@@ -21,7 +21,7 @@ use crate::ingest::FileId;
 /// The rows of a query, a table or a path.
 pub(super) struct QueryRows {
     pub source: Source,
-    /// The local files that the rows come from.
+    /// The files and addresses that the rows come from.
     pub files: Vec<PathBuf>,
     /// Whether the query is certain to give every row of those files.
     has_all_rows: bool,

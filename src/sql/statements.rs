@@ -1,5 +1,6 @@
 //! Running parsed statements.
 
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
@@ -15,6 +16,7 @@ use super::repeatable::break_ties;
 use super::share::run_on_thread;
 use super::{Models, evaluate, options, partitioned, reports};
 use crate::base::error::quoted;
+use crate::ingest::files::address::is_remote;
 use crate::{Model, Stats};
 
 /// Plans one of DataFusion's statements, and records the files that it reads. A definition, such as `CREATE TABLE`, takes
@@ -39,7 +41,15 @@ pub(super) async fn plan(
     let mut external_table = None;
     match &mut plan {
         LogicalPlan::Copy(copy) => {
-            check_not_among(&path_of(&copy.output_url), &files)?;
+            let output = path_of(&copy.output_url);
+            let has_store = |url| state.runtime_env().object_store(url).is_ok();
+            if is_remote(&output) && !ListingTableUrl::parse(&copy.output_url).is_ok_and(has_store) {
+                Err(error!(
+                    Usage,
+                    "`COPY` cannot write rows to this address; select them, with the address as the output of `arrowwood sql`"
+                ))?;
+            }
+            check_not_among(&output, &files)?;
             super::spreadsheet::escape_formulas(copy)?;
         }
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {

@@ -143,13 +143,13 @@ impl FileTable {
         }
     }
 
-    /// The files on disk that a query would read now. No output can have the name of a file that a log has chosen.
-    pub async fn local_files(&self) -> crate::Result<Vec<PathBuf>> {
+    /// The files on disk and the addresses that a query would read now. No output can have the name of a file that a log has chosen.
+    pub async fn input_paths(&self) -> crate::Result<Vec<PathBuf>> {
         if self.has_snapshot() {
             return Ok(Vec::new());
         }
         let (resources, source) = (Resources { threads: Some(1), ..self.resources.clone() }, self.source());
-        run_on_thread(move || source.local_files(&Context::new(resources)?)).await
+        run_on_thread(move || source.input_paths(&Context::new(resources)?)).await
     }
 
     fn is_on_folders(&self, filter: &Expr) -> bool {
@@ -212,7 +212,7 @@ impl TableProvider for FileTable {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let files = self.local_files().await?;
+        let files = self.input_paths().await?;
         let Some((folder, file)) = self.insert_folder.as_ref().zip(files.first()) else {
             return Err(error!(
                 Usage,

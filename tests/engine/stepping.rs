@@ -137,6 +137,14 @@ fn parameters_change_between_steps_and_a_refused_step_changes_nothing() {
     let [curve] = stepper.metrics() else { panic!("there is one metric") };
     assert!(curve.metric == "mae" && curve.values[0].is_nan() && curve.values[1] > 0.0);
 
+    // A penalty needs no new session.
+    let before = stepper.model().unwrap();
+    let penalties = "lambda=90 alpha=9 gamma=3 min_child_weight=70";
+    stepper.set_params(&params(penalties)).unwrap();
+    stepper.step().unwrap();
+    let continued = trainer("y", penalties).init(before).rounds(1).train(rows.clone()).unwrap();
+    assert_eq!(margins(&stepper.model().unwrap(), &rows), margins(&continued, &rows));
+
     let refusal = |job: Trainer<'_>| job.stepper(binned.clone()).unwrap_err();
     assert_mentions(refusal(Trainer::new(params("tree_method=sampled"))), &["sampled"]);
     assert_mentions(refusal(Trainer::new(params("")).early_stopping(2)), &["early"]);

@@ -180,3 +180,26 @@ assert not any('libxgboost' in line for line in open('/proc/self/maps'))
 
 def test_the_page_runs(tmp_path):
     run_guide("drop-in.md", tmp_path)
+
+
+def test_a_forked_child_has_the_trees_of_an_open_job_and_a_matrix_keeps_no_threads():
+    code = """
+import os, time, numpy as np, arrowwood.xgboost as xgb
+X = np.random.default_rng(0).normal(size=(500, 4))
+matrices = [xgb.DMatrix(X, X[:, 0]) for _ in range(20)]
+for rows in matrices:
+    xgb.train({'nthread': 4}, rows, 1)
+time.sleep(1)
+assert len(os.listdir('/proc/self/task')) < 20
+booster = xgb.Booster({}, [rows])
+booster.update(rows, 0)
+if os.fork() == 0:
+    booster.update(rows, 1)
+    print(booster.num_boosted_rounds(), booster.inplace_predict(X).sum(), flush=True)
+    os._exit(0)
+os.wait()
+booster.update(rows, 1)
+print(booster.num_boosted_rounds(), booster.inplace_predict(X).sum())
+"""
+    child, parent = output_of(code).splitlines()
+    assert child == parent

@@ -206,6 +206,42 @@ def predictions(xgb, folder):
 
 
 @program
+def categories_by_code(xgb, folder):
+    codes = np.arange(600) % 3
+    for categories in (["a", "b", "c"], ["low", "mid", "high", "unused"], [10, 20, 30]):
+        frame = pd.DataFrame({"c": pd.Categorical.from_codes(codes, categories)})
+        from_frame = xgb.train({}, xgb.DMatrix(frame, codes * 10), 9)
+        from_frame.save_model(folder / "model.ubj")
+        matrix = xgb.DMatrix(codes[:, None], codes * 10, feature_names=["c"], feature_types=["c"])
+        more = xgb.train({}, xgb.DMatrix(frame, codes * 10), 2, xgb_model=from_frame)
+        for booster in (from_frame, xgb.Booster(model_file=folder / "model.ubj"), more, xgb.train({}, matrix, 9)):
+            yield booster.inplace_predict(codes[:3, None]), booster.inplace_predict(frame[:3]), booster.attributes()
+
+
+@program
+def loose_parameters(xgb, folder):
+    def spread(margins, _matrix):
+        return margins - np.column_stack([Y, W]), np.ones_like(margins)
+
+    class Thresholded(xgb.XGBClassifier):
+        def predict_proba(self, X):
+            return super().predict_proba(X) > 0.9
+
+    yield xgb.train(SHALLOW | {"learning_rate": 0.5, "eta": 0.1}, xgb.DMatrix(X, Y), 2).inplace_predict(X)
+    yield (
+        Thresholded(**SHALLOW, use_label_encoder=False, eval_metric="mlogloss", n_estimators=3).fit(X, Y > 2).predict(X)
+    )
+    for params, label in [({"num_target": 2}, Y), ({"num_target": 2}, None), ({"num_class": 2}, Y)]:
+        booster = xgb.train(SHALLOW | params, xgb.DMatrix(X, label), 2, obj=spread)
+        yield xgb.train({}, xgb.DMatrix(X, label), 1, obj=spread, xgb_model=booster).inplace_predict(
+            X, predict_type="margin"
+        )
+    history, params = {}, {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}
+    xgb.train(params, xgb.DMatrix(sparse.csr_matrix(X), Y), 2, evals=[(xgb.DMatrix(X, Y), "v")], evals_result=history)
+    yield list(history["v"])
+
+
+@program
 def saving_and_inspecting(xgb, folder):
     matrix = xgb.DMatrix(FRAME[NAMES], Y)
     booster = xgb.train(SHALLOW | {"eta": 0.5, "monotone_constraints": {"a": 1}}, matrix, 3)

@@ -302,3 +302,33 @@ def test_a_bad_value_is_reported_at_its_own_row(aw):
     aw.write(pd.DataFrame({"x": range(9), "y": [1.0] * 7 + [np.inf, 1.0]}))
     done = aw.run("train", "train.parquet", "--label", "y", "--model", "m.ubj", "--where", "x % 2 = 1", check=False)
     assert "row 8" in done.stderr
+
+
+def test_a_literal_in_quotes_matches_codes_by_their_spelling(tmp_path):
+    (tmp_path / "codes.csv").write_text("id,z,zip\n" + "0,01,10001\n1,1,10002\n" * 100 + "2,1.10,K1A0B1\n")
+    for condition, ids in [("z = '01'", {0}), ("z = 1", {0, 1}), ("zip IN ('10001', 'K1A0B1')", {0, 2})]:
+        assert set(chosen_ids(tmp_path / "codes.csv", condition)) == ids
+    for number, version in enumerate(["1.1", "1.10"]):
+        (tmp_path / f"all/v={version}").mkdir(parents=True)
+        (tmp_path / f"all/v={version}/rows.csv").write_text(f"id,x\n{number},0\n")
+    for condition, ids in [("v = '1.10'", {1}), ("v <> '1.10'", {0}), ("v = 1.1", {0, 1})]:
+        assert set(chosen_ids(tmp_path / "all", condition)) == ids
+
+
+def test_a_json_object_cannot_be_tested(tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"id": 1, "geo": {"lat": 1}}\n')
+    with pytest.raises(arrowwood.DataError, match="`geo` holds JSON objects"):
+        chosen_ids(tmp_path / "rows.jsonl", "geo IS NULL")
+
+
+@pytest.mark.parametrize(
+    ("condition", "ids"), [("a < b", None), ("a > '9'", None), ("a + 0 < b", "1"), ("s <> ''", "2")]
+)
+def test_a_live_pipe_never_guesses_the_order_of_its_cells(aw, condition, ids):
+    ANY_MODEL.save(aw.folder / "m.ubj")
+    words = ["predict", "-", "--model", "m.ubj", "--keep", "id", "--where", condition]
+    done = aw.run(*words, input="id,a,b,s\n1,9,10,\n2,10,9,FR\n", check=ids is not None)
+    if ids is None:
+        assert "numbers or text" in done.stderr
+    else:
+        assert [line[0] for line in done.stdout.splitlines()[1:]] == list(ids)

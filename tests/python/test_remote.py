@@ -21,6 +21,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 import arrowwood
 from conftest import PACKAGE_ENV, coarse
 from test_memory import within
+from test_sql import sql
 from test_tables import assert_gives_model_of, rows_of
 
 TRAIN = ["--label", "y", "--rounds", 10, "--model", "remote.json"]
@@ -361,3 +362,17 @@ def test_s3_follows_a_profile_and_signs_for_the_region_of_the_bucket(aw, blobs, 
     monkeypatch.setenv("AWS_PROFILE", "work")
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     assert login() == ("work-key", "eu-north-1")
+
+
+def test_no_output_replaces_an_input_in_a_bucket(aw, bucket):
+    bucket.put_object(Key="in/a.csv", Body=b"x,y\n1,2\n3,4\n")
+    aw.run("train", "s3://rows/in", *TRAIN)
+    refused = aw.run(
+        "predict", "s3a://rows/in", "--model", "remote.json", "--output", "s3://rows/in/a.csv", check=False
+    )
+    assert "one of the inputs" in refused.stderr
+    for table in ["s3://rows/in/a.csv", "s3a://rows/in/", "s3://rows/i*/*.csv"]:
+        assert "one of the inputs" in sql(aw, f"SELECT x FROM '{table}'", "--output", "s3://rows/in/a.csv")
+    assert sql(aw, "SELECT x FROM 's3://rows/in/a.csv'", "--output", "s3://rows/in/b.csv") is None
+    assert "arrowwood sql" in sql(aw, "COPY (SELECT 1) TO 's3://rows/c.csv'")
+    assert bucket.Object("in/a.csv").get()["Body"].read() == b"x,y\n1,2\n3,4\n"

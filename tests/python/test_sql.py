@@ -76,3 +76,30 @@ def test_a_delta_table_is_queried_and_trained_on(aw):
     for file in path.glob("*/date=2024-01-0[13]/*"):
         file.unlink()
     assert sql(aw, query).n[0] == sum((rows.date.astype(str) == "2024-01-02") & (rows.seed < 2) & (rows.level > 0))
+
+
+def test_an_evaluation_sees_the_tables_of_its_statement(aw):
+    rows = coarse(2000).assign(day=np.arange(2000) % 7)
+    model = arrowwood.train({}, rows, label="y", rounds=2)
+    model.save(aw.folder / "m.ubj")
+    start = f"CREATE TABLE t AS SELECT * FROM '{aw.write(rows).name}'; WITH t AS (SELECT * FROM t WHERE day > 4)"
+    for rest in [
+        "SELECT * FROM model_evaluate('m', (SELECT * FROM t))",
+        "SELECT * FROM model_evaluate('m', 't')",
+        ", e AS (SELECT * FROM model_evaluate('m', (SELECT * FROM t))) SELECT * FROM e",
+    ]:
+        found = sql(aw, f"{start} {rest}", "--models", ".")
+        assert found.value.tolist() == [model.evaluate(rows[rows.day > 4])["rmse"]]
+
+
+def test_partitions_are_found_by_value_and_must_agree_in_their_classes(aw):
+    day = np.arange(200) % 2 * 10
+    rows = pd.DataFrame({"day": day, "since": pd.to_datetime(day, unit="D").date, "x": np.arange(200.0)})
+    aw.write(rows.assign(kind=np.where(rows.x < 99, "b", np.where(day, "a", "c"))))
+    create = "CREATE MODEL m OPTIONS (label '{}', rounds 1) PARTITION BY day, since AS SELECT * FROM 'train.parquet'"
+    sql(aw, create.format("x"), "--models", "kept")
+    for kind in ["double", "decimal(5, 2)"]:
+        query = f"SELECT day::{kind} AS day, since::timestamp AS since, kind FROM 'train.parquet'"
+        assert sql(aw, f"SELECT count(predict('m', f.*)) AS n FROM ({query}) f", "--models", "kept").n[0] == 200
+    sql(aw, create.format("kind"), "--models", "classes")
+    assert "different classes" in sql(aw, "SELECT predict('m', f.*) FROM 'train.parquet' f", "--models", "classes")

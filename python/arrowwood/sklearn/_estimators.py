@@ -190,6 +190,9 @@ class Classifier(ClassifierMixin, _FitsRows):  # type: ignore[misc]
         probabilities = self.predict_proba(
             X, validate_features=validate_features, base_margin=base_margin, iteration_range=iteration_range
         )
+        return self._likeliest(probabilities)
+
+    def _likeliest(self, probabilities: NDArray[Any]) -> NDArray[Any]:
         if self._label_type is None:
             return self.classes_[probabilities.argmax(1)]
         return (probabilities > 0.5).astype(self._label_type)

@@ -40,7 +40,7 @@ class Booster(BoosterState):
             self.boost(dtrain, iteration, fobj=fobj)
             return
         self._adopt_features(checked_matrix(dtrain, "`dtrain`"))
-        self._open_job(dtrain).step()
+        self._open_job(dtrain, is_custom=False).step()
 
     @takes_keywords_by_position
     @engine_errors()
@@ -53,15 +53,15 @@ class Booster(BoosterState):
         if hasattr(fobj, "split_grad"):
             lacks("an objective's `split_grad`", "leave it out, so that splits follow all the gradients")
         self._adopt_features(checked_matrix(dtrain, "`dtrain`"))
-        margins = self._open_job(dtrain).scores(dtrain, True, True, self._params)
+        margins = self._open_job(dtrain, is_custom=True).scores(dtrain, True, True, self._params)
         pair = (grad, hess) if fobj is None else fobj(margins, dtrain)
         # The objective may have changed the matrix or the parameters.
-        self._open_job(dtrain).step_with(pair, margins.size // len(margins))
+        self._open_job(dtrain, is_custom=True).step_with(pair, margins.size // len(margins))
 
     @engine_errors()
     def _train_in_one_call(self, dtrain: DMatrix, rounds: int, after_round: Callable[[int], bool]) -> None:
         """Train by a method that cannot be stepped. `after_round` takes a round's index, and says whether to stop."""
-        job, params = Job(self._params, dtrain, self._cache, self._finished), self._params
+        job, params = Job(self._params, self._request(dtrain, is_custom=False)), self._params
 
         def finish(finished: Round) -> bool:
             job.last_round = finished
@@ -72,7 +72,7 @@ class Booster(BoosterState):
 
         self._whole_job = job
         try:
-            self._finished = Scorer(job.run(rounds, finish))
+            self._finished = job.run(rounds, finish)
         finally:
             del self._whole_job
 
@@ -90,12 +90,11 @@ class Booster(BoosterState):
     def _measure(self, evals: Evals, feval: Metric | None, output_margin: bool) -> list[tuple[str, str, float]]:
         """Return the name of the set, the name of the metric and the value, for each metric on each of `evals`."""
         results = []
-        is_disabled = _parameters.is_on(self._params.get("disable_default_eval_metric"))
         for matrix, name in evals:
             self._check_names(checked_matrix(matrix, "the first of each pair in `evals`")._feature_names)
             if not isinstance(name, str):
                 raise TypeError(f"the second of each pair in `evals` must be a name, and is a {type(name).__name__}")
-            if self._params.get("eval_metric") or not is_disabled:
+            if _parameters.has_built_in_metrics(self._params):
                 results += [(name, metric, value) for metric, value in self._built_in_metrics(matrix).items()]
             if feval is not None:
                 custom = feval(self.predict(matrix, output_margin=output_margin), matrix)
@@ -158,7 +157,7 @@ class Booster(BoosterState):
         """The scores of a matrix that training keeps margins for, or None for any other."""
         is_untrained = self.num_boosted_rounds() == 0 and self._finished is None and not self._whole_job
         # A loop of `predict` and `boost` asks for margins before it has said which matrix to train on.
-        job = self._open_job(data) if is_untrained and data in self._cache[:1] else self._job
+        job = self._open_job(data, is_custom=True) if is_untrained and data in self._cache[:1] else self._job
         name = job and job.set_name(data)
         if not job or not name:
             return None

@@ -15,9 +15,12 @@ from numpy.typing import NDArray
 from .._chunks import Converted, chunk_from_columns, row_slices
 from .._columns import Column, to_column
 from .._native import Chunk
+from .._observer import warn
 from ._calls import XGBoostError, lacks
 
 Indices: TypeAlias = NDArray[np.intp]
+Recoding: TypeAlias = Mapping[int, Sequence[Any] | None]
+"""A model's categories by their codes, for each categorical feature. `_codes.py` makes one."""
 
 
 @dataclass(frozen=True)
@@ -44,24 +47,33 @@ class Dense:
         starts = np.append(0, is_present.sum(1).cumsum())
         return csr_matrix((self.values[is_present], is_present.nonzero()[1], starts), self.shape, np.float32)
 
-    def for_engine(self, names: Sequence[str], as_codes: Sequence[int] = ()) -> Any:
-        """The rows as arrowwood takes them. The features `as_codes` give positions in place of their categories."""
-        return Converted(self.chunks(names, as_codes))
+    def for_engine(self, names: Sequence[str], recoding: Recoding | None = None) -> Any:
+        """The rows as arrowwood takes them. With a `recoding`, they are for a model that exists."""
+        return Converted(self.chunks(names, recoding))
 
-    def chunks(self, names: Sequence[str], as_codes: Sequence[int]) -> Iterator[Chunk]:
-        named = {index: to_column(names[index], it) for index, it in self.categories.items() if index not in as_codes}
+    def chunks(self, names: Sequence[str], recoding: Recoding | None) -> Iterator[Chunk]:
+        lists = dict(self.categories)
+        if recoding is not None:
+            # A model that has no names for a feature's categories takes codes, and one that has them takes names.
+            lists = {
+                index: lists.get(index, theirs or None) for index, theirs in recoding.items() if theirs is not None
+            }
+        named = {index: (to_column(names[index], it), len(it)) for index, it in lists.items() if it is not None}
         for rows in row_slices(*self.shape):
             part = self.values[rows].T
             part = part if part.strides[1] == part.itemsize else part.copy()
             yield chunk_from_columns([_column(name, part[index], named.get(index)) for index, name in enumerate(names)])
 
 
-def _column(name: str, values: NDArray[Any], categories: Column | None) -> Column:
+def _column(name: str, values: NDArray[Any], categories: tuple[Column, int] | None) -> Column:
     if categories is None:
         return to_column(name, values)
-    is_missing = np.isnan(values)
+    names, count = categories
+    is_missing = ~((values >= 0) & (values < count))
+    if (is_unknown := is_missing & ~np.isnan(values)).any():
+        warn(f"feature {name!r} has the code {values[is_unknown][0]:g}, which no category has; it counts as missing")
     codes = np.where(is_missing, 0, values).astype(np.int32)
-    return Column(name, "dictionary", (codes, categories, False), is_missing.view(np.uint8))
+    return Column(name, "dictionary", (codes, names, False), is_missing.view(np.uint8))
 
 
 @dataclass(frozen=True)
@@ -84,8 +96,10 @@ class Sparse:
     def to_csr(self) -> Any:
         return self.matrix.copy()
 
-    def for_engine(self, names: Sequence[str], as_codes: Sequence[int] = ()) -> Any:
+    def for_engine(self, names: Sequence[str], recoding: Recoding | None = None) -> Any:
         """The matrix, with a column for each of `names`. A LibSVM file may have lacked the last ones."""
+        if recoding and any(recoding.values()):
+            lacks("codes in a sparse matrix for categories that have names", "give a dense matrix or a table")
         matrix = self.matrix
         return type(matrix)((matrix.data, matrix.indices, matrix.indptr), (self.shape[0], len(names)))
 
@@ -142,11 +156,11 @@ class Spool:
 
         return vstack([batch.to_csr() for batch in self.batches()], "csr")
 
-    def for_engine(self, names: Sequence[str], as_codes: Sequence[int] = ()) -> Any:
+    def for_engine(self, names: Sequence[str], recoding: Recoding | None = None) -> Any:
         if self.is_sparse:
-            return Sparse(self._mapped_matrix()).for_engine(names)
+            return Sparse(self._mapped_matrix()).for_engine(names, recoding)
         dense = (batch for batch in self.batches() if isinstance(batch, Dense))
-        return Converted(chunk for batch in dense for chunk in batch.chunks(names, as_codes))
+        return Converted(chunk for batch in dense for chunk in batch.chunks(names, recoding))
 
     def _mapped_matrix(self) -> Any:
         """The batches as one matrix whose values stay in files, since the engine takes sparse rows only as a whole."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,22 +28,38 @@ _BINNING_PARAMETERS = _parameters.FIXED_BY_PAGES | {
 """The parameters that the pages depend on, or that decide which labels are allowed."""
 
 
+class Request(NamedTuple):
+    dtrain: DMatrix
+    evals: Sequence[DMatrix]
+    start: Scorer | None
+    """The trees to continue."""
+    is_watched: bool
+    """Whether anyone may ask for metrics."""
+    is_custom: bool
+    """Whether the rounds grow on the caller's gradients."""
+
+
 class Job:
     """Training on one matrix, with those of `evals` that the engine can measure as it goes."""
 
-    def __init__(
-        self, params: Mapping[str, Any], dtrain: DMatrix, evals: Sequence[DMatrix], start: Scorer | None
-    ) -> None:
+    def __init__(self, params: Mapping[str, Any], request: Request) -> None:
+        dtrain, evals, self._start, self._is_watched, is_custom = request
         self.dtrain = dtrain
-        self._start = start
         self._warned: set[str] = set()
         self._resources = _parameters.resources(params)
         self._params = self._engine_params(params)
+        roles = roles_of(dtrain, self._params["objective"], ())
+        self._targets = int(params.get("num_target", 0))
+        widths_agree = self._targets in (0, np.size(roles.get("label", ())) // max(dtrain.num_row(), 1))
+        has_metrics = self._is_watched and _parameters.has_built_in_metrics(params)
+        is_survival = self._params["objective"].startswith("survival:")
+        # A custom objective may have any labels or none, and any number of outputs. The engine then gets stand-ins.
+        self.has_labels = has_labels(roles) and (is_survival or not is_custom or (has_metrics and widths_agree))
+        if not is_custom and not self.has_labels:
+            raise XGBoostError("the training rows have no labels, which the objective needs; set them")
+        if self.has_labels and not widths_agree and not is_survival:
+            raise XGBoostError(f"`num_target` is {self._targets}, and the labels have other columns; make them agree")
         self._roles = self._roles_of(dtrain)
-        self.has_labels = has_labels(self._roles)
-        if not self.has_labels:
-            # A custom objective needs no labels.
-            self._roles["label"] = np.zeros(dtrain.num_row(), np.float32)
         others = {matrix._version: matrix for matrix in evals if matrix is not dtrain and self._can_measure(matrix)}
         self._evals = list(others.values())
         names = ["train", "eval", *(f"eval{number}" for number in range(2, len(others) + 1))]
@@ -52,10 +70,27 @@ class Job:
         given = _parameters.for_engine(params, self.dtrain, self._start.model if self._start else None, self._warned)
         # The engine measures only sets that have a metric, so the booster hides the default one instead.
         given.pop("disable_default_eval_metric", None)
+        if not self._is_watched:
+            # XGBoost never checks a metric that it does not compute.
+            given.pop("eval_metric", None)
         return given
 
     def _roles_of(self, matrix: DMatrix) -> dict[str, Any]:
-        return roles_of(matrix, self._params["objective"], self._params.get("eval_metric", ()))
+        roles = roles_of(matrix, self._params["objective"], self._params.get("eval_metric", ()))
+        if not self.has_labels:
+            label = self.dtrain._info.get("label", np.empty(0))
+            width = self._targets or (self._start.outputs if self._start and label.ndim < 2 else 1) * math.prod(
+                label.shape[1:]
+            )
+            is_multiclass = self._params["objective"].startswith("multi:")
+            roles["label"] = np.ones((matrix.num_row(), *[width] * (width > 1 and not is_multiclass)), np.float32)
+        return roles
+
+    def finished(self, model: Model) -> Scorer:
+        """Complete a model that this job has trained."""
+        # The curves of labels that only stand in would mislead.
+        model = model if self.has_labels else model.slice(range(model.rounds))
+        return Scorer(model, None if self._start else self.dtrain)
 
     def _can_measure(self, matrix: DMatrix) -> bool:
         """Whether `matrix` is like enough to the training rows to be binned with them."""
@@ -96,7 +131,8 @@ class Job:
     def _table(self) -> BinnedTable:
         """The pages of the last job on this matrix, or else new ones."""
         binning = self._binning(self._params)
-        key = (sorted(as_pairs(binning)), self._resources, list(self._set_names), self._start)
+        key: tuple[object, ...] = (sorted(as_pairs(binning)), self._resources, list(self._set_names), self._start)
+        key += (self.has_labels, self._targets, os.getpid())
         binned = self.dtrain._binned
         if binned is None or binned[0] != key:
             # The old pages are freed first, since each table has a whole budget.
@@ -104,23 +140,22 @@ class Job:
             binned = self.dtrain._binned = (key, BinnedTable(binning, **self._arguments()))
         return binned[1]
 
-    def run(self, rounds: int, after_round: Callable[[Round], bool]) -> Model:
+    def run(self, rounds: int, after_round: Callable[[Round], bool]) -> Scorer:
         """Train in one call, as the methods that cannot be stepped must."""
         options: dict[str, Any] = {"rounds": rounds, "callbacks": [after_round], "verbose": False}
         if self._params.get("process_type") == "update":
-            return train(self._params, **self._arguments() | options)
-        return train(self._params, self._table(), **options)
+            return self.finished(train(self._params, **self._arguments() | options))
+        return self.finished(train(self._params, self._table(), **options))
 
 
 class SteppedJob(Job):
     """A job that grows by a round on each call."""
 
-    def __init__(
-        self, params: Mapping[str, Any], dtrain: DMatrix, evals: Sequence[DMatrix], start: Scorer | None, rounds: int
-    ) -> None:
-        super().__init__(params, dtrain, evals, start)
-        if self._params.get("process_type") == "update":
+    def __init__(self, params: Mapping[str, Any], request: Request, rounds: int) -> None:
+        if params.get("process_type") == "update":
             raise XGBoostError("`process_type=update` cannot be run a round at a time; give the model to `train`")
+        super().__init__(params, request)
+        self.rounds = 0
         self.stepper = Stepper(self._params, self._table(), rounds=rounds)
         self._scorer: Scorer | None = None
         self._unweighted: dict[object, tuple[NDArray[np.bool_], DMatrix] | None] = {}
@@ -129,7 +164,7 @@ class SteppedJob(Job):
     def scorer(self) -> Scorer:
         """The model so far."""
         if self._scorer is None:
-            self._scorer = Scorer(self.stepper.model())
+            self._scorer = self.finished(self.stepper.model())
         return self._scorer
 
     def follow(self, params: Mapping[str, Any]) -> bool:
@@ -148,10 +183,10 @@ class SteppedJob(Job):
         return True
 
     def step(self) -> None:
-        if not self.has_labels:
-            raise XGBoostError("the training rows have no labels, which the objective needs; set them")
-        self._scorer = None
-        self.last_round = self.stepper.step()
+        self._record(self.stepper.step())
+
+    def _record(self, finished: Round) -> None:
+        self.last_round, self.rounds, self._scorer = finished, finished.number, None
 
     def step_with(self, pair: Any, outputs: int) -> None:
         """Add a round on gradients and hessians, which every row of the matrix has."""
@@ -163,14 +198,13 @@ class SteppedJob(Job):
             hessians = np.maximum(hessians, 0)
         if left_out := self._rows_without_weight(self.dtrain):
             gradients, hessians = gradients[~left_out[0]], hessians[~left_out[0]]
-        self._scorer = None
-        self.last_round = self.stepper._step_with(gradients, hessians)
+        self._record(self.stepper._step_with(gradients, hessians))
 
     def scores(self, matrix: DMatrix, is_margin: bool, is_for_gradients: bool, params: Mapping[str, Any]) -> Any:
         """The margins or predictions of one of the job's matrices, which the engine has without walking any tree."""
         native, name = self.stepper._native, self._set_names[matrix._version]
         if is_for_gradients:
-            self._scorer = self._scorer if self.stepper.rounds else None
+            self._scorer = self._scorer if self.rounds else None
             values = native.rows(None)[0]
         values = native.predictions(name) if not is_margin else values if is_for_gradients else native.rows(name)[0]
         left_out = self._rows_without_weight(matrix)

@@ -27,14 +27,27 @@ OPTIONS = ("memory", "spill_dir")
 
 
 def updated(params: Mapping[str, Any], changes: Mapping[str, Any] | Iterable[tuple[str, Any]] | None) -> dict[str, Any]:
-    """Return `params` with `changes`, under their own names. The last value counts, except that metrics add up."""
-    result = dict(params)
-    for name, value in changes.items() if isinstance(changes, Mapping) else changes or ():
-        if name == "eval_metric" and value is not None:
+    """Return `params` with `changes`, under their own names.
+
+    As in XGBoost, metrics add up, a parameter's own name overrules an alias, and otherwise the last value counts.
+    """
+    pairs = [
+        pair for pair in (changes.items() if isinstance(changes, Mapping) else changes or ()) if pair[1] is not None
+    ]
+    result, given = dict(params), dict(pairs)
+    for name, value in pairs:
+        own_name = OWN_NAMES.get(name, name)
+        if name == "eval_metric":
             result[name] = list(dict.fromkeys([*result.get(name, ()), *listed(value)]))
-        elif value is not None:
-            result[OWN_NAMES.get(name, name)] = value
+        elif own_name == name or own_name not in given:
+            result[own_name] = value
+        elif given[own_name] != value:
+            warn(f"`{name}` is not used, since `{own_name}` is given too; keep one")
     return result
+
+
+def has_built_in_metrics(params: Mapping[str, Any]) -> bool:
+    return bool(params.get("eval_metric")) or not is_on(params.get("disable_default_eval_metric"))
 
 
 def objective_of(params: Mapping[str, Any], model: Model | None) -> Any:
@@ -86,7 +99,11 @@ def for_engine(params: Mapping[str, Any], dtrain: DMatrix, model: Model | None, 
         given["device"] = usable_device(given["device"])
     given |= _by_position(given, dtrain._feature_names or ())
 
-    unused = params.keys() - {*OWN_NAMES, *OPTIONS, "validate_parameters"}
+    unused = params.keys() - {*OWN_NAMES, *OPTIONS, "validate_parameters", "num_target"}
+    # A booster has no first round to count a list of rates from, so it takes a `LearningRateScheduler` instead.
+    unused |= params.keys() & {"learning_rates"}
+    if given.get("updater") == "refresh" and given.get("process_type") != "update":
+        unused.add("updater")
     unused |= set(_native.ineffective_parameters(as_pairs(given)))
     is_quiet = int((get_config() | dict(params))["verbosity"]) == 0 or not is_on(params.get("validate_parameters", 1))
     if (new := sorted(unused - warned)) and not is_quiet:

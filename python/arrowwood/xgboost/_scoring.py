@@ -13,9 +13,9 @@ from .._batch import Kind
 from .._chunks import FEW_ROWS
 from .._forks import cached
 from .._model import Model
-from . import _parameters
+from . import _codes, _parameters
 from ._calls import XGBoostError
-from ._features import Dense, Features, is_sparse
+from ._features import Dense, Features, Recoding, is_sparse
 from ._matrix import DMatrix
 
 
@@ -54,8 +54,11 @@ def has_labels(roles: Mapping[str, Any]) -> bool:
 class Scorer:
     """A model whose every round counts, and which takes base margins or leaves them, as each call chooses."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = with_header(model, attributes={})
+    def __init__(self, model: Model, first_rows: DMatrix | None = None) -> None:
+        """`first_rows` are those that the model's first rounds have just been trained on."""
+        kept = {key: text for key, text in model._facts["attributes"].items() if key == _codes.ATTRIBUTE}
+        self.attributes = _codes.attribute_for(model, first_rows) if first_rows else kept
+        self.model = with_header(model, attributes=self.attributes)
         self.names = model.feature_names
         self.outputs = int(model._facts["outputs"])
         self._variants: dict[bool, Model] = {}
@@ -75,9 +78,8 @@ class Scorer:
         return self._variants[is_given]
 
     @cached
-    def _unnamed_categories(self) -> list[int]:
-        """The features whose categories the model does not list, so that it takes a table's own codes."""
-        return [index for index, categories in enumerate(self.model._native.categories()) if not categories]
+    def _recoding(self) -> Recoding:
+        return _codes.recoding_of(self.model)
 
     def rows(self, features: Features) -> Any:
         """The rows as the model takes them."""
@@ -86,13 +88,18 @@ class Scorer:
             raise XGBoostError(
                 f"Feature shape mismatch: the model has {len(self.names)} features, and the data {count}"
             )
-        return features.for_engine(self.names, self._unnamed_categories if features.categories else ())
+        return features.for_engine(self.names, self._recoding)
 
     def predict(
         self, features: Features, base_margin: Any, kind: Kind, rounds: tuple[int, int], params: Mapping[str, Any]
     ) -> NDArray[np.float32]:
         rows, options = self.rows(features), self._resources(params)
-        if isinstance(features, Dense) and not features.categories and len(features.values) <= FEW_ROWS:
+        if (
+            isinstance(features, Dense)
+            and not any(self._recoding.values())
+            and len(features.values) <= FEW_ROWS
+            and not (features.categories and self._recoding)
+        ):
             # A small array is scored on this thread, and needs neither threads nor a budget.
             rows, options = features.values, {"device": options["device"]}
         scores = self.taking(base_margin).predict(rows, kind, rounds=rounds, base_margin=base_margin, **options)
@@ -103,15 +110,16 @@ class Scorer:
         metrics = params.get("eval_metric", ())
         roles = roles_of(matrix, self.model.objective, metrics)
         if not has_labels(roles):
-            raise XGBoostError("the rows to evaluate on have no labels; set them")
+            raise XGBoostError("a matrix to evaluate on has no rows or no labels; give it some, or leave it out")
         if "label" not in roles:
             roles["label"] = np.column_stack([roles.pop("label_lower"), roles.pop("label_upper")])
         roles.setdefault("weight", np.ones(matrix.num_row(), np.float32))
         model, spill_dir = self.taking(roles.get("base_margin")), _parameters.resources(params)["spill_dir"]
         rows = self.rows(matrix._features)
         values = model.evaluate(rows, metrics, **roles, **self._resources(params), spill_dir=spill_dir)
-        # A figure for one label or quantile has a suffix, and XGBoost has no such figures.
-        return {name: value for name, value in values.items() if "_" not in name}
+        # XGBoost has no figure for each label or quantile, whose name has a suffix, and adds no coverage.
+        unasked = {"coverage"} - set(metrics)
+        return {name: value for name, value in values.items() if "_" not in name and name not in unasked}
 
     @staticmethod
     def _resources(params: Mapping[str, Any]) -> dict[str, Any]:

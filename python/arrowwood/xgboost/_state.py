@@ -6,6 +6,7 @@ import copy
 import json
 import operator
 import os
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import EllipsisType
@@ -13,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._model import Model, load
 from .._observer import warn
-from . import _configuration, _files, _parameters
+from . import _codes, _configuration, _files, _parameters
 from ._calls import XGBoostError, engine_errors, lacks
-from ._job import SteppedJob
+from ._job import Request, SteppedJob
 from ._matrix import Categories, DMatrix, checked_matrix
 from ._scoring import Scorer, header_of, with_header
 
@@ -43,6 +44,8 @@ class BoosterState:
         self._job: SteppedJob | None = None
         self._has_new_params = False
         self._planned_rounds = 100
+        self._is_watched = True
+        """Whether anyone may ask for metrics."""
         self._cache = [checked_matrix(matrix, "each of `cache`") for matrix in cache or ()]
         if isinstance(model_file, BoosterState):
             self.__dict__ |= model_file.copy().__dict__ | {"_cache": self._cache}
@@ -71,18 +74,23 @@ class BoosterState:
             raise XGBoostError(f"the data has no feature names, and training had {self._names}; give it those")
         raise XGBoostError(f"feature_names mismatch: training had {self._names}, and the data has {list(names)}")
 
-    def _open_job(self, dtrain: DMatrix) -> SteppedJob:
+    def _request(self, dtrain: DMatrix, is_custom: bool) -> Request:
+        return Request(dtrain, self._cache, self._finished, self._is_watched, is_custom)
+
+    def _open_job(self, dtrain: DMatrix, is_custom: bool) -> SteppedJob:
         """The job on `dtrain` under the present parameters. Other rows or other bins need a new one."""
         job = self._job
-        if job and (job.set_name(dtrain) != "train" or (self._has_new_params and not job.follow(self._params))):
-            job = None
+        is_suitable = job and job.set_name(dtrain) == "train" and (is_custom or job.has_labels)
+        if job and not (is_suitable and (not self._has_new_params or job.follow(self._params))):
             self._close_job()
-        self._job = job or SteppedJob(self._params, dtrain, self._cache, self._finished, self._planned_rounds)
+        if self._job is None:
+            self._job = SteppedJob(self._params, self._request(dtrain, is_custom), self._planned_rounds)
+            _TRAINING.add(self)
         self._has_new_params = False
         return self._job
 
     def _close_job(self) -> None:
-        if self._job and self._job.stepper.rounds:
+        if self._job and self._job.rounds:
             self._finished = self._job.scorer
         self._job = None
 
@@ -90,7 +98,7 @@ class BoosterState:
     def _scorer(self) -> Scorer:
         """The trees so far."""
         if self._job is None and self._finished is None and self._cache:
-            self._open_job(self._cache[0])
+            self._open_job(self._cache[0], not self._cache[0]._info.keys() & {"label", "label_lower_bound"})
         if scorer := self._job.scorer if self._job else self._finished:
             return scorer
         raise XGBoostError("the booster has no model; train it, or load one")
@@ -99,8 +107,11 @@ class BoosterState:
     @engine_errors()
     def model(self) -> Model:
         """The booster as an `arrowwood.Model`, which by default predicts with the rounds up to `best_iteration`."""
-        header = {"feature_names": self._names, "feature_types": self._types or [], "attributes": self._attributes}
-        return with_header(self._scorer.model, **header)
+        header = {
+            "feature_names": self._names,
+            "feature_types": self._types or [],
+        }
+        return with_header(self._scorer.model, **header, attributes=self._attributes | self._scorer.attributes)
 
     @engine_errors()
     def reset(self) -> Self:
@@ -108,11 +119,11 @@ class BoosterState:
         if self._finished is None and self._cache:
             self._finished = self._scorer
         self._close_job()
-        self._cache = []
+        self._cache, self._is_watched = [], True
         return self
 
     def num_boosted_rounds(self) -> int:
-        return (self._finished.model.rounds if self._finished else 0) + (self._job.stepper.rounds if self._job else 0)
+        return (self._finished.model.rounds if self._finished else 0) + (self._job.rounds if self._job else 0)
 
     def num_features(self) -> int:
         if self._finished is None and (self._job or self._cache):
@@ -219,6 +230,7 @@ class BoosterState:
     def _set_model(self, model: Model) -> None:
         header = header_of(model)
         self._job, self._finished, self._attributes = None, Scorer(model), header["attributes"]
+        self._attributes.pop(_codes.ATTRIBUTE, None)
         self.feature_names, self.feature_types = header["feature_names"], header["feature_types"]
 
     @engine_errors()
@@ -247,6 +259,24 @@ class BoosterState:
 
     def __iter__(self) -> Iterator[Self]:
         return (self[number] for number in range(self.num_boosted_rounds()))
+
+
+_TRAINING: weakref.WeakSet[BoosterState] = weakref.WeakSet()
+"""The boosters that have opened a job. A job does not survive a fork, so its trees are copied before one."""
+
+
+def _copy_trees() -> None:
+    for booster in list(_TRAINING):
+        if (job := booster._job) and job.rounds:
+            _ = job.scorer
+
+
+def _close_jobs() -> None:
+    for booster in list(_TRAINING):
+        booster._close_job()
+
+
+os.register_at_fork(before=_copy_trees, after_in_child=_close_jobs)
 
 
 def _rounds_of(key: Any, count: int) -> range:

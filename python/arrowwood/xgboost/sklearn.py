@@ -379,9 +379,20 @@ class XGBClassifier(Classifier, XGBModel):
         iteration_range: Rounds = None,
     ) -> NDArray[Any]:
         """Return the likeliest class of each row."""
-        predict = XGBModel.predict if output_margin else Classifier.predict
-        options = {"validate_features": validate_features, "base_margin": base_margin}
-        return predict(self, X, output_margin=output_margin, iteration_range=iteration_range, **options)
+        if output_margin:
+            return self._predict(X, "margin", iteration_range, base_margin, validate_features)
+        # A subclass may have replaced `predict_proba`, which does not change the classes in XGBoost.
+        return self._likeliest(XGBClassifier.predict_proba(self, X, validate_features, base_margin, iteration_range))
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    @n_classes_.setter
+    def n_classes_(self, count: int) -> None:
+        """Programs set this when they give a classifier a booster of their own."""
+        self._set_classes(np.arange(count))
+        self._label_type = None
 
     def predict_proba(
         self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: Rounds = None

@@ -38,7 +38,7 @@ def train(
     """Train a booster, or more rounds of `xgb_model`. After early stopping it still has all its rounds."""
     evals = list(evals or ())
     booster = Booster(params, [checked_matrix(dtrain, "`dtrain`"), *(matrix for matrix, _ in evals)], xgb_model)
-    booster._planned_rounds = num_boost_round
+    booster._planned_rounds, booster._is_watched = num_boost_round, bool(evals)
     # The best round of an earlier model would hide the new rounds from an estimator's `predict`.
     booster.set_attr(best_iteration=None, best_score=None)
     chosen = _callbacks(callbacks, verbose_eval, False, early_stopping_rounds, maximize)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// The services that have buckets.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cloud {
     Amazon,
     Google,
@@ -32,4 +32,25 @@ pub(crate) fn is_in_bucket(path: &Path) -> bool {
 /// Whether `path` is an address in a bucket or on the web.
 pub(crate) fn is_remote(path: &Path) -> bool {
     is_in_bucket(path) || matches!(scheme_of(path), Some("https" | "http"))
+}
+
+/// Text that is the same for every spelling of an address in a bucket. Any other address is returned as it is.
+#[cfg(any(feature = "remote", feature = "datafusion"))]
+pub(super) fn canonical(address: &str) -> String {
+    let (scheme, rest) = address.split_once("://").unwrap_or_default();
+    let Some(cloud) = Cloud::of_scheme(scheme) else { return address.into() };
+    let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
+    // Azure's longer addresses have the account after the container.
+    let bucket = host.split('@').next().unwrap_or(host);
+    format!("{cloud:?}/{bucket}/{}", key.trim_matches('/'))
+}
+
+/// Whether a source that is given as the object, prefix or pattern `input` would have an object at `output`.
+#[cfg(feature = "datafusion")]
+pub(crate) fn covers(input: &Path, output: &Path) -> bool {
+    let [input, output] = [input, output].map(|address| canonical(&address.to_string_lossy()));
+    let pattern = glob::Pattern::new(&input).ok();
+    let is_input =
+        |folder: &Path| folder == Path::new(&input) || pattern.iter().any(|it| it.matches_path(folder));
+    Path::new(&output).ancestors().any(is_input)
 }

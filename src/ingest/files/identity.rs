@@ -31,9 +31,14 @@ impl FileId {
     pub fn of_output(path: &Path) -> Option<Self> {
         #[cfg(feature = "remote")]
         if super::address::is_remote(path) {
-            return Some(Self::Remote(path.to_string_lossy().into()));
+            return Some(Self::of_address(&path.to_string_lossy()));
         }
         Self::of_path(path)
+    }
+
+    #[cfg(feature = "remote")]
+    pub fn of_address(address: &str) -> Self {
+        Self::Remote(super::address::canonical(address))
     }
 
     /// The file that standard input is redirected from, if any.

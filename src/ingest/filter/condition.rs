@@ -161,6 +161,9 @@ impl Test {
             }
             Check::Compare(wanted, other) => {
                 let Some(other) = other.values(columns)? else { return Ok(None) };
+                if *wanted != Ordering::Equal {
+                    values.check_order_with(&other)?;
+                }
                 let [left, right] = values.keys_with(&other)?;
                 BooleanBuffer::collect_bool(len, |row| {
                     self.outcome(left.order(row, &right, row).map(|order| order == *wanted))

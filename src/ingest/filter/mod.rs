@@ -15,7 +15,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use self::condition::Condition;
 pub(super) use self::condition::{Bounds, Knowledge};
@@ -55,6 +55,8 @@ struct Term {
 pub(super) struct CellReading {
     /// A column is absent if its rows cannot be scanned in advance.
     pub kinds: HashMap<String, Kind>,
+    /// The columns of numbers that may be codes.
+    pub codes: HashSet<String>,
     pub conversions: Conversions,
 }
 

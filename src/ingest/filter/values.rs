@@ -39,11 +39,13 @@ pub(super) enum Data {
     },
     /// Instants or spans, in nanoseconds.
     Times(Vec<i128>),
-    /// `kind` is what the whole column was inferred to hold, if it could be scanned.
+    /// `kind` is what the whole column was inferred to hold, if it could be scanned. `may_be_codes` says that a column
+    /// of numbers has cells such as `007` or `K1A`, so that a literal in quotes is matched by its spelling.
     Text {
         cells: StringViewArray,
         notation: Box<Notation>,
         kind: Option<Kind>,
+        may_be_codes: bool,
     },
 }
 
@@ -134,7 +136,7 @@ impl Values {
                     .then(|| cells.iter().map(|cell| cell.is_some_and(|it| !notation.is_missing(it))));
                 let nulls = words.map(NullBuffer::from_iter).or_else(|| cells.logical_nulls());
                 return Ok(Self {
-                    data: Data::Text { cells, notation: notation.into(), kind },
+                    data: Data::Text { cells, notation: notation.into(), kind, may_be_codes: false },
                     nulls,
                     is_literal: false,
                 });
@@ -160,6 +162,14 @@ impl Values {
         self
     }
 
+    /// Makes literals in quotes match the cells by their spelling, if those `are_codes`.
+    pub fn matched_as_codes(mut self, are_codes: bool) -> Self {
+        if let Data::Text { may_be_codes, .. } = &mut self.data {
+            *may_be_codes = are_codes;
+        }
+        self
+    }
+
     pub(super) fn literal(data: Data) -> Self {
         let nulls = matches!(data, Data::Null).then(|| NullBuffer::new_null(1));
         Self { data, nulls, is_literal: true }
@@ -167,7 +177,12 @@ impl Values {
 
     pub(super) fn strings<'a>(strings: impl IntoIterator<Item = &'a str>) -> Self {
         let cells = StringViewArray::from_iter_values(strings);
-        Self::literal(Data::Text { cells, notation: Notation::PLAIN.into(), kind: Some(Kind::Text) })
+        Self::literal(Data::Text {
+            cells,
+            notation: Notation::PLAIN.into(),
+            kind: Some(Kind::Text),
+            may_be_codes: false,
+        })
     }
 
     /// Joins single literals, none of which is null, into a list.
@@ -217,7 +232,7 @@ impl Values {
     pub(super) fn is_present(&self, row: usize) -> bool {
         self.is_valid(row)
             && match &self.data {
-                Data::Text { cells, notation, kind } if *kind != Some(Kind::Text) => !notation
+                Data::Text { cells, notation, kind, .. } if *kind != Some(Kind::Text) => !notation
                     .resolve(cells.value(row.min(cells.len() - 1)), Quantity::Any)
                     .is_ok_and(f64::is_nan),
                 _ => true,
@@ -281,7 +296,9 @@ impl Values {
 
     /// Whether these are times, numbers, or else `None` for text. `other` is what they are compared with.
     fn are_times(&self, other: &Self) -> Option<bool> {
-        let Data::Text { kind, .. } = &self.data else { return Some(matches!(self.data, Data::Times(_))) };
+        let Data::Text { kind, may_be_codes, .. } = &self.data else {
+            return Some(matches!(self.data, Data::Times(_)));
+        };
         let are_times = match kind {
             Some(Kind::Number | Kind::Boolean) => false,
             // Of a stream nothing is known, so only a literal that is a time makes its cells times.
@@ -290,11 +307,29 @@ impl Values {
         };
         // A word may be there to leave out the stray cells of a column of numbers.
         let fits = if other.is_literal {
-            other.parsed(are_times).is_ok()
+            let is_time = |parsed: &Self| kind.is_some() || parsed.nulls.is_none();
+            !may_be_codes && other.parsed(are_times).is_ok_and(|parsed| is_time(&parsed))
         } else {
             kind.is_some() && other.has_kind_of(self)
         };
         fits.then_some(are_times)
+    }
+
+    /// Refuses to put cells of a stream in order where that order depends on whether they are numbers.
+    pub(super) fn check_order_with(&self, other: &Self) -> Result<()> {
+        for (cells, other) in [(self, other), (other, self)] {
+            let is_number = || other.parsed(false).is_ok_and(|parsed| parsed.nulls.is_none());
+            if matches!(cells.data, Data::Text { kind: None, .. })
+                && other.is_text()
+                && (!other.is_literal || is_number())
+            {
+                bail!(
+                    Usage,
+                    "nothing shows whether the cells of a pipe are numbers or text here; for numbers, leave out the quotes or write `a + 0`, or else give a file"
+                );
+            }
+        }
+        Ok(())
     }
 
     fn has_kind_of(&self, other: &Self) -> bool {

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::parts::Part;
 use super::{Input, Kind};
-use crate::base::error::printable;
+use crate::base::error::{printable, quoted};
 use crate::ingest::files::listing::ListedFile;
 use crate::ingest::filter::{CellReading, Knowledge, Values};
 use crate::ingest::text::inference::CellCounts;
@@ -48,13 +48,34 @@ impl FilterEvidence {
 
     fn infer_folder_kinds(&mut self, files: &[ListedFile], filter: &Filter) {
         let mut counts = HashMap::<String, CellCounts>::default();
+        let (mut spellings, mut as_text) = (HashMap::default(), HashSet::default());
         for folder in files.chunk_by(ListedFile::has_partition_of).flat_map(|files| files[0].partitions()) {
             if filter.columns().any(|name| name == folder.key) {
-                let value = CellCounts::of_partition_value(&folder.value.unwrap_or_default(), "");
-                counts.entry(folder.key).or_default().merge(value);
+                let text = folder.value.unwrap_or_default();
+                counts
+                    .entry(folder.key.clone())
+                    .or_default()
+                    .merge(CellCounts::of_partition_value(&text, ""));
+                // Folders such as `v=1.1` and `v=1.10` differ only as text.
+                if let Ok(number) = text.parse::<f64>()
+                    && text
+                        .parse::<i64>()
+                        .ok()
+                        .is_none_or(|whole| whole.unsigned_abs() < 1 << f64::MANTISSA_DIGITS)
+                    && *spellings
+                        .entry((folder.key.clone(), number.to_bits()))
+                        .or_insert_with(|| text.clone())
+                        != text
+                {
+                    as_text.insert(folder.key);
+                }
             }
         }
-        self.folder_kinds = counts.into_iter().map(|(name, counts)| (name, counts.kind())).collect();
+        let with_kind = |(name, counts): (String, CellCounts)| {
+            let kind = if as_text.contains(&name) { Kind::Text } else { counts.kind() };
+            (name, kind)
+        };
+        self.folder_kinds = counts.into_iter().map(with_kind).collect();
     }
 
     fn may_match(&self, file: &ListedFile, filter: &Filter, options: &TextOptions) -> bool {
@@ -106,6 +127,17 @@ impl Input {
         };
         self.check_filter_columns(context, &filter, &evidence)?;
         self.infer_schema(context)?;
+        let columns = filter.columns().filter_map(|name| self.schema.get(name));
+        if let Some(column) = columns.clone().find(|column| column.container_rows() > 0) {
+            bail!(
+                Data,
+                "the condition's column {} holds JSON objects or arrays; name one that is inside, which `describe` lists",
+                quoted(column.name())
+            );
+        }
+        let codes =
+            columns.filter(|it| it.is_in_files && it.cell_counts().is_some_and(CellCounts::may_be_codes));
+        let codes = codes.map(|column| column.name().to_owned()).collect();
         let is_streamed = self.parts.streamed_text_mut().is_some();
         let kind_of = |name: &str| {
             let column = self.schema.get(name);
@@ -128,7 +160,7 @@ impl Input {
             ..self.conversions()
         };
         Arc::make_mut(&mut self.options).filter =
-            Some(filter.reading_cells(CellReading { kinds, conversions }));
+            Some(filter.reading_cells(CellReading { kinds, codes, conversions }));
         if let Some(chunks) = self.parts.streamed_text_mut() {
             let file = chunks.text.file.with_options(&self.options).into();
             chunks.text = TextFile { file, ..(*chunks.text).clone() }.into();
@@ -163,11 +195,7 @@ impl Input {
 
     /// The error for a job that needs rows and finds none, if the input has a filter.
     pub fn no_rows_chosen(&self) -> Option<Error> {
-        let place = self.tables.first().map_or(&self.name, |table| &table.name);
         let filter = printable(&self.options.row_filter()?.to_string());
-        Some(error!(
-            Data,
-            "no row meets the condition `{filter}` in {place}, or in any other file of the data; correct it"
-        ))
+        Some(error!(Data, "no row meets the condition `{filter}`; correct it, or give other data"))
     }
 }

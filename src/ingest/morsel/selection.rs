@@ -110,6 +110,8 @@ impl LoadedMorsel<'_> {
             let kind = filter.cells().and_then(|cells| cells.kinds.get(name).copied());
             let values = Values::of(&whole, self.notation_of(name)?, kind)
                 .map_err(|error| error.at(format_args!("column {}", quoted(name))))?;
+            let values =
+                values.matched_as_codes(filter.cells().is_some_and(|cells| cells.codes.contains(name)));
             Ok(Knowledge::Exact(values.widened_to(self.file.and_then(|file| file.table_type(name)))))
         };
         filter.test(self.rows(), known).map_err(|error| error.at(self.origin()))

@@ -94,7 +94,7 @@ impl Trainer<'_> {
                 "rows cannot be binned ahead for several workers or for `process_type=update`; train on the source"
             );
         }
-        let job::Start { context, mut settings, source, evals } = self.start(source.into())?.0;
+        let job::Start { mut context, mut settings, source, evals } = self.start(source.into())?.0;
         settings.keeps_order = true;
         let bin = || {
             let started = Instant::now();
@@ -118,6 +118,7 @@ impl Trainer<'_> {
         };
         let (columns, labels, hardware, estimate, (rows, positions), set_names, folds, stats) =
             bin().map_err(|error| context.with_full_advice(error))?;
+        context.end_threads();
         let turn = Mutex::new(None);
         Ok(BinnedTable {
             settings,

@@ -17,6 +17,10 @@ use crate::train::{Settings, Trainer};
 use crate::tree::backend::RowSetId;
 use crate::{Curve, Model, Params, Result};
 
+/// The parameters that a session reads anew in each round.
+const PARAMETERS_OF_A_ROUND: [&str; 5] =
+    ["learning_rate", "reg_lambda", "reg_alpha", "min_split_loss", "min_child_weight"];
+
 type BoxedSession<'a> = Box<dyn Session + 'a>;
 
 self_cell!(
@@ -155,8 +159,8 @@ impl Stepper {
         Ok(())
     }
 
-    /// Sets the parameters that `params` has been given, for the rounds to come. The next step first computes its
-    /// margins again. The model's recipe has the last values.
+    /// Sets the parameters that `params` has been given, for the rounds to come. Unless they are only the learning rate
+    /// and the penalties, the next step first computes its margins again. The model's recipe has the last values.
     pub fn set_params(&mut self, params: &Params) -> Result<()> {
         let mut trainer = self.trainer.for_another_job();
         trainer.params.override_with(params)?;
@@ -172,7 +176,9 @@ impl Stepper {
             curve.values = old.map_or_else(|| vec![f64::NAN; self.rounds()], |old| old.values.clone());
         }
         (self.trainer, self.settings, self.state.curves) = (trainer, settings, curves);
-        self.version = Arc::default();
+        if params.given_text().keys().any(|name| !PARAMETERS_OF_A_ROUND.contains(&name.as_str())) {
+            self.version = Arc::default();
+        }
         Ok(())
     }
 

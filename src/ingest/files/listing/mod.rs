@@ -109,7 +109,7 @@ impl ListedFile {
     pub fn id(&self) -> Option<FileId> {
         match &self.location {
             #[cfg(feature = "remote")]
-            Location::Remote(object) => Some(FileId::Remote(object.address.clone())),
+            Location::Remote(object) => Some(FileId::of_address(&object.address)),
             location => FileId::of_path(&location.disk_path(&self.path)),
         }
     }
@@ -273,20 +273,20 @@ fn list_segments(context: &Context, folder: &Path) -> Result<Vec<ListedFile>> {
     Ok((0..snapshot.manifest.segments.len()).map(|index| ListedFile::of_segment(&snapshot, index)).collect())
 }
 
-/// The paths on disk of the files that `paths` stand for. Remote addresses are left out.
+/// The paths on disk of the files that `paths` stand for, and then any addresses, which are not listed.
 #[cfg(feature = "datafusion")]
-pub(in crate::ingest) fn local_files(
+pub(in crate::ingest) fn input_paths(
     context: &Context,
     paths: &[PathBuf],
     options: &TextOptions,
 ) -> Result<Vec<PathBuf>> {
-    let local: Vec<PathBuf> =
-        paths.iter().filter(|path| !path.to_string_lossy().contains("://")).cloned().collect();
+    let (addresses, local): (Vec<_>, Vec<_>) =
+        paths.iter().cloned().partition(|path| path.to_string_lossy().contains("://"));
     if local.is_empty() {
-        return Ok(local);
+        return Ok(addresses);
     }
     let listing = expand(context, &local, None, options)?;
-    Ok(listing.files.iter().map(|file| file.location.disk_path(&file.path)).collect())
+    Ok(listing.files.iter().map(|file| file.location.disk_path(&file.path)).chain(addresses).collect())
 }
 
 /// Adds the data files at any depth inside a folder that is being watched. If listing fails part of the way, `files`

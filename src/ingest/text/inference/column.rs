@@ -80,6 +80,11 @@ impl CellCounts {
         Self { missing_spellings: MissingSpellings::default(), ..counts.as_stored(false) }
     }
 
+    /// Whether the column is one of numbers that also has words, or numbers such as `007`.
+    pub fn may_be_codes(&self) -> bool {
+        self.kind() == Kind::Number && self.zero_padded.count + self.words.count > 0
+    }
+
     /// The counts of the same cells once they are stored: in plain notation if they `are_rewritten`, and otherwise as
     /// they are spelt.
     pub fn as_stored(&self, are_rewritten: bool) -> Self {

@@ -50,6 +50,8 @@ pub(crate) struct Learner<'a> {
     pub weight_scale: f32,
     /// Whether the caller gave the training rows weights. The rows of a sample have weights in any case.
     pub is_weighted: bool,
+    /// Whether the caller may [scan](crate::tree::backend::Backend::scan) the rows, even if no objective or metric does.
+    pub is_scanned: bool,
 }
 
 /// One thread's buffers for [`Learner::differentiate`].

@@ -49,6 +49,8 @@ pub(super) struct Settings {
     pub only_folds: bool,
     /// Whether rows that are sorted must keep a record of their order in the source, for a [`Stepper`](crate::Stepper).
     pub keeps_order: bool,
+    /// Whether the caller drives the rounds through a stepper, and so may ask for the margins.
+    pub is_stepped: bool,
     /// The share of rows to measure on, which are not trained on.
     pub holdout: Option<f64>,
     /// The number of rounds to wait for an improvement.
@@ -122,6 +124,7 @@ impl Settings {
             folds: options.cv,
             only_folds: false,
             keeps_order: false,
+            is_stepped: false,
             holdout: options.holdout,
             early_stopping: options.early_stopping,
             checkpoint: options.checkpoint.clone(),

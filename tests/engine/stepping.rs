@@ -77,7 +77,7 @@ impl CustomObjective for SquaredError {
     }
 }
 
-fn step_on_squared_error(stepper: &mut Stepper) {
+pub fn step_on_squared_error(stepper: &mut Stepper) {
     let rows = stepper.rows_to_differentiate().unwrap();
     let outputs = rows.margins.len() / rows.weights.len();
     let hessians = Vec::from_iter((0..rows.margins.len()).map(|index| rows.weights[index / outputs]));

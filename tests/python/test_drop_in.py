@@ -203,3 +203,13 @@ print(booster.num_boosted_rounds(), booster.inplace_predict(X).sum())
 """
     child, parent = output_of(code).splitlines()
     assert child == parent
+
+
+def test_a_matrix_and_a_models_codes_of_format_1_open():
+    folder = ROOT / "tests/fixtures/drop-in-1"
+    matrix = xgb.DMatrix(folder / "rows.bin")
+    assert (matrix.feature_names, matrix.feature_types) == (["size", "x"], ["c", "float"])
+    assert matrix.get_label().tolist() == [0, 10, 20]
+    booster = xgb.Booster(model_file=folder / "model.json")
+    assert booster.predict(matrix).tolist() == [0, 10, 20]
+    assert booster.inplace_predict(matrix.get_data().toarray()).tolist() == [0, 10, 20]

@@ -81,7 +81,7 @@ impl<'a> HostStages<'a> {
         let Learner { task, metrics, .. } = *learner;
         let differentiates = matches!(GradientSource::of(learner), GradientSource::Host);
         let measures = metrics.iter().any(|&metric| metric.is_by_page() || metric == Metric::Cox);
-        let fetched = if differentiates || measures { task.outputs } else { 0 };
+        let fetched = if differentiates || measures || learner.is_scanned { task.outputs } else { 0 };
         let sent = if differentiates { 2 * task.outputs } else { 0 };
         let pages = sets.iter().flat_map(|set| &set.pages).map(|page| page.rows);
         let target_rows = bytes.min(MAX_BUFFER_BYTES) / (4 * (fetched + sent)).max(1);
@@ -189,6 +189,8 @@ impl<'a> HostStages<'a> {
         backwards: bool,
         each: &mut dyn FnMut(Rows<'_>),
     ) -> Result<()> {
+        // Without a buffer there are no batches either, and the scan would silently find no rows.
+        self.transfer.buffer()?;
         for batch in pages::in_order(&self.transfer.batches(set, page), backwards) {
             self.transfer.fetch_margins(page, batch, |margins, _| {
                 for (stored, page_rows) in pages::in_order(&Vec::from_iter(batch.stored()), backwards) {

@@ -67,6 +67,7 @@ impl Baseline {
             safeguards: safeguards.into(),
             weight_scale: scale::factor(total_weight),
             is_weighted,
+            is_scanned: settings.is_stepped,
         };
 
         let all_rows = context.communicator().allreduce_count(training.rows())?;

@@ -123,7 +123,7 @@ impl BinnedTable {
                 "`tree_method=sampled` plans several rounds at once, so it cannot be stepped; use `hist`, or train all the rounds in one call"
             );
         }
-        Ok(settings)
+        Ok(Settings { is_stepped: true, ..settings })
     }
 
     fn state_without_rounds(&self, context: &Context, settings: &Settings) -> Result<BoostingState> {

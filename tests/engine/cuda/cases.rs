@@ -54,6 +54,18 @@ pub fn samples_give_the_same_bytes(device: Device, times: usize) {
     assert!(sampled.misses == 0 && (1..whole.bytes_to_device / 2).contains(&sampled.bytes_to_device));
 }
 
+pub fn steps_on_given_gradients_give_the_same_bytes(device: Device, times: usize) {
+    let rows = table(3000 * times);
+    let [on_cpu, on_device] = [Device::Cpu, device].map(|device| {
+        let binned = trainer("y", "max_depth=3").label("w").group("query").device(device).bin(rows.clone());
+        let mut stepper = Trainer::new(params("")).stepper(binned.unwrap().into()).unwrap();
+        stepper.step().unwrap();
+        (0..2).for_each(|_| crate::stepping::step_on_squared_error(&mut stepper));
+        (bytes(&stepper.model().unwrap()), stepper.rows("train").unwrap())
+    });
+    assert!(on_cpu == on_device);
+}
+
 pub fn ranking_gives_the_same_bytes(device: Device, times: usize) {
     let rows = table(3000 * times);
     for (label, text) in [

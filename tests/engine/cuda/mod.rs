@@ -93,6 +93,7 @@ on_both! {
     every_objective_gives_the_same_bytes,
     samples_give_the_same_bytes,
     ranking_gives_the_same_bytes,
+    steps_on_given_gradients_give_the_same_bytes,
     counts_in_buckets_give_the_same_bytes,
     what_stays_on_the_host_gives_the_same_bytes,
     wide_bin_indices_and_many_categories_give_the_same_bytes on LittleSharedMemory,

@@ -51,6 +51,7 @@ pub(crate) struct Learner<'a> {
     /// Whether the caller gave the training rows weights. The rows of a sample have weights in any case.
     pub is_weighted: bool,
     /// Whether the caller may [scan](crate::tree::backend::Backend::scan) the rows, even if no objective or metric does.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a card must plan for that"))]
     pub is_scanned: bool,
 }
 

@@ -2,6 +2,7 @@
 //! do nothing.
 
 mod cgroup;
+mod code;
 mod memory;
 
 use std::ffi::CString;
@@ -11,6 +12,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+pub use self::code::limit_resident_code;
 pub use self::memory::{
     AddressLimit, address_limit, available_memory, fit_allocator_to, free_memory, limit_arenas,
     peak_resident_memory, resident_memory, trim_allocator,

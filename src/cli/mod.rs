@@ -29,6 +29,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use arrowwood_spill::system::limit_resident_code;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use self::args::{Cli, Command, DatasetCommand, LogFormat};
@@ -51,11 +52,13 @@ const EXIT_INTERRUPTED: u8 = 130;
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
     hush_panics();
+    limit_resident_code();
     run(std::env::args_os().collect()).into()
 }
 
 /// Runs the command inside another program, whose memory counts towards the budget. Returns the exit code.
 pub fn run_hosted(arguments: Vec<OsString>) -> u8 {
+    limit_resident_code();
     session::record_host_memory();
     run(arguments)
 }

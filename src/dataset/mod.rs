@@ -38,7 +38,7 @@ pub use self::retention::Retention;
 pub use self::segments::SegmentInfo;
 #[cfg(feature = "cli")]
 pub(crate) use self::watch::{FolderWatcher, Gate, ModelPublisher};
-use crate::base::option_names::{COMMIT_EVERY, FORCE, KEEP_LAST, REJECTS};
+use crate::base::option_names::{COMMIT_EVERY, REJECTS};
 use crate::ingest::archive::Archive;
 use crate::ingest::{PendingAppend, TextRecord};
 use crate::params::options::JobOptions;
@@ -151,9 +151,6 @@ impl Dataset {
     /// Applies the options that a front end has read.
     #[doc(hidden)]
     pub fn options(mut self, options: &JobOptions) -> Result<Self> {
-        if options.force == Some(true) && options.keep_last.is_none() {
-            bail!(Usage, "`{FORCE}` confirms a retention; add `{KEEP_LAST}`, or leave it out");
-        }
         self.retention = options.keep_last.as_deref().map(str::parse).transpose()?;
         self.time_column = options.dataset_time.clone();
         self.is_forced = options.force == Some(true);

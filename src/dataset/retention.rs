@@ -122,13 +122,13 @@ impl Retention {
     fn check_is_no_slip(self, manifest: &Manifest, first_new: u64, expired: &BTreeSet<u64>) -> Result<()> {
         let given = KEEP_LAST.with(self);
         let is_new = manifest.proven_retention.as_ref() != Some(&self.to_string());
-        if let (Self::Rows(rows @ ..MIN_PLAUSIBLE_ROWS), Some(newest)) = (self, manifest.segments.last())
+        if let Self::Rows(rows @ ..MIN_PLAUSIBLE_ROWS) = self
             && is_new
-            && rows < newest.rows
+            && manifest.segments.iter().any(|segment| rows < segment.rows)
         {
             bail!(
                 Usage,
-                "`{given}` counts rows, and would keep only the newest segment, so nothing has changed; for days write `{}`, or confirm it with `{FORCE}`",
+                "`{given}` counts rows, and one segment alone has more, so nothing has changed; for days write `{}`, or confirm it with `{FORCE}`",
                 KEEP_LAST.with(format!("{rows}d"))
             );
         }

@@ -14,8 +14,8 @@ pub(crate) struct Allowance {
 }
 
 impl Allowance {
-    /// The program's code, libraries and first allocations. Linux maps code in pieces as large as those in its
-    /// file cache, so the resident part varies from 15 to 19 MiB between runs of the same job.
+    /// The program's code, libraries and first allocations. The command
+    /// [limits](arrowwood_spill::system::limit_resident_code) how much of its code is resident, to keep within this.
     pub(super) const PROGRAM_BYTES: usize = if cfg!(debug_assertions) { 28 * MIB } else { 22 * MIB };
     /// The host memory of NVIDIA's driver at its peak, which is while it compiles the kernels.
     pub(super) const CUDA_DRIVER_BYTES: usize = 320 * MIB;

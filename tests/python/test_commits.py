@@ -250,8 +250,8 @@ def test_retention_follows_the_rows_own_time(aw, keep):
     with pytest.raises(arrowwood.DataError, match="time `day` is missing"):
         dataset.append(day(aw, 58, day=[None] + ["2024-03-01"] * 19))
     if keep == "6d":
-        with pytest.raises(arrowwood.DataError, match="so much later in `day`"):
-            dataset.append(day(aw, 58, day="2042-02-28"))
+        with pytest.raises(arrowwood.UsageError, match="so much later in `day`"):
+            dataset.append(day(aw, 58, day="2024-08-28"))
 
 
 def test_a_later_retention_cuts_into_merged_segments(aw):
@@ -287,21 +287,21 @@ def test_drift_covers_missing_values_columns_and_the_label(aw):
     assert all(word in table for word in ["appeared", "gone", "the label, with a mean of"])
 
 
-def test_a_count_meant_as_days_is_refused_when_it_would_first_drop_rows(aw):
+def test_a_count_meant_as_days_is_refused_even_if_the_commits_are_smaller(aw):
     aw.run("dataset", "append", "d", day(aw, 1, rows=500), day(aw, 2, rows=500))
     text = day(aw, 3, rows=100).read_text()
     done = append_piped(aw, text, "--commit-every", 10, "--keep-last", 30, check=False)
-    assert "would drop 1000 of" in done.stderr
-    assert days(aw) == [1, 2, 3]
+    assert "for days write `--keep-last 30d`" in done.stderr
+    assert days(aw) == [1, 2]
 
 
 @pytest.mark.parametrize("keep_last", ["30d", 1000])
 @pytest.mark.parametrize("year", [2025, 2142])
 def test_a_mistyped_year_drops_nothing(aw, keep_last, year):
-    dataset = arrowwood.Dataset(aw.folder / "d")
-    dataset.append([day(aw, 1, rows=500), day(aw, 2, rows=500)], time="day", keep_last=keep_last)
+    dataset = arrowwood.Dataset(aw.folder / "d", time="day", keep_last=keep_last)
+    dataset.append([day(aw, 1, rows=500), day(aw, 2, rows=500)])
     wrong = day(aw, 3, rows=1000, day=["2024-01-04"] * 999 + [f"{year}-01-04"])
-    for change in (lambda: dataset.append(wrong, keep_last=keep_last), lambda: dataset.replace(2, wrong)):
+    for change in (lambda: dataset.append(wrong), lambda: dataset.replace(2, wrong)):
         with pytest.raises(arrowwood.DataError, match=f"has the time {year}-01-04"):
             change()
     assert days(aw) == [1, 2]

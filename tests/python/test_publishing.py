@@ -62,7 +62,7 @@ def test_a_worse_model_is_held_back_with_its_reason_until_the_day_is_corrected(l
         assert model["metrics"]["eval-rmse"] == pytest.approx(rmse)
         assert f"{rmse:.6f}" in held["reason"]
 
-    assert loop.night(None, *judged) == 0
+    assert loop.night(None, *judged) == 3
     aw.run("dataset", "replace", "d", 3, aw.write(coarse(1000, 3)))
     assert loop.night(None, *judged) == 0
     assert loop.night(4, *judged, "--tolerance", "500%", spoil=negated) == 0

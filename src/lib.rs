@@ -84,7 +84,7 @@ pub use ingest::{BatchWriter, DateOrder, DecimalMark, Filter, Source, SparseMatr
 pub use loss::custom::{CustomMetric, CustomObjective};
 pub use model::inspect::Importance;
 pub use model::predict::{PredictionKind, Predictor, Reason, RowScorer, Value};
-pub use model::{Curve, Model, ModelFormat, RoundMetric};
+pub use model::{Curve, ExportFormat, Model, ModelFormat, RoundMetric};
 pub use params::Params;
 pub use runtime::collective::Collective;
 pub use runtime::device::{Device, DeviceStats};

@@ -13,9 +13,14 @@ pub fn search(simd: Simd, cuts: &[f32], missing: u32, values: &[f32], bin_indice
         return unsafe { avx512::search(cuts, missing, values, bin_indices) };
     }
     #[cfg(target_arch = "x86_64")]
-    if simd.has_avx2() && cuts.len() <= avx2::MAX_CUTS {
+    if simd.has_avx2() && cuts.len() <= MAX_GROUPED_CUTS {
         // SAFETY: `Simd` reports AVX2 only after detecting it and POPCNT.
         return unsafe { avx2::search(cuts, missing, values, bin_indices) };
+    }
+    #[cfg(target_arch = "aarch64")]
+    if cuts.len() <= MAX_GROUPED_CUTS {
+        // SAFETY: NEON is part of aarch64.
+        return unsafe { neon::search(cuts, missing, values, bin_indices) };
     }
     let _ = simd;
     search_scalar(cuts, missing, values, bin_indices);
@@ -29,32 +34,58 @@ pub fn search_scalar(cuts: &[f32], missing: u32, values: &[f32], bin_indices: &m
     }
 }
 
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+const MAX_GROUPED_CUTS: usize = 17 * 16;
+
+/// Searches in two steps. Comparing with 16 pivots picks one of 17 groups of 16 cuts, and comparing with that group gives
+/// the bin. `count` says how many of 16 cuts are at or below a value.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+fn search_groups<Sixteen: bytemuck::Pod>(
+    cuts: &[f32],
+    missing: u32,
+    values: &[f32],
+    bin_indices: &mut [u32],
+    count: impl Fn(Sixteen, f32) -> u32,
+) {
+    // The padding is NaN, which compares false with every value and so is never counted.
+    let mut groups = [[f32::NAN; 16]; 17];
+    groups.as_flattened_mut()[..cuts.len()].copy_from_slice(cuts);
+    let pivots: Sixteen = bytemuck::cast(std::array::from_fn::<_, 16, _>(|i| groups[i][15]));
+    let groups: [Sixteen; 17] = bytemuck::cast(groups);
+    for (&value, bin_index) in values.iter().zip(bin_indices) {
+        let group = count(pivots, value);
+        let below = group * 16 + count(groups[group as usize], value);
+        *bin_index = std::hint::select_unpredictable(value.is_nan(), missing, below);
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::x86_64::*;
 
-    pub const MAX_CUTS: usize = 17 * 16;
-
-    /// Searches in two steps. Comparing with 16 pivots picks one of 17 groups of 16 cuts, and comparing with
-    /// that group gives the bin.
     #[target_feature(enable = "avx2,popcnt")]
     pub fn search(cuts: &[f32], missing: u32, values: &[f32], bin_indices: &mut [u32]) {
-        // The padding is NaN, which compares false with every value and so is never counted.
-        let mut groups = [[f32::NAN; 16]; 17];
-        groups.as_flattened_mut()[..cuts.len()].copy_from_slice(cuts);
-        let pivots: [__m256; 2] = bytemuck::cast(std::array::from_fn::<_, 16, _>(|i| groups[i][15]));
-        let groups: [[__m256; 2]; 17] = bytemuck::cast(groups);
-        let count = |[low, high]: [__m256; 2], value: __m256| {
+        super::search_groups(cuts, missing, values, bin_indices, |[low, high]: [__m256; 2], value| {
+            let value = _mm256_set1_ps(value);
             let low = _mm256_castps_si256(_mm256_cmp_ps::<_CMP_LE_OQ>(low, value));
             let high = _mm256_castps_si256(_mm256_cmp_ps::<_CMP_LE_OQ>(high, value));
             _mm256_movemask_epi8(_mm256_packs_epi32(low, high)).count_ones() / 2
-        };
-        for (&value, bin_index) in values.iter().zip(bin_indices) {
-            let broadcast = _mm256_set1_ps(value);
-            let group = count(pivots, broadcast);
-            let below = group * 16 + count(groups[group as usize], broadcast);
-            *bin_index = std::hint::select_unpredictable(value.is_nan(), missing, below);
-        }
+        });
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod neon {
+    use std::arch::aarch64::*;
+
+    #[target_feature(enable = "neon")]
+    pub fn search(cuts: &[f32], missing: u32, values: &[f32], bin_indices: &mut [u32]) {
+        super::search_groups(cuts, missing, values, bin_indices, |[a, b, c, d]: [float32x4_t; 4], value| {
+            let below = |cuts| vcleq_f32(cuts, vdupq_n_f32(value));
+            // A comparison that holds gives -1.
+            vaddvq_u32(vaddq_u32(vaddq_u32(below(a), below(b)), vaddq_u32(below(c), below(d)))).wrapping_neg()
+        });
     }
 }
 

@@ -71,7 +71,30 @@ pub fn quantize(simd: Simd, gradients: &[Gradient], scale: Scale, out: &mut [Gra
         return unsafe { quantize_avx2(gradients, scale, out) };
     }
     let _ = simd;
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: NEON is part of aarch64.
+    return unsafe { quantize_neon(gradients, scale, out) };
+    #[cfg(not(target_arch = "aarch64"))]
     quantize_scalar(gradients, scale, out);
+}
+
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "neon")]
+fn quantize_neon(gradients: &[Gradient], scale: Scale, out: &mut [GradientSum]) {
+    use std::arch::aarch64::*;
+
+    let factor: float32x4_t = bytemuck::cast([[scale.g, scale.h]; 2]);
+    let floor: float32x4_t = bytemuck::cast([[f32::NEG_INFINITY, 1.0]; 2]);
+    let (pairs, rest) = gradients.as_chunks::<2>();
+    let (out_pairs, out_rest) = out.as_chunks_mut::<2>();
+    for (&pair, out) in pairs.iter().zip(out_pairs) {
+        let raw: float32x4_t = bytemuck::cast(pair);
+        let scaled = vmulq_f32(raw, factor);
+        let floored = vbslq_f32(vcgtzq_f32(raw), vmaxq_f32(scaled, floor), scaled);
+        let wide = [vcvt_f64_f32(vget_low_f32(floored)), vcvt_high_f64_f32(floored)];
+        *out = bytemuck::cast([vcvtq_s64_f64(wide[0]), vcvtq_s64_f64(wide[1])]);
+    }
+    quantize_scalar(rest, scale, out_rest);
 }
 
 /// The scalar twin of [`quantize`].

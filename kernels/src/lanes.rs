@@ -56,6 +56,14 @@ impl Lanes for GradientSum {
         // SAFETY: SSE2 is part of x86-64.
         *sum = unsafe { std::arch::x86_64::_mm_add_epi64(*sum, bytemuck::cast(other)) };
     }
+
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    fn add_at_once(&mut self, other: Self) {
+        let sum: &mut std::arch::aarch64::int64x2_t = bytemuck::cast_mut(self);
+        // SAFETY: NEON is part of aarch64.
+        *sum = unsafe { std::arch::aarch64::vaddq_s64(*sum, bytemuck::cast(other)) };
+    }
 }
 
 /// One bin for `N` outputs. A slice of these is fastest when it is aligned to a cache line.

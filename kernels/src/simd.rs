@@ -43,10 +43,16 @@ impl Simd {
     /// The level's name, for reports.
     pub fn name(self) -> &'static str {
         match self.0 {
+            Level::Baseline if cfg!(target_arch = "aarch64") => "neon",
             Level::Baseline => "baseline",
             Level::Avx2 => "avx2",
             Level::Avx512 => "avx512",
         }
+    }
+
+    /// Whether one instruction looks up many bytes in a table, as with AVX2 and NEON.
+    pub fn has_byte_shuffles(self) -> bool {
+        self.0 >= Level::Avx2 || cfg!(target_arch = "aarch64")
     }
 
     /// Whether AVX2, BMI1, BMI2 and POPCNT are all present.
@@ -63,6 +69,7 @@ impl Simd {
 }
 
 /// Compiles functions for the AVX-512 level.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_macros))]
 macro_rules! avx512 {
     ($($function:item)*) => {$(
         #[cfg(target_arch = "x86_64")]
@@ -112,6 +119,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes no memory.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
     let _ = address;
 }
 
@@ -119,7 +131,7 @@ pub(crate) fn prefetch<T>(address: *const T) {
 /// register.
 #[inline(always)]
 pub(crate) fn opaque(mut value: u64) -> u64 {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: the assembly is only a comment, so it executes nothing.
     unsafe {
         std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));

@@ -31,10 +31,11 @@ if TYPE_CHECKING:
     from . import mpi as mpi
     from . import sklearn as sklearn
     from . import xgboost as xgboost
-    from ._batch import Batch
+    from ._batch import Batch, BatchStream
     from ._collective import Collective
     from ._custom import Metric, Rows
     from ._dataset import Dataset, describe
+    from ._engines import register
     from ._model import Model, from_xgboost, load
     from ._observer import Round
     from ._report import Report
@@ -50,6 +51,7 @@ __version__ = _VERSION
 __all__ = [
     "ArrowwoodWarning",
     "Batch",
+    "BatchStream",
     "BinnedTable",
     "BudgetError",
     "CallbackError",
@@ -76,6 +78,7 @@ __all__ = [
     "describe",
     "from_xgboost",
     "load",
+    "register",
     "train",
     "tune",
 ]
@@ -83,10 +86,11 @@ __all__ = [
 # The names that are imported on first use, by the module that defines them. The command needs none of them, and
 # scikit-learn, Dask and MPI may not be installed.
 _LAZY_NAMES = {
-    "_batch": ["Batch"],
+    "_batch": ["Batch", "BatchStream"],
     "_collective": ["Collective"],
     "_custom": ["Metric", "Rows"],
     "_dataset": ["Dataset", "describe"],
+    "_engines": ["register"],
     "_model": ["Model", "from_xgboost", "load"],
     "_observer": ["Round"],
     "_report": ["Report"],

@@ -1,13 +1,15 @@
-"""One batch of a prediction, and its conversion to NumPy in XGBoost's shapes."""
+"""The batches of a prediction, as an Arrow stream or as NumPy arrays in XGBoost's shapes."""
 
 from __future__ import annotations
 
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._errors import UsageError
 
 if TYPE_CHECKING:
     from ._model import Model
@@ -78,3 +80,52 @@ class Batch:
             reason["contribution"] = self._native.floats(first + 2)
         outputs = sum(name.startswith("reason") and name.endswith("_1_feature") for _, name in predicted)
         return reasons.reshape(len(self), outputs, len(firsts) // outputs) if outputs > 1 else reasons
+
+
+class BatchStream:
+    """The batches of a prediction, which are computed as they are read. They can be read once.
+
+    It is an iterator, and also an Arrow stream for DuckDB, Polars, pyarrow and the like. The constructor is private.
+
+    >>> import arrowwood, pyarrow
+    >>> rows = {"town": ["a", "a", "b", "b"], "price": [1, 2, 7, 8]}
+    >>> pyarrow.table(arrowwood.train({}, rows, label="price").predict_batches(rows, keep=["town"])).shape
+    (4, 2)
+    """
+
+    def __init__(self, batches: Generator[Batch, None, None], /) -> None:
+        """There is at least one of `batches`, and any may be empty."""
+        self._batches = batches
+        self._columns: _native.Batch | None = None
+        self._waiting: Batch | None = None
+        self._is_taken = False
+
+    def __iter__(self) -> BatchStream:
+        return self
+
+    def __next__(self) -> Batch:
+        batch, self._waiting = self._waiting, None
+        while not batch:
+            batch = next(self._batches)
+            self._columns = batch._native.emptied()
+        return batch
+
+    def close(self) -> None:
+        """Stop the job, and free its memory."""
+        self._waiting = None
+        self._batches.close()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        if self._columns is None:
+            self._waiting = next(self, None)
+        if self._columns is None:
+            raise UsageError("the scores have failed or were closed; call `predict_batches` again")
+        return self._columns.stream(self._exported())
+
+    def _exported(self) -> Iterator[_native.Batch]:
+        # DuckDB exports a stream once for its schema and again for its rows, so only reading takes it.
+        if self._is_taken:
+            raise UsageError("the scores have been read already; call `predict_batches` again, or keep them in a table")
+        self._is_taken = True
+        for batch in self:
+            yield batch._native

@@ -137,7 +137,7 @@ def _from_matrix(matrix: NDArray[Any], layout: Layout) -> Iterator[Chunk]:
 
 
 @functools.cache
-def _pyarrow() -> Any:
+def import_pyarrow() -> Any:
     """Import pyarrow, and trigger the imports that it and pandas would otherwise make in a first conversion."""
     with no_fork:
         import pandas as pd
@@ -163,7 +163,7 @@ def _from_pandas(frame: Any, layout: Layout) -> Iterator[Chunk]:
         yield chunk_from_columns([to_column(name, series) for name, series in columns.items()])
         return
 
-    pa = _pyarrow()
+    pa = import_pyarrow()
     types = {name: _type_of_objects(name, series) for name, series in columns.items()}
     metadata = _pandas_metadata([name for name, series in columns.items() if hasattr(series.dtype, "categories")])
     for rows in row_slices(*frame.shape):
@@ -173,7 +173,7 @@ def _from_pandas(frame: Any, layout: Layout) -> Iterator[Chunk]:
 
 def _arrow_array(name: str, series: Any, arrow_type: Any = None) -> Any:
     """Convert a pandas series with pyarrow, which infers the type if `arrow_type` is None."""
-    pa = _pyarrow()
+    pa = import_pyarrow()
     try:
         values = pa.array(np.asarray(series) if hasattr(series, "sparse") else series, arrow_type, from_pandas=True)
     except (pa.ArrowException, OverflowError) as error:
@@ -188,7 +188,7 @@ def _type_of_objects(name: str, series: Any) -> Any:
     """
     if series.dtype != object:
         return None
-    pa = _pyarrow()
+    pa = import_pyarrow()
     found = _arrow_array(name, series).type
     lengths = series.dropna().map(len).unique() if pa.types.is_list(found) else []
     return pa.list_(found.value_type, int(lengths[0])) if len(lengths) == 1 and lengths[0] else found

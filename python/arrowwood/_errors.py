@@ -4,6 +4,13 @@
 class Error(Exception):
     """The base class of every exception that arrowwood raises."""
 
+    column: str | None = None
+    """The column that is absent, is of the wrong type, or has a value that cannot be used."""
+    row: int | None = None
+    """The index of the row to blame, counted from 0."""
+    line: int | None = None
+    """The line to blame in a file of text, counted from 1."""
+
 
 class UsageError(Error, ValueError, TypeError):
     """A parameter or argument is unknown, out of range, or contradicts another."""

@@ -7,18 +7,19 @@ import html
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _explain, _native, _plots
-from ._batch import Batch, Kind
+from . import _engines, _explain, _native, _plots
+from ._batch import Batch, BatchStream, Kind
 from ._chunks import FEW_ROWS, chunks
-from ._columns import is_instance, is_sparse
+from ._columns import is_sparse
 from ._data import Data, OpenedData, Path, Role, in_order_of, names_of, open_data
 from ._errors import UsageError
+from ._few_rows import HELPERS, as_table, leaves_work_here, row_count
 from ._forks import cached, no_fork
 from ._keywords import Reporting
 from ._layout import ScoringLayouts, default_names
@@ -34,6 +35,11 @@ Measure: TypeAlias = Literal["weight", "gain", "cover", "total_gain", "total_cov
 
 MARGIN_ROLES = {"base_margin": "base margins", "exposure": "exposures"}
 """The roles that scoring takes, each with what a message calls its values."""
+
+_CHEAP_KINDS = ("value", "margin", "class", "leaf")
+"""The kinds of prediction that only walk the trees."""
+_FEW_EXPLAINED_ROWS = 16
+"""Up to so many rows are explained without a job."""
 
 
 def load(path: Path) -> Model:
@@ -95,6 +101,7 @@ class Model:
     def __init__(self, native: _native.Model, stats: dict[str, Any] | None = None, /) -> None:
         self._native = native
         self._stats = stats
+        self._few_rows: dict[str, tuple[object, _native.FewRows]] = {}
 
     @property
     def stats(self) -> dict[str, Any] | None:
@@ -115,6 +122,14 @@ class Model:
     def save(self, path: Path) -> None:
         """Write a `.json` or `.ubj` file. An existing file is replaced only once the new one is complete."""
         self._native.save(path)
+
+    def export(self, path: Path, to: Literal["onnx"] = "onnx") -> None:
+        """Write an `.onnx` file, for another runtime. It has an input for each feature, and the output `prediction`."""
+        self._native.export(path, to)
+
+    def to_onnx(self) -> bytes:
+        """Return the contents of the file that `export` would write."""
+        return self._native.to_onnx()
 
     def to_xgboost(self) -> Any:
         """Convert to an `xgboost.Booster`. XGBoost takes `missing` with the data, so pass it there too."""
@@ -173,6 +188,11 @@ class Model:
         """The categories that the model lists for each categorical feature. Any other is scored as a missing value."""
         lists = zip(self.feature_names, self._native.categories(), strict=True)
         return {name: [text for text in categories if text] for name, categories in lists if categories}
+
+    @property
+    def unseen_categories(self) -> dict[str, int]:
+        """For each categorical feature, how many rows this object has scored whose category training never saw."""
+        return dict(self._native.unseen_categories())
 
     @property
     def objective(self) -> str:
@@ -265,19 +285,48 @@ class Model:
         >>> model = arrowwood.train({}, {"size": [1, 2, 3, 4], "kind": ["a", "a", "b", "b"]}, label="size", rounds=9)
         >>> model.predict({"kind": ["b", "a"]}).round(1)
         array([3.4, 1.6], dtype=float32)
+        >>> model.predict({"kind": "b"}).round(1)  # A dict of single values, or a vector, is one row.
+        array([3.4], dtype=float32)
         """
-        in_memory = isinstance(data, np.ndarray) or is_instance(data, "pandas", "DataFrame")
-        has_options = any(value is not None for name, value in options.items() if name != "rounds")
-        is_small = in_memory and data.ndim > 0 and len(data) <= FEW_ROWS
-        if is_small and not has_options and kind in ("value", "margin", "class"):
-            # A few rows are scored on this thread, because starting threads would take longer than the scoring.
-            given = checked(options, Predicting.__annotations__) | {"kind": kind}
-            batch, warnings = self._native.predict_chunk(next(chunks(data, self._layouts.of(data, keep=()))), given)
-            for message in warnings:
-                warn(message)
-            return Batch(batch, self, kind, 0).to_numpy()
+        # A few rows are scored on this thread, because starting threads would take longer than the scoring.
+        is_plain = not options or leaves_work_here(checked(options, Predicting.__annotations__))
+        rounds = options.get("rounds")
+        if is_plain and kind in _CHEAP_KINDS and isinstance(data, (np.ndarray, dict, list)):
+            scores = self._few_rows_scorer(kind, rounds).score(data)
+            if scores is not None:
+                return self._class_names[scores] if kind == "class" and self._class_names.size else scores
+        data = as_table(data, self._layouts.of(data, keep=()))
+        rows = row_count(data) if is_plain else None
+        if rows is not None and rows <= (FEW_ROWS if kind in _CHEAP_KINDS else _FEW_EXPLAINED_ROWS):
+            return self._score_here(data, kind, rounds=rounds, packed=True).to_numpy()
         parts = [batch.to_numpy() for batch in self._batches(data, kind, (), options, packed=True)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _few_rows_scorer(self, kind: Kind, rounds: Any) -> _native.FewRows:
+        """Only the latest scorer of each kind is kept, since a caller may go through every range of rounds."""
+        latest = self._few_rows.get(kind)
+        if latest is None or (latest[0] is not rounds and latest[0] != repr(rounds)):
+            scorer = _native.FewRows(self._native, {"kind": kind, "rounds": rounds}, HELPERS)
+            latest = self._few_rows[kind] = (None if rounds is None else repr(rounds), scorer)
+        return latest[1]
+
+    def _score_here(self, data: Data, kind: Kind, **options: Any) -> Batch:
+        """Score a table that is one batch, on this thread and outside any budget."""
+        chunk = next(chunks(data, self._layouts.of(data, keep=())))
+        batch, warnings = self._native.predict_chunk(chunk, options | {"kind": kind})
+        for message in warnings:
+            warn(message)
+        return Batch(batch, self, kind, 0)
+
+    def predict_expr(self, kind: Kind = "value") -> Any:
+        """Return a Polars expression that scores each row, in an eager, lazy or streaming query.
+
+        >>> import arrowwood, polars
+        >>> model = arrowwood.train({}, "examples/flights.parquet", label="late", rounds=3)
+        >>> polars.scan_parquet("examples/flights.parquet").select("dest", model.predict_expr()).collect().columns
+        ['dest', 'prediction']
+        """
+        return _engines.polars_expression(self, kind)
 
     def explain(self, data: Data, **options: Unpack[Predicting]) -> Any:
         """Return the rows' SHAP values as a `shap.Explanation`, for shap's plots. Categories are shown by name."""
@@ -285,13 +334,13 @@ class Model:
 
     def predict_batches(
         self, data: Data, kind: Kind = "value", *, keep: Sequence[str] = (), **options: Unpack[Predicting]
-    ) -> Iterator[Batch]:
+    ) -> BatchStream:
         """Score rows within the budget, a batch at a time. The `keep` columns are copied to the front of each batch."""
-        return (batch for batch in self._batches(data, kind, keep, options) if len(batch))
+        return BatchStream(self._batches(data, kind, keep, options))
 
     def _batches(
         self, data: Data, kind: Kind, keep: Sequence[str], options: Mapping[str, Any], packed: bool = False
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """Return one batch or more, which may be empty.
 
         With `packed`, a row's interactions are one list and not a column each, which takes far less memory.
@@ -299,7 +348,7 @@ class Model:
         # This part is outside the generator, so that a wrong argument raises at once.
         model, source, given = self._prepare_scoring(data, kind, keep, options)
 
-        def batches() -> Iterator[Batch]:
+        def batches() -> Generator[Batch, None, None]:
             with Observer(given.get("verbose")) as observer:
                 for batch in model.predict(source, given | {"observer": observer, "packed": packed}):
                     yield Batch(batch, self, kind, len(given["keep"]))
@@ -418,6 +467,7 @@ class Model:
         """Return the native model, the source and the checked options of a prediction."""
         given = checked(options, Predicting.__annotations__) | {"kind": kind, "keep": listed(keep)}
         roles = {role: given.pop(role, None) for role in MARGIN_ROLES}
+        data = as_table(data, self._layouts.of(data, given["keep"]).testing(given))
         # A later model may read columns that this one does not.
         model, opened = self._open(data, roles, None if "follow" in given else given["keep"], given)
         return model, opened.source, given
@@ -453,6 +503,10 @@ class Model:
     def _margin_role(self) -> str:
         """The role of the columns, if there are any, that the model's margins start from."""
         return "exposure" if self._facts["is_exposure"] else "base_margin"
+
+    @cached
+    def _class_names(self) -> NDArray[Any]:
+        return np.array(self.classes)
 
     @cached
     def _layouts(self) -> ScoringLayouts:

@@ -61,7 +61,14 @@ pub fn raised(error: Error) -> PyErr {
         ErrorKind::Internal => "InternalError",
         _ => "Error",
     };
-    exception(name, spelt(&error, in_python))
+    let exception = exception(name, spelt(&error, in_python));
+    let add_place = |py: Python<'_>| {
+        let value = exception.value(py);
+        value.setattr("column", error.column())?;
+        value.setattr("row", error.row())?;
+        value.setattr("line", error.line())
+    };
+    Python::attach(add_place).err().unwrap_or(exception)
 }
 
 /// Runs a short step on this thread without the GIL, and turns a panic into an exception.

@@ -10,6 +10,7 @@ mod collective;
 mod columns;
 mod dataset;
 mod errors;
+mod few_rows;
 #[expect(unsafe_code, reason = "Arrow's C interface, NumPy's memory and fork handlers are foreign")]
 mod ffi;
 mod job;
@@ -50,6 +51,8 @@ mod _native {
     use super::collective::abandon;
     #[pymodule_export]
     use super::dataset::Dataset;
+    #[pymodule_export]
+    use super::few_rows::FewRows;
     #[pymodule_export]
     use super::ffi::Batch;
     #[pymodule_export]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrowwood::__private::{
-    Outline, header, packing, shared_evaluator, shared_predictor, tree_outline, with_header,
+    Outline, durations, header, packing, shared_evaluator, tree_outline, with_header,
 };
 use arrowwood::{Evaluator, ModelFormat, Predictor, Reporter};
 use pyo3::prelude::*;
@@ -59,9 +59,9 @@ impl Report {
 
 impl Model {
     /// A predictor that knows what to predict, and has no resources set yet.
-    fn predictor(&self, options: &Options<'_>) -> PyResult<Predictor<'static>> {
+    pub fn predictor(&self, options: &Options<'_>) -> PyResult<Predictor<'static>> {
         let mut predictor =
-            shared_predictor(self.0.clone()).kind(options.parsed("kind")?.unwrap_or_default());
+            Predictor::owning(self.0.clone()).kind(options.parsed("kind")?.unwrap_or_default());
         predictor = options.apply(predictor, "top", Predictor::top)?;
         predictor = options.apply::<_, PathBuf>(predictor, "rejects", Predictor::rejects)?;
         predictor = options.apply::<_, PathBuf>(predictor, "follow", Predictor::follow)?;
@@ -165,6 +165,23 @@ impl Model {
 
     fn to_bytes(&self, py: Python<'_>, as_json: bool) -> PyResult<Vec<u8>> {
         detached(py, || self.0.to_bytes(if as_json { ModelFormat::Json } else { ModelFormat::Ubjson }))
+    }
+
+    fn export(&self, py: Python<'_>, path: PathBuf, format: &str) -> PyResult<()> {
+        detached(py, || self.0.export(path, format.parse()?))
+    }
+
+    fn to_onnx(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        detached(py, || self.0.to_onnx())
+    }
+
+    fn unseen_categories(&self) -> Vec<(&str, u64)> {
+        self.0.unseen_categories()
+    }
+
+    /// For each feature, `None` unless it is a time, and then whether it is a duration.
+    fn durations(&self) -> Vec<Option<bool>> {
+        durations(&self.0)
     }
 
     /// The model's small properties as one JSON object, which the package parses once and caches.

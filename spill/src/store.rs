@@ -254,6 +254,11 @@ impl Store {
         // Release the store's lock before filling, so that threads can fill their blobs in parallel. A thread
         // that wants to spill this blob meanwhile finds it in the list, and waits for the lock on its location.
         let mut location = entry.location();
+        if tier_memory.pinned.len() == tier_memory.pinned.capacity() {
+            // A weak reference keeps the memory of its entry, so a long job must forget the blobs that it has dropped.
+            tier_memory.pinned.retain(|entry| entry.strong_count() > 0);
+            tier_memory.pinned.reserve(tier_memory.pinned.len());
+        }
         tier_memory.pinned.push(Arc::downgrade(entry));
         drop(tiers);
         fill(&location, &mut region)?;

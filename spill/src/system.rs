@@ -1,8 +1,10 @@
-//! Questions and hints to the operating system about memory and disks. On systems other than Linux, the hints
-//! do nothing.
+//! Questions and hints to the operating system about memory and disks. Each has a form for Linux and one for
+//! macOS, or else does nothing there.
 
 mod cgroup;
 mod code;
+#[cfg(target_os = "macos")]
+mod macos;
 mod memory;
 
 use std::ffi::CString;
@@ -55,8 +57,18 @@ pub fn default_spill_folder() -> PathBuf {
     usual
 }
 
+/// Whether the process ignores a signal, as `nohup` makes it ignore SIGHUP.
+pub fn ignores_signal(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: without a new action, the call only fills `action`, for which zeros are valid too.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// Reads a mapping into memory now, so that a failure is an error here and not a SIGBUS later. This turns off
-/// the system's own read-ahead, so call [`read_ahead`] first.
+/// the system's own read-ahead, so call [`read_ahead`] first. Only Linux can do it, and elsewhere spilled pages are copied in.
 pub(crate) fn populate(map: &memmap2::Mmap) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     return map.advise(memmap2::Advice::Random).and_then(|()| map.advise(memmap2::Advice::PopulateRead));
@@ -65,7 +77,7 @@ pub(crate) fn populate(map: &memmap2::Mmap) -> io::Result<()> {
 }
 
 /// Starts reading a range into the system's cache. Returns false if the range is known to be there already.
-#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(unused_variables))]
 pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) -> bool {
     #[cfg(target_os = "linux")]
     if cached_bytes(file, offset, len).is_some_and(|cached| cached >= len) {
@@ -83,6 +95,8 @@ pub(crate) fn read_ahead(file: &File, offset: u64, len: usize) -> bool {
             libc::posix_fadvise(fd, (offset + at as u64) as i64, size as i64, libc::POSIX_FADV_WILLNEED)
         };
     }
+    #[cfg(target_os = "macos")]
+    macos::read_ahead(file, offset, len);
     true
 }
 
@@ -119,7 +133,7 @@ pub(crate) fn cached_bytes(file: &File, offset: u64, len: usize) -> Option<usize
 }
 
 /// Frees the disk space under a range. A file system that cannot do so frees it on close.
-#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(unused_variables))]
 pub(crate) fn punch_hole(file: &File, offset: u64, len: u64) {
     #[cfg(target_os = "linux")]
     // SAFETY: the call takes no pointers, and nothing maps a range whose extent is being dropped.
@@ -127,4 +141,6 @@ pub(crate) fn punch_hole(file: &File, offset: u64, len: u64) {
         let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
         libc::fallocate(std::os::fd::AsRawFd::as_raw_fd(file), mode, offset as i64, len as i64);
     }
+    #[cfg(target_os = "macos")]
+    macos::punch_hole(file, offset, len);
 }

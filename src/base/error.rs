@@ -54,7 +54,7 @@ pub enum ErrorKind {
 /// A failure. Its message names the place, the cause and the remedy.
 ///
 /// The message includes that of any underlying error, so there is no [`source`](std::error::Error::source).
-/// Its wording may change between releases; a program should look at [`Self::kind`].
+/// Its wording may change between releases; a program should look at [`Self::kind`], [`Self::column`] and [`Self::row`].
 ///
 /// ```
 /// let error = arrowwood::Params::new().with("max_dept", 4).unwrap_err();
@@ -73,6 +73,27 @@ pub struct Error {
     is_of_path: bool,
     /// Whether one row of a typed source is to blame, so that the others can be read without it.
     is_of_row: bool,
+    column: Option<Box<str>>,
+    position: Option<Position>,
+}
+
+/// Where a record is in its source.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Position {
+    /// The index of a row, counted from 0.
+    Row(u64),
+    /// The number of a line of text, counted from 1.
+    Line(u64),
+}
+
+impl Display for Position {
+    /// A message counts both from 1.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Row(index) => write!(f, "row {}", index + 1),
+            Self::Line(number) => write!(f, "line {number}"),
+        }
+    }
 }
 
 impl Error {
@@ -84,6 +105,32 @@ impl Error {
     /// Whether the same job may succeed if it is simply run again, as after a full disk or the loss of a worker.
     pub fn is_worth_retrying(&self) -> bool {
         matches!(self.kind, ErrorKind::Io | ErrorKind::Worker) && !self.is_of_path
+    }
+
+    /// The column that is absent, is of the wrong type, or has a value that cannot be used.
+    pub fn column(&self) -> Option<&str> {
+        self.column.as_deref()
+    }
+
+    /// The index of the row to blame in its batch, stream or file. It counts from 0, and the message counts from 1. A file
+    /// of text has a [line](Self::line) instead.
+    pub fn row(&self) -> Option<u64> {
+        if let Some(Position::Row(index)) = self.position { Some(index) } else { None }
+    }
+
+    /// The line of a file of text that has a value which cannot be used. It counts from 1.
+    pub fn line(&self) -> Option<u64> {
+        if let Some(Position::Line(number)) = self.position { Some(number) } else { None }
+    }
+
+    /// Records the column that the message names.
+    pub(crate) fn of_column(self, name: &str) -> Self {
+        Self { column: Some(name.into()), ..self }
+    }
+
+    /// Records the record that is to blame, and prefixes the message with it and its `source`.
+    pub(crate) fn at_record(self, source: impl Display, position: Position) -> Self {
+        Self { position: Some(position), ..self.at(format_args!("{source}, {position}")) }
     }
 
     pub(crate) fn is_of_row(&self) -> bool {
@@ -103,6 +150,8 @@ impl Error {
             advised_budget: None,
             is_of_path: false,
             is_of_row: false,
+            column: None,
+            position: None,
         }
     }
 
@@ -118,7 +167,7 @@ impl Error {
 
     /// Copies the error, so that several threads can return it. The public type does not promise `Clone`.
     pub(crate) fn duplicate(&self) -> Self {
-        Self { message: self.message.clone(), ..*self }
+        Self { message: self.message.clone(), column: self.column.clone(), ..*self }
     }
 
     /// Builds an error that advises a larger memory budget. `message` is given the memory option with the value

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::ExportFormat;
+
 /// Gradient-boosted trees on data of any size, within a memory budget.
 #[derive(Debug, Parser)]
 #[command(name = "arrowwood", version)]
@@ -40,6 +42,8 @@ pub(super) enum Command {
     Report(Report),
     /// Show a model's summary, importances or trees
     Inspect(Inspect),
+    /// Write a model for another runtime
+    Export(Export),
     /// Show how each column is read
     Describe(Describe),
     /// Keep rows in a folder that grows
@@ -47,6 +51,8 @@ pub(super) enum Command {
     Dataset(DatasetCommand),
     /// Query files, and train and score in SQL; it needs the `datafusion` feature
     Sql(Sql),
+    /// Print a script that completes commands and flags in a shell
+    Completions(Completions),
 }
 
 #[derive(Debug, Subcommand)]
@@ -221,6 +227,23 @@ pub(super) struct Inspect {
     /// Also write a page with the learning curves, the importances and every tree
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Export {
+    /// The model file
+    pub model: PathBuf,
+    /// The format, which is onnx
+    #[arg(long, value_name = "FORMAT", default_value = "onnx")]
+    pub to: ExportFormat,
+    /// Where to write it: an .onnx file
+    #[arg(long, value_name = "FILE")]
+    pub output: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Completions {
+    pub shell: clap_complete::Shell,
 }
 
 /// A measure of a feature's importance. The variants are in the order of the printed columns.

@@ -3,7 +3,6 @@
 use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser, TypedValueParser, ValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use crate::base::error::internal;
 use crate::base::option_names::{EVAL, PARAMETER, SEPARATOR};
 use crate::params::options::{
     FrontEnd, JobKind, JobOption, JobOptions, ParsedValue, Section, ValueKind, csv_line,
@@ -11,13 +10,14 @@ use crate::params::options::{
 use crate::{Result, Retention};
 
 /// The words of each subcommand, with the job that it runs.
-pub(super) const SUBCOMMANDS: [(&[&str], JobKind); 16] = [
+pub(super) const SUBCOMMANDS: [(&[&str], JobKind); 17] = [
     (&["train"], JobKind::Train),
     (&["tune"], JobKind::Tune),
     (&["predict"], JobKind::Predict),
     (&["eval"], JobKind::Evaluate),
     (&["report"], JobKind::Report),
     (&["inspect"], JobKind::Inspect),
+    (&["export"], JobKind::Inspect),
     (&["describe"], JobKind::Describe),
     (&["dataset", "append"], JobKind::Append),
     (&["dataset", "watch"], JobKind::Watch),
@@ -163,10 +163,8 @@ pub(super) fn read(mut matches: &ArgMatches) -> Result<JobOptions> {
         words.push(word);
         matches = inner;
     }
-    let Some(&(_, job)) = SUBCOMMANDS.iter().find(|(known, _)| *known == words) else {
-        return Err(internal("a subcommand has no job"));
-    };
     let mut options = JobOptions::default();
+    let Some(&(_, job)) = SUBCOMMANDS.iter().find(|(known, _)| *known == words) else { return Ok(options) };
     for option in JobOption::all_of(job, FrontEnd::Command) {
         for value in matches.get_many::<ParsedValue>(option.name).into_iter().flatten() {
             option.store(&mut options, value.clone())?;

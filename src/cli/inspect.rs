@@ -1,4 +1,4 @@
-//! `arrowwood inspect`.
+//! `arrowwood inspect` and `arrowwood export`, which read only a model.
 
 use std::io::Write;
 
@@ -35,6 +35,11 @@ pub(super) fn run(args: args::Inspect, options: JobOptions) -> Result<()> {
         file.commit()?;
     }
     print(&text)
+}
+
+pub(super) fn export(args: args::Export, options: JobOptions) -> Result<()> {
+    check_distinct(&args.output, [&args.model])?;
+    load::with_given_names(Model::load(&args.model)?, &options)?.export(&args.output, args.to)
 }
 
 /// A feature's five measures, in the order of [`Measure`].

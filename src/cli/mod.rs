@@ -8,6 +8,7 @@ mod console;
 mod dataset;
 mod describe;
 mod flags;
+mod help;
 mod inspect;
 mod load;
 mod log;
@@ -30,7 +31,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use arrowwood_spill::system::limit_resident_code;
-use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use clap::{ArgMatches, FromArgMatches};
 
 use self::args::{Cli, Command, DatasetCommand, LogFormat};
 use self::console::say_error;
@@ -73,7 +74,7 @@ pub fn hush_panics() {
 
 /// Runs the command, prints the error that ends it, and returns the exit code.
 fn run(arguments: Vec<OsString>) -> u8 {
-    let matches = flags::add_to(Cli::command()).get_matches_from(arguments);
+    let matches = help::command().get_matches_from(arguments);
     let Cli { command, log } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     log::use_json(log == LogFormat::Json);
     let error = match catch_panic(|| run_subcommand(command, &matches), internal) {
@@ -106,6 +107,8 @@ fn run_subcommand(command: Command, matches: &ArgMatches) -> Result<u8> {
         Command::Predict(args) => score::predict(args, options),
         Command::Eval(args) => score::eval(args, options),
         Command::Inspect(args) => inspect::run(args, options),
+        Command::Export(args) => inspect::export(args, options),
+        Command::Completions(args) => help::print_completions(args.shell),
         Command::Describe(args) => describe::run(args, options),
         Command::Dataset(DatasetCommand::Append(args)) => dataset::append(args, options),
         Command::Dataset(DatasetCommand::Watch(args)) => return watch::run(args, options),

@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::io;
 
+use arrowwood_spill::Tier;
 use tempfile::TempPath;
 
 use super::writer;
@@ -269,5 +270,7 @@ fn write_summary(
         out,
         write_error,
     )?;
+    // Space in a slab is never used twice, so many small commits would fill one with rows that are long gone.
+    context.store.release_unused(Tier::Raw);
     Ok(rows)
 }

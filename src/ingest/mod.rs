@@ -66,6 +66,7 @@ pub use channel::BatchWriter;
 pub(crate) use dictionary::{CategoryLookup, Dictionary, DictionaryLimit, FrozenDictionary, number_in_mark};
 pub(crate) use encode::{
     ColumnSpec, Encoder, ID_PARTS, PresentEncoder, Quantity, Transform, ValueObserver, float_column,
+    unseen_warning,
 };
 pub(crate) use files::identity::FileVersion;
 pub use filter::Filter;
@@ -86,7 +87,8 @@ pub(crate) use text::notation::{
 };
 pub use text::options::{DateOrder, DecimalMark, TextOptions};
 pub(crate) use text::record::TextRecord;
-pub(crate) use text::streamed_keys::StreamedKeys;
+pub(crate) use text::rows::other_forms;
+pub(crate) use text::streamed_keys::{ExpectedKeys, StreamedKeys};
 #[cfg(feature = "datafusion")]
 pub(crate) use {
     columns::lists::ListLengths,

@@ -8,11 +8,13 @@
 //! | [`ordered`] | Features whose categories have an order |
 //! | [`edit`] | Models that are made from another: some of its rounds, or its trees under another description |
 //! | [`mod@file`] | Saving and loading, in XGBoost's JSON and UBJSON |
+//! | [`export`] | Writing for another runtime |
 //! | [`predict`] | Scoring rows |
 //! | [`inspect`] | Showing a model to people |
 
 mod category_codes;
 mod edit;
+mod export;
 mod file;
 pub(crate) mod inspect;
 mod metadata;
@@ -27,6 +29,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 pub use self::edit::ModelHeader;
+pub use self::export::ExportFormat;
 use self::file::FileDetails;
 pub(crate) use self::file::LoadLimit;
 pub use self::file::ModelFormat;

@@ -6,6 +6,7 @@ pub use arrowwood_spill::ByteSize;
 use arrowwood_spill::system;
 pub use arrowwood_spill::system::available_memory;
 
+use crate::base::clock::Clock;
 pub use crate::base::error::INTERRUPTED;
 use crate::base::error::{catch_panic, internal};
 pub use crate::base::option_names::Spelling;
@@ -14,6 +15,7 @@ pub use crate::cli::{hush_panics, main, run_hosted};
 pub use crate::model::ModelHeader;
 pub use crate::model::inspect::Outline;
 use crate::model::predict::ModelRef;
+pub use crate::model::predict::{FewRowsScorer, ReadRows};
 pub use crate::params::options::{
     FrontEnd, JOB_OPTIONS, JobKind, JobOption, JobOptions, NamedList, ParsedValue, RoundRange, Section,
     ValueKind,
@@ -51,9 +53,9 @@ pub fn cancel_because(cancel: &Cancel, cause: String) {
     cancel.cancel();
 }
 
-/// Makes a predictor that shares ownership of its model, and so can move to another thread.
-pub fn shared_predictor(model: Arc<Model>) -> Predictor<'static> {
-    Predictor::of(ModelRef::Shared(model))
+/// For each feature of `model`, `None` unless it is a time, and then whether it is a duration.
+pub fn durations(model: &Model) -> Vec<Option<bool>> {
+    model.features.iter().map(|feature| feature.kind.clock().map(|clock| clock == Clock::Span)).collect()
 }
 
 /// Makes `predictor` give all the interactions of a row as one list, in place of a column for each.

@@ -31,7 +31,7 @@ pub(crate) struct Context {
     wanted_threads: usize,
     /// `None` once the threads have been [ended](Self::end_threads).
     pool: Option<rayon::ThreadPool>,
-    /// Set while a pipeline is shutting down, to stop its source and workers.
+    /// Set while a pipeline that has failed is shutting down, to stop its source and workers.
     pub stopping: Arc<AtomicBool>,
     /// The error of a background thread, such as the one that opens the GPU. It stops the job at the next
     /// check.
@@ -250,7 +250,7 @@ impl Context {
         }
     }
 
-    /// Returns a signal that is set when the job is cancelled or the current pipeline shuts down.
+    /// Returns a signal that is set when the job is cancelled or the current pipeline fails.
     pub fn stop_signal(&self) -> StopSignal {
         StopSignal::new(vec![self.resources.cancel.clone(), Cancel::from_flag(self.stopping.clone())])
     }

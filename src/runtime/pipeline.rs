@@ -109,7 +109,8 @@ impl<'a> Pipeline<'a> {
                     });
                 }
                 let outcome = catch_panic(drain, internal);
-                stopped.store(true, Relaxed);
+                // After a success every thread ends by itself, and a pipe must stay open for the next pipeline.
+                stopped.store(outcome.is_err(), Relaxed);
                 outcome
             })
         });
@@ -146,6 +147,25 @@ mod tests {
         };
         pipeline.run(source, Ok, sink).unwrap();
         assert_eq!(expected, 500);
+    }
+
+    #[test]
+    fn a_pipeline_that_succeeds_never_signals_its_source_to_stop() {
+        let (context, is_done) = (context(), std::sync::atomic::AtomicBool::new(false));
+        let signal = context.stop_signal();
+        std::thread::scope(|threads| {
+            let listener = threads.spawn(|| {
+                std::iter::repeat_with(|| signal.check())
+                    .take_while(|_| !is_done.load(Relaxed))
+                    .all(|it| it.is_ok())
+            });
+            for _ in 0..200 {
+                let pipeline = Pipeline::new(&context, "test", Footprint::default()).unwrap();
+                pipeline.run((0..2).map(Ok), Ok, |_| Ok(())).unwrap();
+            }
+            is_done.store(true, Relaxed);
+            assert!(listener.join().unwrap());
+        });
     }
 
     #[test]

@@ -360,3 +360,20 @@ fn rows_of_weight_zero_leave_the_model_unchanged() {
     let train = |rows| bytes(&trainer("late", "").weight("w").holdout(0.3).train(rows).unwrap());
     assert!(train(rows) == train(fewer));
 }
+
+/// `tests/aarch64` runs this on two architectures, and compares the folders.
+#[test]
+#[ignore = "it only writes files"]
+fn write_each_model_and_its_scores() {
+    let folder = std::path::PathBuf::from(std::env::var_os("MODELS_FOLDER").expect("MODELS_FOLDER is not set"));
+    let all = jobs().into_iter().chain(crate::grouped::ordered_jobs()).chain(crate::sampled::jobs());
+    let rows = table(12_000);
+    for (number, job) in all.enumerate() {
+        let model = job.train(rows.clone()).unwrap();
+        model.save(folder.join(format!("{number}.ubj"))).unwrap();
+        for kind in [arrowwood::PredictionKind::Value, arrowwood::PredictionKind::Contribs] {
+            let path = folder.join(format!("{number}-{kind}.csv"));
+            arrowwood::Predictor::new(&model).kind(kind).write(rows.slice(0, 600), path).unwrap();
+        }
+    }
+}

@@ -150,6 +150,15 @@ fn _scoring<'a>(_: &'a Model) {
         keep: fn(P<'a>, [&'a str; 1]) -> P<'a>;
         row_scorer: fn(&P<'a>, [&'a str; 2]) -> Result<RowScorer>;
     });
+    methods!(P<'static> { owning: fn(Model) -> P<'static>; owning: fn(std::sync::Arc<Model>) -> P<'static>; });
+    methods!(P<'a> { model: fn(&'a P<'a>) -> &'a Model; });
+    methods!(Model {
+        export: fn(&Model, PathBuf, ExportFormat) -> Result<()>;
+        to_onnx: fn(&Model) -> Result<Vec<u8>>;
+        unseen_categories: fn(&Model) -> Vec<(&str, u64)>;
+    });
+    methods!(Error { column: fn(&Error) -> Option<&str>; row, line: fn(&Error) -> Option<u64>; });
+    methods!(RowScorer { unseen_categories: fn(&RowScorer) -> Vec<(&str, u64)>; });
     methods!(RowScorer { predict: fn(&RowScorer, &[Value<'_>], &mut [f32]) -> Result<()>; });
     methods!(RowScorer { reasons: fn(&'a RowScorer, &[Value<'a>]) -> Result<Vec<Reason<'a>>>; });
     methods!(Reporter<'a> {
@@ -218,7 +227,7 @@ fn _datasets() {
 /// The docs return errors with `?`, and share these types between threads.
 fn _traits() {
     implement!(Error => std::error::Error + Send + Sync + 'static);
-    implement!(Model, RowScorer => Send + Sync);
+    implement!(Model, RowScorer, Predictor<'static> => Send + Sync);
     implement!(Cancel, BatchWriter => Clone + Send);
 }
 

@@ -22,9 +22,9 @@ WHEELS = ROOT / ".venv/xgboost/cuda"
 PROGRAMS = {("bin", "arrowwood"): "arrowwood", ("test", "engine"): "tests", ("bench", "cuda"): "benchmark"}
 
 
-def build_programs(*cargo_arguments: str) -> dict[str, Path]:
+def build_programs(*cargo_command: str) -> dict[str, Path]:
     """Runs cargo, and returns the programs that it built by their names in the kit."""
-    command = ["cargo", *cargo_arguments, "--locked", "--message-format=json-render-diagnostics"]
+    command = [*cargo_command, "--message-format=json-render-diagnostics"]
     lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     found = {}
     for artifact in map(json.loads, lines):
@@ -112,7 +112,8 @@ def pack(arch: int) -> int:
     kit = fresh_kit()
     # Line tables would be stripped anyway.
     os.environ["CARGO_PROFILE_RELEASE_DEBUG"] = "0"
-    programs = build_programs("build", "--release", "--bin", "arrowwood", "--test", "engine", "--bench", "cuda")
+    targets = ["--bin", "arrowwood", "--test", "engine", "--bench", "cuda"]
+    programs = build_programs("cargo", "build", "--locked", "--release", *targets)
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name)
         for own_name, program in programs.items():

@@ -326,3 +326,10 @@ def test_a_signal_commits_every_line_that_was_taken_from_the_pipe(aw):
     os.close(reader)
     os.close(writer)
     assert ids(aw.folder / "d") == list(range(5000))
+
+
+def test_the_memory_of_an_appender_does_not_grow_with_its_commits(aw, with_faults):
+    flags = ["--commit-every", 2000, "--memory", "4GiB", "--threads", 1, "--log", "json"]
+    done = append_piped(aw, lines(range(2000 * 400)), *flags, "--keep-last", 40_000, env=with_faults("none", aw.folder))
+    sizes = [event["memory_bytes"] for event in map(json.loads, done.stderr.splitlines())]
+    assert min(sizes[-100:]) < max(sizes[100:150]) + (1 << 20)

@@ -332,3 +332,12 @@ def test_a_live_pipe_never_guesses_the_order_of_its_cells(aw, condition, ids):
         assert "numbers or text" in done.stderr
     else:
         assert [line[0] for line in done.stdout.splitlines()[1:]] == list(ids)
+
+
+@pytest.mark.parametrize(("key", "code"), [("late", 0), ("laet", 1)])
+def test_a_key_that_no_line_of_a_pipe_has_is_an_error(aw, key, code):
+    ANY_MODEL.save(aw.folder / "m.ubj")
+    words = ["predict", "-", "--model", "m.ubj", "--keep", "id", "--where", f"{key} IS NULL"]
+    done = aw.run(*words, input='{"id": 1}\n{"id": 2, "late": 1}\n', check=False)
+    assert (done.returncode, f"the first line lacks the condition's `{key}`" in done.stderr) == (code, True)
+    assert ("no line had" in done.stderr) if code else [line[0] for line in done.stdout.splitlines()[1:]] == ["1"]

@@ -42,7 +42,7 @@ shift 2
 def kit(tmp_path_factory):
     """A kit of the programs that `tests/run` has built. Only its small entries are compressed, to save time."""
     folder = tmp_path_factory.mktemp("kit")
-    programs = pack.build_programs("test", "--no-run", "--workspace", "--all-features") | {"arrowwood": BINARY}
+    programs = pack.build_programs(str(ROOT / "tests/release")) | {"arrowwood": BINARY}
     for name, program in programs.items():
         (folder / name).symlink_to(program)
     pack.add_the_rest(folder, 90)

@@ -20,7 +20,7 @@ from conftest import PACKAGE_ENV
 EXPORTS = {
     "arrowwood": """ArrowwoodWarning Batch BudgetError CallbackError CheckpointError Collective DataError Dataset
         DeviceError Error FileError InternalError Metric Model ModelError Round Rows UsageError WorkerError cv describe
-        from_xgboost load train BinnedTable Report ResultTable Stepper Tuning tune""",
+        from_xgboost load train BinnedTable Report ResultTable Stepper Tuning tune BatchStream register""",
     "arrowwood.dask": "predict train",
     "arrowwood.mpi": "train",
     "arrowwood.sklearn": "Classifier Ranker Regressor",
@@ -83,6 +83,12 @@ SIGNATURES = {
     "Model.importance": "self, measure='total_gain'",
     "Model.tree": "self, number, /",
     "Model.to_html": "self",
+    "Model.export": "self, path, to='onnx'",
+    "Model.to_onnx": "self",
+    "Model.predict_expr": "self, kind='value'",
+    "register": "connection, name, model, kind='value'",
+    "BatchStream.close": "self",
+    "BatchStream.__arrow_c_stream__": "self, requested_schema=None",
     "Model.plot_importance": "self",
     "Model.plot_metrics": "self",
     "Model.plot_tree": "self, number, /",
@@ -114,7 +120,8 @@ SIGNATURES = {
     "Ranker.score": "self, X, y, *, group=None, qid=None",
 }
 PROPERTIES = {
-    "Model": "stats metrics missing parameters training_rows",
+    "Model": "stats metrics missing parameters training_rows unseen_categories",
+    "Error": "column row line",
     "Collective": "rank world_size",
 }
 for estimator in ["Regressor", "Classifier", "Ranker"]:

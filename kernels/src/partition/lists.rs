@@ -25,7 +25,7 @@ impl RowLists {
 }
 
 /// How far a SIMD selection got. The scalar loop finishes the last few rows.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(super) struct Progress {
     pub rows_read: usize,
     pub entries_written: usize,
@@ -48,6 +48,11 @@ pub fn group<'a, P: Position>(
     if let Some(progress) = super::avx512::select(simd, positions, group_of_node, groups, selected.entries)
         .or_else(|| super::avx2::select(simd, positions, group_of_node, groups, selected.entries))
     {
+        done = progress.rows_read;
+        selected.count = progress.entries_written;
+    }
+    #[cfg(target_arch = "aarch64")]
+    if let Some(progress) = super::neon::select(positions, group_of_node, groups, selected.entries) {
         done = progress.rows_read;
         selected.count = progress.entries_written;
     }

@@ -20,6 +20,8 @@ mod avx512;
 mod copies;
 mod dense;
 mod lists;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod top_levels;
 
 use bytemuck::Pod;

@@ -136,7 +136,7 @@ proptest! {
         let trees = Vec::from_iter(trees.into_iter().map(tree_of));
         let blocks = Vec::from_iter(dense.iter().copied().map(BinIndices::Dense));
         let mut scratch = RoutingScratch::default();
-        for simd in Simd::available().into_iter().skip(1) {
+        for simd in Simd::available().into_iter().filter(|simd| simd.has_byte_shuffles()) {
             let top = TopLevelsPlan::new(simd, &widths, trees.iter().map(|rules| &rules[..])).unwrap().build();
             let routed = Vec::from_iter(top.route(&blocks, &mut scratch));
             prop_assert_eq!(routed.len(), trees.len());

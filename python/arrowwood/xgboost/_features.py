@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
+import os
 import pickle
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +36,10 @@ class Dense:
 
     def take(self, rows: Indices) -> Dense:
         return Dense(self.values[rows], self.categories)
+
+    def pieces(self) -> Iterator[Dense]:
+        """The rows of each chunk, a column after another as the engine takes them."""
+        return (Dense(np.asfortranarray(self.values[rows]), self.categories) for rows in row_slices(*self.shape))
 
     def count_present(self) -> int:
         return sum(int(np.count_nonzero(~np.isnan(self.values[rows]))) for rows in row_slices(*self.shape))
@@ -105,12 +109,16 @@ class Sparse:
 
 
 class Spool:
-    """Batches in a file that has no name, and so is gone with the process. One batch at a time is in memory."""
+    """Batches in a file that has no name, and so is gone with the process.
+
+    Dense batches are cut into pieces, and one piece at a time is in memory however large the caller's batches were.
+    """
 
     def __init__(self, folder: str | None) -> None:
         self._folder = folder
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._ends = [0]
+        self._batch_count = 0
         self.shape = (0, 0)
         self.is_sparse = False
         self.categories: Mapping[int, Any] = {}
@@ -122,21 +130,26 @@ class Spool:
     def append(self, batch: Dense | Sparse) -> None:
         rows, columns = batch.shape
         is_sparse = isinstance(batch, Sparse)
-        if len(self._ends) == 1:
+        self._batch_count += 1
+        if self._batch_count == 1:
             self.is_sparse, self.categories = is_sparse, batch.categories
         elif (columns, is_sparse, set(batch.categories)) != (self.shape[1], self.is_sparse, set(self.categories)):
-            raise XGBoostError(f"batch {len(self._ends)} has other columns than the first; give all the same")
-        pickle.dump(batch, self._file, pickle.HIGHEST_PROTOCOL)
+            raise XGBoostError(f"batch {self._batch_count} has other columns than the first; give all the same")
+        for piece in [batch] if isinstance(batch, Sparse) else batch.pieces():
+            pickle.dump(piece, self._file, pickle.HIGHEST_PROTOCOL)
+            self._ends.append(self._file.tell())
         self._file.flush()
-        self._ends.append(self._file.tell())
         self.shape = (self.shape[0] + rows, columns)
 
     def batches(self) -> Iterator[Dense | Sparse]:
         for start, end in zip(self._ends, self._ends[1:], strict=False):
-            # A mapping leaves the file's position alone, which other threads and forked children share.
-            with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as view:
-                batch = pickle.loads(view[start:end])
-            yield batch
+            # Reading at an offset leaves the file's position alone, which other threads and forked children share.
+            yield pickle.loads(self._read(start, end))
+
+    def _read(self, start: int, end: int) -> bytes:
+        # One call reads less than 2 GiB.
+        step = 1 << 30
+        return b"".join(os.pread(self._file.fileno(), min(step, end - at), at) for at in range(start, end, step))
 
     def take(self, rows: Indices) -> Spool:
         if (np.diff(rows) < 0).any():

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 
 use arrow_array::cast::AsArray;
 use arrow_array::ffi::to_ffi;
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::types::{Float32Type, Int32Type};
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, RecordBatch, StructArray};
-use arrow_schema::DataType;
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, RecordBatch, RecordBatchIterator, StructArray};
+use arrow_schema::{ArrowError, DataType};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use super::SharedObject;
 use crate::errors::unreadable;
 
 /// One batch of a prediction: the kept columns, followed by the predicted ones.
@@ -27,6 +29,11 @@ impl Batch {
         self.0.schema_ref().fields().iter().map(|field| field.name()).collect()
     }
 
+    /// A batch with the same columns and no rows.
+    fn emptied(&self) -> Self {
+        Self(RecordBatch::new_empty(self.0.schema()))
+    }
+
     /// The schema and the array, as `__arrow_c_array__` returns them.
     fn capsules<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyCapsule>, Bound<'py, PyCapsule>)> {
         let (array, schema) = to_ffi(&StructArray::from(self.0.clone()).into_data()).map_err(unreadable)?;
@@ -34,6 +41,24 @@ impl Batch {
             PyCapsule::new_with_value(py, schema, c"arrow_schema")?,
             PyCapsule::new_with_value(py, array, c"arrow_array")?,
         ))
+    }
+
+    /// A stream of this batch's schema, as `__arrow_c_stream__` returns it. Its batches are those of the iterator `batches`,
+    /// which is advanced on whichever thread reads the stream.
+    fn stream<'py>(&self, py: Python<'py>, batches: Py<PyAny>) -> PyResult<Bound<'py, PyCapsule>> {
+        let batches = SharedObject::from(batches);
+        let next = move |py: Python<'_>| {
+            let Some(batch) = batches.bind(py).try_iter()?.next() else { return Ok(None) };
+            Ok::<_, PyErr>(Some(batch?.cast_into::<Self>()?.get().0.clone()))
+        };
+        let read = move || {
+            let outcome = Python::try_attach(|py| next(py).map_err(|error| error.to_string()));
+            // The C interface cannot carry a zero byte.
+            let failure = |message: String| ArrowError::ExternalError(message.replace('\0', " ").into());
+            outcome.unwrap_or_else(|| Err("Python is exiting".into())).map_err(failure).transpose()
+        };
+        let reader = RecordBatchIterator::new(std::iter::from_fn(read), self.0.schema());
+        PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(reader)), c"arrow_array_stream")
     }
 
     /// The cells of a column of text.

@@ -131,6 +131,7 @@ fn prefetch_runs_a_bounded_way_ahead_and_stops_on_error() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn blobs_that_the_system_has_dropped_are_read_ahead_and_changed_like_any_other() {
     let store = Store::new(Budget::new(64 << 10), vec![std::env::temp_dir()]);
     let mut blobs: Vec<_> = (0..9)

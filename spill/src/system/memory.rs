@@ -9,7 +9,8 @@ pub fn available_memory() -> u64 {
     free_memory().min(address_limit().map_or(u64::MAX, |limit| limit.left))
 }
 
-/// The machine's free memory, or what is left of a container's limit if that is less.
+/// The machine's free memory, or what is left of a container's limit if that is less. Without `/proc`, all the
+/// machine's memory counts as free.
 pub fn free_memory() -> u64 {
     let machine = size_in("/proc/meminfo", "MemAvailable:").unwrap_or_else(|| {
         // SAFETY: `sysconf` only reads settings.
@@ -59,11 +60,17 @@ fn size_in(file: &str, name: &str) -> Option<u64> {
 
 /// The peak resident memory of this process, if the system reports it.
 pub fn peak_resident_memory() -> Option<u64> {
+    #[cfg(target_os = "macos")]
+    return super::macos::peak_resident_memory();
+    #[cfg(not(target_os = "macos"))]
     size_in(STATUS, "VmHWM:")
 }
 
 /// The memory that this process has resident now.
 pub fn resident_memory() -> Option<u64> {
+    #[cfg(target_os = "macos")]
+    return super::macos::resident_memory();
+    #[cfg(not(target_os = "macos"))]
     size_in(STATUS, "VmRSS:")
 }
 
@@ -74,6 +81,8 @@ pub fn trim_allocator() {
     unsafe {
         libc::malloc_trim(0);
     }
+    #[cfg(target_os = "macos")]
+    super::macos::trim_allocator();
 }
 
 /// Stops glibc from keeping more freed memory than a budget of `limit` bytes can spare.

@@ -69,7 +69,7 @@ impl EarlierFiles {
     }
 }
 
-/// The files that some process has open for writing, as far as `/proc` shows them to this user.
+/// The files that some process has open for writing, as far as `/proc` shows them to this user. macOS shows none.
 pub(super) fn files_open_for_writing() -> BTreeSet<PathBuf> {
     /// A link in `/proc/PID/fd` has this mode bit if its descriptor is open for writing.
     const OWNER_MAY_WRITE: u32 = 0o200;

@@ -38,8 +38,8 @@ impl MissingMarkers {
         self.numbers.iter().any(|&marker| marker as f32 == value)
     }
 
-    pub fn includes_number(&self, value: f64) -> bool {
-        self.numbers.contains(&value)
+    pub fn numbers(&self) -> &[f64] {
+        &self.numbers
     }
 
     pub fn includes_text(&self, cell: &str) -> bool {
@@ -91,7 +91,9 @@ impl MissingMarkers {
             Kind::Number if *array.data_type() == DataType::Float32 => {
                 values::to_f64(array)?.into_iter().map(|value| self.includes_f32(value as f32)).collect()
             }
-            Kind::Number => values::to_f64(array)?.iter().map(|&value| self.includes_number(value)).collect(),
+            Kind::Number => {
+                values::to_f64(array)?.iter().map(|&value| self.numbers.contains(&value)).collect()
+            }
             Kind::Text => {
                 let strings = arrow_cast::cast(array, &DataType::Utf8View)?;
                 strings

@@ -121,7 +121,6 @@ pub(in crate::ingest) fn to_categories(
     kind: Kind,
     notation: &Notation,
 ) -> Result<ArrayRef, ArrowError> {
-    let spell_time = |seconds: f64| (!seconds.is_nan()).then(|| time::canonical_text(seconds));
     if Kind::of(array.data_type()) == Kind::Time {
         return Ok(Arc::new(to_f64(array)?.into_iter().map(spell_time).collect::<StringArray>()));
     }
@@ -133,16 +132,25 @@ pub(in crate::ingest) fn to_categories(
     let cells = (0..text.len()).map(string_accessor(&text));
     let categories: StringArray = if array.data_type().is_floating() {
         cells.map(|cell| cell.filter(|&cell| cell != "NaN").map(without_zero_fraction)).collect()
-    } else if kind == Kind::Number {
-        cells.map(|cell| cell.map(|cell| canonical_number(cell, notation))).collect()
-    } else if kind == Kind::Time {
-        let respell = |cell: &str| match notation.resolve(cell, Quantity::Time) {
-            Ok(seconds) => spell_time(seconds),
-            Err(_) => Some(cell.into()),
-        };
-        cells.map(|cell| cell.and_then(respell)).collect()
+    } else if matches!(kind, Kind::Number | Kind::Time) {
+        cells.map(|cell| respelt(cell?, kind, notation)).collect()
     } else {
         return Ok(text.clone());
     };
     Ok(Arc::new(categories))
+}
+
+fn spell_time(seconds: f64) -> Option<String> {
+    (!seconds.is_nan()).then(|| time::canonical_text(seconds))
+}
+
+/// The spelling of a string among categories that are values of `kind`, or `None` if it is a missing time.
+pub(in crate::ingest) fn respelt<'a>(cell: &'a str, kind: Kind, notation: &Notation) -> Option<Cow<'a, str>> {
+    match kind {
+        Kind::Number => Some(canonical_number(cell, notation)),
+        Kind::Time if let Ok(seconds) = notation.resolve(cell, Quantity::Time) => {
+            spell_time(seconds).map(Cow::Owned)
+        }
+        _ => Some(cell.into()),
+    }
 }

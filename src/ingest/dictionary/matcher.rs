@@ -22,18 +22,33 @@ pub(crate) enum CategoryLookup<'a> {
 }
 
 /// A copy of a closed [`Dictionary`], which can be read without taking a lock.
+#[derive(Debug)]
 pub(crate) struct FrozenDictionary {
     pub(super) ids: Ids,
     pub(super) by_number: NumberIds,
     pub(super) kind: Kind,
-    /// Whether the model lists only some of the categories that training saw.
-    pub is_pooled: bool,
 }
 
 impl FrozenDictionary {
     pub fn lookup<'a>(&self, cell: &'a str, notation: &Notation) -> CategoryLookup<'a> {
-        Matcher { ids: &self.ids, by_number: &self.by_number, kind: self.kind, mode: Mode::Closed, notation }
-            .lookup(cell)
+        if let Some(&id) = self.ids.get(cell) {
+            return CategoryLookup::Id(id);
+        }
+        let matcher = Matcher {
+            ids: &self.ids,
+            by_number: &self.by_number,
+            kind: self.kind,
+            mode: Mode::Closed,
+            notation,
+        };
+        let Some(category) = values::respelt(cell, self.kind, notation) else {
+            return CategoryLookup::Missing;
+        };
+        match matcher.lookup(&category) {
+            CategoryLookup::Id(id) => CategoryLookup::Id(id),
+            CategoryLookup::Missing => CategoryLookup::Missing,
+            CategoryLookup::New(_) => CategoryLookup::New(cell.into()),
+        }
     }
 }
 

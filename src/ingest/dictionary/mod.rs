@@ -237,13 +237,8 @@ impl Dictionary {
     }
 
     pub fn frozen(&self) -> FrozenDictionary {
-        let State { ids, by_number, is_pooled, .. } = &*self.read();
-        FrozenDictionary {
-            ids: ids.clone(),
-            by_number: by_number.clone(),
-            kind: self.kind,
-            is_pooled: *is_pooled,
-        }
+        let State { ids, by_number, .. } = &*self.read();
+        FrozenDictionary { ids: ids.clone(), by_number: by_number.clone(), kind: self.kind }
     }
 
     pub(super) fn kind(&self) -> Kind {

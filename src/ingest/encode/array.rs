@@ -58,9 +58,9 @@ impl ArrayEncoder<'_> {
     ) -> Result<()> {
         self.encode_and_check(morsel, first_row, array, out).map_err(|error| match error {
             EncodeError::Row { row, cause } => {
-                error!(Data, "{}: {cause}", morsel.place(first_row + row)).of_row()
+                morsel.bad_value(first_row + row, &self.spec.name, cause).of_row()
             }
-            EncodeError::Array(error) => error.at(morsel.origin()),
+            EncodeError::Array(error) => error.at(morsel.origin()).of_column(&self.spec.name),
         })
     }
 

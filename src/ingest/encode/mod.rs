@@ -88,12 +88,14 @@ impl Encoder {
         if !others.is_empty() {
             others = format!(", and others in {others}");
         }
-        Some(format!(
-            "categories that training never saw are scored as missing, such as {} in column {}{others}",
-            quoted(category),
-            quoted(column)
-        ))
+        Some(unseen_warning(column, category) + &others)
     }
+}
+
+/// The warning for a `category` that a model does not know in a `column`.
+pub(crate) fn unseen_warning(column: &str, category: &str) -> String {
+    let [category, column] = [category, column].map(quoted);
+    format!("categories that training never saw are scored as missing, such as {category} in column {column}")
 }
 
 /// The values of one column of an encoded batch.

@@ -183,15 +183,12 @@ impl ColumnSpec {
         let Some(row) = self.first_violation(morsel, 0, upper.len(), |row| lower[row] > upper[row])? else {
             return Ok(());
         };
-        bail!(
-            Data,
-            "{}: the row has {} of {}, which is above its {} of {}; correct the row",
-            morsel.place(row),
-            quoted(lower_name),
-            lower[row],
-            quoted(&self.name),
-            upper[row]
-        )
+        let [lower_name, name] = [lower_name, &self.name].map(quoted);
+        let cause = format!(
+            "the row has {lower_name} of {}, which is above its {name} of {}; correct the row",
+            lower[row], upper[row]
+        );
+        Err(morsel.bad_value(row, &self.name, cause))
     }
 
     /// The first of `count` rows that violates a rule and has a positive weight. Rows are counted from the morsel's row

@@ -10,9 +10,10 @@ mod parse;
 pub(super) mod pushdown;
 mod values;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow_buffer::BooleanBuffer;
 use foldhash::{HashMap, HashSet};
@@ -21,6 +22,8 @@ use self::condition::Condition;
 pub(super) use self::condition::{Bounds, Knowledge};
 pub(super) use self::values::Values;
 use super::{Conversions, Kind};
+use crate::base::error::quoted;
+use crate::base::locks::lock;
 use crate::{Error, Result};
 
 /// A condition on rows, in the syntax of SQL's `WHERE`. A row is chosen if the condition is true, and not if it is null.
@@ -58,6 +61,8 @@ pub(super) struct CellReading {
     /// The columns of numbers that may be codes.
     pub codes: HashSet<String>,
     pub conversions: Conversions,
+    /// The keys that no line of a JSON pipe has had so far.
+    pub unseen: Mutex<BTreeSet<String>>,
 }
 
 impl Filter {
@@ -103,6 +108,18 @@ impl Filter {
         self.cells.as_deref()
     }
 
+    /// Refuses a pipe that has ended without one of the condition's keys, as a file of the same lines would be.
+    pub(crate) fn check_keys_seen(&self) -> Result<()> {
+        let Some(name) = self.cells().and_then(|cells| lock(&cells.unseen).first().cloned()) else {
+            return Ok(());
+        };
+        bail!(
+            Data,
+            "no line had the condition's key {}; correct its name, or put text in single quotes",
+            quoted(&name)
+        )
+    }
+
     /// Tests `len` rows, files or row groups, of whose columns `known` tells. If all values are exact, the result has the
     /// chosen rows. Otherwise it has whatever may hold one.
     pub(super) fn test(
@@ -115,9 +132,7 @@ impl Filter {
         for Term { sql, condition } in self.terms.iter() {
             let tested = condition.test(len, &columns);
             chosen = &chosen
-                & &tested.map_err(|error| {
-                    error.at(format_args!("in the condition {}", crate::base::error::quoted(sql)))
-                })?;
+                & &tested.map_err(|error| error.at(format_args!("in the condition {}", quoted(sql))))?;
         }
         Ok(chosen)
     }

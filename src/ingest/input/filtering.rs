@@ -1,6 +1,7 @@
 //! Applying a filter while an input is opened: leaving out the files of other partitions, and deciding how the filter
 //! reads cells of text.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::StringArray;
@@ -9,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::parts::Part;
 use super::{Input, Kind};
+use crate::base::error::quoted_list;
 use crate::base::error::{printable, quoted};
 use crate::ingest::files::listing::ListedFile;
 use crate::ingest::filter::{CellReading, Knowledge, Values};
@@ -147,6 +149,15 @@ impl Input {
         };
         let kinds = filter.columns().filter_map(kind_of).filter(|_| !is_streamed).collect();
 
+        let is_unseen = |name: &&str| self.parts.is_streamed_json() && self.schema.get(name).is_none();
+        let unseen: BTreeSet<String> = filter.columns().filter(is_unseen).map(String::from).collect();
+        if !unseen.is_empty() {
+            let keys = quoted_list(unseen.iter().map(String::as_str));
+            context.warn(&format!(
+                "the first line lacks the condition's {keys}; a line without a key has it null"
+            ));
+        }
+
         let spec_of = |name| ColumnSpec::new(name);
         let all =
             Vec::from_iter(self.schema.leaves().filter(|it| it.is_from_text()).map(|it| spec_of(it.name())));
@@ -160,7 +171,7 @@ impl Input {
             ..self.conversions()
         };
         Arc::make_mut(&mut self.options).filter =
-            Some(filter.reading_cells(CellReading { kinds, codes, conversions }));
+            Some(filter.reading_cells(CellReading { kinds, codes, conversions, unseen: unseen.into() }));
         if let Some(chunks) = self.parts.streamed_text_mut() {
             let file = chunks.text.file.with_options(&self.options).into();
             chunks.text = TextFile { file, ..(*chunks.text).clone() }.into();
@@ -191,6 +202,11 @@ impl Input {
             self.find_column("condition's", name).map_err(|error| error.and("text goes in single quotes"))?;
         }
         Ok(())
+    }
+
+    /// The condition that the input's rows must meet.
+    pub fn row_filter(&self) -> Option<&Filter> {
+        self.options.row_filter()
     }
 
     /// The error for a job that needs rows and finds none, if the input has a filter.

@@ -276,7 +276,8 @@ impl Input {
         } else {
             self.schema.advice_for(name)
         };
-        bail!(Data, "{}: the {role} column {} is not there; {advice}", self.name, quoted(name))
+        Err(error!(Data, "{}: the {role} column {} is not there; {advice}", self.name, quoted(name))
+            .of_column(name))
     }
 
     /// The column called `name`, after checking that the files have it in a way that suits `role`.
@@ -289,11 +290,11 @@ impl Input {
     /// Refuses a feature that some file lacks, when rows are scored. A dataset is one table, to which columns are added.
     pub fn check_in_every_file(&self, name: &str) -> Result<()> {
         match self.schema.get(name).and_then(|column| column.absent_from.as_ref()) {
-            Some(place) if self.parts.dataset().is_none() => bail!(
+            Some(place) if self.parts.dataset().is_none() => Err(error!(
                 Data,
                 "the feature column {} is absent from {place}; add it, with empty cells if it is missing there",
                 quoted(name)
-            ),
+            ).of_column(name)),
             _ => Ok(()),
         }
     }

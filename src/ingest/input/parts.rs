@@ -91,7 +91,7 @@ pub(crate) struct PartList {
 
 impl PartList {
     pub(super) fn push(&mut self, part: Part) {
-        debug_assert!(self.row_ranges.is_none(), "parts are added before they are restricted");
+        assert!(self.row_ranges.is_none(), "parts are added before they are restricted");
         self.parts.push(part);
     }
 
@@ -152,7 +152,7 @@ impl PartList {
 
     /// Sets the rows to read, with one range for each part. This replaces any earlier restriction.
     pub(super) fn restrict(&mut self, row_ranges: Vec<Range<u64>>) {
-        debug_assert_eq!(row_ranges.len(), self.parts.len());
+        assert_eq!(row_ranges.len(), self.parts.len());
         self.row_ranges = Some(row_ranges);
     }
 

@@ -68,8 +68,9 @@ impl Conversions {
         }
     }
 
-    pub fn is_missing_number(&self, number: f64) -> bool {
-        self.markers.as_ref().is_some_and(|markers| markers.includes_number(number))
+    /// The numbers that mean missing.
+    pub fn missing_numbers(&self) -> &[f64] {
+        self.markers.as_ref().map_or(&[], MissingMarkers::numbers)
     }
 
     pub fn is_missing_text(&self, text: &str) -> bool {

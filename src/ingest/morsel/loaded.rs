@@ -9,8 +9,7 @@ use arrow_select::filter::{FilterBuilder, FilterPredicate};
 use foldhash::HashMap;
 
 use super::{Conversions, origin_name};
-use crate::Result;
-use crate::base::error::{internal, quoted, suggestion};
+use crate::base::error::{Position, internal, quoted, suggestion};
 use crate::ingest::columns::markers::MissingMarkers;
 use crate::ingest::columns::repeats;
 use crate::ingest::encode::ArrayEncoder;
@@ -20,6 +19,7 @@ use crate::ingest::input::CELL_COUNTS_KEY;
 use crate::ingest::text::chunks::TextChunk;
 use crate::ingest::text::rows::other_forms;
 use crate::ingest::{ColumnSpec, Notation};
+use crate::{Error, ErrorKind, Result};
 
 /// A folder's value is repeated in an array of this many rows, which is then given as often as needed.
 const CONSTANT_ARRAY_ROWS: usize = 1024;
@@ -124,15 +124,15 @@ impl<'a> LoadedMorsel<'a> {
         origin_name(self.file)
     }
 
-    /// Where one of the morsel's rows is in its file or stream, for a message. Rows and lines are shown counting from
-    /// 1.
-    pub(in crate::ingest) fn place(&self, row: usize) -> String {
+    /// The error for a value in one of the morsel's rows. `cause` says what is wrong with it, and names its `column`.
+    pub(in crate::ingest) fn bad_value(&self, row: usize, column: &str, cause: String) -> Error {
         let row = self.chosen.as_ref().and_then(|chosen| chosen.set_indices().nth(row)).unwrap_or(row);
-        match &self.numbering {
-            Numbering::Rows(numbers) => format!("{}, row {}", self.origin(), numbers[row]),
-            Numbering::RowsAfter(before) => format!("{}, row {}", self.origin(), before + row as u64 + 1),
-            Numbering::Lines(lines) => format!("{}, line {}", self.origin(), lines[row]),
-        }
+        let position = match &self.numbering {
+            Numbering::Rows(numbers) => Position::Row(numbers[row] - 1),
+            Numbering::RowsAfter(before) => Position::Row(before + row as u64),
+            Numbering::Lines(lines) => Position::Line(lines[row]),
+        };
+        Error::new(ErrorKind::Data, cause).of_column(column).at_record(self.origin(), position)
     }
 
     /// How the strings of a column are written.
@@ -349,7 +349,8 @@ impl<'a> LoadedMorsel<'a> {
         let locate = |name| match (find(name), self.file) {
             (Some(Some(index)), _) => Ok(ColumnLocation::Stored(*index)),
             (Some(None), _) => {
-                bail!(Data, "{}: two columns are named {}; rename one", self.origin(), quoted(name))
+                Err(error!(Data, "{}: two columns are named {}; rename one", self.origin(), quoted(name))
+                    .of_column(name))
             }
             (None, Some(file))
                 if let Some(value) = file.table.as_ref().and_then(|it| it.constants.column_by_name(name)) =>
@@ -360,13 +361,14 @@ impl<'a> LoadedMorsel<'a> {
                 let folder = file.partitions.iter().find(|folder| folder.key == name);
                 Ok(ColumnLocation::Constant(folder.and_then(|folder| folder.value.as_deref())))
             }
-            (None, None) => bail!(
+            (None, None) => Err(error!(
                 Data,
                 "{}: there is no column {}; {}",
                 self.origin(),
                 quoted(name),
                 suggestion(name, stored_names.clone())
-            ),
+            )
+            .of_column(name)),
         };
         names.into_iter().map(locate).collect()
     }

@@ -5,6 +5,7 @@ use arrow_buffer::BooleanBuffer;
 use super::chunks::TextChunk;
 use super::rows::{RowSink, Skipped};
 use crate::Result;
+use crate::base::locks::lock;
 use crate::ingest::LoadedMorsel;
 
 impl TextChunk {
@@ -15,6 +16,7 @@ impl TextChunk {
             return Ok(None);
         };
         let (batch, lines) = self.parse_every_row(&Vec::from_iter(filter.columns()))?;
+        lock(&cells.unseen).retain(|name| batch.column_by_name(name).is_none());
         let chosen =
             LoadedMorsel::of_text(batch, self, lines).converted_by(&cells.conversions).test(filter)?;
         Ok(Some(chosen).filter(|chosen| chosen.count_set_bits() < chosen.len()))

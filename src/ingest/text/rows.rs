@@ -66,7 +66,7 @@ pub(in crate::ingest) fn normalise_text(text: &str) -> Cow<'_, str> {
 }
 
 /// The composed and the decomposed form of a column's name, where they differ from the name itself.
-pub(in crate::ingest) fn other_forms(name: &str) -> impl Iterator<Item = String> {
+pub(crate) fn other_forms(name: &str) -> impl Iterator<Item = String> {
     let forms = (!name.is_ascii()).then(|| [name.nfc().collect::<String>(), name.nfd().collect()]);
     forms.into_iter().flatten().filter(move |form| form != name)
 }

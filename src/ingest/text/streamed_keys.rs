@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use crate::Result;
 use crate::base::error::quoted;
 use crate::base::locks::lock;
+use crate::ingest::{Filter, Input};
 
 /// What the later lines of a pipe must have.
 pub(crate) struct StreamedKeys {
@@ -29,7 +30,7 @@ impl StreamedKeys {
     }
 
     /// Refuses a pipe that has ended without one of the `columns` that were read, as a file of the same lines would be.
-    pub fn check_seen(&self, columns: &[&str]) -> Result<()> {
+    fn check_seen(&self, columns: &[&str]) -> Result<()> {
         let unseen = lock(&self.unseen);
         let Some(name) = columns.iter().find(|&&name| unseen.contains(name)) else { return Ok(()) };
         bail!(
@@ -38,5 +39,23 @@ impl StreamedKeys {
             self.place,
             quoted(name)
         )
+    }
+}
+
+/// The keys of an input that can be checked only once it has ended. Only a pipe of JSON has any.
+pub(crate) struct ExpectedKeys {
+    columns: Option<Arc<StreamedKeys>>,
+    filter: Option<Filter>,
+}
+
+impl ExpectedKeys {
+    pub fn of(input: &Input) -> Self {
+        Self { columns: input.streamed_keys.clone(), filter: input.row_filter().cloned() }
+    }
+
+    /// Refuses a key that no line had, if it is the condition's or one of the `columns` that were read.
+    pub fn check_seen(&self, columns: &[&str]) -> Result<()> {
+        self.filter.as_ref().map_or(Ok(()), Filter::check_keys_seen)?;
+        self.columns.as_ref().map_or(Ok(()), |keys| keys.check_seen(columns))
     }
 }

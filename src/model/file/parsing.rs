@@ -35,7 +35,12 @@ impl ParseState {
 
     /// Counts the memory of a parsed value, without its elements. Fails once the document alone is too large.
     pub(super) fn account_for(&mut self, value: &Value) -> Result<()> {
-        self.document_bytes += value.parsed_bytes();
+        self.account_for_bytes(value.parsed_bytes())
+    }
+
+    /// Counts some more memory of the document.
+    pub(super) fn account_for_bytes(&mut self, bytes: usize) -> Result<()> {
+        self.document_bytes += bytes;
         if !self.fits() {
             // The parse goes on and measures the trees, so that the refusal can name a budget for all of them.
             self.trees = Vec::new();

@@ -10,9 +10,10 @@ use crate::model::{Model, Tree};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum OldestReader {
     Any,
-    /// Each `tree_param` has a member that is not a string, which earlier releases cannot parse.
+    /// The count of pruned nodes in each `tree_param` ends in words, which earlier releases cannot parse. Treelite ignores it.
     V3_1,
-    /// The trees lie in a `dart` booster that has no weights. Earlier releases require the weights.
+    /// The trees lie in a `dart` booster that has no weights. Earlier releases require the weights. Each `tree_param` also has
+    /// a member that Treelite does not know, because Treelite does not sort quantiles either.
     V3_3,
 }
 

@@ -108,6 +108,13 @@ impl ArrayPatch {
         let mut patches = Vec::new();
         for TreeArray { key, storage, entries: computed } in arrays(tree) {
             let in_file = stored.get(key)?.numbers()?;
+            // Unlike `==`, a fold has no early exit, so the compiler vectorises it.
+            let pairs = in_file.iter().zip(&computed);
+            if in_file.len() == computed.len()
+                && pairs.fold(true, |all, (read, computed)| all & (read == computed))
+            {
+                continue;
+            }
             let rounded = in_file
                 .iter()
                 .map(|&number| if storage.is_none() { f64::from(number as f32) } else { number });

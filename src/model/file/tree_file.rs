@@ -246,10 +246,11 @@ pub(crate) fn write(
         }
         out.member("id")?.integer(id as i64)?;
         out.member("tree_param")?.object(|out| {
-            if reader == OldestReader::V3_1 {
-                out.member("needs_xgboost_3_1")?.integer(1)?;
+            if reader == OldestReader::V3_3 {
+                out.member("needs_sorted_quantiles")?.text("1")?;
             }
-            out.member("num_deleted")?.text(&pruned_nodes.to_string())?;
+            let remark = if reader == OldestReader::V3_1 { " (needs XGBoost 3.1)" } else { "" };
+            out.member("num_deleted")?.text(&format!("{pruned_nodes}{remark}"))?;
             out.member("num_feature")?.text(&features.to_string())?;
             out.member("num_nodes")?.text(&tree.nodes.len().to_string())?;
             out.member("size_leaf_vector")?.text(&tree.width.to_string())

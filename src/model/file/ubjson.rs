@@ -80,7 +80,7 @@ impl Parser<'_> {
 
     fn text(&mut self) -> Result<String> {
         let length = self.length()?;
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(length.min(BUFFER_BYTES));
         (&mut self.input).take(length as u64).read_to_end(&mut bytes).map_err(unreadable)?;
         if bytes.len() < length {
             return Err(self.broken("it is cut short, or a length is wrong"));
@@ -129,6 +129,10 @@ impl Parser<'_> {
             (Some(marker), _) if !b"iUIlLdD".contains(&marker) => {
                 return Err(self.broken("an array has an unknown type"));
             }
+            // 64-bit integers take the general way, which keeps all their digits.
+            (Some(marker), Some(count)) if marker != b'L' && !holds_trees => {
+                return self.typed_array(state, marker, count);
+            }
             _ => {}
         }
         state.collect_array(holds_trees, |state| {
@@ -144,6 +148,52 @@ impl Parser<'_> {
             };
             self.value(state, marker, depth, false).map(Some)
         })
+    }
+
+    /// Reads `count` numbers of one type, a buffer at a time. Nearly all of a model file is such arrays.
+    fn typed_array(&mut self, state: &mut ParseState, marker: u8, count: usize) -> Result<Value> {
+        if count == 0 {
+            return Ok(Value::EMPTY_ARRAY);
+        }
+        Ok(match marker {
+            b'i' => Value::Bytes(self.elements(state, count, i8::from_be_bytes)?),
+            b'U' => {
+                let bytes = self.elements(state, count, i8::from_be_bytes)?;
+                if bytes.iter().all(|&byte| byte >= 0) {
+                    return Ok(Value::Bytes(bytes));
+                }
+                state.account_for_bytes(count * size_of::<f64>())?;
+                Value::Numbers(bytes.into_iter().map(|byte| byte.cast_unsigned().into()).collect())
+            }
+            b'I' => Value::Numbers(self.elements(state, count, |bytes| i16::from_be_bytes(bytes).into())?),
+            b'l' => Value::Numbers(self.elements(state, count, |bytes| i32::from_be_bytes(bytes).into())?),
+            b'd' => Value::Numbers(self.elements(state, count, |bytes| f32::from_be_bytes(bytes).into())?),
+            _ => Value::Numbers(self.elements(state, count, f64::from_be_bytes)?),
+        })
+    }
+
+    /// Decodes `count` elements of `N` bytes each. The result grows only as the bytes arrive.
+    fn elements<const N: usize, T>(
+        &mut self,
+        state: &mut ParseState,
+        count: usize,
+        decode: impl Fn([u8; N]) -> T,
+    ) -> Result<Vec<T>> {
+        let mut elements = Vec::new();
+        while elements.len() < count {
+            let whole = self.input.fill_buf().map_err(unreadable)?.as_chunks::<N>().0;
+            let taken = whole.len().min(count - elements.len());
+            state.account_for_bytes(2 * size_of::<T>() * taken.max(1))?;
+            elements.extend(whole[..taken].iter().map(|&bytes| decode(bytes)));
+            self.input.consume(N * taken);
+            self.offset += N * taken;
+            // This element straddles the end of the buffer, or of the file.
+            if taken == 0 {
+                elements.push(decode(self.bytes()?));
+            }
+        }
+        elements.shrink_to_fit();
+        Ok(elements)
     }
 }
 

@@ -207,13 +207,18 @@ impl<'a> OutputColumns<'a> {
         (0..self.count()).map(|column| all_columns.slice(column * rows, rows)).collect()
     }
 
+    /// The number of the likeliest class of each row.
+    pub fn best_classes(&self, margins: &[f32]) -> Vec<f32> {
+        match self.request.model.task.outputs {
+            1 => margins.iter().map(|&margin| f32::from(margin > 0.0)).collect(),
+            outputs => best_classes(margins, outputs),
+        }
+    }
+
     /// The likeliest class of each row: as a float for a value, and otherwise by its number or its name.
     fn class_array(&self, margins: &[f32]) -> ArrayRef {
         let model = self.request.model;
-        let best = match model.task.outputs {
-            1 => margins.iter().map(|&margin| f32::from(margin > 0.0)).collect(),
-            outputs => best_classes(margins, outputs),
-        };
+        let best = self.best_classes(margins);
         match (self.kind, model.classes()) {
             (PredictionKind::Value, _) => Arc::new(Float32Array::from(best)),
             (_, []) => Arc::new(Int32Array::from_iter_values(best.iter().map(|&class| class as i32))),

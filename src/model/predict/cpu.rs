@@ -30,22 +30,31 @@ pub(super) fn score(
     encoded: &RecordBatch,
     check_cancelled: impl Fn() -> Result<()>,
 ) -> Result<Scores> {
+    let count = request.model.forest().encoder.specs.len();
+    let columns = Vec::from_iter((0..count).map(|column| float_column(encoded, column)));
+    score_columns(simd, request, encoded.num_rows(), &columns, check_cancelled)
+}
+
+/// Does what [`score`] does, given the `columns` of an encoded batch.
+pub(super) fn score_columns(
+    simd: Simd,
+    request: &ScoreRequest<'_>,
+    rows: usize,
+    columns: &[&[f32]],
+    check_cancelled: impl Fn() -> Result<()>,
+) -> Result<Scores> {
     let forest = request.model.forest();
-    let rows = encoded.num_rows();
-    let columns: Vec<&[f32]> =
-        (0..forest.used_features.len()).map(|column| float_column(encoded, column)).collect();
+    let (columns, base_margins) = columns.split_at(forest.used_features.len());
     let mut scores = request.zeroed_scores(rows);
     for (output, margins) in scores.outputs.chunks_mut(rows.max(1)).enumerate() {
-        match request.base_margins(encoded, output) {
+        match base_margins.get(output) {
             Some(base_margins) => margins.copy_from_slice(base_margins),
             None => margins.fill(forest.intercepts[output]),
         }
     }
     match request.kind {
-        ScoreKind::Shap(terms) => {
-            explain(simd, request, terms, &columns, &mut scores.terms, check_cancelled)?
-        }
-        _ => traverse(simd, request, rows, &columns, &mut scores, check_cancelled)?,
+        ScoreKind::Shap(terms) => explain(simd, request, terms, columns, &mut scores.terms, check_cancelled)?,
+        _ => traverse(simd, request, rows, columns, &mut scores, check_cancelled)?,
     }
     if request.kind == ScoreKind::Values {
         request.model.task.transform(simd, &mut scores.outputs);

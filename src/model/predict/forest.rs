@@ -6,6 +6,8 @@ use arrowwood_kernels::bitmask_forest::BitmaskForest;
 use arrowwood_kernels::forest::{self, FlatForest};
 use arrowwood_kernels::shap::Paths;
 
+use super::cells::CellReader;
+use super::unseen::UnseenCounts;
 use crate::Model;
 use crate::base::check::ValueCheck;
 use crate::base::error::quoted_list;
@@ -26,7 +28,7 @@ pub(crate) struct CompiledForest {
     pub(super) complete_columns: Vec<usize>,
     pub(super) flat: FlatForest,
     /// Each output's intercept, as a margin.
-    pub(super) intercepts: Vec<f32>,
+    pub intercepts: Vec<f32>,
     /// The memory of the model together with `flat`.
     pub(super) model_bytes: usize,
     /// The most memory that `bitmasks` takes.
@@ -34,8 +36,11 @@ pub(crate) struct CompiledForest {
     /// The encoder for single batches, which would otherwise index the categories on each call.
     pub(super) encoder: Encoder,
     /// How the values of single batches and rows are converted.
-    pub(super) conversions: Conversions,
+    pub conversions: Conversions,
     pub(super) warned: Warned,
+    pub(super) unseen: UnseenCounts,
+    /// A reader of single cells for each column.
+    readers: Lazy<Arc<[CellReader]>>,
     /// The layout for scoring many rows at once, or `None` if the trees do not allow it.
     bitmasks: Lazy<Option<BitmaskForest>>,
     /// The paths from each root to each leaf, which SHAP needs.
@@ -80,11 +85,17 @@ impl CompiledForest {
             encoder: Encoder::new(column_specs(model, &used)),
             conversions: Conversions::of_record(model.text_record()),
             warned: Warned::default(),
+            unseen: UnseenCounts::new(model, &used),
+            readers: Lazy::new(),
             bitmasks: Lazy::new(),
             paths: Lazy::new(),
             path_bytes: Lazy::new(),
             used_features: used,
         }
+    }
+
+    pub(super) fn unseen_categories(&self) -> Vec<(&str, u64)> {
+        self.unseen.totals().map(|(column, count)| (&*self.encoder.specs[column].name, count)).collect()
     }
 
     pub(super) fn bitmasks(&self) -> Option<&BitmaskForest> {
@@ -125,6 +136,14 @@ impl Model {
 
     pub(super) fn shared_forest(&self) -> &Arc<CompiledForest> {
         self.compiled.get_or_init(|| Arc::new(CompiledForest::new(self)))
+    }
+
+    /// A reader of single cells for each column of an encoded batch. They are built on first use.
+    pub(crate) fn cell_readers(&self) -> &Arc<[CellReader]> {
+        let forest = self.forest();
+        let reader =
+            |spec: &ColumnSpec| CellReader::new(spec.clone(), self.text_record(), &forest.conversions);
+        forest.readers.get_or_init(|| forest.encoder.specs.iter().map(reader).collect())
     }
 
     /// The paths of all the trees, for SHAP. They are extracted on first use.

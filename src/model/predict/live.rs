@@ -157,8 +157,8 @@ impl<U: Send> Run<'_, U> {
             score,
             deliver,
         )?;
-        if let (None, Some(keys)) = (&waiting, &reading.streamed_keys) {
-            keys.check_seen(&scorer.columns())?;
+        if waiting.is_none() {
+            reading.keys.check_seen(&scorer.columns())?;
         }
         scorer.warn();
         Ok(())

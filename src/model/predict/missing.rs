@@ -7,10 +7,11 @@ use std::sync::Mutex;
 
 use arrow_array::RecordBatch;
 
+use super::unseen::is_unseen;
 use crate::Model;
 use crate::base::error::quoted_list;
 use crate::base::locks::lock;
-use crate::ingest::{Dictionary, float_column};
+use crate::ingest::float_column;
 
 /// Counts unexpected missing values over the batches of one job. Any thread may add a batch.
 pub(super) struct MissingCounter<'a> {
@@ -31,15 +32,24 @@ impl<'a> MissingCounter<'a> {
         Self { model, counts: Mutex::default() }
     }
 
-    /// Adds a batch whose first columns are the features that the trees use.
+    /// Adds a batch whose first columns are the features that the trees use. The model counts its unseen categories.
     pub fn add(&self, encoded: &RecordBatch) {
         let forest = self.model.forest();
+        for (column, _) in forest.unseen.totals() {
+            forest.unseen.count(column, float_column(encoded, column));
+        }
+        self.add_columns(encoded.num_rows(), |column| float_column(encoded, column));
+    }
+
+    /// Adds so many `rows`, of which `values_of` gives each column.
+    pub fn add_columns<'v>(&self, rows: usize, values_of: impl Fn(usize) -> &'v [f32]) {
+        let forest = self.model.forest();
         // An unseen category is a NaN too, but has a warning of its own.
-        let is_missing = |value: &f32| value.is_nan() & (value.to_bits() != Dictionary::UNSEEN.to_bits());
+        let is_missing = |value: &f32| value.is_nan() & !is_unseen(*value);
         let mut row_has_missing = Vec::new();
         let mut features = Vec::new();
         for &column in &forest.complete_columns {
-            let values = float_column(encoded, column);
+            let values = values_of(column);
             // Unlike `any`, a fold has no early exit, so the compiler vectorises it.
             if values.iter().fold(false, |any, value| any | is_missing(value)) {
                 row_has_missing.resize(values.len(), false);
@@ -50,7 +60,7 @@ impl<'a> MissingCounter<'a> {
             }
         }
         let mut counts = lock(&self.counts);
-        counts.rows += encoded.num_rows() as u64;
+        counts.rows += rows as u64;
         counts.rows_with_missing += row_has_missing.into_iter().map(u64::from).sum::<u64>();
         counts.features.extend(features);
     }

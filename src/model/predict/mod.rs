@@ -7,14 +7,16 @@
 //! 3. [`columns`] turns the scores into named Arrow arrays, which [`output`] and [`text`] can write to a file.
 //!
 //! [`predictor`] takes those steps for one batch. [`stream`] takes them for a whole source, through the pipeline in
-//! [`scoring`]. [`row`] scores single rows without Arrow.
+//! [`scoring`]. [`row`] scores single rows without Arrow, and [`few_rows`] some more. Both read [`cells`].
 
+mod cells;
 mod columns;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod encoded;
 mod engine;
+mod few_rows;
 mod follow;
 mod forest;
 mod input;
@@ -30,13 +32,17 @@ mod salvage;
 mod scoring;
 mod stream;
 mod text;
+mod unseen;
 
+pub(crate) use self::cells::CellReader;
+pub use self::cells::Value;
 pub(crate) use self::columns::output_suffixes;
 pub(crate) use self::encoded::EncodedScorer;
+pub use self::few_rows::{FewRowsScorer, ReadRows};
 pub(crate) use self::forest::CompiledForest;
 pub(crate) use self::predictor::ModelRef;
 pub use self::predictor::Predictor;
-pub use self::row::{Reason, RowScorer, Value};
+pub use self::row::{Reason, RowScorer};
 pub(crate) use self::scoring::{ConsumerMemory, ScoredMorsel, ScoringJob, min_pipeline_bytes};
 use crate::base::named::Named;
 

@@ -108,6 +108,14 @@ struct EngineSettings {
     device_memory: Option<u64>,
 }
 
+impl Predictor<'static> {
+    /// Does what [`Self::new`] does, but owns the model or a share of it. A service can keep such a predictor in an `Arc`,
+    /// and call it from any number of threads and tasks at once.
+    pub fn owning(model: impl Into<Arc<Model>>) -> Self {
+        Self::of(ModelRef::Shared(model.into()))
+    }
+}
+
 impl<'a> Predictor<'a> {
     /// Starts with a predictor of values. It uses the best rounds if early stopping found them, and otherwise all.
     pub fn new(model: &'a Model) -> Self {
@@ -129,6 +137,11 @@ impl<'a> Predictor<'a> {
             resources: Resources::default(),
             engine: Mutex::default(),
         }
+    }
+
+    /// The model that predicts.
+    pub fn model(&self) -> &Model {
+        &self.model
     }
 
     /// Chooses what to predict.

@@ -47,7 +47,7 @@ pub(super) struct Scores {
 
 impl Model {
     /// The indices of the trees of `rounds`. The default is the rounds up to the best, or else all of them.
-    pub(super) fn tree_range(&self, rounds: Option<&Range<usize>>) -> Result<Range<usize>> {
+    pub(crate) fn tree_range(&self, rounds: Option<&Range<usize>>) -> Result<Range<usize>> {
         let Range { start, end } = rounds.cloned().unwrap_or(0..self.used_rounds());
         if start > end || end > self.rounds() {
             bail!(

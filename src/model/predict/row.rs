@@ -1,6 +1,5 @@
 //! Scores one row at a time, without allocating.
 
-use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,60 +8,17 @@ use arrowwood_kernels::{Simd, forest};
 use foldhash::HashMap;
 
 use super::Predictor;
+use super::cells::{CellReader, Value};
 use super::forest::CompiledForest;
 use super::reasons::{Contribution, largest};
 use super::request::ScoreKind;
 use crate::Result;
 use crate::base::error::{quoted, suggestion};
 use crate::base::fork::FirstCall;
-use crate::ingest::{CategoryLookup, ColumnSpec, FrozenDictionary, Notation, Quantity, Transform};
 use crate::loss::objective::LearningTask;
 
 /// The stack holds the values of this many features, and the margins of this many classes.
 const STACK_VALUES: usize = 256;
-/// A buffer of this size holds any `f64` in decimal notation.
-const MAX_NUMBER_TEXT: usize = 352;
-
-/// One cell of a row.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Value<'a> {
-    /// A missing value.
-    Missing,
-    /// A number, a time in seconds, or a category that is named by a number. NaN is missing.
-    Number(f64),
-    /// A category, or a number or a time that is written as text.
-    Text(&'a str),
-}
-
-macro_rules! from_numbers {
-    ($($type:ty),*) => {$(
-        impl From<$type> for Value<'_> {
-            fn from(number: $type) -> Self {
-                Self::Number(number.into())
-            }
-        }
-    )*};
-}
-from_numbers!(f32, f64, i32, u32);
-
-impl From<bool> for Value<'_> {
-    fn from(truth: bool) -> Self {
-        Self::Text(if truth { "true" } else { "false" })
-    }
-}
-
-impl<'a> From<&'a str> for Value<'a> {
-    fn from(text: &'a str) -> Self {
-        Self::Text(text)
-    }
-}
-
-impl<T: Into<Self>> From<Option<T>> for Value<'_> {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Missing, Into::into)
-    }
-}
 
 /// One of the features that contribute most to a row's margin.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,7 +35,7 @@ pub struct Reason<'a> {
 }
 
 /// Scores single rows on the calling thread. A prediction allocates nothing and takes no lock, so any number
-/// of threads can share one scorer.
+/// of threads can share one scorer. It does not borrow its model.
 ///
 /// ```
 /// use arrowwood::{Params, Predictor, Trainer};
@@ -104,8 +60,10 @@ pub struct RowScorer {
     top: Option<usize>,
     /// The number of cells in a row.
     cells: usize,
-    /// The features that the trees use, and then any base margins.
-    inputs: Vec<RowInput>,
+    /// A reader for each feature that the trees use, and then for any base margins.
+    pub(super) readers: Arc<[CellReader]>,
+    /// The index in a row of the cell of each reader.
+    pub(super) positions: Vec<usize>,
     simd: Simd,
     warn_of_unseen: Box<dyn Fn() + Send + Sync>,
 }
@@ -118,19 +76,6 @@ impl std::fmt::Debug for RowScorer {
             .field("outputs", &self.outputs)
             .finish_non_exhaustive()
     }
-}
-
-/// One input of the model: where a row has it, and how to read it.
-struct RowInput {
-    name: String,
-    /// The index of its cell in a row.
-    cell: usize,
-    quantity: Quantity,
-    notation: Notation,
-    categories: Option<FrozenDictionary>,
-    /// The number that stands for a missing value.
-    missing: Option<f32>,
-    transform: Transform,
 }
 
 impl Predictor<'_> {
@@ -166,7 +111,9 @@ impl Predictor<'_> {
         let find_cell = |name: &str| {
             cell_of_name.get(name).copied().ok_or_else(|| {
                 let advice = suggestion(name, names.iter().map(AsRef::as_ref));
-                model.with_naming_advice(error!(Data, "the row has no column {}; {advice}", quoted(name)))
+                model.with_naming_advice(
+                    error!(Data, "the row has no column {}; {advice}", quoted(name)).of_column(name),
+                )
             })
         };
         // Every feature must be there, even one that no tree uses.
@@ -177,23 +124,12 @@ impl Predictor<'_> {
             self.resources.warn(&warning);
         }
 
-        let forest = model.shared_forest().clone();
-        let mut inputs = Vec::new();
-        for ColumnSpec { name, dictionary, quantity, missing, transform, .. } in &forest.encoder.specs {
-            inputs.push(RowInput {
-                name: name.clone(),
-                cell: find_cell(name)?,
-                quantity: *quantity,
-                notation: model.text_record().notation(name).clone(),
-                categories: dictionary.as_ref().map(|dictionary| dictionary.frozen()),
-                missing: *missing,
-                transform: *transform,
-            });
-        }
+        let readers = model.cell_readers().clone();
+        let positions = readers.iter().map(|reader| find_cell(&reader.spec.name)).collect::<Result<_>>()?;
         let resources = self.resources.clone();
         let warned = FirstCall::new();
         Ok(RowScorer {
-            forest,
+            forest: model.shared_forest().clone(),
             task: model.task.clone(),
             trees: columns.request.trees.clone(),
             kind: columns.request.kind,
@@ -201,7 +137,8 @@ impl Predictor<'_> {
             outputs: columns.count(),
             top,
             cells: names.len(),
-            inputs,
+            readers,
+            positions,
             simd: Simd::detect(),
             warn_of_unseen: Box::new(move || {
                 warned
@@ -229,34 +166,26 @@ impl RowScorer {
                 self.outputs
             );
         }
-        let features = self.forest.used_features.len();
-        // Indexing modulo the length needs no bounds check. If there are more inputs, this loop only validates them.
+        // Indexing modulo the length needs no bounds check. If there are more columns, this loop only validates them.
         let mut values = [0.0; STACK_VALUES];
-        for (column, input) in self.inputs.iter().enumerate() {
-            match self.encode(input, row) {
-                // The inputs after the features are base margins, which must be finite.
-                Some(value) if column < features || value.is_finite() => {
-                    values[column % STACK_VALUES] = value
-                }
-                _ => {
-                    let name = quoted(&input.name);
-                    let found = row[input.cell];
-                    let needs = match (input.quantity, input.transform) {
-                        (Quantity::Time, _) => "a date or time such as 2024-01-31",
-                        (_, Transform::LogPlus(_)) => "a number above 0",
-                        _ => "a number",
-                    };
-                    bail!(Data, "column {name} needs {needs}, but has {found:?}; correct the row")
-                }
+        for (column, (reader, &position)) in self.readers.iter().zip(&self.positions).enumerate() {
+            values[column % STACK_VALUES] = reader.read(&self.forest.conversions, row[position])?;
+            if self.forest.unseen.count(column, &values[column % STACK_VALUES..][..1]) {
+                (self.warn_of_unseen)();
             }
         }
-        if self.inputs.len() <= STACK_VALUES {
+        if self.readers.len() <= STACK_VALUES {
             self.score(|column| values[column % STACK_VALUES], out);
         } else {
-            // The values do not fit the stack, so each is encoded again whenever a split needs it.
-            self.score(|column| self.encode(&self.inputs[column], row).unwrap_or(f32::NAN), out);
+            // The values do not fit the stack, so each is read again whenever a split needs it.
+            self.score(|column| self.value(row, column), out);
         }
         Ok(())
+    }
+
+    /// Does what [`Model::unseen_categories`](crate::Model::unseen_categories) does, for the scorer's model.
+    pub fn unseen_categories(&self) -> Vec<(&str, u64)> {
+        self.forest.unseen_categories()
     }
 
     /// The largest contributions to the row's margin, with the largest first, for each output in turn. They have the same
@@ -281,8 +210,8 @@ impl RowScorer {
         };
         let mut predictions = vec![0.0; self.outputs];
         self.predict(row, &mut predictions)?;
-        let features = &self.inputs[..self.forest.used_features.len()];
-        let values = features.iter().map(|input| [self.encode(input, row).unwrap_or(f32::NAN); shap::ROWS]);
+        let features = &self.readers[..self.forest.used_features.len()];
+        let values = (0..features.len()).map(|column| [self.value(row, column); shap::ROWS]);
         let mut terms = vec![[0.0; shap::ROWS]; self.task.outputs * features.len()];
         let wanted = Terms::Contributions(features.len());
         shap::explain(
@@ -302,71 +231,21 @@ impl RowScorer {
         for output in outputs {
             largest(&terms[output * features.len()..][..features.len()], 0, top, &mut found);
             reasons.extend(found.iter().map(|&Contribution { column, value }| {
-                let RowInput { name, cell, .. } = &features[column];
-                Reason { output, feature: name, value: row[*cell], contribution: value }
+                let feature = &features[column].spec.name;
+                Reason { output, feature, value: row[self.positions[column]], contribution: value }
             }));
         }
         Ok(reasons)
     }
 
-    /// The number that the trees see for one input, or `None` if its cell has text where a number belongs.
+    /// The number that the trees see in one column of a row that is known to be valid.
     #[inline]
-    fn encode(&self, input: &RowInput, row: &[Value<'_>]) -> Option<f32> {
-        match (row[input.cell], &input.categories) {
-            (Value::Missing, _) => Some(f32::NAN),
-            (Value::Number(number), _) if Some(number as f32) == input.missing => Some(f32::NAN),
-            (Value::Text(text), _)
-                if input.missing.is_some() && text.trim().parse().ok() == input.missing =>
-            {
-                Some(f32::NAN)
-            }
-            (Value::Number(number), _) if self.forest.conversions.is_missing_number(number) => Some(f32::NAN),
-            (Value::Text(text), _) if self.forest.conversions.is_missing_text(text) => Some(f32::NAN),
-            (Value::Number(number), None) => Some(input.transform.apply(number as f32)),
-            (Value::Text(text), None) => input
-                .notation
-                .value(text, input.quantity)
-                .ok()
-                .map(|value| input.transform.apply(value as f32)),
-            (Value::Text(category), Some(categories)) => {
-                Some(self.category_code(categories, categories.lookup(category, &input.notation)))
-            }
-            (Value::Number(number), Some(_)) if number.is_nan() => Some(f32::NAN),
-            (Value::Number(number), Some(categories)) => self.numbered_category_code(number, categories),
-        }
+    fn value(&self, row: &[Value<'_>], column: usize) -> f32 {
+        self.readers[column].read(&self.forest.conversions, row[self.positions[column]]).unwrap_or(f32::NAN)
     }
 
-    /// The code of a category that is given as a number. Categories are stored as text.
-    fn numbered_category_code(&self, number: f64, categories: &FrozenDictionary) -> Option<f32> {
-        let mut buffer = [0; MAX_NUMBER_TEXT];
-        let found = categories.lookup(format_into(number, &mut buffer)?, &Notation::PLAIN);
-        // If training's column had 32-bit floats, a fraction's category has the fewer digits of that type.
-        if !matches!(found, CategoryLookup::Id(_))
-            && number.fract() != 0.0
-            && f64::from(number as f32) == number
-        {
-            return Some(self.category_code(
-                categories,
-                categories.lookup(format_into(number as f32, &mut buffer)?, &Notation::PLAIN),
-            ));
-        }
-        Some(self.category_code(categories, found))
-    }
-
-    fn category_code(&self, categories: &FrozenDictionary, found: CategoryLookup<'_>) -> f32 {
-        match found {
-            CategoryLookup::Id(id) => id as f32,
-            CategoryLookup::Missing => f32::NAN,
-            CategoryLookup::New(_) if categories.is_pooled => f32::NAN,
-            CategoryLookup::New(_) => {
-                (self.warn_of_unseen)();
-                f32::NAN
-            }
-        }
-    }
-
-    /// Computes the result. `value(column)` gives the encoded value of one of the inputs.
-    fn score(&self, value: impl Fn(usize) -> f32 + Copy, out: &mut [f32]) {
+    /// Computes the result. `value(column)` gives the encoded value of one of the columns.
+    pub(super) fn score(&self, value: impl Fn(usize) -> f32 + Copy, out: &mut [f32]) {
         if self.kind == ScoreKind::Leaves {
             let store_leaf = |tree, leaf| out[tree - self.trees.start] = leaf as f32;
             forest::walk_row(&self.forest.flat, self.trees.clone(), value, store_leaf);
@@ -402,7 +281,7 @@ impl RowScorer {
     fn margins(&self, value: impl Fn(usize) -> f32 + Copy, first: usize, margins: &mut [f32]) {
         let flat = &self.forest.flat;
         let features = self.forest.used_features.len();
-        let has_base_margins = self.inputs.len() > features;
+        let has_base_margins = self.readers.len() > features;
         for (output, margin) in (first..).zip(&mut *margins) {
             *margin =
                 if has_base_margins { value(features + output) } else { self.forest.intercepts[output] };
@@ -417,12 +296,4 @@ impl RowScorer {
             }
         });
     }
-}
-
-/// Formats `number` into `buffer`, and returns the text.
-fn format_into(number: impl std::fmt::Display, buffer: &mut [u8]) -> Option<&str> {
-    let mut cursor = std::io::Cursor::new(&mut *buffer);
-    write!(cursor, "{number}").ok()?;
-    let len = cursor.position() as usize;
-    str::from_utf8(&buffer[..len]).ok()
 }

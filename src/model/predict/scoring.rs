@@ -3,8 +3,6 @@
 //! Worker threads load, encode and score one morsel each, and pass it to the caller's consumer. The results reach the
 //! caller's sink in the order of the input. The morsels are sized so that the whole job stays within the budget.
 
-use std::sync::Arc;
-
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_cast::CastOptions;
 use arrow_schema::{ArrowError, DataType, Field};
@@ -15,7 +13,7 @@ use super::morsel_scorer::{KEPT_COPIES, KeptColumns, MorselScorer};
 use super::request::{ScoreKind, ScoreRequest, Scores};
 use crate::base::MIB;
 use crate::base::error::quoted;
-use crate::ingest::{ColumnSpec, Input, LoadedMorsel, Morsel, ReadCost, StreamedKeys};
+use crate::ingest::{ColumnSpec, ExpectedKeys, Input, LoadedMorsel, Morsel, ReadCost};
 use crate::runtime::pipeline::{Footprint, Pipeline};
 use crate::runtime::{Allowance, Context};
 use crate::{Model, Result};
@@ -88,7 +86,7 @@ pub(super) struct Reading {
     pub footprint: Footprint,
     /// The most rows in a morsel.
     pub max_rows: usize,
-    pub streamed_keys: Option<Arc<StreamedKeys>>,
+    pub keys: ExpectedKeys,
     pub _memory: Reservation,
 }
 
@@ -182,12 +180,12 @@ impl<'a> ScoringJob<'a> {
         mut sink: impl FnMut(U) -> Result<()>,
     ) -> Result<()> {
         let context = self.context;
-        let (scorer, Reading { morsels, footprint, streamed_keys, _memory, .. }) = self.start()?;
+        let (scorer, Reading { morsels, footprint, keys, _memory, .. }) = self.start()?;
         let score = |morsel: Morsel| scorer.score(&morsel, &consume);
         Pipeline::new(context, "scoring", footprint)?
             .run(morsels, score, |(result, _excess)| sink(result))
             .map_err(|error| context.with_full_advice(error))?;
-        streamed_keys.map_or(Ok(()), |keys| keys.check_seen(&scorer.columns()))?;
+        keys.check_seen(&scorer.columns())?;
         scorer.warn();
         Ok(())
     }
@@ -201,10 +199,10 @@ impl<'a> ScoringJob<'a> {
         let kept = KeptColumns { names: kept, planned_bytes: input.costs().raw_row_bytes(kept) * max_rows };
         let scorer = MorselScorer::new(context, request, extra, kept)?;
         input.prepare_to_read(context, &scorer.encoder.specs)?;
-        let streamed_keys = input.streamed_keys.clone();
+        let keys = ExpectedKeys::of(&input);
         let (morsels, _memory) =
             input.into_morsels(&context.store, &scorer.columns(), parquet_rows, batch_rows);
-        Ok((scorer, Reading { morsels: Box::new(morsels), footprint, max_rows, streamed_keys, _memory }))
+        Ok((scorer, Reading { morsels: Box::new(morsels), footprint, max_rows, keys, _memory }))
     }
 
     fn check_columns(&self) -> Result<()> {

@@ -70,7 +70,7 @@ pub(in crate::train) enum Validation {
 impl Settings {
     /// Sets a parameter, unless it has been given.
     pub(super) fn choose(&mut self, name: &str, value: impl Display) -> Result<()> {
-        debug_assert!(name == "objective" || CHOSEN_PARAMETERS.contains(&name));
+        assert!(name == "objective" || CHOSEN_PARAMETERS.contains(&name));
         if !self.params.is_given(name) {
             self.params.set(name, &value)?;
             self.recorded_params.set(name, &value)?;

@@ -1,10 +1,12 @@
-//! Moving a tile down a tree with AVX2, 32 rows to a vector. One shuffle looks up a field of 16 slots.
+//! Transposing a tile and moving it down a tree with AVX2, 32 rows to a vector. One shuffle looks up a field of 16 slots.
 
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{Level, MAX_SLOTS, Plane, Table};
+use super::strips::{self, Transpose};
+use super::{Level, MAX_SLOTS, Plane, STRIP, Strip, TILE_ROWS, Table};
+use crate::block::BinIndices;
 
 /// The number of consecutive slots, called a window, that one shuffle covers.
 const WINDOW: usize = 16;
@@ -76,4 +78,49 @@ fn look_up(tables: [&Table; 2], windows: usize, mut slots: Part) -> [Part; 2] {
         }
     }
     found
+}
+
+/// Fills the planes of one strip for the tile that starts at `first_row`.
+#[target_feature(enable = "avx2")]
+pub(super) fn load_strip(
+    strip: &Strip,
+    blocks: &[BinIndices<'_>],
+    first_row: usize,
+    planes: &mut [Plane; STRIP],
+) {
+    // SAFETY: this function is called only where the instructions exist.
+    unsafe { strips::load_strip::<Avx2>(strip, blocks, first_row, planes) }
+}
+
+struct Avx2;
+
+impl Transpose for Avx2 {
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn transpose(planes: &mut [Plane; STRIP], bytes_of: impl Fn(usize) -> [u8; STRIP]) {
+        for first in (0..TILE_ROWS).step_by(2 * STRIP) {
+            // Each half of a vector is transposed by itself, so the upper half takes the later 16 rows. The loads are
+            // spelt out, because the compiler would pass the halves through memory if they were a loop.
+            macro_rules! load {
+            ($($row:literal)*) => { [$(_mm256_set_m128i(cast(bytes_of(first + STRIP + $row)), cast(bytes_of(first + $row)))),*] };
+        }
+            let vectors = load!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+            // Interleaving the first eight vectors with the last eight, four times over, transposes 16 by 16 bytes.
+            let vectors = interleave(interleave(interleave(interleave(vectors))));
+            for (plane, vector) in planes.iter_mut().zip(vectors) {
+                plane.0[first..first + 2 * STRIP].copy_from_slice(bytemuck::bytes_of(&vector));
+            }
+        }
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn interleave(vectors: [__m256i; STRIP]) -> [__m256i; STRIP] {
+    let mut mixed = vectors;
+    for at in 0..STRIP / 2 {
+        mixed[2 * at] = _mm256_unpacklo_epi8(vectors[at], vectors[at + STRIP / 2]);
+        mixed[2 * at + 1] = _mm256_unpackhi_epi8(vectors[at], vectors[at + STRIP / 2]);
+    }
+    mixed
 }

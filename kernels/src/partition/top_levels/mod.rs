@@ -15,8 +15,10 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
-#[cfg(target_arch = "x86_64")]
-mod transpose;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod strips;
 
 use super::Rule;
 use crate::Simd;
@@ -81,7 +83,7 @@ struct TreeTop {
     node_of_exit: Vec<u32>,
 }
 
-/// The top levels of some trees, as lookup tables. They can only be built on a processor that has AVX2.
+/// The top levels of some trees, as lookup tables. They can only be built on a processor that has AVX2 or NEON.
 #[derive(Debug)]
 pub struct TopLevels {
     simd: Simd,
@@ -108,13 +110,13 @@ pub struct TopLevelsPlan<'a> {
 
 impl<'a> TopLevelsPlan<'a> {
     /// Plans the routing through `trees`, each of which has a rule for every node. `widths` has the width of each
-    /// dense block. Returns `None` if AVX2 is missing, or if one of the top levels reads a sparse block.
+    /// dense block. Returns `None` without AVX2 or NEON, or if one of the top levels reads a sparse block.
     pub fn new(
         simd: Simd,
         widths: &[Option<Width>],
         trees: impl Iterator<Item = &'a [Rule]>,
     ) -> Option<Self> {
-        if simd == Simd::BASELINE {
+        if !simd.has_byte_shuffles() {
             return None;
         }
         let mut plan = Self { simd, strips: Vec::new(), trees: Vec::new() };
@@ -285,14 +287,18 @@ impl TopLevels {
         resize_exactly(planes, self.strips.len() * STRIP);
         resize_exactly(exits, self.trees.len() * tiles);
         #[cfg(target_arch = "x86_64")]
+        let (load_strip, descend) =
+            (avx2::load_strip, if self.simd.has_avx512() { avx512::descend } else { avx2::descend });
+        #[cfg(target_arch = "aarch64")]
+        let (load_strip, descend, _) = (neon::load_strip, neon::descend, self.simd);
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         for tile in 0..tiles {
             for (strip, planes) in self.strips.iter().zip(planes.as_chunks_mut().0) {
-                // SAFETY: a plan is made only above the baseline level, and every such level has AVX2.
-                unsafe { transpose::load_strip(strip, blocks, tile * TILE_ROWS, planes) };
+                // SAFETY: a plan is made only at a level that has AVX2 or NEON.
+                unsafe { load_strip(strip, blocks, tile * TILE_ROWS, planes) };
             }
-            let descend = if self.simd.has_avx512() { avx512::descend } else { avx2::descend };
             for (tree, exits) in self.trees.iter().zip(exits[tile..].iter_mut().step_by(tiles)) {
-                // SAFETY: `Simd` reports a level only after detecting it, and this one is at least AVX2.
+                // SAFETY: `Simd` reports a level only after detecting it, and this one has AVX2 or NEON.
                 unsafe { descend(&tree.levels, planes, exits) };
             }
         }

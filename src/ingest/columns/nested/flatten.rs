@@ -11,6 +11,7 @@ use arrow_select::take::take;
 use foldhash::HashSet;
 
 use super::{Projection, has_parts, parts};
+use crate::base::error::Position;
 use crate::base::error::{as_shell_argument, quoted};
 use crate::base::option_names::DROP;
 use crate::ingest::columns::extension::{needs_conversion, plain_array, plain_field};
@@ -127,13 +128,13 @@ impl Flattener<'_> {
         {
             return Err(error!(
                 Data,
-                "{}, row {}: the list {} has {length} value(s), where {expected} are expected; \
+                "the list {} has {length} value(s), where {expected} are expected; \
                  give every list one length, or train with `{}`",
-                (self.origin)(),
-                self.rows_before + row as u64 + 1,
                 quoted(field.name()),
                 DROP.with(as_shell_argument([field.name().as_str()].into_iter()))
             )
+            .at_record((self.origin)(), Position::Row(self.rows_before + row as u64))
+            .of_column(field.name())
             .of_row());
         }
         Ok(())

@@ -284,7 +284,7 @@ fn plain_column(morsel: &LoadedMorsel<'_>, name: &str, quantity: Option<Quantity
         }
         match plain_cell(cells.value(row), [&notation, &stored], quantity) {
             Ok(plain) => Ok(Some(plain)),
-            Err(cause) => bail!(Data, "{}: column {} {cause}", morsel.place(row), quoted(name)),
+            Err(cause) => Err(morsel.bad_value(row, name, format!("column {} {cause}", quoted(name)))),
         }
     };
     Ok(Arc::new((0..morsel.rows()).map(rewrite).collect::<Result<StringArray>>()?))

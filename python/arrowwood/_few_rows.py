@@ -1,0 +1,99 @@
+"""Recognises the calls that are too small for threads, and single rows. python/src/few_rows.rs scores most of them."""
+
+from __future__ import annotations
+
+import datetime
+import sys
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ._chunks import import_pyarrow
+from ._columns import is_instance
+from ._layout import Layout
+from ._observer import warn
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+def _is_pandas_missing(cell: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and (cell is pandas.NA or cell is pandas.NaT)
+
+
+def _plain_cell(cell: Any, is_duration: bool | None) -> float | bool | None:
+    """The number or the boolean that an unusual object stands for, or None if only a table can hold it.
+
+    `is_duration` is None unless the cell's feature is a time.
+    """
+    if _is_pandas_missing(cell):
+        return np.nan
+    if is_duration is None:
+        return bool(cell) if isinstance(cell, np.bool_) else None
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        cell = cell.astype(f"{cell.dtype.kind}8[us]").item()
+    if is_duration:
+        return cell.total_seconds() if isinstance(cell, datetime.timedelta) else None
+    if isinstance(cell, datetime.datetime):
+        return cell.timestamp() if cell.tzinfo else (cell - _EPOCH).total_seconds()
+    return (cell - _EPOCH.date()).total_seconds() if isinstance(cell, datetime.date) else None
+
+
+HELPERS = SimpleNamespace(floating=np.floating, integer=np.integer, plain_cell=_plain_cell, warn=warn)
+
+
+def leaves_work_here(options: Mapping[str, Any]) -> bool:
+    """Whether `options` ask for nothing that only a job can do. Any limit on threads allows the caller's own."""
+    for name, value in options.items():
+        allows_one_thread = name == "threads" and type(value) is int and value > 0
+        if value is not None and name != "rounds" and not allows_one_thread:
+            return False
+    return True
+
+
+def row_count(data: Any) -> int | None:
+    """The number of rows of a table that is in memory in one piece, or None for any other data."""
+    if isinstance(data, np.ndarray):
+        return len(data) if data.ndim else None
+    if isinstance(data, Mapping):
+        is_listed = all(isinstance(column, list) or getattr(column, "ndim", 0) == 1 for column in data.values())
+        return max(map(len, data.values()), default=None) if is_listed else None
+    is_whole = (
+        is_instance(data, "pandas", "DataFrame")
+        or is_instance(data, "pyarrow", "RecordBatch")
+        or (is_instance(data, "pyarrow", "Table") and all(column.num_chunks == 1 for column in data.columns))
+        or (is_instance(data, "polars", "DataFrame") and set(data.n_chunks("all")) == {1})
+    )
+    return len(data) if is_whole else None
+
+
+def as_table(data: Any, layout: Layout) -> Any:
+    """Make a table of a single row, which is a mapping of single values or a vector. Other data stays as it is."""
+    if isinstance(data, np.ndarray) and data.shape == (len(layout.known),) and not data.dtype.names:
+        return data.reshape(1, -1)
+    if not isinstance(data, Mapping):
+        return data
+    used = {name: cell for name, cell in data.items() if not layout.is_unused(str(name))}
+    if not any(map(_is_single, (used or data).values())):
+        return data
+    # An unused key may hold anything. It keeps its name, which a message may suggest.
+    return {name: _one_cell(used.get(name), str(name) in layout.known) for name in data}
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str | bytes | Mapping) or getattr(value, "ndim", 1) == 0 or not _is_column(value)
+
+
+def _is_column(value: Any) -> bool:
+    return any(hasattr(value, name) for name in ("__len__", "__arrow_c_array__", "__arrow_c_stream__"))
+
+
+def _one_cell(value: Any, is_feature: bool) -> Any:
+    """A column of one row. A mapping is a struct there, and a list is an embedding."""
+    if isinstance(value, Mapping) or not (_is_single(value) or is_feature):
+        return import_pyarrow().array([value])
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return np.array([value])
+    return [None if _is_pandas_missing(value) else value]

@@ -6,7 +6,7 @@ import decimal
 import functools
 import importlib.util
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -131,6 +131,9 @@ def _from_matrix(matrix: NDArray[Any], layout: Layout) -> Iterator[Chunk]:
     slices = [slice(None)] if matrix.dtype.kind == "O" else row_slices(*matrix.shape)
     for rows in slices:
         part = matrix[rows]
+        if (chunk := Chunk.from_matrix(part, names)) is not None:
+            yield chunk
+            continue
         is_column_major = part.strides[0] == part.itemsize
         columns = part.T if is_column_major else part.T.copy()
         yield chunk_from_columns([to_column(name, values) for name, values in zip(names, columns, strict=True)])
@@ -164,11 +167,18 @@ def _from_pandas(frame: Any, layout: Layout) -> Iterator[Chunk]:
         return
 
     pa = import_pyarrow()
-    types = {name: _type_of_objects(name, series) for name, series in columns.items()}
+    slicers = [_slicer(name, series) for name, series in columns.items()]
     metadata = _pandas_metadata([name for name, series in columns.items() if hasattr(series.dtype, "categories")])
     for rows in row_slices(*frame.shape):
-        arrays = [_arrow_array(name, series.iloc[rows], types[name]) for name, series in columns.items()]
-        yield Chunk.from_arrow(pa.record_batch(arrays, names, metadata=metadata or None))
+        yield Chunk.from_arrow(pa.record_batch([it(rows) for it in slicers], names, metadata=metadata or None))
+
+
+def _slicer(name: str, series: Any) -> Callable[[slice], Any]:
+    """A function that converts some rows of a pandas series to an Arrow array."""
+    # Slicing a series takes many times as long as slicing its numbers.
+    is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
+    values, arrow_type = series.to_numpy() if is_plain else series.iloc, _type_of_objects(name, series)
+    return lambda rows: _arrow_array(name, values[rows], arrow_type)
 
 
 def _arrow_array(name: str, series: Any, arrow_type: Any = None) -> Any:

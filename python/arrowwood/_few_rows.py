@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ._chunks import import_pyarrow
+from ._chunks import FEW_ROWS, import_pyarrow
 from ._columns import is_instance
 from ._layout import Layout
 from ._observer import warn
 
 _EPOCH = datetime.datetime(1970, 1, 1)
+_FEW_OBJECTS = 4096
+"""Up to so many cells of a frame are read faster as objects than a column at a time."""
 
 
 def _is_pandas_missing(cell: object) -> bool:
@@ -51,6 +53,21 @@ def leaves_work_here(options: Mapping[str, Any]) -> bool:
         if value is not None and name != "rounds" and not allows_one_thread:
             return False
     return True
+
+
+def as_matrix(frame: Any, layout: Layout) -> Any:
+    """The features of a pandas frame as one array, if that is quick to make and loses nothing. Otherwise None."""
+    labels, features = frame.columns.tolist(), layout.known
+    if labels != features:
+        positions = {name: at for at, name in enumerate(layout.names_of(labels))}
+        if len(frame) > FEW_ROWS or len(positions) < len(labels) or not all(name in positions for name in features):
+            return None
+        frame = frame.take([positions[name] for name in features], axis=1)
+    if frame.size <= _FEW_OBJECTS:
+        return frame.to_numpy(object)
+    first, *others = set(frame.dtypes)
+    is_one_type = not others and isinstance(first, np.dtype) and first.kind == "f"
+    return frame.to_numpy() if is_one_type and len(frame) <= FEW_ROWS else None
 
 
 def row_count(data: Any) -> int | None:

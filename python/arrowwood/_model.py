@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from . import _engines, _explain, _native, _plots
 from ._batch import Batch, BatchStream, Kind
 from ._chunks import FEW_ROWS, chunks
-from ._columns import is_sparse
+from ._columns import is_instance, is_sparse
 from ._data import Data, OpenedData, Path, Role, in_order_of, names_of, open_data
 from ._errors import UsageError
-from ._few_rows import HELPERS, as_table, leaves_work_here, row_count
+from ._few_rows import HELPERS, as_matrix, as_table, leaves_work_here, row_count
 from ._forks import cached, no_fork
 from ._keywords import Reporting
 from ._layout import ScoringLayouts, default_names
@@ -291,8 +291,8 @@ class Model:
         # A few rows are scored on this thread, because starting threads would take longer than the scoring.
         is_plain = not options or leaves_work_here(checked(options, Predicting.__annotations__))
         rounds = options.get("rounds")
-        if is_plain and kind in _CHEAP_KINDS and isinstance(data, (np.ndarray, dict, list)):
-            scores = self._few_rows_scorer(kind, rounds).score(data)
+        if is_plain and kind in _CHEAP_KINDS and (cells := self._cells_of(data)) is not None:
+            scores = self._few_rows_scorer(kind, rounds).score(cells)
             if scores is not None:
                 return self._class_names[scores] if kind == "class" and self._class_names.size else scores
         data = as_table(data, self._layouts.of(data, keep=()))
@@ -301,6 +301,12 @@ class Model:
             return self._score_here(data, kind, rounds=rounds, packed=True).to_numpy()
         parts = [batch.to_numpy() for batch in self._batches(data, kind, (), options, packed=True)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _cells_of(self, data: Data) -> Any:
+        """The data as an array, a dict or a list, if it can be had so."""
+        if isinstance(data, (np.ndarray, dict, list)):
+            return data
+        return as_matrix(data, self._layouts.of(data, keep=())) if is_instance(data, "pandas", "DataFrame") else None
 
     def _few_rows_scorer(self, kind: Kind, rounds: Any) -> _native.FewRows:
         """Only the latest scorer of each kind is kept, since a caller may go through every range of rounds."""

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type};
 use arrow_array::{
     Array, ArrayRef, RecordBatch, RecordBatchIterator, RecordBatchOptions, RecordBatchReader, StructArray,
     UInt64Array, make_array,
@@ -13,7 +14,7 @@ use arrow_data::transform::MutableArrayData;
 use arrow_schema::{ArrowError, DataType, Schema, SchemaRef};
 use pyo3::prelude::*;
 
-use crate::columns::{ColumnTuple, import_columns};
+use crate::columns::{ColumnTuple, import_columns, transposed};
 use crate::errors::{exception, unreadable};
 use crate::ffi::Imported;
 
@@ -121,6 +122,17 @@ impl Chunk {
         let (fields, arrays) = import_columns(columns)?;
         let schema = Schema::new(fields).with_metadata(metadata);
         RecordBatch::try_new(schema.into(), arrays).map(Self::from_batch).map_err(unreadable)
+    }
+
+    /// Makes one batch of a matrix of floats that is stored row after row. Returns `None` for any other array.
+    #[staticmethod]
+    fn from_matrix(matrix: &Bound<'_, PyAny>, names: Vec<String>) -> PyResult<Option<Self>> {
+        let Some(arrays) = transposed::<Float32Type>(matrix).or_else(|| transposed::<Float64Type>(matrix))
+        else {
+            return Ok(None);
+        };
+        let columns = names.into_iter().zip(arrays).map(|(name, array)| (name, array, true));
+        RecordBatch::try_from_iter_with_nullable(columns).map(Self::from_batch).map(Some).map_err(unreadable)
     }
 
     /// A chunk that copies these rows a few at a time as they are read, so that the producer may then reuse its buffers.

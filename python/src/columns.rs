@@ -11,6 +11,7 @@ use arrow_array::{
 use arrow_buffer::NullBuffer;
 use arrow_schema::Field;
 use numpy::Element;
+use numpy::{PyArray2, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
 use crate::errors::{exception, unreadable};
@@ -100,4 +101,28 @@ fn import_arrow(name: String, values: &Bound<'_, PyAny>) -> PyResult<(Field, Arr
         arrow_select::concat::concat(&chunks).map_err(unreadable)?
     };
     Ok((field.with_name(name).with_nullable(true), array))
+}
+
+/// Copies the columns of a plain matrix of `T` that is stored row after row, or returns `None` for any other array.
+pub fn transposed<T: ArrowPrimitiveType<Native: Element>>(
+    matrix: &Bound<'_, PyAny>,
+) -> Option<Vec<ArrayRef>> {
+    /// So many rows are read together, so that each line of the cache is fetched only once.
+    const TILE_ROWS: usize = 32;
+    let matrix =
+        matrix.cast_exact::<PyUntypedArray>().ok().filter(|it| it.is_c_contiguous() && !it.is_empty())?;
+    let matrix = matrix.cast::<PyArray2<T::Native>>().ok()?.try_readonly().ok()?;
+    let (values, &[rows, width]) = (matrix.as_slice().ok()?, matrix.shape()) else { return None };
+    let mut columns = Vec::from_iter((0..width).map(|_| Vec::with_capacity(rows)));
+    for tile in values.chunks(TILE_ROWS * width) {
+        for (at, column) in columns.iter_mut().enumerate() {
+            column.extend(tile.chunks_exact(width).map(|row| row[at]));
+        }
+    }
+    Some(
+        columns
+            .into_iter()
+            .map(|column| Arc::new(PrimitiveArray::<T>::new(column.into(), None)) as ArrayRef)
+            .collect(),
+    )
 }

@@ -14,7 +14,7 @@ use crate::model::Model;
 use crate::options::Options;
 
 /// Work is counted in steps, each of which reads a cell or walks a tree. More than this, a few milliseconds, is worth threads.
-const MAX_STEPS: usize = 1 << 21;
+const MAX_STEPS: usize = 1 << 22;
 /// Less than this, a few microseconds, keeps the GIL, since getting it back from another thread would take far longer.
 const MIN_DETACHED_STEPS: usize = 1 << 11;
 
@@ -52,7 +52,7 @@ impl FewRows {
         let of_features = durations(&model.0);
         Ok(Self {
             kind: options.parsed("kind")?.unwrap_or_default(),
-            keys: scorer.names().iter().map(|name| PyString::new(py, name).unbind()).collect(),
+            keys: scorer.names().iter().map(|name| PyString::intern(py, name).unbind()).collect(),
             durations: scorer.used_cells().iter().map(|&cell| *of_features.get(cell)?).collect(),
             takes_positions: scorer.names().len() == of_features.len(),
             steps_per_row: model.0.tree_count() + scorer.used_cells().len() + scorer.outputs(),
@@ -145,7 +145,7 @@ impl FewRows {
                 cells.push(row.get_item(position).ok()?);
             }
         }
-        self.read_objects(count, cells)
+        self.read_objects(count, cells.iter())
     }
 
     /// Reads a dict of single values, or of lists.
@@ -158,27 +158,26 @@ impl FewRows {
         let used = self.scorer.used_cells();
         let length = |value: &Bound<'_, PyAny>| Some(value.cast::<PyList>().ok()?.len());
         let Some(rows) = length(&values[0]) else {
-            // With no cell to read, nothing else would tell an array from a single value.
-            let has_arrays = used.is_empty() || values.iter().any(|value| length(value).is_some());
-            return self.read_objects(
-                (!has_arrays).then_some(1)?,
-                used.iter().map(|&at| values[at].clone()).collect(),
-            );
+            // With no cell to read, nothing would tell an array from a single value.
+            return self.read_objects((!used.is_empty()).then_some(1)?, used.iter().map(|&at| &values[at]));
         };
         if !self.is_few(rows) || values.iter().any(|value| length(value) != Some(rows)) {
             return None;
         }
         let cells = (0..rows).flat_map(|row| used.iter().map(move |&position| (row, position)));
-        self.read_objects(
-            rows,
-            cells.map(|(row, position)| values[position].get_item(row).ok()).collect::<Option<_>>()?,
-        )
+        let cells: Vec<_> =
+            cells.map(|(row, position)| values[position].get_item(row).ok()).collect::<Option<_>>()?;
+        self.read_objects(rows, cells.iter())
     }
 
     /// Reads the used `cells` of so many `rows`, which come row after row.
-    fn read_objects(&self, rows: usize, cells: Vec<Bound<'_, PyAny>>) -> Option<ReadRows> {
+    fn read_objects<'a, 'py: 'a>(
+        &self,
+        rows: usize,
+        cells: impl ExactSizeIterator<Item = &'a Bound<'py, PyAny>>,
+    ) -> Option<ReadRows> {
         let mut values = Vec::with_capacity(cells.len());
-        for (cell, &is_duration) in cells.iter().zip(self.durations.iter().cycle()) {
+        for (cell, &is_duration) in cells.zip(self.durations.iter().cycle()) {
             values.push(match self.plain_value(cell) {
                 Some(Value::Number(number)) if is_duration.is_some() && !number.is_nan() => return None,
                 Some(Value::Integer { .. }) if is_duration.is_some() => return None,
@@ -199,12 +198,12 @@ impl FewRows {
     /// The value of `None`, a string, or a number of Python or NumPy.
     fn plain_value<'a>(&self, cell: &'a Bound<'_, PyAny>) -> Option<Value<'a>> {
         let is_of = |class: &Py<PyAny>| cell.get_type().is_subclass(class.bind(cell.py())).unwrap_or(false);
-        if let Ok(float) = cell.cast::<PyFloat>() {
-            Some(float.value().into())
-        } else if let Ok(text) = cell.cast::<PyString>() {
-            text.to_str().ok().map(Value::from)
-        } else if let Ok(truth) = cell.cast::<PyBool>() {
-            Some(truth.is_true().into())
+        if cell.is_instance_of::<PyFloat>() {
+            Some(cell.cast::<PyFloat>().ok()?.value().into())
+        } else if cell.is_instance_of::<PyString>() {
+            cell.cast::<PyString>().ok()?.to_str().ok().map(Value::from)
+        } else if cell.is_instance_of::<PyBool>() {
+            cell.is_truthy().ok().map(Value::from)
         } else if cell.is_none() {
             Some(Value::Missing)
         } else if !cell.is_instance_of::<PyInt>() && is_of(&self.helpers.floating) {

@@ -153,6 +153,9 @@ impl Model {
 /// Converts the features and trees of a file to the codes that they have in memory. For each feature with a padded
 /// list, `file_codes` has the ascending codes that are not padding.
 pub(super) fn remove_padding(mut file_codes: CodeMaps, features: &mut [Feature], trees: &mut [Tree]) {
+    if file_codes.is_empty() {
+        return;
+    }
     // XGBoost may have continued the model on numbers that the list lacks. Those become categories too.
     let mut unlisted: HashMap<usize, Vec<u32>> = HashMap::default();
     for (_, split) in trees.iter().flat_map(Tree::splits) {

@@ -365,7 +365,8 @@ fn rows_of_weight_zero_leave_the_model_unchanged() {
 #[test]
 #[ignore = "it only writes files"]
 fn write_each_model_and_its_scores() {
-    let folder = std::path::PathBuf::from(std::env::var_os("MODELS_FOLDER").expect("MODELS_FOLDER is not set"));
+    let folder =
+        std::path::PathBuf::from(std::env::var_os("MODELS_FOLDER").expect("MODELS_FOLDER is not set"));
     let all = jobs().into_iter().chain(crate::grouped::ordered_jobs()).chain(crate::sampled::jobs());
     let rows = table(12_000);
     for (number, job) in all.enumerate() {

@@ -165,8 +165,12 @@ fn a_row_takes_every_integer_type_and_a_long_id_keeps_its_digits() {
         scorer.predict(&[value], &mut out).unwrap();
         out[0]
     };
-    assert_eq!([7u8.into(), 7u16.into(), 7u32.into(), 7u64.into(), 7u128.into(), 7usize.into()].map(score), [1.0; 6]);
-    let negative = [(-7i8).into(), (-7i16).into(), (-7).into(), (-7i64).into(), (-7i128).into(), (-7isize).into()];
+    assert_eq!(
+        [7u8.into(), 7u16.into(), 7u32.into(), 7u64.into(), 7u128.into(), 7usize.into()].map(score),
+        [1.0; 6]
+    );
+    let negative =
+        [(-7i8).into(), (-7i16).into(), (-7).into(), (-7i64).into(), (-7i128).into(), (-7isize).into()];
     assert_eq!(negative.map(score), [2.0; 6]);
     assert_eq!([ids[2].into(), (ids[3] as u64).into()].map(score), [3.0, 4.0]);
     assert_eq!(scorer.unseen_categories(), [("id", 0)]);
@@ -177,7 +181,11 @@ fn a_row_takes_every_integer_type_and_a_long_id_keeps_its_digits() {
 #[test]
 fn threads_share_a_predictor_that_owns_its_model_and_its_errors_have_a_place() {
     let rows = |towns: [&str; 3], sizes| batch([("town", strings(towns)), ("size", strings::<&str>(sizes))]);
-    let training = batch([("town", strings(["a", "b", "b"])), ("size", numbers([1.0, 1.0, 2.0])), ("y", numbers([0.0, 5.0, 9.0]))]);
+    let training = batch([
+        ("town", strings(["a", "b", "b"])),
+        ("size", numbers([1.0, 1.0, 2.0])),
+        ("y", numbers([0.0, 5.0, 9.0])),
+    ]);
     let model = Trainer::new(params("lambda=0")).label("y").train(training).unwrap();
     let predictor = std::sync::Arc::new(Predictor::owning(model));
     let threads = [(); 4].map(|()| {
@@ -193,5 +201,8 @@ fn threads_share_a_predictor_that_owns_its_model_and_its_errors_have_a_place() {
     assert_eq!(place(predictor.predict(&bad).unwrap_err()), ("size".into(), Some(2)));
     assert_eq!(place(predictor.predict(&bad.project(&[1]).unwrap()).unwrap_err()), ("town".into(), None));
     let scorer = predictor.row_scorer(["town", "size"]).unwrap();
-    assert_eq!(place(scorer.predict(&["a".into(), "large".into()], &mut [0.0]).unwrap_err()), ("size".into(), None));
+    assert_eq!(
+        place(scorer.predict(&["a".into(), "large".into()], &mut [0.0]).unwrap_err()),
+        ("size".into(), None)
+    );
 }

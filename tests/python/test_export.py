@@ -153,7 +153,7 @@ def test_times_markers_and_spellings_are_read_as_in_scoring(aw):
     model.export(aw.folder / "python.onnx")
     assert (aw.folder / "m.onnx").read_bytes() == (aw.folder / "python.onnx").read_bytes() == model.to_onnx()
 
-    decomposed = rows.town.map(lambda town: unicodedata.normalize("NFD", town))
+    decomposed = rows.town.map(lambda town: unicodedata.normalize("NFD", town), na_action="ignore")
     inputs = rows.assign(day=(days - pd.Timestamp(0)).dt.total_seconds(), town=decomposed)[model.feature_names]
     assert_close(in_onnxruntime(model.to_onnx(), inputs), model.predict(aw.folder / "rows.csv"), 1e-5)
 

@@ -68,7 +68,9 @@ def test_a_dict_is_a_row_and_gets_the_bits_of_a_job(without_tables, kind):
         for records in forms:
             assert_same(np.concatenate([model.predict(record, kind) for record in records]), scores)
         for size in (1, 5, 300):
-            assert_same(model.predict(NEW[:size].to_dict("list"), kind), scores[:size])
+            for table in (NEW.to_dict("list"), NEW, NEW.iloc[:, ::-1].convert_dtypes().astype({"id": "category"})):
+                part = table[:size] if isinstance(table, pd.DataFrame) else {name: table[name][:size] for name in table}
+                assert_same(model.predict(part, kind), scores[:size])
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,7 @@ def test_an_engine_gets_the_scores_of_a_job(aw, engine):
     training = ROWS.rename(columns=names).drop(columns=["wait"] * ("DuckDB" in engine))
     one = arrowwood.train({}, training, label="y", categorical=["id"], rounds=9)
     several = arrowwood.train({}, training, label="shop", rounds=2)
-    for model, kind in [(one, "value"), (one, "reasons"), (several, "value"), (several, "class")]:
+    for model, kind in [(one, "value"), (one, "contribs"), (several, "value"), (several, "class")]:
         expected = pa.table(model.predict_batches(path, kind))
         expected = expected.to_pylist() if expected.num_columns > 1 else expected.column(0).to_pylist()
         assert ENGINES[engine](model, kind, path).to_pylist() == expected
@@ -212,9 +214,9 @@ def test_scores_are_an_arrow_stream_that_is_computed_as_it_is_read():
     scores = MODEL.predict_batches(frames(), keep=["town"])
     connection = duckdb.connect().register("scores", scores)
     total = 200 * by_job(MODEL, NEW).sum(dtype=float)
-    assert connection.sql("SELECT count(*), sum(prediction) FROM scores").fetchone() == (60_000, pytest.approx(total))
+    assert connection.sql("SELECT count(*), sum(prediction) FROM scores").fetchall() == [(60_000, pytest.approx(total))]
     with pytest.raises(duckdb.Error, match="read already"):
-        connection.sql("SELECT count(*) FROM scores").fetchone()
+        connection.sql("SELECT count(*) FROM scores").fetchall()
     assert_same(pl.DataFrame(MODEL.predict_batches(NEW))["prediction"].to_numpy(), by_job(MODEL, NEW))
     assert pa.table(MODEL.predict_batches(NEW[:0], keep=["town"])).shape == (0, 2)
 

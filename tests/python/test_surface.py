@@ -121,7 +121,6 @@ SIGNATURES = {
 }
 PROPERTIES = {
     "Model": "stats metrics missing parameters training_rows unseen_categories",
-    "Error": "column row line",
     "Collective": "rank world_size",
 }
 for estimator in ["Regressor", "Classifier", "Ranker"]:

@@ -202,6 +202,7 @@ impl FlatForest {
         [cast_slice(&self.trees), cast_slice(&self.nodes), cast_slice(&self.sets), cast_slice(&self.values)]
     }
 
+    #[inline]
     pub(crate) fn nodes_of(&self, tree: usize) -> &[Node] {
         &self.nodes[self.trees[tree].first_node as usize..][..self.trees[tree].nodes as usize]
     }

@@ -57,6 +57,20 @@ impl Value {
         }
     }
 
+    /// The path from this value down to `inner`, if that is part of it.
+    fn path_to(&self, inner: &Self) -> Option<String> {
+        match self {
+            _ if std::ptr::eq(self, inner) => Some(String::new()),
+            Self::Object(members) => members
+                .iter()
+                .find_map(|(key, value)| value.path_to(inner).map(|rest| format!(".{key}{rest}"))),
+            Self::Array(values) => (0..)
+                .zip(values)
+                .find_map(|(at, value): (usize, _)| value.path_to(inner).map(|rest| format!("[{at}]{rest}"))),
+            _ => None,
+        }
+    }
+
     /// Frees the spare capacity of a finished array of numbers.
     pub(super) fn shrink(&mut self) {
         match self {
@@ -90,29 +104,36 @@ fn widened(bytes: &[i8]) -> Vec<f64> {
     bytes.iter().map(|&byte| byte.into()).collect()
 }
 
-/// A value together with its path in the document, such as `learner.objective.name`, which errors show.
+/// A value within a document. An error shows the value's path, such as `learner.objective.name`.
 #[derive(Clone)]
 pub(crate) struct Cursor<'a> {
     value: &'a Value,
-    path: String,
+    /// The value that paths start from, and its own path. A path is searched for only when an error needs it.
+    start: &'a Value,
+    start_path: &'a str,
 }
 
 impl<'a> Cursor<'a> {
     pub fn root(value: &'a Value) -> Self {
-        Self::at(value, String::new())
+        Self::at(value, "")
     }
 
-    pub fn at(value: &'a Value, path: String) -> Self {
-        Self { value, path }
+    pub fn at(value: &'a Value, path: &'a str) -> Self {
+        Self { value, start: value, start_path: path }
     }
 
     pub fn value(&self) -> &'a Value {
         self.value
     }
 
+    fn moved_to(&self, value: &'a Value) -> Self {
+        Self { value, ..*self }
+    }
+
     /// An error whose message is the value's path, followed by `cause`.
     pub fn invalid(&self, cause: impl std::fmt::Display) -> crate::Error {
-        match self.path.trim_start_matches('.') {
+        let path = self.start_path.to_owned() + &self.start.path_to(self.value).unwrap_or_default();
+        match path.trim_start_matches('.') {
             "" => error!(Model, "the file {cause}"),
             path => error!(Model, "`{}` {cause}", printable(path)),
         }
@@ -121,16 +142,13 @@ impl<'a> Cursor<'a> {
     /// The keys and values of an object.
     pub fn members(&self) -> Result<impl Iterator<Item = (&'a str, Self)> + use<'a, '_>> {
         let Value::Object(members) = self.value else { return Err(self.invalid("should be an object")) };
-        Ok(members
-            .iter()
-            .map(|(key, value)| (key.as_str(), Self { value, path: format!("{}.{key}", self.path) })))
+        Ok(members.iter().map(|(key, value)| (key.as_str(), self.moved_to(value))))
     }
 
     /// The member of an object that has this key, if there is one.
     pub fn optional(&self, key: &str) -> Option<Self> {
         let Value::Object(members) = self.value else { return None };
-        let (_, value) = members.iter().find(|(name, _)| name == key)?;
-        Some(Self { value, path: format!("{}.{key}", self.path) })
+        members.iter().find(|(name, _)| name == key).map(|(_, value)| self.moved_to(value))
     }
 
     pub fn get(&self, key: &str) -> Result<Self> {
@@ -144,7 +162,7 @@ impl<'a> Cursor<'a> {
             Value::Bytes(bytes) if bytes.is_empty() => &[],
             _ => return Err(self.invalid("should be an array")),
         };
-        Ok(values.iter().enumerate().map(|(at, value)| Self { value, path: format!("{}[{at}]", self.path) }))
+        Ok(values.iter().map(|value| self.moved_to(value)))
     }
 
     pub fn text(&self) -> Result<&'a str> {
@@ -205,14 +223,16 @@ impl<'a> Cursor<'a> {
 
     /// Reads an array of whole numbers from 0 to below `limit`.
     pub fn indices(&self, limit: usize) -> Result<Vec<usize>> {
-        let index = |&number: &f64| {
-            if number >= 0.0 && number < limit as f64 && number.fract() == 0.0 {
-                Ok(number as usize)
-            } else {
-                Err(self.invalid(format_args!("holds {number}, which is out of range")))
-            }
-        };
-        self.numbers()?.iter().map(index).collect()
+        let numbers = self.numbers()?;
+        let indices = Vec::from_iter(numbers.iter().map(|&number| number as u32 as usize));
+        match numbers
+            .iter()
+            .zip(&indices)
+            .find(|&(&number, &index)| number != index as u32 as f64 || index >= limit)
+        {
+            Some((number, _)) => Err(self.invalid(format_args!("holds {number}, which is out of range"))),
+            None => Ok(indices),
+        }
     }
 }
 

@@ -85,7 +85,7 @@ impl ParseState {
         let path = format!("{TREES}[{}]", self.tree_count);
         self.tree_count += 1;
         self.document_bytes = bytes_before_tree;
-        match tree_file::read(&Cursor::at(&value, path)) {
+        match tree_file::read(&Cursor::at(&value, &path)) {
             Ok(tree) => {
                 self.tree_bytes += tree.scoring_bytes();
                 if fits {

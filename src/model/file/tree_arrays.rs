@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::document::{Cursor, Storage};
 use crate::Result;
-use crate::model::{Node, Split, SplitCondition, Tree};
+use crate::model::{SplitCondition, Tree};
 
 /// XGBoost's mark for the parent of the root, and for the feature of a pruned node.
 pub(super) const NO_INDEX: f64 = i32::MAX as f64;
@@ -23,42 +23,43 @@ pub(super) struct TreeArray {
 pub(super) fn arrays(tree: &Tree) -> Vec<TreeArray> {
     let has_vector_leaves = tree.width > 1;
     let widen = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect();
-    let per_node = |for_leaf: f64, for_split: fn(&Split) -> f64| -> Vec<f64> {
-        tree.nodes.iter().map(|node| node.split.as_ref().map_or(for_leaf, for_split)).collect()
-    };
-
-    let mut parents = vec![if has_vector_leaves { -1.0 } else { NO_INDEX }; tree.nodes.len()];
-    for (id, split) in tree.splits() {
-        parents[split.left as usize..][..2].fill(id as f64);
-    }
-
-    let mut categories = Vec::new();
-    let mut set_nodes = Vec::new();
-    let mut set_starts = Vec::new();
-    let mut set_sizes = Vec::new();
-    for (id, codes) in tree.category_sets() {
-        set_nodes.push(id as f64);
-        set_starts.push(categories.len() as f64);
-        set_sizes.push(codes.len() as f64);
-        categories.extend(codes.iter().map(|&code| f64::from(code)));
-    }
-
-    let condition = |(id, node): (usize, &Node)| match node.split.as_ref().map(|split| &split.condition) {
-        Some(SplitCondition::LessThan(threshold)) => f64::from(*threshold),
-        // A scalar leaf keeps its value where a split keeps its threshold.
-        None if !has_vector_leaves => tree.values[id].into(),
-        // Any other node has XGBoost's placeholder, the smallest positive float.
-        _ => f32::from_bits(1).into(),
-    };
-
-    // In place of a right child, a vector leaf has the number of its row in `leaf_weights`.
-    let mut right_children = per_node(NO_CHILD, |split| f64::from(split.left) + 1.0);
+    let per_node = |value: f64| vec![value; tree.nodes.len()];
+    let mut parents = per_node(if has_vector_leaves { -1.0 } else { NO_INDEX });
+    let [mut left_children, mut right_children] = [NO_CHILD; 2].map(per_node);
+    let [mut default_left, mut gains, mut features, mut split_types] = [0.0; 4].map(per_node);
+    // A node that has no threshold has XGBoost's placeholder, the smallest positive float.
+    let mut conditions = per_node(f32::from_bits(1).into());
+    let [mut categories, mut set_nodes, mut set_starts, mut set_sizes] = [const { Vec::new() }; 4];
     let mut leaf_weights = Vec::new();
-    if has_vector_leaves {
-        let leaves = (0..tree.nodes.len()).filter(|&id| tree.nodes[id].split.is_none());
-        for (row, id) in leaves.enumerate() {
-            right_children[id] = row as f64;
-            leaf_weights.extend_from_slice(tree.values_of(id));
+
+    // Whether a node is a leaf cannot be predicted, so one pass fills all the arrays.
+    for (id, node) in tree.nodes.iter().enumerate() {
+        let Some(split) = &node.split else {
+            if has_vector_leaves {
+                // In place of a right child, a vector leaf has the number of its row in `leaf_weights`.
+                right_children[id] = (leaf_weights.len() / tree.width) as f64;
+                leaf_weights.extend_from_slice(tree.values_of(id));
+            } else {
+                // A scalar leaf keeps its value where a split keeps its threshold.
+                conditions[id] = tree.values[id].into();
+            }
+            continue;
+        };
+        parents[split.left as usize..][..2].fill(id as f64);
+        left_children[id] = split.left.into();
+        right_children[id] = left_children[id] + 1.0;
+        default_left[id] = u8::from(split.default_left).into();
+        gains[id] = split.gain.into();
+        features[id] = split.feature.into();
+        match &split.condition {
+            SplitCondition::LessThan(threshold) => conditions[id] = (*threshold).into(),
+            SplitCondition::NotIn(codes) => {
+                split_types[id] = 1.0;
+                set_nodes.push(id as f64);
+                set_starts.push(categories.len() as f64);
+                set_sizes.push(codes.len() as f64);
+                categories.extend(codes.iter().map(|&code| f64::from(code)));
+            }
         }
     }
 
@@ -70,19 +71,15 @@ pub(super) fn arrays(tree: &Tree) -> Vec<TreeArray> {
         integers("categories_nodes", Storage::I32, set_nodes),
         integers("categories_segments", Storage::I64, set_starts),
         integers("categories_sizes", Storage::I64, set_sizes),
-        integers("default_left", Storage::U8, per_node(0.0, |split| split.default_left.into())),
+        integers("default_left", Storage::U8, default_left),
         floats("leaf_weights", widen(&leaf_weights)),
-        integers("left_children", Storage::I32, per_node(NO_CHILD, |split| split.left.into())),
-        floats("loss_changes", per_node(0.0, |split| split.gain.into())),
+        integers("left_children", Storage::I32, left_children),
+        floats("loss_changes", gains),
         integers("parents", Storage::I32, parents),
         integers("right_children", Storage::I32, right_children),
-        floats("split_conditions", tree.nodes.iter().enumerate().map(condition).collect()),
-        integers("split_indices", Storage::I32, per_node(0.0, |split| split.feature.into())),
-        integers(
-            "split_type",
-            Storage::U8,
-            per_node(0.0, |split| matches!(split.condition, SplitCondition::NotIn(_)).into()),
-        ),
+        floats("split_conditions", conditions),
+        integers("split_indices", Storage::I32, features),
+        integers("split_type", Storage::U8, split_types),
         floats("sum_hessian", tree.nodes.iter().map(|node| node.cover.into()).collect()),
     ];
     arrays.retain(|array| has_vector_leaves || array.key != "leaf_weights");

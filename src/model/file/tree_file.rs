@@ -1,7 +1,6 @@
 //! Reads and writes one tree of a model file or a checkpoint. Reading trusts nothing in the file.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::io;
 
 use super::OldestReader;
@@ -33,8 +32,8 @@ struct StoredTree<'a> {
     /// Whether the tree has vector leaves from before XGBoost 3.2. Those are among the base weights, and the tree has
     /// no gains or covers.
     has_old_vector_leaves: bool,
-    /// The category codes of each categorical split, by node id.
-    sets: BTreeMap<usize, Box<[u32]>>,
+    /// The category codes of each categorical split, by node id. The list is empty if there is no such split.
+    sets: Vec<Option<Box<[u32]>>>,
 }
 
 impl<'a> StoredTree<'a> {
@@ -125,7 +124,7 @@ impl<'a> StoredTree<'a> {
         let feature = self.features[id];
         let feature = if feature == f64::from(feature as u32) { feature as u32 } else { u32::MAX };
         let is_categorical = self.split_types[id] == 1.0;
-        let condition = match self.sets.remove(&id) {
+        let condition = match self.sets.get_mut(id).and_then(Option::take) {
             Some(codes) if is_categorical => SplitCondition::NotIn(codes),
             _ if !is_categorical && !self.conditions[id].is_nan() => {
                 SplitCondition::LessThan(self.conditions[id] as f32)
@@ -151,7 +150,8 @@ pub(super) fn read(cursor: &Cursor<'_>) -> Result<Tree> {
 
     // Only the nodes that the root reaches are read, so pruned nodes become empty leaves.
     let mut is_reached = vec![false; len];
-    let mut stack = vec![0];
+    let mut stack = Vec::with_capacity(len.min(64));
+    stack.push(0);
     while let Some(id) = stack.pop() {
         let invalid = |cause: &str| cursor.invalid(format_args!("has a node {id} that {cause}"));
         if is_reached[id] {
@@ -181,7 +181,7 @@ pub(super) fn read(cursor: &Cursor<'_>) -> Result<Tree> {
 }
 
 /// Reads the sorted category codes of each categorical split, by node id.
-fn read_sets(tree: &Cursor<'_>, nodes: usize) -> Result<BTreeMap<usize, Box<[u32]>>> {
+fn read_sets(tree: &Cursor<'_>, nodes: usize) -> Result<Vec<Option<Box<[u32]>>>> {
     let all_codes = tree.get("categories")?.indices(MAX_CODES)?;
     let ids = tree.get("categories_nodes")?.indices(nodes)?;
     let starts = tree.get("categories_segments")?.indices(all_codes.len() + 1)?;
@@ -192,12 +192,12 @@ fn read_sets(tree: &Cursor<'_>, nodes: usize) -> Result<BTreeMap<usize, Box<[u32
     {
         return Err(mismatch());
     }
-    let mut sets = BTreeMap::new();
+    let mut sets = vec![None; if ids.is_empty() { 0 } else { nodes }];
     for ((id, start), size) in ids.into_iter().zip(starts).zip(sizes) {
         let codes = all_codes.get(start..start + size).ok_or_else(mismatch)?;
         let mut codes: Box<[u32]> = codes.iter().map(|&code| code as u32).collect();
         codes.sort_unstable();
-        sets.insert(id, codes);
+        sets[id] = Some(codes);
     }
     Ok(sets)
 }

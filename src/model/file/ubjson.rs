@@ -80,10 +80,15 @@ impl Parser<'_> {
 
     fn text(&mut self) -> Result<String> {
         let length = self.length()?;
-        let mut bytes = Vec::with_capacity(length.min(BUFFER_BYTES));
-        (&mut self.input).take(length as u64).read_to_end(&mut bytes).map_err(unreadable)?;
-        if bytes.len() < length {
-            return Err(self.broken("it is cut short, or a length is wrong"));
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            let buffer = self.input.fill_buf().map_err(unreadable)?;
+            let taken = buffer.len().min(length - bytes.len());
+            if taken == 0 {
+                return Err(self.broken("it is cut short, or a length is wrong"));
+            }
+            bytes.extend_from_slice(&buffer[..taken]);
+            self.input.consume(taken);
         }
         self.offset += length;
         String::from_utf8(bytes).map_err(|_| self.broken("a string is not UTF-8"))
@@ -129,8 +134,7 @@ impl Parser<'_> {
             (Some(marker), _) if !b"iUIlLdD".contains(&marker) => {
                 return Err(self.broken("an array has an unknown type"));
             }
-            // 64-bit integers take the general way, which keeps all their digits.
-            (Some(marker), Some(count)) if marker != b'L' && !holds_trees => {
+            (Some(marker), Some(count)) if !holds_trees => {
                 return self.typed_array(state, marker, count);
             }
             _ => {}
@@ -167,6 +171,15 @@ impl Parser<'_> {
             }
             b'I' => Value::Numbers(self.elements(state, count, |bytes| i16::from_be_bytes(bytes).into())?),
             b'l' => Value::Numbers(self.elements(state, count, |bytes| i32::from_be_bytes(bytes).into())?),
+            b'L' => {
+                let mut array = Value::Numbers(Vec::new());
+                for integer in self.elements(state, count, i64::from_be_bytes)? {
+                    let element = Value::integer(integer);
+                    state.account_for(&element)?;
+                    array.push(element);
+                }
+                array
+            }
             b'd' => Value::Numbers(self.elements(state, count, |bytes| f32::from_be_bytes(bytes).into())?),
             _ => Value::Numbers(self.elements(state, count, f64::from_be_bytes)?),
         })

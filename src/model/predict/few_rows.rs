@@ -102,7 +102,8 @@ impl FewRowsScorer {
         let mut results = vec![0.0; rows * self.outputs()];
         if rows < MIN_BLOCK_ROWS {
             for (row, out) in results.chunks_exact_mut(self.outputs()).enumerate() {
-                self.row_scorer.score(|column| values[column * rows + row], out);
+                let value = |column| values[column * rows + row];
+                self.row_scorer.score_values(|column| Ok(value(column)), value, out)?;
             }
             return Ok(results);
         }

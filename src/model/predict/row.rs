@@ -166,19 +166,33 @@ impl RowScorer {
                 self.outputs
             );
         }
-        // Indexing modulo the length needs no bounds check. If there are more columns, this loop only validates them.
-        let mut values = [0.0; STACK_VALUES];
-        for (column, (reader, &position)) in self.readers.iter().zip(&self.positions).enumerate() {
-            values[column % STACK_VALUES] = reader.read(&self.forest.conversions, row[position])?;
-            if self.forest.unseen.count(column, &values[column % STACK_VALUES..][..1]) {
+        let read = |column: usize| {
+            let value = self.readers[column].read(&self.forest.conversions, row[self.positions[column]])?;
+            if self.forest.unseen.count(column, &[value]) {
                 (self.warn_of_unseen)();
             }
+            Ok(value)
+        };
+        self.score_values(read, |column| self.value(row, column), out)
+    }
+
+    /// Scores a row whose columns `read` gives, once each. If they do not fit the stack, `read_again` gives each value whenever
+    /// a split needs it.
+    pub(super) fn score_values(
+        &self,
+        read: impl Fn(usize) -> Result<f32>,
+        read_again: impl Fn(usize) -> f32 + Copy,
+        out: &mut [f32],
+    ) -> Result<()> {
+        // Indexing modulo the length needs no bounds check.
+        let mut values = [0.0; STACK_VALUES];
+        for column in 0..self.readers.len() {
+            values[column % STACK_VALUES] = read(column)?;
         }
         if self.readers.len() <= STACK_VALUES {
             self.score(|column| values[column % STACK_VALUES], out);
         } else {
-            // The values do not fit the stack, so each is read again whenever a split needs it.
-            self.score(|column| self.value(row, column), out);
+            self.score(read_again, out);
         }
         Ok(())
     }
@@ -245,7 +259,7 @@ impl RowScorer {
     }
 
     /// Computes the result. `value(column)` gives the encoded value of one of the columns.
-    pub(super) fn score(&self, value: impl Fn(usize) -> f32 + Copy, out: &mut [f32]) {
+    fn score(&self, value: impl Fn(usize) -> f32 + Copy, out: &mut [f32]) {
         if self.kind == ScoreKind::Leaves {
             let store_leaf = |tree, leaf| out[tree - self.trees.start] = leaf as f32;
             forest::walk_row(&self.forest.flat, self.trees.clone(), value, store_leaf);

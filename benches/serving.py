@@ -6,6 +6,7 @@ Usage: serving.py. Each figure is the best of several turns, which the two progr
 from __future__ import annotations
 
 import tempfile
+import time
 import timeit
 import warnings
 from collections.abc import Callable
@@ -27,7 +28,13 @@ def race(name: str, ours: Callable[[], object], *theirs: Callable[[], object]) -
     """Print the microseconds of a call. XGBoost counts with the fastest of its ways."""
     timers = [timeit.Timer(work) for work in (ours, *theirs)]
     counts = [max(1, int(TURN_SECONDS / min(timer.repeat(2, 1)))) for timer in timers]
-    turns = [[timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)] for _ in range(TURNS)]
+
+    def turn(timer: timeit.Timer, count: int) -> float:
+        # XGBoost's idle threads spin for a while, and would take a core from the next turn.
+        time.sleep(TURN_SECONDS)
+        return timer.timeit(count) / count
+
+    turns = [list(map(turn, timers, counts)) for _ in range(TURNS)]
     mine, *others = 1e6 * np.min(turns, 0)
     print(f"| {name} | {mine:,.1f} | {min(others):,.1f} | {min(others) / mine:.1f} |", flush=True)
 

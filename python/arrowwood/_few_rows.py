@@ -18,6 +18,8 @@ from ._observer import warn
 _EPOCH = datetime.datetime(1970, 1, 1)
 _FEW_OBJECTS = 4096
 """Up to so many cells of a frame are read faster as objects than a column at a time."""
+_FEW_FLOATS = 1 << 22
+"""Up to so many floats of a frame may be copied outside the budget."""
 
 
 def _is_pandas_missing(cell: object) -> bool:
@@ -67,7 +69,7 @@ def as_matrix(frame: Any, layout: Layout) -> Any:
         return frame.to_numpy(object)
     first, *others = set(frame.dtypes)
     is_one_type = not others and isinstance(first, np.dtype) and first.kind == "f"
-    return frame.to_numpy() if is_one_type and len(frame) <= FEW_ROWS else None
+    return frame.to_numpy() if is_one_type and frame.size <= _FEW_FLOATS else None
 
 
 def row_count(data: Any) -> int | None:

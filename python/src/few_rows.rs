@@ -13,9 +13,9 @@ use crate::errors::{detached, raised};
 use crate::model::Model;
 use crate::options::Options;
 
-/// Work is counted in steps, each of which reads a cell or walks a tree. More than this, a few milliseconds, is worth threads.
+/// More walks down a tree than this, which take a few milliseconds, are worth threads. More cells than this are worth a budget.
 const MAX_STEPS: usize = 1 << 22;
-/// Less than this, a few microseconds, keeps the GIL, since getting it back from another thread would take far longer.
+/// Fewer walks than this take a few microseconds and keep the GIL, since getting it back from another thread takes far longer.
 const MIN_DETACHED_STEPS: usize = 1 << 11;
 
 /// Scores few rows. It declines whatever it cannot read or would refuse, and the caller then takes the way of any table.
@@ -29,6 +29,7 @@ pub struct FewRows {
     durations: Vec<Option<bool>>,
     /// Whether cells can be given by position, which they cannot if the model needs base margins too.
     takes_positions: bool,
+    /// The trees, or else the cells that a row reads and writes if those are more.
     steps_per_row: usize,
     helpers: Helpers,
 }
@@ -55,7 +56,7 @@ impl FewRows {
             keys: scorer.names().iter().map(|name| PyString::intern(py, name).unbind()).collect(),
             durations: scorer.used_cells().iter().map(|&cell| *of_features.get(cell)?).collect(),
             takes_positions: scorer.names().len() == of_features.len(),
-            steps_per_row: model.0.tree_count() + scorer.used_cells().len() + scorer.outputs(),
+            steps_per_row: model.0.tree_count().max(scorer.used_cells().len() + scorer.outputs()),
             scorer,
             helpers,
         })
@@ -176,9 +177,13 @@ impl FewRows {
         rows: usize,
         cells: impl ExactSizeIterator<Item = &'a Bound<'py, PyAny>>,
     ) -> Option<ReadRows> {
-        let mut values = Vec::with_capacity(cells.len());
-        for (cell, &is_duration) in cells.zip(self.durations.iter().cycle()) {
-            values.push(match self.plain_value(cell) {
+        let mut values = vec![Value::Missing; cells.len()];
+        for ((cell, &is_duration), value) in cells.zip(self.durations.iter().cycle()).zip(&mut values) {
+            if let (Ok(float), None) = (cell.cast_exact::<PyFloat>(), is_duration) {
+                *value = Value::Number(float.value());
+                continue;
+            }
+            *value = match self.plain_value(cell) {
                 Some(Value::Number(number)) if is_duration.is_some() && !number.is_nan() => return None,
                 Some(Value::Integer { .. }) if is_duration.is_some() => return None,
                 Some(value) => value,
@@ -190,7 +195,7 @@ impl FewRows {
                         .or_else(|_| plain.extract::<f64>().map(Value::from))
                         .ok()?
                 }
-            });
+            };
         }
         self.scorer.read(rows, |row, column| values[row * self.durations.len() + column]).ok()
     }

@@ -147,6 +147,10 @@ fn losses(original: &Value, saved: &Value, place: &str) -> Vec<String> {
         (Value::String(old), Value::String(new)) if place.ends_with("base_score") => {
             numbers(old).unwrap().into_iter().cycle().zip(numbers(new).unwrap()).all(|(old, new)| old == new)
         }
+        // A remark after the count makes older releases refuse the file.
+        (Value::String(old), Value::String(new)) if place.ends_with("num_deleted") => {
+            new.split(' ').next() == Some(old)
+        }
         _ => {
             original == saved
                 || original.is_null()

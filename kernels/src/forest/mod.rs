@@ -6,7 +6,7 @@ mod walk;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use self::walk::{ROWS, RowBatch, walk, walk_row, walk_scalar};
+pub use self::walk::{ROWS, RowBatch, two_columns, walk, walk_row, walk_scalar};
 
 /// A flag in the length of a set of categories, which says that the set is an ascending list. Without the flag,
 /// the set is a bitset and the length counts its words.

@@ -30,8 +30,7 @@ impl RowBatch {
             for ((missing_left, missing_right), &value) in
                 missing_left.iter_mut().zip(missing_right).zip(&column[rows.clone()])
             {
-                *missing_left = value;
-                *missing_right = if value.is_nan() { f32::INFINITY } else { value };
+                [*missing_left, *missing_right] = two_columns(value);
             }
         }
     }
@@ -48,6 +47,15 @@ multiversion! {
     }
 }
 
+/// The child that a row goes to. `value` gives the row's value in a column that is at most the node's `test`.
+#[inline(always)]
+fn child<const SETS: bool>(forest: &FlatForest, node: &Node, value: impl Fn(usize) -> f32) -> u32 {
+    // A tree with sets reads only the first column of each feature, because `goes_right` handles NaN itself.
+    let value = value((node.test & !u32::from(SETS)) as usize);
+    node.left
+        + u32::from(if SETS { node.goes_right::<true>(&forest.sets, value) } else { value >= node.threshold })
+}
+
 /// Moves all rows one level at a time, so that the loads of different rows overlap, and no branch depends on a
 /// value.
 #[inline(always)]
@@ -58,20 +66,9 @@ fn walk_levels<const SETS: bool>(forest: &FlatForest, tree: usize, rows: &RowBat
     let nodes = forest.nodes_of(tree);
     let bounds = forest.bounds[tree];
     assert!(bounds.nodes <= nodes.len() as u64 && bounds.tests <= rows.0.len() && leaves.len() <= ROWS);
-    let child = |node: &Node, row: usize| {
-        // A tree with sets reads only the first column of each feature, because `goes_right` handles NaN
-        // itself.
-        let column = (node.test & !u32::from(SETS)) as usize;
-        // SAFETY: the assertion shows that every node's `test` is a column, and that `row`, an index of
-        // `leaves`, is below `ROWS`.
-        let value = unsafe { *rows.0.get_unchecked(column).get_unchecked(row) };
-        node.left
-            + u32::from(if SETS {
-                node.goes_right::<true>(&forest.sets, value)
-            } else {
-                value >= node.threshold
-            })
-    };
+    // SAFETY: the assertion shows that every node's `test` is a column, and that `row`, an index of `leaves`, is below `ROWS`.
+    let value = |column: usize, row: usize| unsafe { *rows.0.get_unchecked(column).get_unchecked(row) };
+    let child = |node: &Node, row: usize| child::<SETS>(forest, node, |column| value(column, row));
     // SAFETY: `at` is always some node's child, and the assertion shows that every child exists. A leaf's child
     // is itself.
     let next = |at: u32, row| child(unsafe { nodes.get_unchecked(at as usize) }, row);
@@ -116,8 +113,14 @@ pub fn walk_scalar(forest: &FlatForest, tree: usize, row: &[f32]) -> u32 {
     }
 }
 
-/// Scores a single row, whose features `value` gives. Calls `each` with every tree in order and the row's leaf
-/// in it. Several trees are walked together, so that their loads overlap.
+/// A feature's value in its two columns, which are as in a [`RowBatch`].
+#[inline(always)]
+pub fn two_columns(value: f32) -> [f32; 2] {
+    [value, if value.is_nan() { f32::INFINITY } else { value }]
+}
+
+/// Scores a single row, of which `value` gives the [two columns](two_columns) of each feature in turn. Calls `each` with
+/// every tree in order and the row's leaf in it. Several trees are walked together, so that their loads overlap.
 #[inline]
 pub fn walk_row(
     forest: &FlatForest,
@@ -163,7 +166,7 @@ fn walk_trees<const SETS: bool>(
             // SAFETY: `at` is the root or some node's child, and the assertion shows that those exist. A leaf's
             // child is itself.
             let node = unsafe { nodes.get_unchecked(*at as usize) };
-            let next = node.left + u32::from(node.goes_right::<SETS>(&forest.sets, value(node.feature())));
+            let next = child::<SETS>(forest, node, &value);
             moved |= std::mem::replace(at, next) ^ next;
         }
         if moved == 0 {

@@ -83,7 +83,7 @@ proptest! {
             prop_assert_eq!(&leaves, &expected);
         }
         let mut leaves = [Vec::new(), Vec::new()];
-        rows.iter().for_each(|row| forest::walk_row(&trees, 0..2, |at| row[at], |tree, leaf| leaves[tree].push(leaf)));
+        rows.iter().for_each(|row| forest::walk_row(&trees, 0..2, |at| forest::two_columns(row[at / 2])[at % 2], |tree, leaf| leaves[tree].push(leaf)));
         prop_assert_eq!(&leaves, &expected);
     }
 

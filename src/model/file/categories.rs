@@ -59,7 +59,7 @@ pub(super) fn read(encoding: &Cursor<'_>) -> Result<(Vec<String>, Option<Integer
     };
     let broken = || encoding.invalid("does not hold UTF-8 names");
     let text = String::from_utf8(values.bytes()?).map_err(|_| broken())?;
-    let mut offsets = offsets.indices(text.len() + 1)?;
+    let mut offsets = Vec::from_iter(offsets.indices(text.len() + 1)?.iter().map(|&offset| offset as usize));
     // In the files of XGBoost 3.1 to 3.3, the offsets count characters and not bytes.
     if offsets.last().is_some_and(|&end| end < text.len() && end == text.chars().count()) {
         let byte_offsets: Vec<usize> = text.char_indices().map(|(at, _)| at).chain([text.len()]).collect();

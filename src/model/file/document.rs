@@ -12,7 +12,7 @@ use crate::base::error::{printable, quoted};
 /// Deeper nesting than this is refused, so that a file cannot overflow the stack. A model file has eight levels.
 pub(super) const MAX_DEPTH: usize = 32;
 
-/// A parsed value. An array has the most compact of three forms that can hold its elements.
+/// A parsed value. An array has the most compact form that can hold its elements, or else the form of its type in UBJSON.
 #[derive(Clone, Debug)]
 pub(crate) enum Value {
     Null,
@@ -22,6 +22,8 @@ pub(crate) enum Value {
     Text(String),
     /// An array of whole numbers from -128 to 127, such as the UTF-8 bytes of categories.
     Bytes(Vec<i8>),
+    Floats(Vec<f32>),
+    Integers(Vec<i32>),
     Numbers(Vec<f64>),
     Array(Vec<Value>),
     Object(Vec<(String, Value)>),
@@ -100,8 +102,8 @@ impl Value {
     }
 }
 
-fn widened(bytes: &[i8]) -> Vec<f64> {
-    bytes.iter().map(|&byte| byte.into()).collect()
+fn widened<T: Copy + Into<U>, U>(numbers: &[T]) -> Vec<U> {
+    numbers.iter().map(|&number| number.into()).collect()
 }
 
 /// A value within a document. An error shows the value's path, such as `learner.objective.name`.
@@ -196,11 +198,31 @@ impl<'a> Cursor<'a> {
         };
         let numbers = match self.value {
             Value::Bytes(bytes) => Some(Cow::Owned(widened(bytes))),
+            Value::Floats(floats) => Some(Cow::Owned(widened(floats))),
+            Value::Integers(integers) => Some(Cow::Owned(widened(integers))),
             Value::Numbers(numbers) => Some(Cow::Borrowed(&numbers[..])),
             Value::Array(values) => values.iter().map(number).collect(),
             _ => None,
         };
         numbers.ok_or_else(|| self.invalid("should be an array of numbers"))
+    }
+
+    /// Reads an array of numbers, rounded to 32 bits.
+    pub fn floats(&self) -> Result<Cow<'a, [f32]>> {
+        match self.value {
+            Value::Floats(floats) => Ok(floats.into()),
+            _ => Ok(self.numbers()?.iter().map(|&number| number as f32).collect()),
+        }
+    }
+
+    /// Reads an array of numbers as 32-bit integers. One that is not such an integer becomes `i32::MIN`.
+    pub fn short_integers(&self) -> Result<Cow<'a, [i32]>> {
+        let exact = |&number: &f64| if f64::from(number as i32) == number { number as i32 } else { i32::MIN };
+        match self.value {
+            Value::Integers(integers) => Ok(integers.into()),
+            Value::Bytes(bytes) => Ok(widened(bytes).into()),
+            _ => Ok(self.numbers()?.iter().map(exact).collect()),
+        }
     }
 
     /// Reads an array of bytes, whether they are written with a sign or not.
@@ -222,15 +244,12 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads an array of whole numbers from 0 to below `limit`.
-    pub fn indices(&self, limit: usize) -> Result<Vec<usize>> {
-        let numbers = self.numbers()?;
-        let indices = Vec::from_iter(numbers.iter().map(|&number| number as u32 as usize));
-        match numbers
-            .iter()
-            .zip(&indices)
-            .find(|&(&number, &index)| number != index as u32 as f64 || index >= limit)
-        {
-            Some((number, _)) => Err(self.invalid(format_args!("holds {number}, which is out of range"))),
+    pub fn indices(&self, limit: usize) -> Result<Cow<'a, [i32]>> {
+        let indices = self.short_integers()?;
+        match indices.iter().position(|&index| index < 0 || index as usize >= limit) {
+            Some(at) => {
+                Err(self.invalid(format_args!("holds {}, which is out of range", self.numbers()?[at])))
+            }
             None => Ok(indices),
         }
     }
@@ -323,6 +342,8 @@ impl dyn Encoder + '_ {
             Value::LargeInteger(integer) => self.integer(*integer),
             Value::Text(text) => self.text(text),
             Value::Bytes(all) => self.parsed(&Value::Numbers(widened(all))),
+            Value::Floats(all) => self.floats(all),
+            Value::Integers(all) => self.parsed(&Value::Numbers(widened(all))),
             Value::Numbers(all) => self.floats(&all.iter().map(|&number| number as f32).collect::<Vec<_>>()),
             Value::Array(values) => self.array(values.iter(), Self::parsed),
             Value::Object(members) => {

@@ -87,7 +87,8 @@ impl ParseState {
         self.document_bytes = bytes_before_tree;
         match tree_file::read(&Cursor::at(&value, &path)) {
             Ok(tree) => {
-                self.tree_bytes += tree.scoring_bytes();
+                // Measuring takes a pass over the nodes, which a parse without a limit can save.
+                self.tree_bytes += if self.max_bytes < usize::MAX { tree.scoring_bytes() } else { 0 };
                 if fits {
                     self.trees.push(tree);
                 }

@@ -203,9 +203,9 @@ fn trees(
     let parallel = ensemble.get("gbtree_model_param")?.get("num_parallel_tree")?;
     let mut trees = state.into_trees()?;
     remove_padding(file_codes, features, &mut trees);
-    for (number, (tree, &output)) in trees.iter_mut().zip(&output_of_tree).enumerate() {
+    for (number, (tree, &output)) in trees.iter_mut().zip(&*output_of_tree).enumerate() {
         tree_file::check(tree, number, features)?;
-        tree.output = output;
+        tree.output = output as usize;
     }
     let shape = RoundShape {
         outputs,
@@ -224,8 +224,8 @@ fn trees(
 /// Returns the first tree of each round and then the number of trees, or `None` if every round has `shape`.
 fn uneven_rounds(ensemble: &Cursor<'_>, trees: &[Tree], shape: RoundShape) -> Result<Option<Vec<usize>>> {
     let even_starts = (0..=trees.len()).step_by(shape.trees());
-    let starts = match ensemble.optional("iteration_indptr") {
-        Some(starts) => starts.indices(trees.len() + 1)?,
+    let starts: Vec<usize> = match ensemble.optional("iteration_indptr") {
+        Some(starts) => starts.indices(trees.len() + 1)?.iter().map(|&start| start as usize).collect(),
         None => even_starts.clone().collect(),
     };
     if starts.first() != Some(&0) || starts.last() != Some(&trees.len()) || !starts.is_sorted() {

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::document::{Cursor, Storage};
 use crate::Result;
-use crate::model::{SplitCondition, Tree};
+use crate::model::{Node, Split, SplitCondition, Tree};
 
 /// XGBoost's mark for the parent of the root, and for the feature of a pruned node.
-pub(super) const NO_INDEX: f64 = i32::MAX as f64;
+pub(super) const NO_INDEX: i32 = i32::MAX;
 /// XGBoost's mark for the children of a leaf.
-pub(super) const NO_CHILD: f64 = -1.0;
+pub(super) const NO_CHILD: i32 = -1;
 
 /// One of a tree's arrays.
 pub(super) struct TreeArray {
@@ -19,50 +19,82 @@ pub(super) struct TreeArray {
     pub entries: Vec<f64>,
 }
 
-/// Computes a tree's arrays, in the order in which XGBoost writes them.
-pub(super) fn arrays(tree: &Tree) -> Vec<TreeArray> {
-    let has_vector_leaves = tree.width > 1;
-    let widen = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect();
-    let per_node = |value: f64| vec![value; tree.nodes.len()];
-    let mut parents = per_node(if has_vector_leaves { -1.0 } else { NO_INDEX });
-    let [mut left_children, mut right_children] = [NO_CHILD; 2].map(per_node);
-    let [mut default_left, mut gains, mut features, mut split_types] = [0.0; 4].map(per_node);
-    // A node that has no threshold has XGBoost's placeholder, the smallest positive float.
-    let mut conditions = per_node(f32::from_bits(1).into());
-    let [mut categories, mut set_nodes, mut set_starts, mut set_sizes] = [const { Vec::new() }; 4];
-    let mut leaf_weights = Vec::new();
+/// A node's entries in the arrays that depend on whether it is a leaf.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct NodeEntries {
+    pub children: [i32; 2],
+    pub feature: i32,
+    pub condition: f32,
+    pub default_left: i32,
+    pub split_type: i32,
+    pub gain: f32,
+}
 
-    // Whether a node is a leaf cannot be predicted, so one pass fills all the arrays.
-    for (id, node) in tree.nodes.iter().enumerate() {
-        let Some(split) = &node.split else {
-            if has_vector_leaves {
-                // In place of a right child, a vector leaf has the number of its row in `leaf_weights`.
-                right_children[id] = (leaf_weights.len() / tree.width) as f64;
-                leaf_weights.extend_from_slice(tree.values_of(id));
-            } else {
-                // A scalar leaf keeps its value where a split keeps its threshold.
-                conditions[id] = tree.values[id].into();
-            }
-            continue;
-        };
-        parents[split.left as usize..][..2].fill(id as f64);
-        left_children[id] = split.left.into();
-        right_children[id] = left_children[id] + 1.0;
-        default_left[id] = u8::from(split.default_left).into();
-        gains[id] = split.gain.into();
-        features[id] = split.feature.into();
-        match &split.condition {
-            SplitCondition::LessThan(threshold) => conditions[id] = (*threshold).into(),
-            SplitCondition::NotIn(codes) => {
-                split_types[id] = 1.0;
-                set_nodes.push(id as f64);
-                set_starts.push(categories.len() as f64);
-                set_sizes.push(codes.len() as f64);
-                categories.extend(codes.iter().map(|&code| f64::from(code)));
-            }
+impl NodeEntries {
+    /// The condition of a node that has no threshold, which is the smallest positive float.
+    const NO_CONDITION: f32 = f32::from_bits(1);
+
+    /// A scalar leaf keeps its value where a split keeps its threshold.
+    pub fn of_leaf(value: f32) -> Self {
+        Self {
+            children: [NO_CHILD; 2],
+            feature: 0,
+            condition: value,
+            default_left: 0,
+            split_type: 0,
+            gain: 0.0,
         }
     }
 
+    pub fn of_split(split: &Split) -> Self {
+        let (condition, split_type) = match split.condition {
+            SplitCondition::LessThan(threshold) => (threshold, 0),
+            SplitCondition::NotIn(_) => (Self::NO_CONDITION, 1),
+        };
+        let (children, feature) =
+            ([split.left, split.left + 1].map(u32::cast_signed), split.feature.cast_signed());
+        Self {
+            children,
+            feature,
+            condition,
+            default_left: split.default_left.into(),
+            split_type,
+            gain: split.gain,
+        }
+    }
+}
+
+/// Computes a tree's arrays, in the order in which XGBoost writes them.
+pub(super) fn arrays(tree: &Tree) -> Vec<TreeArray> {
+    let has_vector_leaves = tree.width > 1;
+    let mut parents = vec![if has_vector_leaves { -1.0 } else { NO_INDEX.into() }; tree.nodes.len()];
+    for (id, split) in tree.splits() {
+        parents[split.left as usize..][..2].fill(id as f64);
+    }
+
+    let [mut categories, mut set_nodes, mut set_starts, mut set_sizes] = [const { Vec::new() }; 4];
+    for (id, codes) in tree.category_sets() {
+        set_nodes.push(id as f64);
+        set_starts.push(categories.len() as f64);
+        set_sizes.push(codes.len() as f64);
+        categories.extend(codes.iter().map(|&code| f64::from(code)));
+    }
+
+    let mut leaf_weights = Vec::new();
+    let entries_of = |(id, node): (usize, &Node)| match &node.split {
+        Some(split) => NodeEntries::of_split(split),
+        None if !has_vector_leaves => NodeEntries::of_leaf(tree.values[id]),
+        None => {
+            // In place of a right child, a vector leaf has the number of its row in `leaf_weights`.
+            let children = [NO_CHILD, (leaf_weights.len() / tree.width) as i32];
+            leaf_weights.extend_from_slice(tree.values_of(id));
+            NodeEntries { children, ..NodeEntries::of_leaf(NodeEntries::NO_CONDITION) }
+        }
+    };
+    let nodes = Vec::from_iter(tree.nodes.iter().enumerate().map(entries_of));
+
+    let widen = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect();
+    let per_node = |entry: fn(&NodeEntries) -> f64| nodes.iter().map(entry).collect();
     let floats = |key, entries| TreeArray { key, storage: None, entries };
     let integers = |key, storage, entries| TreeArray { key, storage: Some(storage), entries };
     let mut arrays = vec![
@@ -71,15 +103,15 @@ pub(super) fn arrays(tree: &Tree) -> Vec<TreeArray> {
         integers("categories_nodes", Storage::I32, set_nodes),
         integers("categories_segments", Storage::I64, set_starts),
         integers("categories_sizes", Storage::I64, set_sizes),
-        integers("default_left", Storage::U8, default_left),
+        integers("default_left", Storage::U8, per_node(|node| node.default_left.into())),
         floats("leaf_weights", widen(&leaf_weights)),
-        integers("left_children", Storage::I32, left_children),
-        floats("loss_changes", gains),
+        integers("left_children", Storage::I32, per_node(|node| node.children[0].into())),
+        floats("loss_changes", per_node(|node| node.gain.into())),
         integers("parents", Storage::I32, parents),
-        integers("right_children", Storage::I32, right_children),
-        floats("split_conditions", conditions),
-        integers("split_indices", Storage::I32, features),
-        integers("split_type", Storage::U8, split_types),
+        integers("right_children", Storage::I32, per_node(|node| node.children[1].into())),
+        floats("split_conditions", per_node(|node| node.condition.into())),
+        integers("split_indices", Storage::I32, per_node(|node| node.feature.into())),
+        integers("split_type", Storage::U8, per_node(|node| node.split_type.into())),
         floats("sum_hessian", tree.nodes.iter().map(|node| node.cover.into()).collect()),
     ];
     arrays.retain(|array| has_vector_leaves || array.key != "leaf_weights");
@@ -105,13 +137,6 @@ impl ArrayPatch {
         let mut patches = Vec::new();
         for TreeArray { key, storage, entries: computed } in arrays(tree) {
             let in_file = stored.get(key)?.numbers()?;
-            // Unlike `==`, a fold has no early exit, so the compiler vectorises it.
-            let pairs = in_file.iter().zip(&computed);
-            if in_file.len() == computed.len()
-                && pairs.fold(true, |all, (read, computed)| all & (read == computed))
-            {
-                continue;
-            }
             let rounded = in_file
                 .iter()
                 .map(|&number| if storage.is_none() { f64::from(number as f32) } else { number });

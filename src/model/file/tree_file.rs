@@ -5,7 +5,7 @@ use std::io;
 
 use super::OldestReader;
 use super::document::{Cursor, Encoder};
-use super::tree_arrays::{ArrayPatch, NO_CHILD, NO_INDEX, arrays};
+use super::tree_arrays::{ArrayPatch, NO_CHILD, NO_INDEX, NodeEntries, arrays};
 use crate::Result;
 use crate::base::MAX_CLASSES;
 use crate::base::feature::{Feature, FeatureKind};
@@ -18,22 +18,35 @@ const MAX_CODES: usize = 1 << 24;
 struct StoredTree<'a> {
     len: usize,
     width: usize,
-    left_children: Cow<'a, [f64]>,
-    right_children: Cow<'a, [f64]>,
-    features: Cow<'a, [f64]>,
-    conditions: Cow<'a, [f64]>,
-    default_left: Cow<'a, [f64]>,
-    split_types: Cow<'a, [f64]>,
-    gains: Cow<'a, [f64]>,
-    covers: Cow<'a, [f64]>,
-    base_weights: Cow<'a, [f64]>,
+    children: [Cow<'a, [i32]>; 2],
+    parents: Cow<'a, [i32]>,
+    features: Cow<'a, [i32]>,
+    conditions: Cow<'a, [f32]>,
+    default_left: Cow<'a, [i32]>,
+    split_types: Cow<'a, [i32]>,
+    gains: Cow<'a, [f32]>,
+    covers: Cow<'a, [f32]>,
+    base_weights: Cow<'a, [f32]>,
     /// The values of vector leaves, from XGBoost 3.2 on.
-    leaf_weights: Option<Cow<'a, [f64]>>,
+    leaf_weights: Option<Cow<'a, [f32]>>,
     /// Whether the tree has vector leaves from before XGBoost 3.2. Those are among the base weights, and the tree has
     /// no gains or covers.
     has_old_vector_leaves: bool,
-    /// The category codes of each categorical split, by node id. The list is empty if there is no such split.
-    sets: Vec<Option<Box<[u32]>>>,
+}
+
+/// Reads the array at `key` with `read`, and refuses it unless it has `len` entries.
+fn array_of_len<'a, T: Clone>(
+    tree: &Cursor<'a>,
+    key: &str,
+    len: usize,
+    read: fn(&Cursor<'a>) -> Result<Cow<'a, [T]>>,
+) -> Result<Cow<'a, [T]>> {
+    let array = tree.get(key)?;
+    let entries = read(&array)?;
+    if entries.len() != len {
+        return Err(array.invalid(format_args!("should have {len} entries")));
+    }
+    Ok(entries)
 }
 
 impl<'a> StoredTree<'a> {
@@ -44,162 +57,171 @@ impl<'a> StoredTree<'a> {
             None => 1,
         };
         let len = shape.get("num_nodes")?.count_within(1..=i32::MAX as usize)?;
-        let array_of_len = |key, len| {
-            let array = stored.get(key)?;
-            let numbers = array.numbers()?;
-            if numbers.len() != len {
-                return Err(array.invalid(format_args!("should have {len} entries")));
-            }
-            Ok(numbers)
-        };
-        let per_node = |key| array_of_len(key, len);
+        let integers = |key| array_of_len(stored, key, len, Cursor::short_integers);
+        let floats = |key| array_of_len(stored, key, len, Cursor::floats);
 
-        let left_children = per_node("left_children")?;
-        let right_children = per_node("right_children")?;
-        let features = per_node("split_indices")?;
-        let conditions = per_node("split_conditions")?;
-        let default_left = per_node("default_left")?;
-        let split_types = per_node("split_type")?;
+        let children = [integers("left_children")?, integers("right_children")?];
         let leaf_weights = match stored.optional("leaf_weights") {
-            Some(array) if width > 1 => Some(array.numbers()?),
+            Some(array) if width > 1 => Some(array.floats()?),
             _ => None,
         };
         let has_old_vector_leaves = width > 1 && leaf_weights.is_none();
-        let statistic = |key| if has_old_vector_leaves { Ok(vec![0.0; len].into()) } else { per_node(key) };
-        let gains = statistic("loss_changes")?;
-        let covers = statistic("sum_hessian")?;
-        // `len * width` values are allocated later, so one of the file's arrays must be nearly that long.
-        let base_weights = match &leaf_weights {
-            // With XGBoost's reduced gradients, the base weights are narrower than the leaves.
-            Some(leaves) if leaves.len() >= len.div_ceil(4) * width => {
-                stored.get("base_weights")?.numbers()?
-            }
-            _ => array_of_len("base_weights", len * width)?,
-        };
+        let statistic = |key| if has_old_vector_leaves { Ok(vec![0.0; len].into()) } else { floats(key) };
         Ok(Self {
             len,
             width,
-            left_children,
-            right_children,
-            features,
-            conditions,
-            default_left,
-            split_types,
-            gains,
-            covers,
-            base_weights,
+            children,
+            parents: stored.get("parents")?.short_integers()?,
+            features: integers("split_indices")?,
+            conditions: floats("split_conditions")?,
+            default_left: integers("default_left")?,
+            split_types: integers("split_type")?,
+            gains: statistic("loss_changes")?,
+            covers: statistic("sum_hessian")?,
+            // `len * width` values are allocated later, so one of the file's arrays must be nearly that long.
+            base_weights: match &leaf_weights {
+                // With XGBoost's reduced gradients, the base weights are narrower than the leaves.
+                Some(leaves) if leaves.len() >= len.div_ceil(4) * width => {
+                    stored.get("base_weights")?.floats()?
+                }
+                _ => array_of_len(stored, "base_weights", len * width, Cursor::floats)?,
+            },
             leaf_weights,
             has_old_vector_leaves,
-            sets: read_sets(stored, len)?,
         })
     }
 
-    /// A node's base weights, unless the file's are narrower than its leaves.
-    fn base_weights(&self, id: usize) -> Option<&[f64]> {
-        let is_full_width = self.base_weights.len() == self.len * self.width;
-        is_full_width.then(|| &self.base_weights[id * self.width..][..self.width])
+    fn entries(&self, id: usize) -> NodeEntries {
+        NodeEntries {
+            children: [self.children[0][id], self.children[1][id]],
+            feature: self.features[id],
+            condition: self.conditions[id],
+            default_left: self.default_left[id],
+            split_type: self.split_types[id],
+            gain: self.gains[id],
+        }
     }
 
-    /// A leaf's values, if they exist and are finite in 32 bits.
-    fn leaf_values(&self, id: usize) -> Option<&[f64]> {
+    /// A leaf's values, if they exist and are finite.
+    fn leaf_values(&self, id: usize) -> Option<&[f32]> {
         let values = match &self.leaf_weights {
-            Some(all) if self.right_children[id] >= 0.0 => {
-                all.chunks_exact(self.width).nth(self.right_children[id] as usize)?
-            }
-            Some(_) => return None,
-            None if self.has_old_vector_leaves => self.base_weights(id)?,
+            Some(all) => all.chunks_exact(self.width).nth(self.children[1][id].try_into().ok()?)?,
+            None if self.has_old_vector_leaves => &self.base_weights[id * self.width..][..self.width],
             None => &self.conditions[id..=id],
         };
-        values.iter().all(|&value| (value as f32).is_finite()).then_some(values)
+        values.iter().all(|value| value.is_finite()).then_some(values)
     }
+}
 
-    /// The split of an inner node, or what is wrong with it.
-    fn take_split(&mut self, id: usize) -> Result<Split, &'static str> {
-        let left = self.left_children[id];
-        let right = self.right_children[id];
-        if left != f64::from(left as u32) || right != left + 1.0 || right >= self.len as f64 {
-            return Err("has children out of range or not side by side");
-        }
-        // An invalid index becomes `u32::MAX`. No model has that feature, so `check` refuses the split.
-        let feature = self.features[id];
-        let feature = if feature == f64::from(feature as u32) { feature as u32 } else { u32::MAX };
-        let is_categorical = self.split_types[id] == 1.0;
-        let condition = match self.sets.get_mut(id).and_then(Option::take) {
-            Some(codes) if is_categorical => SplitCondition::NotIn(codes),
-            _ if !is_categorical && !self.conditions[id].is_nan() => {
-                SplitCondition::LessThan(self.conditions[id] as f32)
-            }
-            _ => return Err("has no threshold or categories"),
-        };
-        Ok(Split {
-            feature,
-            condition,
-            default_left: self.default_left[id] != 0.0,
-            left: left as u32,
-            gain: self.gains[id] as f32,
-        })
+/// The split of an inner node of a tree of `len` nodes, or what is wrong with it.
+fn split_of(entries: NodeEntries, set: Option<Box<[u32]>>, len: usize) -> Result<Split, &'static str> {
+    let NodeEntries { children: [left, right], feature, condition, default_left, split_type, gain } = entries;
+    if left < 0 || right.wrapping_sub(1) != left || right as usize >= len {
+        return Err("has children out of range or not side by side");
     }
+    let condition = match set {
+        Some(codes) if split_type == 1 => SplitCondition::NotIn(codes),
+        _ if split_type != 1 && !condition.is_nan() => SplitCondition::LessThan(condition),
+        _ => return Err("has no threshold or categories"),
+    };
+    // A negative index becomes a huge one. No model has that feature, so `check` refuses the split.
+    Ok(Split {
+        feature: feature.cast_unsigned(),
+        condition,
+        default_left: default_left != 0,
+        left: left as u32,
+        gain,
+    })
 }
 
 /// Reads a tree. Its `output` is 0, because the file keeps the outputs in another array.
 pub(super) fn read(cursor: &Cursor<'_>) -> Result<Tree> {
-    let mut stored = StoredTree::new(cursor)?;
+    let stored = StoredTree::new(cursor)?;
     let StoredTree { len, width, .. } = stored;
-    let mut nodes = vec![Node::default(); len];
-    let mut values = vec![0.0; len * width];
+    let StoredSets { mut by_node, is_plain } = read_sets(cursor, len)?;
+    let mut nodes = Vec::from_iter(stored.covers.iter().map(|&cover| Node { split: None, cover }));
+    let mut values = Vec::from(&*stored.base_weights);
+    if values.len() != len * width {
+        values = vec![0.0; len * width];
+    }
+    // A tree is plain if saving it gives the file's arrays again. Nearly all are, and need no search for differences.
+    let mut is_plain = is_plain && width == 1 && stored.parents.len() == len && stored.parents[0] == NO_INDEX;
 
-    // Only the nodes that the root reaches are read, so pruned nodes become empty leaves.
+    // Only the nodes that the root reaches are read, level by level.
     let mut is_reached = vec![false; len];
-    let mut stack = Vec::with_capacity(len.min(64));
-    stack.push(0);
-    while let Some(id) = stack.pop() {
+    let mut queue = Vec::with_capacity(len);
+    queue.push(0);
+    let mut done = 0;
+    while let Some(&id) = queue.get(done) {
+        done += 1;
         let invalid = |cause: &str| cursor.invalid(format_args!("has a node {id} that {cause}"));
-        if is_reached[id] {
+        if std::mem::replace(&mut is_reached[id], true) {
             return Err(invalid("is reached twice"));
         }
-        is_reached[id] = true;
-        nodes[id].cover = stored.covers[id] as f32;
-        let node_values = if stored.left_children[id] == NO_CHILD {
-            stored.leaf_values(id).ok_or_else(|| invalid("is a leaf with no finite value"))?
+        let entries = stored.entries(id);
+        if entries.children[0] == NO_CHILD {
+            let leaf = stored.leaf_values(id).ok_or_else(|| invalid("is a leaf with no finite value"))?;
+            is_plain &= entries == NodeEntries::of_leaf(values[id]);
+            values[id * width..].iter_mut().zip(leaf).for_each(|(value, &stored)| *value = stored);
         } else {
-            let split = stored.take_split(id).map_err(invalid)?;
-            stack.extend([split.left as usize, split.left as usize + 1]);
+            // A set that no split takes stays in the list.
+            let set = by_node.get_mut(id).filter(|_| entries.split_type == 1).and_then(Option::take);
+            let split = split_of(entries, set, len).map_err(invalid)?;
+            let left = split.left as usize;
+            is_plain &= entries == NodeEntries::of_split(&split)
+                && stored.parents.get(left..left + 2) == Some(&[id as i32; 2]);
+            queue.extend([left, left + 1]);
             nodes[id].split = Some(split);
-            stored.base_weights(id).unwrap_or_default()
-        };
-        for (value, &stored) in values[id * width..].iter_mut().zip(node_values) {
-            *value = stored as f32;
         }
+    }
+    // Pruned nodes become empty leaves.
+    for id in (0..len).filter(|&id| done < len && !is_reached[id]) {
+        nodes[id].cover = 0.0;
+        values[id * width..][..width].fill(0.0);
     }
 
     let mut tree = Tree { nodes, values, output: 0, width, weight: 1.0, file_patches: Vec::new() };
     // A tree in the old layout is saved in the new one, so its arrays have nothing to keep.
-    if !stored.has_old_vector_leaves {
+    if !(stored.has_old_vector_leaves || is_plain && done == len && by_node.iter().all(Option::is_none)) {
         tree.file_patches = ArrayPatch::find_all(cursor, &tree)?;
     }
     Ok(tree)
 }
 
-/// Reads the sorted category codes of each categorical split, by node id.
-fn read_sets(tree: &Cursor<'_>, nodes: usize) -> Result<Vec<Option<Box<[u32]>>>> {
+/// The sets of a tree's categorical splits.
+struct StoredSets {
+    /// The sorted category codes, by node id. The list is empty if there is no set.
+    by_node: Vec<Option<Box<[u32]>>>,
+    /// Whether the file has the sets sorted, and one after another in the order of their nodes.
+    is_plain: bool,
+}
+
+fn read_sets(tree: &Cursor<'_>, nodes: usize) -> Result<StoredSets> {
     let all_codes = tree.get("categories")?.indices(MAX_CODES)?;
+    let all_codes: &[u32] = bytemuck::cast_slice(&all_codes);
     let ids = tree.get("categories_nodes")?.indices(nodes)?;
     let starts = tree.get("categories_segments")?.indices(all_codes.len() + 1)?;
     let sizes = tree.get("categories_sizes")?.indices(all_codes.len() + 1)?;
     let mismatch = || tree.invalid("has category arrays that do not match");
     // Overlapping sets could take far more memory than the file does, so their total size is checked too.
-    if starts.len() != ids.len() || sizes.len() != ids.len() || sizes.iter().sum::<usize>() > all_codes.len()
-    {
+    let total: usize = sizes.iter().map(|&size| size as usize).sum();
+    if starts.len() != ids.len() || sizes.len() != ids.len() || total > all_codes.len() {
         return Err(mismatch());
     }
-    let mut sets = vec![None; if ids.is_empty() { 0 } else { nodes }];
-    for ((id, start), size) in ids.into_iter().zip(starts).zip(sizes) {
-        let codes = all_codes.get(start..start + size).ok_or_else(mismatch)?;
-        let mut codes: Box<[u32]> = codes.iter().map(|&code| code as u32).collect();
-        codes.sort_unstable();
-        sets[id] = Some(codes);
+    let mut by_node = vec![None; if ids.is_empty() { 0 } else { nodes }];
+    let mut is_plain = total == all_codes.len() && ids.is_sorted_by(|a, b| a < b);
+    let mut end = 0;
+    for ((&id, &start), &size) in ids.iter().zip(&*starts).zip(&*sizes) {
+        is_plain &= start as usize == end;
+        end = start as usize + size as usize;
+        let mut codes = Box::<[u32]>::from(all_codes.get(start as usize..end).ok_or_else(mismatch)?);
+        if !codes.is_sorted() {
+            codes.sort_unstable();
+            is_plain = false;
+        }
+        by_node[id as usize] = Some(codes);
     }
-    Ok(sets)
+    Ok(StoredSets { by_node, is_plain })
 }
 
 /// Refuses the tree with this `number` if it splits on a feature or a category that is not among `features`.
@@ -235,7 +257,8 @@ pub(crate) fn write(
                 patch.apply(&mut array);
             }
             if array.key == "split_indices" {
-                pruned_nodes = array.entries.iter().filter(|&&feature| feature == NO_INDEX).count();
+                pruned_nodes =
+                    array.entries.iter().filter(|&&feature| feature == f64::from(NO_INDEX)).count();
             }
             let out = out.member(array.key)?;
             let entries = array.entries.into_iter();

@@ -169,18 +169,17 @@ impl Parser<'_> {
                 state.account_for_bytes(count * size_of::<f64>())?;
                 Value::Numbers(bytes.into_iter().map(|byte| byte.cast_unsigned().into()).collect())
             }
-            b'I' => Value::Numbers(self.elements(state, count, |bytes| i16::from_be_bytes(bytes).into())?),
-            b'l' => Value::Numbers(self.elements(state, count, |bytes| i32::from_be_bytes(bytes).into())?),
+            b'I' => Value::Integers(self.elements(state, count, |bytes| i16::from_be_bytes(bytes).into())?),
+            b'l' => Value::Integers(self.elements(state, count, i32::from_be_bytes)?),
             b'L' => {
-                let mut array = Value::Numbers(Vec::new());
-                for integer in self.elements(state, count, i64::from_be_bytes)? {
-                    let element = Value::integer(integer);
-                    state.account_for(&element)?;
-                    array.push(element);
+                let integers = self.elements(state, count, i64::from_be_bytes)?;
+                if integers.iter().all(|&integer| i32::try_from(integer).is_ok()) {
+                    return Ok(Value::Integers(integers.iter().map(|&integer| integer as i32).collect()));
                 }
-                array
+                state.account_for_bytes(count * size_of::<Value>())?;
+                Value::Array(integers.into_iter().map(Value::integer).collect())
             }
-            b'd' => Value::Numbers(self.elements(state, count, |bytes| f32::from_be_bytes(bytes).into())?),
+            b'd' => Value::Floats(self.elements(state, count, f32::from_be_bytes)?),
             _ => Value::Numbers(self.elements(state, count, f64::from_be_bytes)?),
         })
     }

@@ -185,14 +185,14 @@ impl RowScorer {
         out: &mut [f32],
     ) -> Result<()> {
         // Indexing modulo the length needs no bounds check.
-        let mut values = [0.0; STACK_VALUES];
+        let mut values = [[0.0; 2]; STACK_VALUES];
         for column in 0..self.readers.len() {
-            values[column % STACK_VALUES] = read(column)?;
+            values[column % STACK_VALUES] = forest::two_columns(read(column)?);
         }
         if self.readers.len() <= STACK_VALUES {
-            self.score(|column| values[column % STACK_VALUES], out);
+            self.score(|at| values.as_flattened()[at % (2 * STACK_VALUES)], out);
         } else {
-            self.score(read_again, out);
+            self.score(|at| forest::two_columns(read_again(at / 2))[at % 2], out);
         }
         Ok(())
     }
@@ -258,7 +258,7 @@ impl RowScorer {
         self.readers[column].read(&self.forest.conversions, row[self.positions[column]]).unwrap_or(f32::NAN)
     }
 
-    /// Computes the result. `value(column)` gives the encoded value of one of the columns.
+    /// Computes the result. `value` gives the encoded row as [`forest::walk_row`] takes it.
     fn score(&self, value: impl Fn(usize) -> f32 + Copy, out: &mut [f32]) {
         if self.kind == ScoreKind::Leaves {
             let store_leaf = |tree, leaf| out[tree - self.trees.start] = leaf as f32;
@@ -297,8 +297,11 @@ impl RowScorer {
         let features = self.forest.used_features.len();
         let has_base_margins = self.readers.len() > features;
         for (output, margin) in (first..).zip(&mut *margins) {
-            *margin =
-                if has_base_margins { value(features + output) } else { self.forest.intercepts[output] };
+            *margin = if has_base_margins {
+                value(2 * (features + output))
+            } else {
+                self.forest.intercepts[output]
+            };
         }
         forest::walk_row(flat, self.trees.clone(), value, |tree, leaf| {
             let (first_output, leaf_values) = flat.leaf(tree, leaf);

@@ -53,9 +53,11 @@ macro_rules! from_numbers {
         }
     )*};
 }
-from_numbers!(f32, f64, i8, i16, i32, u8, u16, u32 => |number| Self::Number(number.into()));
-from_numbers!(i64, i128, isize => |number| Self::integer(number < 0, number.unsigned_abs() as u128));
-from_numbers!(u64, u128, usize => |number| Self::integer(false, number as u128));
+from_numbers!(f64 => |number| Self::Number(number));
+from_numbers!(f32, i8, i16, i32, u8, u16, u32 => |number| Self::Number(number.into()));
+from_numbers!(i128 => |number| Self::integer(number < 0, number.unsigned_abs()));
+from_numbers!(u128 => |number| Self::integer(false, number));
+from_numbers!(i64, u64, isize, usize => |number| Self::from(number as i128));
 
 impl From<bool> for Value<'_> {
     fn from(truth: bool) -> Self {

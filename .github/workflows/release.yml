@@ -34,6 +34,9 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup default 1.95.0
+      - name: Check that the tag names the version
+        if: github.ref_type == 'tag'
+        run: test "$GITHUB_REF_NAME" = "v$(cargo pkgid arrowwood | sed 's/.*[#@]//')"
       - run: packaging/sources
       - uses: actions/upload-artifact@v4
         with:

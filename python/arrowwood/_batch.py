@@ -98,12 +98,15 @@ class BatchStream:
         self._batches = batches
         self._columns: _native.Batch | None = None
         self._waiting: Batch | None = None
-        self._is_taken = False
+        # Whether some rows are gone, so that a new Arrow stream would lack them.
+        self._is_used = False
+        self._is_closed = False
 
     def __iter__(self) -> BatchStream:
         return self
 
     def __next__(self) -> Batch:
+        self._is_used = True
         batch, self._waiting = self._waiting, None
         while not batch:
             batch = next(self._batches)
@@ -112,20 +115,25 @@ class BatchStream:
 
     def close(self) -> None:
         """Stop the job, and free its memory."""
-        self._waiting = None
+        self._waiting, self._is_used, self._is_closed = None, True, True
         self._batches.close()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        # DuckDB exports a stream once for its schema and again for its rows, so only reading uses it up.
+        self._check_is_whole()
         if self._columns is None:
             self._waiting = next(self, None)
-        if self._columns is None:
-            raise UsageError("the scores have failed or were closed; call `predict_batches` again")
+            self._is_used = False
+        assert self._columns is not None
         return self._columns.stream(self._exported())
 
+    def _check_is_whole(self) -> None:
+        if self._is_used:
+            raise UsageError("the scores have been read already or closed; call `predict_batches` again")
+
     def _exported(self) -> Iterator[_native.Batch]:
-        # DuckDB exports a stream once for its schema and again for its rows, so only reading takes it.
-        if self._is_taken:
-            raise UsageError("the scores have been read already; call `predict_batches` again, or keep them in a table")
-        self._is_taken = True
+        self._check_is_whole()
         for batch in self:
             yield batch._native
+        if self._is_closed:
+            raise UsageError("the scores were closed before their end; close them after reading")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import sys
 from collections.abc import Mapping
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +17,7 @@ from ._layout import Layout
 from ._observer import warn
 
 _EPOCH = datetime.datetime(1970, 1, 1)
+_SECOND = np.timedelta64(1, "s")
 _FEW_OBJECTS = 4096
 """Up to so many cells of a frame are read faster as objects than a column at a time."""
 _FEW_FLOATS = 1 << 22
@@ -36,10 +38,14 @@ def _plain_cell(cell: Any, is_duration: bool | None) -> float | bool | None:
         return np.nan
     if is_duration is None:
         return bool(cell) if isinstance(cell, np.bool_) else None
-    if isinstance(cell, np.datetime64 | np.timedelta64):
-        cell = cell.astype(f"{cell.dtype.kind}8[us]").item()
     if is_duration:
+        # Unlike `total_seconds`, this keeps the nanoseconds of NumPy and pandas.
+        cell = cell.to_timedelta64() if is_instance(cell, "pandas", "Timedelta") else cell
+        if isinstance(cell, np.timedelta64):
+            return float(cell / _SECOND)
         return cell.total_seconds() if isinstance(cell, datetime.timedelta) else None
+    if isinstance(cell, np.datetime64):
+        return float((cell - np.datetime64(0, "s")) / _SECOND)
     if isinstance(cell, datetime.datetime):
         return cell.timestamp() if cell.tzinfo else (cell - _EPOCH).total_seconds()
     return (cell - _EPOCH.date()).total_seconds() if isinstance(cell, datetime.date) else None
@@ -89,9 +95,13 @@ def row_count(data: Any) -> int | None:
 
 
 def as_table(data: Any, layout: Layout) -> Any:
-    """Make a table of a single row, which is a mapping of single values or a vector. Other data stays as it is."""
+    """Make a table of a single row: a vector, or a mapping or series of single values. Other data stays as it is."""
     if isinstance(data, np.ndarray) and data.shape == (len(layout.known),) and not data.dtype.names:
         return data.reshape(1, -1)
+    if isinstance(data, list) and len(data) == len(layout.known) and any(isinstance(it, Real) for it in data):
+        return [data]
+    if is_instance(data, "pandas", "Series") and all(name in data.index for name in layout.known):
+        data = data.to_dict()
     if not isinstance(data, Mapping):
         return data
     used = {name: cell for name, cell in data.items() if not layout.is_unused(str(name))}

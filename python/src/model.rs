@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrowwood::__private::{
-    Outline, durations, header, packing, shared_evaluator, tree_outline, with_header,
+    Outline, columns_with_notations, durations, header, packing, shared_evaluator, tree_outline, with_header,
 };
 use arrowwood::{Evaluator, ModelFormat, Predictor, Reporter};
 use pyo3::prelude::*;
@@ -202,6 +202,7 @@ impl Model {
             "training_rows": model.training_rows(),
             "base_margin": model.base_margin_columns(),
             "is_exposure": model.exposure_column().is_some(),
+            "columns_with_notations": columns_with_notations(model),
             "rounds": model.rounds(),
             "best_rounds": model.best_rounds(),
             "trees": model.tree_count(),

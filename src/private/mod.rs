@@ -58,6 +58,11 @@ pub fn durations(model: &Model) -> Vec<Option<bool>> {
     model.features.iter().map(|feature| feature.kind.clock().map(|clock| clock == Clock::Span)).collect()
 }
 
+/// The columns whose text `model` reads in a notation of its own.
+pub fn columns_with_notations(model: &Model) -> Vec<&String> {
+    model.text_record().columns.keys().collect()
+}
+
 /// Makes `predictor` give all the interactions of a row as one list, in place of a column for each.
 pub fn packing(mut predictor: Predictor<'_>) -> Predictor<'_> {
     predictor.packs_interactions = true;

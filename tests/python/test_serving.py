@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import gc
 import pickle
 import re
 import subprocess
@@ -261,3 +262,74 @@ def test_the_help_of_each_command_has_an_example_that_runs(aw):
         ["bash", "-c", f"{complete}; _arrowwood arrowwood --hol train; echo $COMPREPLY"], cwd=aw.folder, text=True
     )
     assert done == "--holdout\n"
+
+
+def test_an_arrow_stream_never_passes_for_whole_without_being_so():
+    frames = [NEW] * 50
+    for use in (list, next, arrowwood.BatchStream.close):
+        scores = MODEL.predict_batches(frames)
+        use(scores)
+        with pytest.raises(arrowwood.UsageError, match="read already or closed"):
+            pa.table(scores)
+    scores = MODEL.predict_batches(frames)
+    reader = pa.RecordBatchReader.from_stream(scores)
+    reader.read_next_batch()
+    scores.close()
+    with pytest.raises(Exception, match="closed before their end"):
+        reader.read_all()
+
+
+def steps(values, **options):
+    """A model that predicts the position of each of three `values` of `x`."""
+    rows = {"x": np.repeat(values, 9), "y": np.repeat(range(3), 9)}
+    return arrowwood.train({"eta": 1, "lambda": 0}, rows, label="y", rounds=1, **options)
+
+
+def test_a_small_call_reads_shares_nanoseconds_and_fractions_as_a_job_does(aw):
+    (aw.folder / "shares.csv").write_text("x,y\n" + "1%,0\n50%,1\n90%,2\n" * 9)
+    shares = arrowwood.train({"eta": 1, "lambda": 0}, aw.folder / "shares.csv", label="y", rounds=1)
+    assert [shares.predict({"x": text})[0] for text in ("90%", "90")] == [2, 2]
+    for score in (shares.predict, lambda rows: by_job(shares, rows)):
+        with pytest.raises(arrowwood.DataError, match="another scale"):
+            score({"x": "0.9"})
+
+    short, waits = np.float32([0.1, 0.2, 0.3]), np.array([1_000_100, 1_000_500, 1_000_900], "m8[ns]")
+    widths = [short, short.astype(float), np.array([0.1, 0.2, 0.3])]
+    cases = [(steps(trained, categorical=["x"]), scored) for trained in widths for scored in widths]
+    for model, values in [*cases, (steps(waits), waits)]:
+        assert by_job(model, {"x": values}).tolist() == [0, 1, 2]
+        assert model.predict(pd.DataFrame({"x": values})).tolist() == [0, 1, 2]
+        assert [model.predict({"x": value})[0] for value in values] == [0, 1, 2]
+
+
+def test_a_series_or_a_flat_list_is_a_row():
+    assert_same(MODEL.predict(NEW.iloc[3]), by_job(MODEL, NEW[3:4]))
+    model = arrowwood.train({}, X, label=X[:, 0], rounds=2)
+    assert_same(model.predict(X[3].tolist()), by_job(model, X[3:4]))
+
+
+def test_duckdb_never_calls_a_function_that_is_gone():
+    connection, model = duckdb.connect(), steps(np.array([1, 30, 60], "m8[h]"))
+    arrowwood.register(connection.cursor(), "of_cursor", model)
+    arrowwood.register(connection, "replaced", model)
+    connection.execute("PREPARE old AS SELECT replaced(to_hours(range)) FROM range(1)")
+    arrowwood.register(connection, "replaced", model)
+    gc.collect()
+    query = "SELECT of_cursor(INTERVAL '1 day 6 hours'), replaced({'x': INTERVAL 60 HOUR})"
+    assert connection.sql(query).fetchall() == [(1, 2)]
+    with pytest.raises(duckdb.Error, match="prepare the statement again"):
+        connection.execute("EXECUTE old").fetchall()
+    with pytest.raises(duckdb.Error, match="months"):
+        connection.sql("SELECT replaced(INTERVAL 1 MONTH)").fetchall()
+
+
+def test_no_engine_misreads_text_in_a_notation(aw):
+    (aw.folder / "rows.csv").write_text("x;y\n" + "3,5;0\n1.000;1\n6.000,25;2\n" * 9)
+    model = arrowwood.train({"eta": 1, "lambda": 0}, aw.folder / "rows.csv", label="y", rounds=1)
+    path = aw.write(pd.DataFrame({"x": ["1.000"]}))
+    for engine in ENGINES.keys() - {"DataFusion"}:
+        assert ENGINES[engine](model, "value", path).to_pylist() == [1]
+    with pytest.raises(Exception, match="coerce"):
+        in_datafusion(model, "value", path)
+    with pytest.raises(arrowwood.DataError, match="no column `x`"):
+        pl.DataFrame({"other": [1]}).select(model.predict_expr())

@@ -83,7 +83,12 @@ impl Matcher<'_> {
         let Some(category) = category else { return CategoryLookup::Missing };
         // A closed dictionary forgives padding. In training, the result would depend on which spelling came first.
         let unpadded = || self.ids.get(category.trim_ascii()).filter(|_| self.mode == Mode::Closed);
-        let by_number = || self.by_number.get(&number_key(&category, self.notation)?)?.as_ref();
+        let by_number = || {
+            let key = number_key(&category, self.notation)?;
+            let in_other_width =
+                || self.by_number.get(&key_in_other_width(key).filter(|_| self.mode == Mode::Closed)?);
+            self.by_number.get(&key).or_else(in_other_width)?.as_ref()
+        };
         match self.ids.get(&*category).or_else(unpadded).or_else(by_number) {
             Some(&id) => CategoryLookup::Id(id),
             None => CategoryLookup::New(category),
@@ -121,6 +126,14 @@ fn number_key(category: &str, notation: &Notation) -> Option<u64> {
         notation.resolve(category, Quantity::Number).ok().filter(|number| number.abs() < MAX_EXACT)?;
     // Adding zero turns -0 into 0.
     Some((number + 0.0).to_bits())
+}
+
+/// A 32-bit fraction is spelt `0.1` by its own type, and `0.10000000149011612` once it has been widened. Given the
+/// [`number_key`] of either, returns that of the other.
+fn key_in_other_width(key: u64) -> Option<u64> {
+    let number = Some(f64::from_bits(key)).filter(|number| number.fract() != 0.0)?;
+    let (short, long): (f64, f64) = ((number as f32).to_string().parse().ok()?, (number as f32).into());
+    (number == short || number == long).then(|| if number == short { long } else { short }.to_bits())
 }
 
 pub(super) fn number_ids(ids: &Ids) -> NumberIds {

@@ -224,8 +224,8 @@ impl<'a> NotationChooser<'a> {
         };
         let bare_numbers = match recorded.unit.as_deref() {
             Some(unit) if is_scale(unit) && evidence.units != Units::None => BareNumbers::Zero,
-            Some("%" | "‰") if !evidence.has_large_number => BareNumbers::ZeroOrAboveOne,
-            _ => BareNumbers::All,
+            _ if evidence.has_large_number => BareNumbers::All,
+            _ => recorded.without_evidence().bare_numbers,
         };
         let given_format = self.options.date_format.clone().filter(|_| used.column.kind != Kind::Number);
         // The user's markers replace the usual words.

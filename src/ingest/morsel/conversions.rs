@@ -33,7 +33,8 @@ impl Conversions {
     /// The conversions for rows in memory that are read as `record` says.
     pub fn of_record(record: &TextRecord) -> Self {
         let options = Arc::new(TextOptions { missing: record.missing.clone(), ..TextOptions::new() });
-        let notations = record.columns.clone().into_iter().collect();
+        let notations =
+            record.columns.iter().map(|(name, it)| (name.clone(), it.without_evidence())).collect();
         Self { markers: MissingMarkers::of(&options), notations, ..Self::default() }
     }
 
@@ -46,7 +47,7 @@ impl Conversions {
             .chain(new.columns.keys())
             .filter(|name| old.notation(name) != new.notation(name))
         {
-            updated.notations.insert(name.clone(), new.notation(name).clone());
+            updated.notations.insert(name.clone(), new.notation(name).without_evidence());
         }
         updated
     }
@@ -66,6 +67,11 @@ impl Conversions {
             }
             _ => Notation { na_words_are_missing: None, ..chosen },
         }
+    }
+
+    /// How a caller's strings of a column are written.
+    pub fn notation_in_memory(&self, column: &str) -> Notation {
+        self.notation(column, None)
     }
 
     /// The numbers that mean missing.

@@ -6,7 +6,7 @@ use std::io::Write;
 use crate::Result;
 use crate::base::error::quoted;
 use crate::ingest::{
-    CategoryLookup, ColumnSpec, Conversions, Dictionary, FrozenDictionary, Notation, TextRecord, Transform,
+    CategoryLookup, ColumnSpec, Conversions, Dictionary, FrozenDictionary, Notation, Transform,
 };
 
 /// A buffer of this size holds any `f64` in decimal notation.
@@ -110,11 +110,11 @@ pub(crate) struct CellReader {
 }
 
 impl CellReader {
-    pub fn new(spec: ColumnSpec, record: &TextRecord, conversions: &Conversions) -> Self {
+    pub fn new(spec: ColumnSpec, conversions: &Conversions) -> Self {
         let categories = spec.dictionary.as_deref().map(Dictionary::frozen);
         let has_markers = spec.missing.is_some() || !conversions.missing_numbers().is_empty();
         let takes_plain_numbers = categories.is_none() && !has_markers && spec.check.is_none();
-        Self { notation: record.notation(&spec.name).clone(), spec, categories, takes_plain_numbers }
+        Self { notation: conversions.notation_in_memory(&spec.name), spec, categories, takes_plain_numbers }
     }
 
     /// The number that the trees see. It is NaN for a missing value, and [`Dictionary::UNSEEN`] for an unseen category.
@@ -162,21 +162,11 @@ impl CellReader {
             CategoryLookup::Missing => f32::NAN,
             CategoryLookup::New(_) => Dictionary::UNSEEN,
         };
-        let code_of_number = |number: &dyn fmt::Display| {
-            let mut buffer = [0; MAX_NUMBER_TEXT];
-            format_into(number, &mut buffer)
-                .map_or(Dictionary::UNSEEN, |text| code_of(text, &Notation::PLAIN))
-        };
         match cell {
             Value::Text(text) => code_of(text, &self.notation),
             Value::Number(number) if number.is_nan() => f32::NAN,
-            // If training's column had 32-bit floats, a fraction's category has the fewer digits of that type.
-            Value::Number(number) if number.fract() != 0.0 && f64::from(number as f32) == number => {
-                Some(code_of_number(&number))
-                    .filter(|code| !code.is_nan())
-                    .unwrap_or_else(|| code_of_number(&(number as f32)))
-            }
-            _ => code_of_number(&Spelt(cell)),
+            _ => format_into(Spelt(cell), &mut [0; MAX_NUMBER_TEXT])
+                .map_or(Dictionary::UNSEEN, |text| code_of(text, &Notation::PLAIN)),
         }
     }
 }

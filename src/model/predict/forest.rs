@@ -141,8 +141,7 @@ impl Model {
     /// A reader of single cells for each column of an encoded batch. They are built on first use.
     pub(crate) fn cell_readers(&self) -> &Arc<[CellReader]> {
         let forest = self.forest();
-        let reader =
-            |spec: &ColumnSpec| CellReader::new(spec.clone(), self.text_record(), &forest.conversions);
+        let reader = |spec: &ColumnSpec| CellReader::new(spec.clone(), &forest.conversions);
         forest.readers.get_or_init(|| forest.encoder.specs.iter().map(reader).collect())
     }
 

@@ -96,6 +96,15 @@ impl Notation {
         Self { dates, first_year: Some(times::USUAL_FIRST_YEAR), ..Self::PLAIN }
     }
 
+    /// This recorded notation, for cells that cannot be scanned in advance. Nothing then shows whether `0.9` is 90%.
+    pub(in crate::ingest) fn without_evidence(&self) -> Self {
+        let is_share = matches!(self.unit.as_deref(), Some("%" | "‰"));
+        Self {
+            bare_numbers: if is_share { BareNumbers::ZeroOrAboveOne } else { BareNumbers::All },
+            ..self.clone()
+        }
+    }
+
     /// This notation for JSON and the names of folders, which have decimal points whatever the user's other files have.
     pub(in crate::ingest) fn with_decimal_point(self) -> Self {
         let decimal = self.decimal.filter(|&marks| marks == Conventions::only(DecimalMark::Point));

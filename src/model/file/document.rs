@@ -6,6 +6,8 @@ use std::borrow::Cow;
 use std::io;
 use std::ops::RangeInclusive;
 
+use smol_str::SmolStr;
+
 use crate::Result;
 use crate::base::error::{printable, quoted};
 
@@ -19,14 +21,15 @@ pub(crate) enum Value {
     Number(f64),
     /// An integer that an `f64` would round.
     LargeInteger(i64),
-    Text(String),
+    /// A short string needs no allocation, and each tree has twenty.
+    Text(SmolStr),
     /// An array of whole numbers from -128 to 127, such as the UTF-8 bytes of categories.
     Bytes(Vec<i8>),
     Floats(Vec<f32>),
     Integers(Vec<i32>),
     Numbers(Vec<f64>),
     Array(Vec<Value>),
-    Object(Vec<(String, Value)>),
+    Object(Vec<(SmolStr, Value)>),
 }
 
 /// The string that stands in for `NaN` while JSON is parsed, since standard JSON has no such word.

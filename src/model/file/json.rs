@@ -125,7 +125,7 @@ impl<'de> Visitor<'de> for AnyValue<'_> {
         let mut members = Vec::new();
         while let Some(key) = entries.next_key::<String>()? {
             let value = entries.next_value_seed(AnyValue { state: self.state, holds_trees: key == TREES })?;
-            members.push((key, value));
+            members.push((key.into(), value));
         }
         Ok(Value::Object(members))
     }

@@ -6,6 +6,8 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
+use smol_str::SmolStr;
+
 use super::BUFFER_BYTES;
 use super::document::{Encoder, MAX_DEPTH, Storage, Value};
 use super::load::unreadable;
@@ -31,6 +33,7 @@ impl Parser<'_> {
         error!(Model, "its UBJSON is broken at byte {}: {cause}", self.offset)
     }
 
+    #[inline]
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.input.read_exact(&mut bytes).map_err(|cause| match cause.kind() {
@@ -78,20 +81,22 @@ impl Parser<'_> {
         if length >= 0.0 { Ok(length as usize) } else { Err(self.broken("a length is wrong")) }
     }
 
-    fn text(&mut self) -> Result<String> {
+    fn text(&mut self) -> Result<SmolStr> {
         let length = self.length()?;
-        let mut bytes = Vec::new();
-        while bytes.len() < length {
-            let buffer = self.input.fill_buf().map_err(unreadable)?;
-            let taken = buffer.len().min(length - bytes.len());
-            if taken == 0 {
+        let text = if let Some(bytes) = self.input.buffer().get(..length) {
+            let text = str::from_utf8(bytes).map(SmolStr::new);
+            self.input.consume(length);
+            text
+        } else {
+            let mut bytes = Vec::new();
+            (&mut self.input).take(length as u64).read_to_end(&mut bytes).map_err(unreadable)?;
+            if bytes.len() < length {
                 return Err(self.broken("it is cut short, or a length is wrong"));
             }
-            bytes.extend_from_slice(&buffer[..taken]);
-            self.input.consume(taken);
-        }
+            str::from_utf8(&bytes).map(SmolStr::new)
+        };
         self.offset += length;
-        String::from_utf8(bytes).map_err(|_| self.broken("a string is not UTF-8"))
+        text.map_err(|_| self.broken("a string is not UTF-8"))
     }
 
     /// Parses the value that follows `marker`. `holds_trees` says whether its key is [`TREES`].

@@ -177,7 +177,8 @@ def _slicer(name: str, series: Any) -> Callable[[slice], Any]:
     """A function that converts some rows of a pandas series to an Arrow array."""
     # Slicing a series takes many times as long as slicing its numbers.
     is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
-    values, arrow_type = series.to_numpy() if is_plain else series.iloc, _type_of_objects(name, series)
+    values = series.to_numpy() if is_plain else series.iloc
+    arrow_type = _type_of_objects(name, series)
     return lambda rows: _arrow_array(name, values[rows], arrow_type)
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def register(connection: Any, name: str, model: Model, kind: Kind = "value") -> str:
-    """Add the function `name` to a DuckDB connection or a DataFusion context, in place of any that it had from here.
+    """Add the function `name` to a DuckDB connection or a DataFusion context. It replaces one that was registered.
 
     It takes the model's features in order. In DuckDB it also takes one struct, such as a table's row, and matches its
     fields by name. Returns the SQL that calls the function on the columns that have the features' names.
@@ -37,6 +37,7 @@ def register(connection: Any, name: str, model: Model, kind: Kind = "value") -> 
         raise UsageError(f"a {type(model).__name__} is no `arrowwood.Model`; use `load` or `from_xgboost` to make one")
     pa = import_pyarrow()
     names = _columns_of(model)
+    needed = set(names)
     empty = _as_array(_scores_of_no_rows(model, kind))
 
     def score(*arguments: Any) -> Any:
@@ -46,7 +47,7 @@ def register(connection: Any, name: str, model: Model, kind: Kind = "value") -> 
             fields, arrays = [field.name for field in arrays[0].type], arrays[0].flatten()
         elif len(arrays) != len(names):
             raise DataError(f"{name} has {len(arrays)} arguments; give it one struct, or else {', '.join(names)}")
-        arrays = [_as_duration(field, it) if field in names else it for field, it in zip(fields, arrays, strict=True)]
+        arrays = [_as_duration(field, it) if field in needed else it for field, it in zip(fields, arrays, strict=True)]
         return _as_array(model._score_here(pa.record_batch(arrays, fields), kind))
 
     if is_instance(connection, "datafusion", "SessionContext"):
@@ -63,13 +64,11 @@ def register(connection: Any, name: str, model: Model, kind: Kind = "value") -> 
 
 
 class _DuckDBFunction:
-    """What DuckDB calls. It lives for ever, since a prepared statement or another cursor may call it at any time."""
+    """A function in DuckDB. Once it is replaced it lets go of its model, and a call raises an error."""
 
     def __init__(self, name: str, score: Callable[..., Any]) -> None:
         self.name = name
         self.score: Callable[..., Any] | None = score
-        _DUCKDB_CALLS.append(self.call)
-        self.kept_call = _DUCKDB_CALLS[-1]
 
     def call(self, *arguments: Any) -> Any:
         if (score := self.score) is None:
@@ -78,6 +77,7 @@ class _DuckDBFunction:
 
 
 _DUCKDB_CALLS: list[Callable[..., Any]] = []
+"""Every callable that DuckDB has been given. DuckDB may call one after it has dropped its own reference."""
 _DUCKDB_FUNCTIONS: WeakKeyDictionary[Any, dict[str, _DuckDBFunction]] = WeakKeyDictionary()
 """The current function of each name, by connection."""
 
@@ -89,8 +89,10 @@ def _add_to_duckdb(connection: Any, name: str, score: Callable[..., Any], empty:
         replaced.score = None
         connection.remove_function(name)
     function = _DuckDBFunction(name, score)
+    call = function.call
+    _DUCKDB_CALLS.append(call)
     # By default DuckDB would give null, without a call, for a row that has a missing value.
-    connection.create_function(name, function.kept_call, None, result, type="arrow", null_handling="special")
+    connection.create_function(name, call, None, result, type="arrow", null_handling="special")
     functions[name] = function
 
 

@@ -54,13 +54,13 @@ def _plain_cell(cell: Any, is_duration: bool | None) -> float | bool | None:
 HELPERS = SimpleNamespace(floating=np.floating, integer=np.integer, plain_cell=_plain_cell, warn=warn)
 
 
-def leaves_work_here(options: Mapping[str, Any]) -> bool:
-    """Whether `options` ask for nothing that only a job can do. Any limit on threads allows the caller's own."""
+def needs_job(options: Mapping[str, Any]) -> bool:
+    """Whether `options` ask for something that only a job can do. Scoring on one thread keeps any limit on threads."""
     for name, value in options.items():
         allows_one_thread = name == "threads" and type(value) is int and value > 0
         if value is not None and name != "rounds" and not allows_one_thread:
-            return False
-    return True
+            return True
+    return False
 
 
 def as_matrix(frame: Any, layout: Layout) -> Any:

@@ -19,7 +19,7 @@ from ._chunks import FEW_ROWS, chunks
 from ._columns import is_instance, is_sparse
 from ._data import Data, OpenedData, Path, Role, in_order_of, names_of, open_data
 from ._errors import UsageError
-from ._few_rows import HELPERS, as_matrix, as_table, leaves_work_here, row_count
+from ._few_rows import HELPERS, as_matrix, as_table, needs_job, row_count
 from ._forks import cached, no_fork
 from ._keywords import Reporting
 from ._layout import ScoringLayouts, default_names
@@ -101,7 +101,7 @@ class Model:
     def __init__(self, native: _native.Model, stats: dict[str, Any] | None = None, /) -> None:
         self._native = native
         self._stats = stats
-        self._few_rows: dict[str, tuple[object, _native.FewRows]] = {}
+        self._few_rows: dict[str, tuple[str, _native.FewRows]] = {}
 
     @property
     def stats(self) -> dict[str, Any] | None:
@@ -289,7 +289,7 @@ class Model:
         array([3.4], dtype=float32)
         """
         # A few rows are scored on this thread, because starting threads would take longer than the scoring.
-        is_plain = not options or leaves_work_here(checked(options, Predicting.__annotations__))
+        is_plain = not options or not needs_job(checked(options, Predicting.__annotations__))
         rounds = options.get("rounds")
         if is_plain and kind in _CHEAP_KINDS and (cells := self._cells_of(data)) is not None:
             scores = self._few_rows_scorer(kind, rounds).score(cells)
@@ -303,17 +303,17 @@ class Model:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _cells_of(self, data: Data) -> Any:
-        """The data as an array, a dict or a list, if it can be had so."""
+        """An array, a dict or a list as it is, or a small pandas frame as an array. None for any other data."""
         if isinstance(data, (np.ndarray, dict, list)):
             return data
         return as_matrix(data, self._layouts.of(data, keep=())) if is_instance(data, "pandas", "DataFrame") else None
 
     def _few_rows_scorer(self, kind: Kind, rounds: Any) -> _native.FewRows:
         """Only the latest scorer of each kind is kept, since a caller may go through every range of rounds."""
-        latest = self._few_rows.get(kind)
-        if latest is None or (latest[0] is not rounds and latest[0] != repr(rounds)):
+        latest, key = self._few_rows.get(kind), repr(rounds)
+        if latest is None or latest[0] != key:
             scorer = _native.FewRows(self._native, {"kind": kind, "rounds": rounds}, HELPERS)
-            latest = self._few_rows[kind] = (None if rounds is None else repr(rounds), scorer)
+            latest = self._few_rows[kind] = (key, scorer)
         return latest[1]
 
     def _score_here(self, data: Data, kind: Kind, **options: Any) -> Batch:

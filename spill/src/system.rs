@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 
 pub use self::code::limit_resident_code;
 pub use self::memory::{
-    AddressLimit, address_limit, available_memory, fit_allocator_to, free_memory, limit_arenas,
-    peak_resident_memory, resident_memory, trim_allocator,
+    AddressLimit, address_limit, available_memory, fit_allocator_to, free_memory, keep_one_arena,
+    limit_arenas, peak_resident_memory, resident_memory, trim_allocator,
 };
 
 /// Facts about the file system under a folder.

@@ -88,6 +88,9 @@ impl Dataset {
         every: CommitEvery,
         rejects: Option<PathBuf>,
     ) -> Result<Appended> {
+        if self.resources.whole_process.is_some() {
+            system::keep_one_arena();
+        }
         let whole = &Context::new(self.resources.clone())?;
         let earlier_text = if Archive::is_at(&self.folder) {
             Archive::open(&self.folder)?.read_manifest()?.text

@@ -1,8 +1,12 @@
 //! How much memory the process has and may take, and the allocator's settings.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::cgroup;
+
+/// The most arenas that glibc is allowed.
+static MAX_ARENAS: AtomicUsize = AtomicUsize::new(64);
 
 /// The memory that this process could still take: [`free_memory`], within any [`address_limit`].
 pub fn available_memory() -> u64 {
@@ -116,9 +120,16 @@ pub fn limit_arenas(limit: usize) {
     }
 }
 
+/// Keeps glibc to one arena from now on, whatever the budget. [`trim_allocator`] cannot shrink the end of any other, so a
+/// small process that runs for months would keep the most that it ever used. Call this before threads start.
+pub fn keep_one_arena() {
+    MAX_ARENAS.store(1, Relaxed);
+    limit_arenas(0);
+}
+
 /// Allows one arena for each 512 MiB of the budget, because an arena keeps as much memory as its threads ever
 /// used.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn arenas(limit: usize) -> usize {
-    (limit >> 29).clamp(1, 64)
+    (limit >> 29).clamp(1, MAX_ARENAS.load(Relaxed))
 }

@@ -135,7 +135,15 @@ fn histograms(criterion: &mut Criterion, block: DenseBlock<'_>) {
     let bins = &fixed[..256];
     let lanes = [Lane { scorer, bins, start: GradientSum::default(), total: histogram::total(bins) }];
     compare(criterion, "ceiling", bins.len(), |simd| match simd {
-        Some(simd) => _ = black_box(split::gain_bound(simd, &scorer, black_box(bins), lanes[0].total)),
+        Some(simd) => {
+            _ = black_box(split::ThresholdSearch::new(scorer, lanes[0].total).best_cuts(
+                simd,
+                black_box(bins),
+                256,
+                0,
+                f32::MAX,
+            ))
+        }
         None => _ = black_box(split::scan_scalar(black_box(&lanes), Tie::First)),
     });
     compare(criterion, "scan", bins.len(), |simd| {

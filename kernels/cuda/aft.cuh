@@ -6,16 +6,17 @@ struct NegativeLog { f64 value, slope, curvature; };
 
 constexpr f64 LN_ROOT_TAU = 0.9189385332046728, MAX_EXTREME_Z = 300.0, MAX_CURVATURE = 1e12, MIN_CURVATURE = 1e-16;
 
-OUTLINE f64 normal_hazard(f64 z) {
-    f64 rest = z;
-    for (u32 n = 48; n > 0; n--) rest = z + (f64)n / rest;
-    return rest;
-}
-
-INLINE f64 normal_series(f64 z) {
-    f64 sum = 1.0;
-    for (u32 n = 32; n > 0; n--) sum = 1.0 + sum * (z * z / (f64)(2 * n + 1));
-    return z * sum;
+OUTLINE f64 normal_excess(f64 z) {
+    const f64 t = 4.0 / (4.0 + z), u = 2.0 * t - 1.0, square = u * u;
+    f64 sum = 0.0;
+    const auto add_four = [&](f64 a, f64 b, f64 c, f64 d) { sum = sum * (square * square) + ((a + b * u) + square * (c + d * u)); };
+    add_four(1.3880842931071742e-06, 1.081462526550906e-08, -1.439538682687203e-07, -1.2152797079344178e-08);
+    add_four(2.540140098935555e-05, -6.716523542139422e-06, -7.029211667091185e-06, 7.240934647280633e-07);
+    add_four(0.00014850675288127167, -0.00016645033867306402, -7.182035359461313e-05, 3.777181206804268e-05);
+    add_four(-0.0011221573115865586, -0.001990356319466503, -9.33398988447084e-05, 0.000621468610569604);
+    add_four(-0.0345561229237629, -0.008425916932422015, 0.007914132884963265, 0.0052001139380842215);
+    add_four(0.4512142889789382, 0.29555112537981854, 0.10048917595268829, -0.01687948198029785);
+    return t * sum;
 }
 
 INLINE NegativeLog aft_density(Distribution noise, f64 z) {
@@ -32,12 +33,9 @@ INLINE NegativeLog aft_density(Distribution noise, f64 z) {
 OUTLINE NegativeLog aft_above(Distribution noise, f64 z) {
     if (noise == Distribution::Normal) {
         const f64 surprise = z * z / 2.0 + LN_ROOT_TAU;
-        if (z >= 3.0) {
-            const f64 hazard = normal_hazard(z);
-            return {surprise + own_ln(hazard), hazard, hazard * (hazard - z)};
-        }
-        const f64 density = own_exp(-surprise);
-        const f64 below = z <= -3.0 ? density / normal_hazard(-z) : 0.5 + density * normal_series(z);
+        const f64 excess = normal_excess(fabs(z));
+        if (z >= 0.0) return {surprise + own_ln(z + excess), z + excess, (z + excess) * excess};
+        const f64 density = own_exp(-surprise), below = density / (excess - z);
         const f64 hazard = density / (1.0 - below);
         return {-ln_1p(-below), hazard, hazard * (hazard - z)};
     }

@@ -1,5 +1,5 @@
 // The gradients of the ranking objectives, for pairs with the top rows and no position biases. This is the twin
-// of src/loss/objective/rank.rs in the root crate, which explains the terms.
+// of src/loss/objective/rank in the root crate, which explains the terms.
 //
 // A thread block takes one group at a time, and each thread sums all the pairs of one row. So a pair is computed
 // twice, but each row's sum has the CPU's order.

@@ -30,4 +30,4 @@ pub mod shap;
 pub mod split;
 pub mod sum;
 
-pub use simd::Simd;
+pub use simd::{Simd, vectorize};

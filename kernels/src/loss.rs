@@ -20,6 +20,15 @@ multiversion! {
 }
 
 multiversion! {
+    /// Turns logarithms into the values themselves, in place.
+    pub fn exponential(values: &mut [f32]) {
+        for value in values {
+            *value = exp((*value).into()) as f32;
+        }
+    }
+}
+
+multiversion! {
     /// Turns the margins of `classes` classes into probabilities, in place.
     pub fn softmax(values: &mut [f32], classes: usize) {
         const CHUNK: usize = 256;

@@ -111,6 +111,14 @@ macro_rules! multiversion {
     };
 }
 
+multiversion! {
+    /// Runs `work` with the instructions of a level, so that the compiler can vectorise its loops with those. Mark the
+    /// closure, and whatever it calls, `#[inline(always)]`.
+    pub fn vectorize<F: FnOnce()>(work: F) {
+        work();
+    }
+}
+
 /// Prefetches the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {

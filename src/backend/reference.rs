@@ -87,6 +87,7 @@ impl<'a> Reference<'a> {
                 width: None,
                 starts: vec![0],
                 bins: 0..bins[0].len(),
+                used_bins: bins[0].len(),
                 row_bytes: 0,
             };
             let split =

@@ -154,6 +154,14 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
         );
     }
 
+    /// Enlarges the table to at least so many `slots`, as far as the capacity allows.
+    pub fn make_room(&mut self, slots: usize) {
+        let len = slots.next_power_of_two().min(2 * self.capacity);
+        if len > self.slots.len() {
+            self.rebuild(len, self.shift);
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.merge_buckets(other.shift, other.occupied());
     }

@@ -20,6 +20,7 @@ pub(crate) mod round_shape;
 pub(crate) mod rows;
 pub(crate) mod runs;
 pub(crate) mod span;
+pub(crate) mod tally;
 pub(crate) mod targets;
 
 pub(crate) const MIB: usize = 1 << 20;

@@ -41,6 +41,8 @@ pub(crate) struct ExpandEntry {
     pub outputs: Vec<NodeOutput>,
     /// The features that the node may split on.
     pub features: FeatureSet,
+    /// A split that gains less than this would not be kept, so a backend need not find it.
+    pub min_gain: f32,
 }
 
 impl ExpandEntry {
@@ -60,6 +62,13 @@ impl ExpandEntry {
             NodeOutput { sum: sums[side], scorer }
         };
         self.outputs.iter().zip(left).map(output).collect()
+    }
+
+    /// The [cover](Self::cover) of the left child (`side` 0) or the right child (`side` 1).
+    pub fn child_cover(&self, left: &[GradientSum], side: usize) -> f64 {
+        let of_output =
+            |(output, &left): (&NodeOutput, _)| output.scorer.to_real([left, output.sum - left][side]).1;
+        self.outputs.iter().zip(left).map(of_output).sum()
     }
 
     /// The sum of the hessians of the node's rows, over all outputs.

@@ -5,6 +5,7 @@
 
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::math::{from_ordered_bits, ordered_bits};
+use arrowwood_kernels::{Simd, vectorize};
 
 use crate::Params;
 use crate::base::buckets::Buckets;
@@ -130,14 +131,31 @@ impl RowSampler {
         }
         for tree in (0..self.parallel).filter(|_| self.share < 1.0) {
             let draws = self.draws(round).child(tree as u64);
-            let factor = |row: usize| {
-                let chance = sizes.as_ref().map_or(self.share, |sizes| (sizes[row] / threshold).min(1.0));
-                let key = marks.map_or(first_row + row as u64, |marks| draw_key(marks[row]));
-                let kept = draws.uniform(key) < f64::from(chance);
-                // Gradient-based sampling divides by the chance of being kept, so that sums stay unbiased.
-                std::hint::select_unpredictable(kept, if self.by_gradient { 1.0 / chance } else { 1.0 }, 0.0)
-            };
-            let factors: Vec<f32> = (0..rows).map(factor).collect();
+            let mut factors = vec![0.0; rows];
+            vectorize(
+                Simd::detect(),
+                #[inline(always)]
+                || {
+                    let uniform = |row: usize| {
+                        draws.uniform(marks.map_or(first_row + row as u64, |marks| draw_key(marks[row])))
+                    };
+                    let Some(sizes) = &sizes else {
+                        for (row, factor) in factors.iter_mut().enumerate() {
+                            *factor = f32::from(uniform(row) < f64::from(self.share));
+                        }
+                        return;
+                    };
+                    // Gradient-based sampling divides by the chance of being kept, so that sums stay unbiased.
+                    for (row, (factor, size)) in factors.iter_mut().zip(sizes).enumerate() {
+                        let chance = (size / threshold).min(1.0);
+                        *factor = std::hint::select_unpredictable(
+                            uniform(row) < f64::from(chance),
+                            1.0 / chance,
+                            0.0,
+                        );
+                    }
+                },
+            );
             for lane in gradients.chunks_exact_mut(rows).skip(tree).step_by(self.parallel) {
                 for (gradient, factor) in lane.iter_mut().zip(&factors) {
                     *gradient = Gradient { g: gradient.g * factor, h: gradient.h * factor };

@@ -1,6 +1,9 @@
 //! Summing several low-cardinality features with one addition for each row.
 
+use std::array::from_fn;
+
 use super::{BYTE_BINS, NextBins, Prefetcher, WORD};
+use crate::Simd;
 use crate::block::{DenseBlock, Width};
 use crate::histogram::total;
 use crate::lanes::Lanes;
@@ -20,6 +23,7 @@ pub struct FeatureBundle {
 
 /// Computes a row's bin in a bundle with one multiplication, as the top byte of `(word & mask) * factor`. No lower
 /// byte of the product exceeds the bundle's last bin, so nothing carries into the top one.
+#[derive(Clone, Copy)]
 struct BundleIndexer {
     /// Where the word starts in a row. The whole word lies inside the row.
     offset: usize,
@@ -87,25 +91,55 @@ impl FeatureBundle {
     }
 }
 
+/// The most bundles that are summed in one pass over the rows.
+const BUNDLES_PER_PASS: usize = 4;
+
+/// Adds each row's gradient to its bin in each bundle.
+///
+/// Where most rows have the same bins, as in one-hot columns, each addition to a bundle waits for the one before. So
+/// several bundles share a pass, and wait together.
+pub fn accumulate_bundles<L: Lanes>(
+    simd: Simd,
+    block: DenseBlock<'_>,
+    bundles: &[FeatureBundle],
+    gradients: &[L],
+    sums: &mut [BundleBins<L>],
+    next: NextBins,
+) {
+    assert!(block.width == Width::One && gradients.len() == block.rows() && bundles.len() <= sums.len());
+    for (bundles, sums) in bundles.chunks(BUNDLES_PER_PASS).zip(sums.chunks_mut(BUNDLES_PER_PASS)) {
+        let indexer = |at: usize| bundles[at].indexer(block.stride);
+        match bundles.len() {
+            1 => pass::<1, L>(simd, block, from_fn(indexer), gradients, sums, next),
+            2 => pass::<2, L>(simd, block, from_fn(indexer), gradients, sums, next),
+            3 => pass::<3, L>(simd, block, from_fn(indexer), gradients, sums, next),
+            _ => pass::<BUNDLES_PER_PASS, L>(simd, block, from_fn(indexer), gradients, sums, next),
+        }
+    }
+}
+
 multiversion! {
-    /// Adds each row's gradient to its bin in each bundle.
-    pub fn accumulate_bundles<L: Lanes>(block: DenseBlock<'_>, bundles: &[FeatureBundle], gradients: &[L], sums: &mut [BundleBins<L>], next: NextBins) {
-        assert!(block.width == Width::One && gradients.len() == block.rows() && bundles.len() <= sums.len());
-        let mut prefetcher = Prefetcher::new::<L>(next, L::TILE, bundles.len() * gradients.len());
-        for (bundle, sums) in bundles.iter().zip(sums) {
-            let BundleIndexer { offset, mask, factor } = bundle.indexer(block.stride);
-            // SAFETY: this closure is called only for rows of the block, and `indexer` puts the word inside a
-            // row.
-            let read = |row: usize| unsafe { block.bytes.as_ptr().add(row * block.stride + offset).cast::<u64>().read_unaligned() };
-            let bin_of = |row: usize| ((u64::from_le(read(row)) & mask).wrapping_mul(factor) >> 56) as usize;
-            let Some((&last, others)) = gradients.split_last() else { return };
-            let mut next_bin = bin_of(0);
-            for (row, &gradient) in others.iter().enumerate() {
-                prefetcher.step();
-                let bin = std::mem::replace(&mut next_bin, bin_of(row + 1));
+    fn pass<const N: usize, L: Lanes>(block: DenseBlock<'_>, indexers: [BundleIndexer; N], gradients: &[L], sums: &mut [BundleBins<L>], next: NextBins) {
+        let sums = &mut sums[..N];
+        let mut prefetcher = Prefetcher::new::<L>(next, L::TILE, gradients.len());
+        let bins_of = |row: usize| {
+            indexers.map(|BundleIndexer { offset, mask, factor }| {
+                // SAFETY: this closure is called only for rows of the block, and `indexer` puts the word inside a row.
+                let word = unsafe { block.bytes.as_ptr().add(row * block.stride + offset).cast::<u64>().read_unaligned() };
+                ((u64::from_le(word) & mask).wrapping_mul(factor) >> 56) as usize
+            })
+        };
+        let mut add = |bins: [usize; N], gradient: L| {
+            for (sums, bin) in sums.iter_mut().zip(bins) {
                 sums[bin].add_at_once(gradient);
             }
-            sums[next_bin] = sums[next_bin] + last;
+        };
+        let Some((&last, others)) = gradients.split_last() else { return };
+        let mut next_bins = bins_of(0);
+        for (row, &gradient) in others.iter().enumerate() {
+            prefetcher.step();
+            add(std::mem::replace(&mut next_bins, bins_of(row + 1)), gradient);
         }
+        add(next_bins, last);
     }
 }

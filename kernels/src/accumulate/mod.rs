@@ -10,10 +10,10 @@ use std::array::from_fn;
 
 pub use self::bundle::{BundleBins, FeatureBundle, accumulate_bundles};
 pub use self::sparse::{accumulate_sparse, accumulate_sparse_scalar};
-use crate::Simd;
 use crate::block::{DenseBlock, Width};
 use crate::lanes::Lanes;
 use crate::simd::{opaque, prefetch};
+use crate::{Simd, vectorize};
 
 /// A column of one-byte indices needs this many bins after its start, so that no index needs a bounds check.
 pub const BYTE_BINS: usize = 256;
@@ -107,6 +107,11 @@ fn in_tiles<L: Lanes>(
 ) {
     assert!(gradients.len() == block.rows());
     const { assert!(L::TILE <= 7, "a larger tile needs an arm below") };
+    let max_per_tile = match block.width {
+        Width::One => max_per_tile,
+        Width::Two => 5,
+        Width::Four => 1,
+    };
     let mut done = 0;
     while done < count {
         let size = (count - done).div_ceil((count - done).div_ceil(max_per_tile));
@@ -126,11 +131,13 @@ fn in_tiles<L: Lanes>(
             (Width::One, 7) if L::TILE >= 7 => {
                 tile::<7, L>(simd, block, from_fn(column), gradients, bins, next)
             }
-            _ => {
-                for at in 0..size {
-                    accumulate_wide(block, column(at), gradients, bins);
-                }
-            }
+            (Width::Two, 1) => wide_tile::<1, 2, L>(simd, block, from_fn(column), gradients, bins),
+            (Width::Two, 2) => wide_tile::<2, 2, L>(simd, block, from_fn(column), gradients, bins),
+            (Width::Two, 3) => wide_tile::<3, 2, L>(simd, block, from_fn(column), gradients, bins),
+            (Width::Two, 4) => wide_tile::<4, 2, L>(simd, block, from_fn(column), gradients, bins),
+            (Width::Two, 5) => wide_tile::<5, 2, L>(simd, block, from_fn(column), gradients, bins),
+            (Width::Four, 1) => wide_tile::<1, 4, L>(simd, block, from_fn(column), gradients, bins),
+            _ => unreachable!("no tile has so many columns"),
         }
         done += size;
     }
@@ -192,20 +199,42 @@ fn offset_of_bin<L>(word: u64, byte: u32) -> usize {
     (opaque(word.rotate_right((8 * byte).wrapping_sub(shift))) & (0xff << shift)) as usize
 }
 
-/// Sums one column of two- or four-byte indices. Such columns are not tiled, because the bins of one may fill
-/// the cache.
-fn accumulate_wide<L: Lanes>(
+/// Sums `N` columns of `WIDTH`-byte indices in one pass over the rows. In a run of equal bins, each addition waits for
+/// the one before, so the columns of a tile wait together.
+fn wide_tile<const N: usize, const WIDTH: usize, L: Lanes>(
+    simd: Simd,
     block: DenseBlock<'_>,
-    (column, start): (usize, usize),
+    columns: [(usize, usize); N],
     gradients: &[L],
     bins: &mut [L],
 ) {
-    let bins = &mut bins[start..];
-    let at = column * block.width.bytes();
-    for (row, &gradient) in block.bytes.chunks_exact(block.stride).zip(gradients) {
-        let bin = &mut bins[block.width.read(&row[at..]) as usize];
-        *bin = *bin + gradient;
-    }
+    assert!(columns.iter().all(|&(column, _)| (column + 1) * WIDTH <= block.stride));
+    let bins_of = move |row: &[u8]| {
+        columns.map(|(column, start)| {
+            let mut bytes = [0; 4];
+            // SAFETY: `row` has `stride` bytes, and the assertion shows that the column lies inside those.
+            bytes[..WIDTH]
+                .copy_from_slice(unsafe { row.get_unchecked(column * WIDTH..(column + 1) * WIDTH) });
+            start + u32::from_le_bytes(bytes) as usize
+        })
+    };
+    vectorize(
+        simd,
+        #[inline(always)]
+        move || {
+            // A row's indices are loaded before the stores of the row before it, which the loads might otherwise wait for.
+            let mut rows = block.bytes.chunks_exact(block.stride);
+            let Some(mut next) = rows.next().map(bins_of) else { return };
+            for (row, &gradient) in rows.zip(gradients) {
+                for bin in std::mem::replace(&mut next, bins_of(row)) {
+                    bins[bin].add_at_once(gradient);
+                }
+            }
+            for bin in next {
+                bins[bin].add_at_once(gradients[gradients.len() - 1]);
+            }
+        },
+    );
 }
 
 /// The scalar twin of [`accumulate`], [`accumulate_columns`] and [`accumulate_bundles`]. It sums all columns.

@@ -27,11 +27,12 @@ trait BinTest {
 pub(super) struct BitsetTest(pub [u32; 8]);
 
 impl BitsetTest {
-    pub(super) fn new(rule: &Rule) -> Self {
+    /// The test for the set of `rule`, and for this `range`.
+    pub(super) fn new(rule: &Rule, range: std::ops::Range<u32>) -> Self {
         let below = |end: u32, word: u32| ((1u64 << end.saturating_sub(32 * word).min(32)) - 1) as u32;
         Self(std::array::from_fn(|word| {
             let in_set = rule.set.get(word / 2).map_or(0, |bits| (bits >> (32 * (word % 2))) as u32);
-            in_set | below(rule.range.end, word as u32) & !below(rule.range.start, word as u32)
+            in_set | below(range.end, word as u32) & !below(range.start, word as u32)
         }))
     }
 }
@@ -97,7 +98,7 @@ impl<const SETS: bool> BinTest for WideTest<'_, SETS> {
 /// reads a sparse block. Every block must have as many rows as there are `positions`.
 pub(super) fn advance<P: Position>(
     blocks: &[BinIndices<'_>],
-    rules: &[Rule],
+    rules: &[&Rule],
     levels: usize,
     positions: &mut [P],
 ) -> usize {
@@ -110,7 +111,9 @@ pub(super) fn advance<P: Position>(
     let has_sets = rules.iter().any(|rule| !rule.set.is_empty());
     match (widest, has_sets) {
         (Width::One, false) => advance_dense(blocks, rules, levels, head, |rule, _| RangeTest::new(rule)),
-        (Width::One, true) => advance_dense(blocks, rules, levels, head, |rule, _| BitsetTest::new(rule)),
+        (Width::One, true) => {
+            advance_dense(blocks, rules, levels, head, |rule, _| BitsetTest::new(rule, rule.range.clone()))
+        }
         (_, false) => advance_dense(blocks, rules, levels, head, WideTest::<false>::new),
         (_, true) => advance_dense(blocks, rules, levels, head, WideTest::<true>::new),
     }
@@ -121,7 +124,7 @@ pub(super) fn advance<P: Position>(
 /// three more rows than that.
 fn advance_dense<'a, P: Position, T: BinTest>(
     blocks: &[BinIndices<'_>],
-    rules: &'a [Rule],
+    rules: &[&'a Rule],
     levels: usize,
     positions: &mut [P],
     test: impl Fn(&'a Rule, Width) -> T,
@@ -137,7 +140,7 @@ fn advance_dense<'a, P: Position, T: BinTest>(
             test: test(rule, block.width),
         }
     };
-    let resolved: Vec<ResolvedRule<T>> = rules.iter().map(resolve).collect();
+    let resolved: Vec<ResolvedRule<T>> = rules.iter().copied().map(resolve).collect();
     let has_same_stride = resolved.iter().all(|rule| rule.stride == resolved[0].stride);
     let step = if has_same_stride { step::<P, T, true> } else { step::<P, T, false> };
     // Each chunk of rows goes down all the levels while its bin indices are in cache.

@@ -32,6 +32,9 @@ pub use self::top_levels::{EXITS, RoutingScratch, TOP_LEVELS, TopLevels, TopLeve
 use crate::Simd;
 use crate::block::{BinIndices, DenseBlock};
 
+/// The most memory that moving rows takes for a copy of the sets of categories, for each row of the page.
+pub const SET_BYTES_PER_ROW: usize = 16;
+
 /// A node id, in the narrowest integer type that the tree allows.
 pub trait Position: Pod + Send + Sync {
     /// The id as an index.
@@ -105,6 +108,7 @@ impl Rule {
         Self { left: node, ..Self::default() }
     }
 
+    #[inline]
     fn moves_none(&self) -> bool {
         self.range.is_empty() && self.set.is_empty()
     }
@@ -125,7 +129,7 @@ impl Rule {
             BinIndices::Sparse(block) => block.bin_index(row, self.column, self.missing),
         };
         let in_set = self.set.get(bin_index as usize / 64).is_some_and(|w| w >> (bin_index % 64) & 1 == 1);
-        self.left + u32::from(self.range.contains(&bin_index) || in_set)
+        self.left + u32::from(((self.range.start <= bin_index) & (bin_index < self.range.end)) | in_set)
     }
 }
 
@@ -134,6 +138,31 @@ pub fn advance<P: Position>(
     simd: Simd,
     blocks: &[BinIndices<'_>],
     rules: &[Rule],
+    levels: usize,
+    positions: &mut [P],
+) {
+    advance_by(simd, blocks, &Vec::from_iter(rules), levels, positions);
+}
+
+/// Moves every row down one level, which must bring it to its leaf. This is quicker than [`advance`], because the
+/// splits further up need no tables.
+pub fn advance_to_leaves<P: Position>(
+    simd: Simd,
+    blocks: &[BinIndices<'_>],
+    rules: &[Rule],
+    positions: &mut [P],
+) {
+    let passed = Rule::default();
+    let is_leaf = |node: u32| rules[node as usize].left == node;
+    let may_have_rows = |rule: &Rule| rule.moves_none() || (is_leaf(rule.left) && is_leaf(rule.left + 1));
+    let rules = Vec::from_iter(rules.iter().map(|rule| if may_have_rows(rule) { rule } else { &passed }));
+    advance_by(simd, blocks, &rules, 1, positions);
+}
+
+fn advance_by<P: Position>(
+    simd: Simd,
+    blocks: &[BinIndices<'_>],
+    rules: &[&Rule],
     levels: usize,
     positions: &mut [P],
 ) {
@@ -148,20 +177,20 @@ pub fn advance<P: Position>(
     advance_from(blocks, rules, levels, done, &mut positions[done..]);
 }
 
-/// The scalar twin of [`advance`].
+/// The scalar twin of [`advance`] and [`advance_to_leaves`].
 pub fn advance_scalar<P: Position>(
     blocks: &[BinIndices<'_>],
     rules: &[Rule],
     levels: usize,
     positions: &mut [P],
 ) {
-    advance_from(blocks, rules, levels, 0, positions);
+    advance_from(blocks, &Vec::from_iter(rules), levels, 0, positions);
 }
 
 #[inline(always)]
 fn advance_from<P: Position>(
     blocks: &[BinIndices<'_>],
-    rules: &[Rule],
+    rules: &[&Rule],
     levels: usize,
     first_row: usize,
     positions: &mut [P],

@@ -1,72 +1,176 @@
-//! A cheap upper bound on the gain of splitting on a feature.
+//! Cheap upper bounds on the gain of splitting on a feature, which rule out most features and most cuts of the rest.
 
 use super::Scorer;
+use crate::Simd;
 use crate::histogram::GradientSum;
 use crate::math::greater;
 use crate::simd::prefetch;
 
-/// The number of segments into which [`gain_bound`] divides a feature's bins.
-const SEGMENTS: usize = 16;
+/// The bins of a segment, whose cuts share one bound.
+pub(super) const SEGMENT_BINS: usize = 16;
+/// The number of segments that are bounded together.
+pub(super) const SEGMENTS: usize = 16;
+/// The bins of later features follow in memory, and with many features they are not in cache. So bins are prefetched
+/// this many bytes ahead.
+const AHEAD: usize = 4096;
 
-multiversion! {
-    /// Returns the sum of `bins`, and an upper bound on the gain of any [`scan`](super::scan) of them, whether
-    /// the rest of `total` goes left or right. This costs much less than a scan, so a feature that cannot win
-    /// is skipped cheaply.
-    pub fn gain_bound(scorer: &Scorer, bins: &[GradientSum], total: GradientSum) -> (GradientSum, f32) {
-        // Within a segment, the running sum is at least its starting value plus all the negative bins, and at
-        // most that value plus all the positive ones. Index 0 is for gradients, and index 1 for hessians.
-        let (mut lows, mut highs) = ([[0i64; SEGMENTS]; 2], [[0i64; SEGMENTS]; 2]);
-        let mut before = [0i64; 2];
-        let size = bins.len().div_ceil(SEGMENTS).max(1).next_multiple_of(4);
-        for (at, segment) in bins.chunks(size).enumerate() {
-            let (chunks, rest) = bytemuck::cast_slice::<_, i64>(segment).as_chunks::<8>();
-            let (mut sums, mut negatives) = ([0i64; 8], [0i64; 8]);
-            let mut add = |chunk: &[i64]| {
-                for ((sum, negative), &value) in sums.iter_mut().zip(&mut negatives).zip(chunk) {
-                    (*sum, *negative) = (sum.wrapping_add(value), negative.wrapping_add(value.min(0)));
-                }
-            };
-            for chunk in chunks {
-                // The bins of later features follow in memory, and with many features they are not in cache.
-                prefetch(chunk.as_ptr().wrapping_byte_add(4096));
-                add(chunk);
-            }
-            if !rest.is_empty() {
-                add(&std::array::from_fn::<_, 8, _>(|lane| rest.get(lane).copied().unwrap_or(0)));
-            }
-            for part in 0..2 {
-                let join = |lanes: [i64; 8]| (0..4).fold(0i64, |sum, pair| sum.wrapping_add(lanes[2 * pair + part]));
-                lows[part][at] = before[part].wrapping_add(join(negatives));
-                before[part] = before[part].wrapping_add(join(sums));
-                highs[part][at] = before[part].wrapping_sub(join(negatives));
-            }
-        }
-        let present = GradientSum { g: before[0], h: before[1] };
-        if scorer.has_credit() {
-            // With credits, a child may have an arbitrarily small hessian, and so an arbitrarily large score.
-            return (present, f32::INFINITY);
-        }
-        let scorer = *scorer;
-        let min_hessian = greater(scorer.min_child_weight, f64::MIN_POSITIVE);
-        // A child scores highest with its largest gradient, its smallest hessian and no bounds. The second
-        // result says whether the child can reach `min_child_weight` at all.
-        let max_score = |low: GradientSum, high: GradientSum| {
-            let (low, high) = (scorer.to_real(low), scorer.to_real(high));
-            let score = scorer.real_score::<false>(greater(-low.0, high.0), greater(low.1, min_hessian));
-            (score, high.1 >= min_hessian)
+/// The running sums of up to [`SEGMENTS`] consecutive segments of a feature's bins.
+pub(super) struct Segments {
+    count: usize,
+    /// The sum of the feature's bins before each segment, and after the last.
+    pub befores: [GradientSum; SEGMENTS],
+    pub after: GradientSum,
+    /// The least and the most that the running sum can be within each segment. Gradients and hessians have arrays of
+    /// their own, so that the loop over segments vectorises.
+    lows: [[i64; SEGMENTS]; 2],
+    highs: [[i64; SEGMENTS]; 2],
+}
+
+impl Segments {
+    /// `before` is the sum of the feature's earlier bins.
+    #[inline(always)]
+    pub fn new(simd: Simd, bins: &[GradientSum], before: GradientSum) -> Self {
+        let (mut lows, mut highs) = ([[0; SEGMENTS]; 2], [[0; SEGMENTS]; 2]);
+        let mut befores = [GradientSum::default(); SEGMENTS];
+        let mut after = before;
+        // Within a segment, the running sum is at least its starting value plus all the negative bins, and at most that
+        // value plus all the positive ones.
+        let mut add = |at: usize, (sum, negatives): (GradientSum, GradientSum)| {
+            befores[at] = after;
+            GradientSum { g: lows[0][at], h: lows[1][at] } = after + negatives;
+            after = after + sum;
+            GradientSum { g: highs[0][at], h: highs[1][at] } = after - negatives;
         };
-        let mut scores = [0.0; SEGMENTS];
-        let rest = total - present;
-        for &start in &[GradientSum::default(), rest][..1 + usize::from(rest != GradientSum::default())] {
-            for (at, best) in scores.iter_mut().enumerate() {
-                let low = start + GradientSum { g: lows[0][at], h: lows[1][at] };
-                let high = start + GradientSum { g: highs[0][at], h: highs[1][at] };
-                let (left, right) = (max_score(low, high), max_score(total - high, total - low));
-                *best = greater(if left.1 & right.1 { left.0 + right.0 } else { 0.0 }, *best);
+        let (whole, rest) = bins.as_chunks::<SEGMENT_BINS>();
+        for (at, segment) in whole.iter().enumerate() {
+            add(at, sum_and_negatives(simd, segment));
+        }
+        if !rest.is_empty() {
+            add(whole.len(), sum_and_negatives(simd, rest));
+        }
+        Self { count: bins.len().div_ceil(SEGMENT_BINS), befores, after, lows, highs }
+    }
+}
+
+/// Bounds the gains of one node with one output, under any monotone constraint.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct GainBound {
+    pub scorer: Scorer,
+    pub total: GradientSum,
+    parent: f64,
+    min_hessian: f64,
+    /// The value of one step of a gradient's and of a hessian's fixed point.
+    units: (f64, f64),
+}
+
+impl GainBound {
+    /// The bound for a node whose rows sum to `total`.
+    pub fn new(scorer: Scorer, total: GradientSum) -> Self {
+        let min_hessian = greater(scorer.min_child_weight, f64::MIN_POSITIVE);
+        let units = scorer.to_real(GradientSum { g: 1, h: 1 });
+        // With credits, a child may have an arbitrarily small hessian, and so an arbitrarily large score.
+        let parent = if scorer.has_credit() { f64::NEG_INFINITY } else { scorer.score(total) };
+        Self { scorer, total, parent, min_hessian, units }
+    }
+
+    /// For each of `segments`, a bound on the gains of its cuts if `start` goes left. Any further bounds are 0.
+    #[inline(always)]
+    pub fn of_segments(&self, segments: &Segments, start: GradientSum) -> [f32; SEGMENTS] {
+        let Self { scorer, total, .. } = *self;
+        let Segments { lows, highs, .. } = segments;
+        let mut gains = [0.0; SEGMENTS];
+        for (at, gain) in gains.iter_mut().enumerate() {
+            let low = start + GradientSum { g: lows[0][at], h: lows[1][at] };
+            let high = start + GradientSum { g: highs[0][at], h: highs[1][at] };
+            let left = [scorer.to_real(low), scorer.to_real(high)];
+            let score = self.max_score(left, [scorer.to_real(total - high), scorer.to_real(total - low)]);
+            *gain = if at < segments.count { self.gain(score) } else { 0.0 };
+        }
+        gains
+    }
+
+    /// A bound on the gain of any cut of `bins`, whichever way the `missing` values go. It bounds each cut by itself,
+    /// which is quicker if there are few.
+    #[inline(always)]
+    pub fn of_few_bins(&self, bins: &[GradientSum], missing: GradientSum) -> f32 {
+        let to_real = |sum: GradientSum| (sum.g as f64 * self.units.0, sum.h as f64 * self.units.1);
+        let score = |left: GradientSum| {
+            let (left, right) = (to_real(left), to_real(self.total - left));
+            self.max_score([left, left], [right, right])
+        };
+        let mut left = GradientSum::default();
+        let mut best = 0.0;
+        for (at, &bin) in bins.iter().enumerate() {
+            left = left + bin;
+            // The last cut leaves only the missing values on the right.
+            let is_last = at + 1 == bins.len();
+            let has_missing = missing != GradientSum::default();
+            if has_missing || !is_last {
+                best = greater(score(left), best);
+            }
+            if has_missing && !is_last {
+                best = greater(score(left + missing), best);
             }
         }
-        let best = scores[..bins.len().div_ceil(size)].iter().fold(0.0, |best, &score| greater(score, best));
+        self.gain(best)
+    }
+
+    /// The highest score of two children, each of whose sums lies between a lowest and a highest one. It is 0 if a child
+    /// cannot reach `min_child_weight`.
+    #[inline(always)]
+    fn max_score(&self, left: [(f64, f64); 2], right: [(f64, f64); 2]) -> f64 {
+        // A child scores highest with its largest gradient, its smallest hessian and no bounds.
+        let of_child = |[low, high]: [(f64, f64); 2]| {
+            self.scorer.real_score::<false>(greater(-low.0, high.0), greater(low.1, self.min_hessian))
+        };
+        let score = of_child(left) + of_child(right);
+        if (left[1].1 >= self.min_hessian) & (right[1].1 >= self.min_hessian) { score } else { 0.0 }
+    }
+
+    #[inline(always)]
+    fn gain(&self, score: f64) -> f32 {
         // The safety factor is far larger than the rounding error of either this bound or the scan.
-        (present, greater(best * (1.0 + 1e-9) - scorer.score(total), 0.0) as f32)
+        (score * (1.0 + 1e-9) - self.parent) as f32
+    }
+}
+
+/// The sum of `bins`, and the sum of only their negative gradients and hessians.
+#[inline(always)]
+fn sum_and_negatives(simd: Simd, bins: &[GradientSum]) -> (GradientSum, GradientSum) {
+    let mut rest = bins;
+    let (mut sum, mut negatives) = Default::default();
+    #[cfg(target_arch = "x86_64")]
+    if simd.has_avx512() {
+        let fours;
+        (fours, rest) = bins.as_chunks();
+        // SAFETY: `Simd` reports AVX-512 only after detecting it.
+        (sum, negatives) = unsafe { sum_and_negatives_avx512(fours) };
+    }
+    let _ = (simd, &mut rest);
+    for bin in rest {
+        prefetch(std::ptr::from_ref(bin).wrapping_byte_add(AHEAD));
+        sum = sum + *bin;
+        negatives = negatives + GradientSum { g: bin.g.min(0), h: bin.h.min(0) };
+    }
+    (sum, negatives)
+}
+
+avx512! {
+    #[inline]
+    fn sum_and_negatives_avx512(fours: &[[GradientSum; 4]]) -> (GradientSum, GradientSum) {
+        use std::arch::x86_64::*;
+
+        let zero = _mm512_setzero_si512();
+        let (mut sums, mut negatives) = (zero, zero);
+        for four in fours {
+            prefetch(std::ptr::from_ref(four).wrapping_byte_add(AHEAD));
+            let bins: __m512i = bytemuck::cast(*four);
+            sums = _mm512_add_epi64(sums, bins);
+            negatives = _mm512_add_epi64(negatives, _mm512_min_epi64(bins, zero));
+        }
+        // Both are folded in one vector: the sums in its front half, and the negatives in its back half.
+        let halves = _mm512_add_epi64(_mm512_shuffle_i64x2::<0x44>(sums, negatives), _mm512_shuffle_i64x2::<0xee>(sums, negatives));
+        let [sum, _, negatives, _] = bytemuck::cast(_mm512_add_epi64(halves, _mm512_shuffle_i64x2::<0xb1>(halves, halves)));
+        (sum, negatives)
     }
 }

@@ -1,12 +1,17 @@
 //! Finding the best split of one feature's histogram.
 
 mod bound;
+mod running;
 mod scorer;
+mod thresholds;
+mod vector_leaves;
 
-pub use self::bound::gain_bound;
+use self::running::{CHUNK, ChildSums};
 pub use self::scorer::Scorer;
+pub use self::thresholds::{FEW_BINS, ThresholdSearch, Thresholds};
 use crate::histogram::GradientSum;
 use crate::math::greater;
+use crate::{Simd, vectorize};
 
 /// The totals of a split's two children, over one output or several.
 #[derive(Clone, Copy, Default)]
@@ -63,7 +68,8 @@ pub fn gain(lanes: &[Lane<'_>], left: impl Fn(&Lane<'_>) -> GradientSum) -> f32 
     for lane in lanes {
         let children =
             if lane.scorer.is_bounded() { Scorer::children::<true> } else { Scorer::children::<false> };
-        all.add(children(&lane.scorer, left(lane), lane.total - left(lane)));
+        let sums = [left(lane), lane.total - left(lane)].map(|sum| lane.scorer.to_real(sum));
+        all.add(children(&lane.scorer, sums));
     }
     all.gain(lanes, parent_score(lanes))
 }
@@ -86,89 +92,61 @@ pub struct Cut {
     pub gain: f32,
 }
 
-/// Candidate cuts are scored this many at a time.
-const CHUNK: usize = 64;
+/// Finds the best cut, or `None` if no cut has a positive gain. For each `n` from 1 to the number of bins, the
+/// left child is `start` plus the first `n` bins, and the right child is the rest of `total`.
+pub fn scan(simd: Simd, lanes: &[Lane<'_>], tie: Tie) -> Option<Cut> {
+    let mut best = Cut { bins: 0, gain: 0.0 };
+    vectorize(
+        simd,
+        #[inline(always)]
+        || match lanes {
+            [lane] => scan_one(simd, lane, tie, &mut best),
+            _ => vector_leaves::scan(simd, lanes, tie, &mut best),
+        },
+    );
+    (best.gain > 0.0).then_some(best)
+}
 
-multiversion! {
-    /// Finds the best cut, or `None` if no cut has a positive gain. For each `n` from 1 to the number of bins,
-    /// the left child is `start` plus the first `n` bins, and the right child is the rest of `total`.
-    pub fn scan(lanes: &[Lane<'_>], tie: Tie) -> Option<Cut> {
-        let parent = parent_score(lanes);
-        let count = lanes[0].bins.len();
-        let mut best = Cut { bins: 0, gain: 0.0 };
-        // The first lane's running sum is kept apart, so that a scalar tree allocates nothing.
-        let mut first_left = lanes[0].start;
-        let mut other_lefts: Vec<GradientSum> = lanes[1..].iter().map(|lane| lane.start).collect();
-        let (mut g, mut h, mut gains) = ([0; CHUNK], [0; CHUNK], [0.0; CHUNK]);
-        for first in (0..count).step_by(CHUNK) {
-            let range = first..count.min(first + CHUNK);
-            // Work on whole SIMD vectors. The gains past the last bin are computed and then ignored.
-            let padded = &mut gains[..range.len().next_multiple_of(8)];
-            if let [Lane { scorer, bins, total, .. }] = lanes {
-                running_sums(&bins[range.clone()], &mut first_left, &mut g, &mut h);
-                if scorer.is_bounded() {
-                    fill_gains::<true>(scorer, &g, &h, *total, parent, padded);
-                } else {
-                    fill_gains::<false>(scorer, &g, &h, *total, parent, padded);
-                }
-            } else {
-                let all = &mut [Children::default(); CHUNK][..padded.len()];
-                for (lane, left) in lanes.iter().zip([&mut first_left].into_iter().chain(&mut other_lefts)) {
-                    running_sums(&lane.bins[range.clone()], left, &mut g, &mut h);
-                    if lane.scorer.is_bounded() {
-                        add_children::<true>(lane, &g, &h, all);
-                    } else {
-                        add_children::<false>(lane, &g, &h, all);
-                    }
-                }
-                for (gain, children) in padded.iter_mut().zip(all) {
-                    *gain = children.gain(lanes, parent);
-                }
-            }
-            // Gains are not negative, so their bits sort as they do.
-            let gains = &gains[..range.len()];
-            let top = f32::from_bits(gains.iter().fold(0, |top, gain| gain.to_bits().max(top)));
-            let at = match tie {
-                Tie::First if top > best.gain => gains.iter().position(|&gain| gain == top),
-                Tie::Last if top >= best.gain => gains.iter().rposition(|&gain| gain == top),
-                _ => None,
-            };
-            if let Some(at) = at {
-                best = Cut { bins: first + at + 1, gain: top };
-            }
+#[inline(always)]
+fn scan_one(simd: Simd, lane: &Lane<'_>, tie: Tie, best: &mut Cut) {
+    let parent = lane.scorer.score(lane.total);
+    let mut left = lane.start;
+    let (mut sums, mut gains) = (ChildSums::<CHUNK>::new(), [0.0; CHUNK]);
+    for (first, bins) in (0..).step_by(CHUNK).zip(lane.bins.chunks(CHUNK)) {
+        sums.fill(simd, lane, bins, &mut left);
+        // Work on whole SIMD vectors. The gains past the last bin are computed and then cleared.
+        fill_gains(lane.scorer, &sums, parent, &mut gains[..bins.len().next_multiple_of(8)]);
+        gains[bins.len()..].fill(0.0);
+        keep_best(&gains, first, tie, best);
+    }
+}
+
+/// Replaces `best` if one of `gains` beats it. Those are the gains of the cuts after the bins from `first` on.
+#[inline(always)]
+fn keep_best<const N: usize>(gains: &[f32; N], first: usize, tie: Tie, best: &mut Cut) {
+    // Gains are not negative, so their bits sort as they do. The place in the low bits settles ties.
+    let flip = if tie == Tie::First { u64::from(u32::MAX) } else { 0 };
+    let mut top = 0;
+    for (at, gain) in gains.iter().enumerate() {
+        top = top.max(u64::from(gain.to_bits()) << 32 | (at as u64 ^ flip));
+    }
+    let gain = f32::from_bits((top >> 32) as u32);
+    if gain > best.gain || (gain == best.gain && tie == Tie::Last) {
+        *best = Cut { bins: first + (top ^ flip) as u32 as usize + 1, gain };
+    }
+}
+
+#[inline(always)]
+fn fill_gains<const N: usize>(scorer: Scorer, sums: &ChildSums<N>, parent: f64, gains: &mut [f32]) {
+    let cuts = gains.iter_mut().zip(sums.cuts());
+    if scorer.is_bounded() {
+        for (gain, children) in cuts {
+            *gain = scorer.gain_of::<true>(children, parent);
         }
-        (best.gain > 0.0).then_some(best)
-    }
-}
-
-#[inline(always)]
-fn running_sums(bins: &[GradientSum], sum: &mut GradientSum, g: &mut [i64], h: &mut [i64]) {
-    for ((&bin, g), h) in bins.iter().zip(g).zip(h) {
-        *sum = *sum + bin;
-        (*g, *h) = (sum.g, sum.h);
-    }
-}
-
-#[inline(always)]
-fn add_children<const BOUNDED: bool>(lane: &Lane<'_>, g: &[i64], h: &[i64], all: &mut [Children]) {
-    let Lane { scorer, total, .. } = *lane;
-    for ((all, &g), &h) in all.iter_mut().zip(g).zip(h) {
-        all.add(scorer.children::<BOUNDED>(GradientSum { g, h }, total - GradientSum { g, h }));
-    }
-}
-
-#[inline(always)]
-fn fill_gains<const BOUNDED: bool>(
-    scorer: &Scorer,
-    g: &[i64],
-    h: &[i64],
-    total: GradientSum,
-    parent: f64,
-    gains: &mut [f32],
-) {
-    let scorer = *scorer;
-    for ((gain, &g), &h) in gains.iter_mut().zip(g).zip(h) {
-        *gain = scorer.gain_of::<BOUNDED>(GradientSum { g, h }, total - GradientSum { g, h }, parent);
+    } else {
+        for (gain, children) in cuts {
+            *gain = scorer.gain_of::<false>(children, parent);
+        }
     }
 }
 

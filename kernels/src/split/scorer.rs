@@ -97,8 +97,7 @@ impl Scorer {
 
     /// One output's contribution to a split. `BOUNDED` must equal [`Self::is_bounded`].
     #[inline(always)]
-    pub(super) fn children<const BOUNDED: bool>(&self, left: GradientSum, right: GradientSum) -> Children {
-        let (left, right) = (self.to_real(left), self.to_real(right));
+    pub(super) fn children<const BOUNDED: bool>(&self, [left, right]: [(f64, f64); 2]) -> Children {
         let weights = self.weights(left, right);
         let score = |(g, h), weight| match (h > 0.0, BOUNDED) {
             (false, _) => 0.0,
@@ -173,11 +172,9 @@ impl Scorer {
     #[inline(always)]
     pub(super) fn gain_of<const BOUNDED: bool>(
         &self,
-        left: GradientSum,
-        right: GradientSum,
+        [(left_g, left_h), (right_g, right_h)]: [(f64, f64); 2],
         parent: f64,
     ) -> f32 {
-        let ((left_g, left_h), (right_g, right_h)) = (self.to_real(left), self.to_real(right));
         let children =
             self.real_score::<BOUNDED>(left_g, left_h) + self.real_score::<BOUNDED>(right_g, right_h);
         let min_hessian = greater(self.min_child_weight, f64::MIN_POSITIVE);

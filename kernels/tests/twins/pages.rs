@@ -44,6 +44,23 @@ fn routes_as_its_twin<P: partition::Position + PartialEq + std::fmt::Debug>(
     (0..levels).for_each(|_| partition::advance(simd, blocks, rules, 1, &mut by_levels));
     assert_eq!(by_levels, expected);
 
+    // The last step down starts from the parent of each row's leaf.
+    let mut leaves = expected.clone();
+    partition::advance_scalar(blocks, rules, rules.len().ilog2() as usize + 1, &mut leaves);
+    let is_leaf = |node: u32| rules[node as usize].left == node;
+    let parent_of_leaves = |&leaf: &P| {
+        let has_leaf = |rule: &Rule| (rule.left..rule.left + 2).contains(&(leaf.index() as u32));
+        let is_last_split =
+            |(node, rule): (u32, &Rule)| !is_leaf(node) && is_leaf(rule.left) && is_leaf(rule.left + 1);
+        (0..)
+            .zip(rules)
+            .find(|&(node, rule)| has_leaf(rule) && is_last_split((node, rule)))
+            .map_or(leaf, |(node, _)| P::of(node))
+    };
+    let mut positions = Vec::from_iter(leaves.iter().map(parent_of_leaves));
+    partition::advance_to_leaves(simd, blocks, rules, &mut positions);
+    assert_eq!(positions, leaves);
+
     let BinIndices::Dense(block) = blocks[0] else { return };
     let gradients = Vec::from_iter((0..block.rows()).map(|row| Gradient { g: row as f32, h: 1.0 }));
     let selected = partition::group(simd, &at_once, table, groups, scratch);

@@ -27,12 +27,24 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn no_scan_passes_the_ceiling(bins in vec(bin(), 0..300), missing in bin(), scorer in scorer()) {
+    fn the_search_finds_the_best_cut_if_it_reaches_the_wanted_gain(
+        bins in prop_oneof![vec(bin(), 1..10), vec(bin(), 1..700)],
+        has_top_cut: bool,
+        missing in bin(),
+        scorer in scorer(),
+        share in prop_oneof![Just(1.0), 0f32..1.5],
+    ) {
         let total = histogram::total(&bins) + missing;
-        let gain = |start| split::scan_scalar(&[Lane { scorer, bins: &bins, start, total }], Tie::First).map_or(0.0, |cut| cut.gain);
+        let cuts = bins.len() - usize::from(!has_top_cut);
+        let scan = |start, tie| split::scan_scalar(&[Lane { scorer, bins: &bins[..cuts], start, total }], tie);
+        let none = GradientSum::default();
+        let expected = [scan(none, Tie::First), scan(missing, Tie::Last).filter(|_| missing != none)];
+        let top = expected.iter().flatten().map(|cut| cut.gain).fold(0.0, f32::max);
+        let [missing_right, missing_left] = expected.map(|cut| cut.filter(|cut| cut.gain == top));
+        let expected = (top > 0.0 && share * top <= top).then_some(split::Thresholds { missing, missing_right, missing_left });
+        let search = split::ThresholdSearch::new(Scorer { direction: 0, ..scorer }, total);
         for simd in Simd::available() {
-            let (present, ceiling) = split::gain_bound(simd, &scorer, &bins, total);
-            prop_assert!(present == total - missing && ceiling >= gain(GradientSum::default()).max(gain(missing)));
+            prop_assert_eq!(search.best_cuts(simd, &bins, cuts, scorer.direction, share * top), expected);
         }
     }
 

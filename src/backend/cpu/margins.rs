@@ -80,12 +80,13 @@ impl<P: Position> MarginUpdater<P> {
         margins: &mut [f32],
     ) {
         self.leaves.clear();
-        match positions {
-            Some(positions) => self.leaves.extend_from_slice(positions),
-            None => self.leaves.resize(blocks[0].rows(), P::of(0)),
+        if let Some(positions) = positions {
+            self.leaves.extend_from_slice(positions);
+            partition::advance_to_leaves(self.simd, blocks, &tree.rules, &mut self.leaves);
+        } else {
+            self.leaves.resize(blocks[0].rows(), P::of(0));
+            partition::advance(self.simd, blocks, &tree.rules, tree.depth, &mut self.leaves);
         }
-        let levels = if positions.is_some() { 1 } else { tree.depth };
-        partition::advance(self.simd, blocks, &tree.rules, levels, &mut self.leaves);
         tree.add_leaves(&self.leaves, margins);
     }
 

@@ -53,7 +53,9 @@ pub(super) fn find_splits(
             found[0] = finder.best_split(node, &best_gains[0], block, bins);
         }
         if let Some((sibling, parent)) = sibling {
-            subtract(context.simd, parent, bins);
+            for (parent, bins) in parent.chunks_mut(block.bins.len()).zip(bins.chunks(block.bins.len())) {
+                subtract(context.simd, &mut parent[..block.used_bins], &bins[..block.used_bins]);
+            }
             found[1] = finder.best_split(sibling, &best_gains[1], block, parent);
         }
         Ok(())

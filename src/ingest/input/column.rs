@@ -1,5 +1,6 @@
 //! What is known of one column, across all the files of an input.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
@@ -241,7 +242,7 @@ impl Column {
     /// The column's kind, or an error unless the files agree on one that can be read. A column that is to be read
     /// `as_categories` may hold any mixture of kinds.
     pub fn kind(&self, as_categories: bool) -> Result<Kind> {
-        let name = quoted(self.name());
+        let name = fmt::from_fn(|f| f.write_str(&quoted(self.name())));
         if let Some(what) = self.unsupported_reason() {
             bail!(
                 Data,
@@ -283,7 +284,7 @@ impl Column {
     /// Refuses a column that the files do not have in a way that suits `role`. No file may have it twice or misspell
     /// it, and only a feature or a kept column may be absent from some files. `name` is the name that the job used.
     pub(super) fn check_usable(&self, role: &str, name: &str) -> Result<()> {
-        let name = quoted(name);
+        let name = fmt::from_fn(|f| f.write_str(&quoted(name)));
         if role == "kept" && self.container_rows() > 0 {
             bail!(
                 Data,

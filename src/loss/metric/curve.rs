@@ -8,6 +8,7 @@ use arrowwood_kernels::math::{self, ordered_bits};
 use super::MetricValue;
 use crate::Result;
 use crate::base::buckets::{Bucket, Buckets};
+use crate::base::tally::{Entry, Tally};
 use crate::loss::objective::ScoredRows;
 use crate::runtime::Communicator;
 
@@ -58,10 +59,30 @@ fn to_units(weight: f32) -> u128 {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+struct ScoredRow {
+    /// The [ordered bits](ordered_bits) of the score.
+    key: u32,
+    positive_share: f32,
+    weight: f32,
+}
+
+impl Entry for ScoredRow {
+    type Weight = ClassWeights;
+
+    fn key(&self) -> u32 {
+        self.key
+    }
+
+    fn weight(&self) -> ClassWeights {
+        ClassWeights::of_row(self.positive_share, self.weight)
+    }
+}
+
 /// The distribution of each output's scores among positive and negative rows. With several classes, each class is
 /// positive in its own curve and negative in the others.
 #[derive(Clone, Debug)]
-pub(crate) struct Curves(Vec<Buckets<ClassWeights>>);
+pub(crate) struct Curves(Vec<Tally<ScoredRow>>);
 
 impl Curves {
     pub const WEIGHT_FRACTION_BITS: usize = 48;
@@ -71,7 +92,7 @@ impl Curves {
     }
 
     pub fn new(outputs: usize) -> Self {
-        Self(vec![Buckets::new(Self::buckets_per_output(outputs)); outputs])
+        Self(vec![Tally::new(Self::buckets_per_output(outputs)); outputs])
     }
 
     /// The most memory that the curves take, including a sorted copy of one.
@@ -81,14 +102,14 @@ impl Curves {
 
     /// The buckets of each output, for a CUDA device to add its counts to.
     #[cfg(feature = "cuda")]
-    pub fn by_output(&mut self) -> &mut [Buckets<ClassWeights>] {
-        &mut self.0
+    pub fn by_output(&mut self) -> impl Iterator<Item = &mut Buckets<ClassWeights>> {
+        self.0.iter_mut().map(Tally::counted)
     }
 
     /// The area under the ROC curve of one output's scores.
     #[cfg(feature = "datafusion")]
     pub fn roc_area(buckets: Buckets<ClassWeights>) -> f64 {
-        Self(vec![buckets]).area(roc, false).value
+        Self(vec![Tally::Counted(buckets)]).area(roc, false).value
     }
 
     pub fn of_output(&self, output: usize) -> Self {
@@ -116,7 +137,7 @@ impl Curves {
                 let weight = rows.weight(row);
                 let positive_share = if is_multiclass { f32::from(label == output as f32) } else { label };
                 if weight > 0.0 && !score.is_nan() {
-                    buckets.add(ordered_bits(score), ClassWeights::of_row(positive_share, weight));
+                    buckets.add(ScoredRow { key: ordered_bits(score), positive_share, weight });
                 }
             }
         }
@@ -125,8 +146,11 @@ impl Curves {
 
     /// Adds the other workers' rows.
     pub fn allreduce(&mut self, communicator: &Communicator) -> Result<()> {
+        if communicator.is_alone() {
+            return Ok(());
+        }
         for outputs in self.0.chunks_mut(OUTPUTS_PER_MESSAGE) {
-            Buckets::allreduce(communicator, outputs.iter_mut().collect())?;
+            Buckets::allreduce(communicator, outputs.iter_mut().map(Tally::counted).collect())?;
         }
         Ok(())
     }
@@ -189,7 +213,7 @@ impl Curves {
 
 /// The approximate median significance of the top `share` of one output's rows. If the share selects no rows or all of
 /// them, the result is the best over all cutoffs. A bucket that is only partly selected counts in proportion.
-fn significance(buckets: &Buckets<ClassWeights>, share: f32) -> f64 {
+fn significance(buckets: &Tally<ScoredRow>, share: f32) -> f64 {
     let buckets = buckets.sorted();
     let total_rows: u128 = buckets.iter().map(|bucket| bucket.weight.rows).sum();
     let selected_rows = (f64::from(share) * total_rows as f64) as u128;
@@ -258,7 +282,7 @@ mod tests {
         let label = |(row, &score)| f32::from(draws.child(1).uniform(row) < math::sigmoid(score).into());
         let labels: Vec<f32> = (0..).zip(&scores).map(label).collect();
         let mut sketched = Curves::new(1);
-        let mut exact = Curves(vec![Buckets::new(1 << 18)]);
+        let mut exact = Curves(vec![Tally::new(1 << 18)]);
         let rows = ScoredRows {
             count: scores.len(),
             margins: &scores,

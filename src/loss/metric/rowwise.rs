@@ -66,11 +66,10 @@ impl LossInput<'_> {
 
     /// Adds `loss(row, lower, upper)` for each row whose label is a pair of bounds.
     fn add_intervals(self, sum: &mut ExactSum, loss: impl Fn(usize, f32, f32) -> f64) {
-        let rows = self.rows;
-        for row in (0..rows.count).filter(|&row| rows.weight(row) > 0.0) {
-            let (lower, upper) = rows.bounds(row);
-            sum.add(loss(row, lower, upper) * f64::from(rows.weight(row)));
-        }
+        self.add_rows(sum, |row| {
+            let (lower, upper) = self.rows.bounds(row);
+            loss(row, lower, upper)
+        });
     }
 }
 

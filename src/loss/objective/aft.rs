@@ -48,6 +48,7 @@ const MIN_CURVATURE: f64 = 1e-16;
 
 impl Distribution {
     /// The density of the noise at `z`.
+    #[inline(always)]
     fn density(self, z: f64) -> NegativeLog {
         match self {
             Self::Normal => NegativeLog { value: z * z / 2.0 + LN_ROOT_TAU, slope: z, curvature: 1.0 },
@@ -67,23 +68,24 @@ impl Distribution {
     }
 
     /// The probability that the noise is above `z`.
+    #[inline(always)]
     fn above(self, z: f64) -> NegativeLog {
         match self {
             Self::Normal => {
                 let neg_log_density = z * z / 2.0 + LN_ROOT_TAU;
-                let (value, hazard) = if z >= 3.0 {
-                    let hazard = normal_hazard(z);
-                    (neg_log_density + ln(hazard), hazard)
-                } else {
-                    let density = exp(-neg_log_density);
-                    let below = if z <= -3.0 {
-                        density / normal_hazard(-z)
-                    } else {
-                        0.5 + density * normal_series(z)
+                let excess = normal_excess(z.abs());
+                if z >= 0.0 {
+                    let hazard = z + excess;
+                    return NegativeLog {
+                        value: neg_log_density + ln(hazard),
+                        slope: hazard,
+                        curvature: hazard * excess,
                     };
-                    (-ln_1p(-below), density / (1.0 - below))
-                };
-                NegativeLog { value, slope: hazard, curvature: hazard * (hazard - z) }
+                }
+                let density = exp(-neg_log_density);
+                let below = density / (excess - z);
+                let hazard = density / (1.0 - below);
+                NegativeLog { value: -ln_1p(-below), slope: hazard, curvature: hazard * (hazard - z) }
             }
             Self::Logistic => {
                 let decay = exp(-z.abs());
@@ -101,6 +103,7 @@ impl Distribution {
     }
 
     /// The probability that the noise is below `z`.
+    #[inline(always)]
     fn below(self, z: f64) -> NegativeLog {
         // The normal and logistic distributions are symmetric.
         if self != Self::Extreme {
@@ -118,14 +121,27 @@ impl Distribution {
     }
 }
 
-/// The normal distribution's density over its mass above `z`, by Laplace's continued fraction. `z` is 3 or more.
-fn normal_hazard(z: f64) -> f64 {
-    (1..=48).rev().fold(z, |rest, n| z + f64::from(n) / rest)
-}
-
-/// The normal distribution's mass from 0 to `z` over its density at `z`, which is within 3 of 0.
-fn normal_series(z: f64) -> f64 {
-    z * (1..=32).rev().fold(1.0, |sum, n| 1.0 + sum * (z * z / f64::from(2 * n + 1)))
+/// How far the normal distribution's hazard, which is its density over its mass above `z`, exceeds a `z` of 0 or more.
+/// The relative error is below 1e-13.
+#[inline]
+fn normal_excess(z: f64) -> f64 {
+    /// The polynomial in `u` that interpolates the excess over `t` at 24 Chebyshev nodes, from the lowest power up.
+    const COEFFICIENTS: [[f64; 4]; 6] = [
+        [0.4512142889789382, 0.29555112537981854, 0.10048917595268829, -0.01687948198029785],
+        [-0.0345561229237629, -0.008425916932422015, 0.007914132884963265, 0.0052001139380842215],
+        [-0.0011221573115865586, -0.001990356319466503, -9.33398988447084e-05, 0.000621468610569604],
+        [0.00014850675288127167, -0.00016645033867306402, -7.182035359461313e-05, 3.777181206804268e-05],
+        [2.540140098935555e-05, -6.716523542139422e-06, -7.029211667091185e-06, 7.240934647280633e-07],
+        [1.3880842931071742e-06, 1.081462526550906e-08, -1.439538682687203e-07, -1.2152797079344178e-08],
+    ];
+    let t = 4.0 / (4.0 + z);
+    let u = 2.0 * t - 1.0;
+    let square = u * u;
+    // Four terms at a time make a shorter chain of dependent operations than Horner's rule alone.
+    let add_four = |higher: f64, [a, b, c, d]: &[f64; 4]| {
+        higher * (square * square) + ((a + b * u) + square * (c + d * u))
+    };
+    t * COEFFICIENTS.iter().rev().fold(0.0, add_four)
 }
 
 /// The probability of an interval: that of the tail `outer` minus that of the tail `inner`, which lies within it.
@@ -144,6 +160,9 @@ fn between(outer: NegativeLog, inner: NegativeLog) -> NegativeLog {
 
 impl Aft {
     /// The likelihood of a label on the scale of the noise. A lower bound of 0 or an infinite upper bound is absent.
+    ///
+    /// All of this is inlined, so that the loss and its derivatives each compute only their own part.
+    #[inline(always)]
     fn likelihood(self, margin: f64, lower: f32, upper: f32) -> NegativeLog {
         let noise = self.distribution;
         let z = |time: f32| (ln(time.into()) - margin) / f64::from(self.scale);
@@ -159,6 +178,7 @@ impl Aft {
     }
 
     /// The negative logarithm of the likelihood.
+    #[inline]
     pub fn loss(self, margin: f64, lower: f32, upper: f32) -> f64 {
         let change_of_variable =
             if lower == upper { ln(f64::from(self.scale) * f64::from(lower)) } else { 0.0 };
@@ -166,6 +186,7 @@ impl Aft {
     }
 
     /// The loss's first and second derivatives with respect to the margin.
+    #[inline]
     pub fn derivatives(self, margin: f64, lower: f32, upper: f32) -> (f64, f64) {
         let NegativeLog { slope, curvature, .. } = self.likelihood(margin, lower, upper);
         let scale = f64::from(self.scale);
@@ -177,6 +198,20 @@ impl Aft {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_normal_hazard_is_that_of_a_series_and_of_a_continued_fraction() {
+        for z in (0..400).map(|step| f64::from(step) / 100.0).chain([7.0, 30.0, 1e3, 1e9]) {
+            let excess = if z < 1.5 {
+                let mass_over_density =
+                    z * (1..=60).rev().fold(1.0, |sum, n| 1.0 + sum * z * z / f64::from(2 * n + 1));
+                1.0 / (0.5 * (z * z / 2.0 + LN_ROOT_TAU).exp() - mass_over_density) - z
+            } else {
+                1.0 / (2..=2000).rev().fold(z, |rest, n| z + f64::from(n) / rest)
+            };
+            assert!((normal_excess(z) / excess - 1.0).abs() < 1e-13, "{z}");
+        }
+    }
 
     #[test]
     fn derivatives_are_those_of_the_loss() {

@@ -6,9 +6,12 @@
 //! The rows of one time are summed exactly, and the times are summed in order. So neither the order of tied rows nor
 //! the places where pages end can change a result.
 
+use std::ops::Range;
+
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::math::{exp, ln};
-use arrowwood_kernels::sum::ExactSum;
+use arrowwood_kernels::sum::{CHUNK, ExactSum};
+use arrowwood_kernels::{Simd, vectorize};
 
 use crate::{Result, Rows};
 
@@ -35,72 +38,114 @@ struct Baseline {
 }
 
 impl Baseline {
-    fn add(&mut self, TimeStep { risk, events, .. }: TimeStep) {
-        if events > 0.0 {
-            self.hazard += events / risk;
-            self.squares += events / risk / risk;
-        }
+    #[inline]
+    fn after(self, TimeStep { risk, events, .. }: TimeStep) -> Self {
+        // A time without events adds zero. That is quicker than a branch, which could not be predicted.
+        let risk = risk.max(f64::MIN_POSITIVE);
+        Self { hazard: self.hazard + events / risk, squares: self.squares + events / risk / risk }
     }
 }
 
-/// A sum over tied rows that does not depend on their order. Most times have one row, and need no [`ExactSum`].
-#[derive(Default)]
-struct TiedSum {
-    first: Option<f64>,
-    all: Option<ExactSum>,
+/// Calls `each(first_row, terms)` for the chunks of some of a page's rows, from the first or `backwards`. A row's terms
+/// are its hazard, and 1 for an event or else 0.
+#[inline(always)]
+fn for_each_chunk(
+    rows: Rows<'_>,
+    range: Range<usize>,
+    backwards: bool,
+    mut each: impl FnMut(usize, &[[f64; 2]]),
+) {
+    let mut terms = [[0.0; 2]; CHUNK];
+    let chunks = range.len().div_ceil(CHUNK);
+    for chunk in 0..chunks {
+        let start = range.start + CHUNK * if backwards { chunks - 1 - chunk } else { chunk };
+        let margins = &rows.margins[start..range.end.min(start + CHUNK)];
+        let each_row = terms.iter_mut().zip(margins).zip(&rows.labels(0)[start..]);
+        vectorize(
+            Simd::detect(),
+            #[inline(always)]
+            || {
+                for ((terms, &margin), &label) in each_row {
+                    *terms = [exp(margin.into()), f64::from(label > 0.0)];
+                }
+            },
+        );
+        each(start, &terms[..margins.len()]);
+    }
 }
 
-impl TiedSum {
-    fn add(&mut self, term: f64) {
-        match (self.first, &mut self.all) {
-            (_, Some(all)) => all.add(term),
-            (None, None) => self.first = Some(term),
-            (Some(first), None) => {
-                let all = self.all.insert(ExactSum::default());
-                all.add(first);
-                all.add(term);
-            }
-        }
-    }
-
-    /// Returns the sum, and starts again from zero.
-    fn take(&mut self) -> f64 {
-        let sum = self.all.as_ref().map_or(self.first.unwrap_or(0.0), ExactSum::value);
-        self.first = None;
-        self.all = None;
-        sum
-    }
+/// The sums over the rows of one time so far. They are exact, so that the order of those rows does not matter.
+struct Tie {
+    time: f32,
+    hazards: ExactSum,
+    events: ExactSum,
 }
 
 /// Takes rows from the latest to the earliest, and yields each [`TimeStep`] once all its rows have been added.
 #[derive(Default)]
 struct RiskAccumulator {
-    /// The weighted hazard of the rows that are later than `time`.
+    /// The weighted hazard of the rows whose steps are complete.
     later_risk: f64,
-    /// The time whose rows are being added.
-    time: Option<f32>,
-    hazards: TiedSum,
-    events: TiedSum,
+    /// The time whose rows are being added, unless its step is complete.
+    tie: Option<Tie>,
 }
 
 impl RiskAccumulator {
-    /// Adds a row. If the row starts a new time, returns the step that has just been completed.
-    fn add(&mut self, rows: Rows<'_>, row: usize) -> Option<TimeStep> {
-        let label = rows.labels(0)[row];
-        let weight = f64::from(rows.weight(row));
-        let finished = if self.time == Some(label.abs()) { None } else { self.finish() };
-        self.time = Some(label.abs());
-        self.hazards.add(weight * exp(rows.margins[row].into()));
-        if label > 0.0 {
-            self.events.add(weight);
-        }
-        finished
+    /// Adds a `range` of a page's rows, and gives `each` the steps that those complete. The last step stays open.
+    fn add(&mut self, rows: Rows<'_>, range: Range<usize>, mut each: impl FnMut(&[TimeStep])) {
+        let labels = rows.labels(0);
+        let first_row = range.start;
+        let ends_time = |row: usize| row > first_row && labels[row - 1].abs() != labels[row].abs();
+        let mut steps = Vec::with_capacity(CHUNK + 1);
+        for_each_chunk(rows, range, true, |start, terms| {
+            let own_step = |row: usize| {
+                let ([hazard, is_event], weight) = (terms[row - start], f64::from(rows.weight(row)));
+                TimeStep { time: labels[row].abs(), risk: weight * hazard, events: weight * is_event }
+            };
+            let mut end = start + terms.len();
+            while end > start {
+                // Most times have one row, and need no exact sums.
+                let is_open = self.tie.is_some();
+                let singles = (start..end).rev().take_while(|&row| !is_open && ends_time(row)).count();
+                let first = steps.len();
+                steps.extend((end - singles..end).rev().map(own_step));
+                self.later_risk = steps[first..].iter_mut().fold(self.later_risk, |later_risk, step| {
+                    step.risk += later_risk;
+                    step.risk
+                });
+                end -= singles;
+                if end > start {
+                    end -= 1;
+                    steps.extend(self.add_tied(own_step(end), ends_time(end)).into_iter().flatten());
+                }
+            }
+            each(&steps);
+            steps.clear();
+        });
     }
 
+    /// Adds the sums of one row, whose time other rows may have. Returns the step before it and its own, as far as it completes those.
+    fn add_tied(
+        &mut self,
+        TimeStep { time, risk: hazard, events }: TimeStep,
+        ends_time: bool,
+    ) -> [Option<TimeStep>; 2] {
+        let before = if self.tie.as_ref().is_some_and(|tie| tie.time != time) { self.finish() } else { None };
+        let tie = self.tie.get_or_insert_with(|| Tie {
+            time,
+            hazards: ExactSum::default(),
+            events: ExactSum::default(),
+        });
+        tie.hazards.add(hazard);
+        tie.events.add(events);
+        [before, if ends_time { self.finish() } else { None }]
+    }
+
+    /// Completes the open step, if there is one.
     fn finish(&mut self) -> Option<TimeStep> {
-        let time = self.time.take()?;
-        self.later_risk += self.hazards.take();
-        Some(TimeStep { time, risk: self.later_risk, events: self.events.take() })
+        let Tie { time, hazards, events } = self.tie.take()?;
+        self.later_risk += hazards.value();
+        Some(TimeStep { time, risk: self.later_risk, events: events.value() })
     }
 }
 
@@ -124,17 +169,15 @@ impl RiskSets {
     pub fn new(scan: PageScan<'_>) -> Result<Self> {
         let mut accumulator = RiskAccumulator::default();
         let mut steps = Vec::new();
-        let mut is_boundary = false;
+        // The first time of the page that came before this one in the scan, whose step is still open.
+        let mut open_time = None;
         scan(true, &mut |rows| {
-            for row in (0..rows.count()).rev() {
-                if let Some(step) = accumulator.add(rows, row)
-                    && is_boundary
-                {
-                    steps.push(step);
-                    is_boundary = false;
-                }
-                is_boundary |= row == 0 || row + 1 == rows.count();
-            }
+            let labels = rows.labels(0);
+            let times = [open_time.replace(labels[0].abs()), Some(labels[labels.len() - 1].abs())];
+            // The steps of those two times are the first that the page completes.
+            let is_boundary = |step: &&TimeStep| times.contains(&Some(step.time));
+            accumulator
+                .add(rows, 0..rows.count(), |done| steps.extend(done.iter().take(2).filter(is_boundary)));
         })?;
         steps.extend(accumulator.finish());
         let boundaries = steps.into_iter().rev().map(|step| Boundary { step, baseline: Baseline::default() });
@@ -143,17 +186,14 @@ impl RiskSets {
         let mut baseline = Baseline::default();
         let mut previous_time = None;
         scan(false, &mut |rows| {
-            for (at, step) in sets.steps_of_page(rows).into_iter().enumerate() {
-                // A time that spans several pages counts once.
-                if previous_time != Some(step.time) {
-                    baseline.add(step);
-                }
-                previous_time = Some(step.time);
-                if at == 0 {
-                    let boundary = sets.boundary_index(step.time);
-                    sets.boundaries[boundary].baseline = baseline;
-                }
+            let steps = sets.steps_of_page(rows);
+            // A time that spans several pages counts once.
+            if previous_time.replace(steps[steps.len() - 1].time) != Some(steps[0].time) {
+                baseline = baseline.after(steps[0]);
             }
+            let boundary = sets.boundary_index(steps[0].time);
+            sets.boundaries[boundary].baseline = baseline;
+            baseline = steps[1..].iter().copied().fold(baseline, Baseline::after);
         })?;
         Ok(sets)
     }
@@ -168,12 +208,11 @@ impl RiskSets {
         let first = self.boundaries[self.boundary_index(labels[0])].step;
         let last = self.boundaries[self.boundary_index(labels[labels.len() - 1])].step;
         let mut accumulator = RiskAccumulator { later_risk: last.risk, ..RiskAccumulator::default() };
-        let mut steps = vec![last];
-        for row in (0..labels.len()).rev() {
-            if first.time < labels[row].abs() && labels[row].abs() < last.time {
-                steps.extend(accumulator.add(rows, row));
-            }
-        }
+        let mut steps = Vec::with_capacity(labels.len());
+        steps.push(last);
+        let start = labels.partition_point(|label| label.abs() <= first.time);
+        let end = labels.partition_point(|label| label.abs() < last.time);
+        accumulator.add(rows, start..end.max(start), |done| steps.extend_from_slice(done));
         steps.extend(accumulator.finish());
         if first.time < last.time {
             steps.push(first);
@@ -188,19 +227,20 @@ impl RiskSets {
         let steps = self.steps_of_page(rows);
         let mut step = 0;
         let mut baseline = self.boundaries[self.boundary_index(labels[0])].baseline;
-        for (row, (&label, out)) in labels.iter().zip(out).enumerate() {
-            if label.abs() != steps[step].time {
-                step += 1;
-                baseline.add(steps[step]);
+        for_each_chunk(rows, 0..labels.len(), false, |start, terms| {
+            for (row, &[hazard, is_event]) in (start..).zip(terms) {
+                let (label, weight) = (labels[row], f64::from(rows.weight(row)));
+                if label.abs() != steps[step].time {
+                    step += 1;
+                    baseline = baseline.after(steps[step]);
+                }
+                let expected_events = hazard * baseline.hazard;
+                let g = expected_events - is_event;
+                // A row whose weight is above 1 gets the hessian of that many copies of itself.
+                let h = (expected_events - weight.min(1.0) * hazard * hazard * baseline.squares).max(0.0);
+                out[row] = Gradient { g: (weight * g) as f32, h: (weight * h) as f32 };
             }
-            let hazard = exp(rows.margins[row].into());
-            let weight = f64::from(rows.weight(row));
-            let expected_events = hazard * baseline.hazard;
-            let g = expected_events - f64::from(label > 0.0);
-            // A row whose weight is above 1 gets the hessian of that many copies of itself.
-            let h = (expected_events - weight.min(1.0) * hazard * hazard * baseline.squares).max(0.0);
-            *out = Gradient { g: (weight * g) as f32, h: (weight * h) as f32 };
-        }
+        });
     }
 }
 
@@ -210,22 +250,24 @@ pub(crate) fn cox_loss(scan: PageScan<'_>) -> Result<f64> {
     let mut event_margins = ExactSum::default();
     let mut log_risks = 0.0;
     let mut total_events = 0.0;
-    let mut add = |step: Option<TimeStep>| {
-        if let Some(TimeStep { risk, events, .. }) = step
-            && events > 0.0
-        {
-            log_risks += events * ln(risk);
-            total_events += events;
-        }
+    let mut add = |steps: &[TimeStep]| {
+        let sums = (log_risks, total_events);
+        (log_risks, total_events) = steps
+            .iter()
+            .fold(sums, |(logs, events), step| (logs + step.events * ln(step.risk), events + step.events));
     };
     scan(true, &mut |rows| {
-        for row in (0..rows.count()).rev() {
-            add(accumulator.add(rows, row));
-            if rows.labels(0)[row] > 0.0 {
-                event_margins.add(f64::from(rows.weight(row)) * f64::from(rows.margins[row]));
+        accumulator.add(rows, 0..rows.count(), &mut add);
+        let labels = rows.labels(0);
+        event_margins.add_chunks(Simd::detect(), rows.count(), |start, out| {
+            for ((out, &margin), &label) in out.iter_mut().zip(&rows.margins[start..]).zip(&labels[start..]) {
+                *out = if label > 0.0 { margin.into() } else { 0.0 };
             }
-        }
+            for (row, out) in (start..).zip(out) {
+                *out *= f64::from(rows.weight(row));
+            }
+        });
     })?;
-    add(accumulator.finish());
+    add(accumulator.finish().as_slice());
     Ok((log_risks - event_margins.value()) / total_events)
 }

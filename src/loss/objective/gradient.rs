@@ -2,10 +2,10 @@
 //!
 //! Where a loss's second derivative would make Newton's step overshoot, the hessian is a larger curvature.
 
-use arrowwood_kernels::Simd;
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::loss::{self, Derivative};
 use arrowwood_kernels::math::{exp, ln_1p, sigmoid};
+use arrowwood_kernels::{Simd, vectorize};
 
 use super::{LearningTask, ObjectiveOptions, ScoredRows};
 
@@ -27,6 +27,7 @@ pub(super) enum Gradients {
 /// What the gradients of one output are computed from.
 #[derive(Clone, Copy)]
 pub(super) struct GradientInput<'a> {
+    simd: Simd,
     options: &'a ObjectiveOptions,
     /// The rows, with all their outputs.
     rows: ScoredRows<'a>,
@@ -40,12 +41,17 @@ impl GradientInput<'_> {
     /// hessian before its weight.
     fn fill(self, out: &mut [Gradient], derivatives: impl Fn(f64, f64, f64) -> (f64, f64)) {
         let rows = self.rows.output(self.output);
-        for (((out, &margin), &prediction), &label) in
-            out.iter_mut().zip(rows.margins).zip(rows.predictions).zip(rows.labels)
-        {
-            let (g, h) = derivatives(margin.into(), prediction.into(), label.into());
-            *out = Gradient { g: g as f32, h: h as f32 };
-        }
+        let each_row = out.iter_mut().zip(rows.margins).zip(rows.predictions).zip(rows.labels);
+        vectorize(
+            self.simd,
+            #[inline(always)]
+            move || {
+                for (((out, &margin), &prediction), &label) in each_row {
+                    let (g, h) = derivatives(margin.into(), prediction.into(), label.into());
+                    *out = Gradient { g: g as f32, h: h as f32 };
+                }
+            },
+        );
         for (out, weight) in out.iter_mut().zip(rows.weights.unwrap_or_default()) {
             *out = Gradient { g: out.g * weight, h: out.h * weight };
         }
@@ -68,7 +74,9 @@ impl LearningTask {
                 let ScoredRows { predictions, labels, weights, .. } = rows.output(output);
                 loss::gradients(simd, derivative(options, output), predictions, labels, weights, out);
             }
-            Gradients::RowWise(compute) => compute(GradientInput { options, rows, output, spread }, out),
+            Gradients::RowWise(compute) => {
+                compute(GradientInput { simd, options, rows, output, spread }, out)
+            }
             Gradients::ByPage => unreachable!("it needs whole pages"),
         }
     }
@@ -167,19 +175,23 @@ pub(super) fn quantile(input: GradientInput<'_>, out: &mut [Gradient]) {
         return out.fill(Gradient::default());
     }
     let level = f64::from(input.options.levels[input.output]);
-    input.fill(out, |margin, _, label| {
-        let x = (margin - label) / (WIDTH * spread);
-        let decay = exp(-2.0 * x.abs());
-        let tanh = ((1.0 - decay) / (1.0 + decay)).copysign(x);
-        let g = spread / 2.0 * (tanh + 1.0 - 2.0 * level);
-        let h = match x.abs() {
-            ..1e-5 => PEAK_CURVATURE,
-            // A far row's step leads to its label. With the usual curvature it would creep on the loss's flatter side.
-            FAR.. => (g / (margin - label)).max(MIN_HESSIAN),
-            _ => PEAK_CURVATURE * (tanh / x),
-        };
-        (g, h)
-    });
+    input.fill(
+        out,
+        #[inline(always)]
+        move |margin, _, label| {
+            let x = (margin - label) / (WIDTH * spread);
+            let decay = exp(-2.0 * x.abs());
+            let tanh = ((1.0 - decay) / (1.0 + decay)).copysign(x);
+            let g = spread / 2.0 * (tanh + 1.0 - 2.0 * level);
+            let h = match x.abs() {
+                ..1e-5 => PEAK_CURVATURE,
+                // A far row's step leads to its label. With the usual curvature it would creep on the loss's flatter side.
+                FAR.. => (g / (margin - label)).max(MIN_HESSIAN),
+                _ => PEAK_CURVATURE * (tanh / x),
+            };
+            (g, h)
+        },
+    );
 }
 
 pub(super) fn expectile(input: GradientInput<'_>, out: &mut [Gradient]) {
@@ -198,7 +210,7 @@ pub(super) fn expectile(input: GradientInput<'_>, out: &mut [Gradient]) {
 /// The gap's step is this expectile's step minus that of the one below. Otherwise all the outputs would correct the
 /// same error.
 fn expectile_gap(input: GradientInput<'_>, out: &mut [Gradient]) {
-    let GradientInput { options, rows, output, spread: expected_gap } = input;
+    let GradientInput { options, rows, output, spread: expected_gap, .. } = input;
     let levels = &options.levels;
     // Dividing a gradient by its level's typical curvature turns it into a step.
     let typical_curvature =

@@ -30,11 +30,7 @@ impl Link {
             Self::Identity => {}
             Self::Logistic => loss::logistic(simd, values),
             Self::Softmax => loss::softmax(simd, values, outputs),
-            Self::Exponential => {
-                for value in values {
-                    *value = math::exp((*value).into()) as f32;
-                }
-            }
+            Self::Exponential => loss::exponential(simd, values),
             Self::Step => {
                 for value in values {
                     *value = f32::from(*value > 0.0);
@@ -80,6 +76,10 @@ fn sort_each_row(values: &mut [f32], outputs: usize) {
     }
     let mut sorted = Vec::with_capacity(outputs);
     for row in 0..rows {
+        // Quantiles seldom cross.
+        if (1..outputs).all(|output| values[(output - 1) * rows + row] < values[output * rows + row]) {
+            continue;
+        }
         sorted.extend(values[row..].iter().step_by(rows));
         sorted.sort_unstable_by(f32::total_cmp);
         for (value, next) in values[row..].iter_mut().step_by(rows).zip(sorted.drain(..)) {

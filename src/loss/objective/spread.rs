@@ -4,9 +4,9 @@
 //! rounds their kink off over a width that follows the residuals, so the steps suit labels of any unit. The gaps
 //! between several expectiles follow the spread too.
 
-use arrowwood_kernels::Simd;
 use arrowwood_kernels::math::{exp, ln};
 use arrowwood_kernels::sum::ExactSum;
+use arrowwood_kernels::{Simd, vectorize};
 
 use super::{LearningTask, MIN_EXPECTILE_GAP, Safeguard, ScoredRows};
 
@@ -111,8 +111,14 @@ impl LearningTask {
 /// Adds each row's weight times `term(residual)` to `sum`.
 fn add_terms(simd: Simd, rows: ScoredRows<'_>, sum: &mut ExactSum, term: impl Fn(f32) -> f32) {
     sum.add_chunks(simd, rows.count, |start, out| {
-        for (row, out) in (start..).zip(out) {
-            *out = f64::from(rows.weight(row)) * f64::from(term(rows.margins[row] - rows.labels[row]));
+        let each_row = out.iter_mut().zip(&rows.margins[start..]).zip(&rows.labels[start..]);
+        vectorize(
+            simd,
+            #[inline(always)]
+            || each_row.for_each(|((out, margin), label)| *out = term(margin - label).into()),
+        );
+        for (out, &weight) in out.iter_mut().zip(rows.weights.map_or(&[][..], |weights| &weights[start..])) {
+            *out *= f64::from(weight);
         }
     });
 }

@@ -3,7 +3,7 @@
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::histogram::{GradientSum, total};
 use arrowwood_kernels::math::ordered_bits;
-use arrowwood_kernels::split::{Lane, Scorer, Tie, gain, scan};
+use arrowwood_kernels::split::{Cut, Lane, Scorer, Thresholds, Tie, gain, scan};
 
 use super::{BestGain, SplitInfo};
 use crate::model::SplitCondition;
@@ -17,6 +17,13 @@ enum MissingGoes {
     LeftMirrored,
 }
 
+impl MissingGoes {
+    /// What the missing values add to the left child in one lane.
+    fn left_part(self, lane: &Lane<'_>) -> GradientSum {
+        if self == Self::Right { GradientSum::default() } else { lane.start }
+    }
+}
+
 /// The search of one feature of one node.
 pub(super) struct FeatureSearch<'a> {
     pub simd: Simd,
@@ -28,26 +35,30 @@ pub(super) struct FeatureSearch<'a> {
     pub best_gain: &'a BestGain,
 }
 
-impl FeatureSearch<'_> {
-    /// Tries every cut with missing values on the right, and then, if there are any, with them on the left.
-    pub fn try_thresholds(&mut self, cuts: &[f32]) {
-        self.scan_thresholds(cuts, cuts.len(), MissingGoes::Right, Tie::First);
-        if self.saw_missing() {
-            // XGBoost scans this direction from the top down, so the highest of equal cuts wins.
-            self.scan_thresholds(cuts, self.lanes[0].bins.len() - 1, MissingGoes::Left, Tie::Last);
-        }
-    }
-
-    /// Offers the best of the cuts that follow each of the first `bin_count` bins.
-    fn scan_thresholds(&mut self, cuts: &[f32], bin_count: usize, missing: MissingGoes, tie: Tie) {
-        let mut lanes = Vec::with_capacity(self.lanes.len());
-        for lane in self.lanes {
-            let start = if missing == MissingGoes::Left { lane.start } else { GradientSum::default() };
-            lanes.push(Lane { bins: &lane.bins[..bin_count], start, ..*lane });
-        }
-        if let Some(cut) = scan(self.simd, &lanes, tie) {
-            let left = lanes.iter().map(|lane| lane.start + total(&lane.bins[..cut.bins]));
-            self.offer(cut.gain, missing, || SplitCondition::LessThan(cuts[cut.bins - 1]), left);
+impl<'a> FeatureSearch<'a> {
+    /// Tries every cut with missing values on the right, and then, if there are any, with them on the left. The best of
+    /// those may have been `found` already.
+    pub fn try_thresholds(&mut self, cuts: &[f32], found: Option<Thresholds>) {
+        let scan = |missing: MissingGoes, tie: Tie| {
+            let lane = |lane: &Lane<'a>| Lane {
+                bins: &lane.bins[..cuts.len()],
+                start: missing.left_part(lane),
+                ..*lane
+            };
+            scan(self.simd, &Vec::from_iter(self.lanes.iter().map(lane)), tie)
+        };
+        let (missing_right, missing_left) = match found {
+            Some(found) => (found.missing_right, found.missing_left),
+            // XGBoost scans the second direction from the top down, so the highest of equal cuts wins.
+            None => (
+                scan(MissingGoes::Right, Tie::First),
+                self.saw_missing().then(|| scan(MissingGoes::Left, Tie::Last)).flatten(),
+            ),
+        };
+        for (cut, missing) in [(missing_right, MissingGoes::Right), (missing_left, MissingGoes::Left)] {
+            let Some(Cut { bins, gain }) = cut else { continue };
+            let left = self.lanes.iter().map(|lane| missing.left_part(lane) + total(&lane.bins[..bins]));
+            self.offer(gain, missing, || SplitCondition::LessThan(cuts[bins - 1]), left);
         }
     }
 

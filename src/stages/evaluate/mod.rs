@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::histogram::{GradientSum, total};
-use arrowwood_kernels::split::{Lane, Scorer, gain_bound};
+use arrowwood_kernels::split::{FEW_BINS, Lane, Scorer, ThresholdSearch};
 
 use self::candidates::FeatureSearch;
 pub(crate) use self::memory::CategoryBytes;
@@ -53,7 +53,7 @@ impl<'a> SplitFinder<'a> {
     /// Finds the best split of `node` among the features of one block.
     ///
     /// `segment` is that block's part of the node's histogram, one output after another. The search skips features
-    /// that cannot reach `best_gain`, so it may miss the block's best split if another block has a better one.
+    /// that cannot reach `best_gain` or the node's `min_gain`, so it may miss the block's best split if another block has a better one.
     pub fn best_split(
         &self,
         node: &ExpandEntry,
@@ -63,37 +63,54 @@ impl<'a> SplitFinder<'a> {
     ) -> Option<SplitInfo> {
         let mut best = None;
         let mut lanes = Vec::with_capacity(node.outputs.len());
-        'features: for (&feature, &start) in block.features.iter().zip(&block.starts) {
+        let thresholds = match &node.outputs[..] {
+            [output] => Some(ThresholdSearch::new(output.scorer, output.sum)),
+            _ => None,
+        };
+        for (column, (&feature, &start)) in block.features.iter().zip(&block.starts).enumerate() {
+            let wanted = best_gain.get().max(node.min_gain);
+            if let (true, Some(thresholds), Some(&end)) =
+                (block.is_sparse(), &thresholds, block.starts.get(column + 1))
+                && is_hopeless(thresholds, &segment[start as usize..end as usize], wanted)
+            {
+                continue;
+            }
             let cuts = &self.features[feature];
             if cuts.density == 0.0 || node.features.as_ref().is_some_and(|allowed| !allowed[feature]) {
                 continue;
             }
             let method = self.method(feature);
+            let direction = self.directions[feature];
+            let mut found = None;
+            if let (SplitMethod::Thresholds(values), Some(thresholds)) = (method, &thresholds) {
+                let bins = &segment[start as usize..][..cuts.count];
+                found = thresholds.best_cuts(self.simd, bins, values.len(), direction, wanted);
+                if found.is_none() {
+                    continue;
+                }
+            }
 
             // The sum of the rows that lack the feature is the node's total minus the sum of the bins.
             lanes.clear();
             for (output, segment) in node.outputs.iter().zip(segment.chunks_exact(block.bins.len())) {
                 let bins = &segment[start as usize..][..cuts.count];
-                let scorer = Scorer { direction: self.directions[feature], ..output.scorer };
-                let present = match method {
-                    // One quick pass sums the bins and bounds the gain, which rules out most features.
-                    SplitMethod::Thresholds(_) if node.outputs.len() == 1 => {
-                        let (present, max_gain) = gain_bound(self.simd, &scorer, bins, output.sum);
-                        if max_gain == 0.0 || max_gain < best_gain.get() {
-                            continue 'features;
-                        }
-                        present
-                    }
-                    _ if cuts.has_missing() => total(bins),
-                    _ => output.sum,
+                let missing = match found {
+                    Some(found) => found.missing,
+                    None if cuts.has_missing() => output.sum - total(bins),
+                    None => GradientSum::default(),
                 };
-                lanes.push(Lane { scorer, bins, start: output.sum - present, total: output.sum });
+                lanes.push(Lane {
+                    scorer: Scorer { direction, ..output.scorer },
+                    bins,
+                    start: missing,
+                    total: output.sum,
+                });
             }
 
             let mut search =
                 FeatureSearch { simd: self.simd, feature, lanes: &lanes, best: &mut best, best_gain };
             match method {
-                SplitMethod::Thresholds(cuts) => search.try_thresholds(cuts),
+                SplitMethod::Thresholds(cuts) => search.try_thresholds(cuts, found),
                 SplitMethod::SingleCategories => search.try_single_categories(),
                 SplitMethod::SortedCategories(max_set) => {
                     search.try_sorted_categories(max_set, self.max_weight)
@@ -114,6 +131,14 @@ impl<'a> SplitFinder<'a> {
             }
         }
     }
+}
+
+/// Whether the `bins` of a sparse feature, which end with its empty bin for missing values, show that it cannot gain what
+/// is `wanted`. This passes over most of a million rare features without a cache miss for their cuts.
+fn is_hopeless(thresholds: &ThresholdSearch, bins: &[GradientSum], wanted: f32) -> bool {
+    let is_absent = bins.len() <= FEW_BINS && bins.iter().all(|&bin| bin == GradientSum::default());
+    // One value can only be split from the missing ones, whether it is a number or a category.
+    is_absent || (bins.len() == 2 && !thresholds.may_gain(&bins[..1], wanted))
 }
 
 /// The highest gain that any thread has found so far for one node. Threads share it to skip hopeless features.

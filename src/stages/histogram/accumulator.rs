@@ -57,7 +57,7 @@ impl TaskInput<'_> {
     pub fn add_to<L: Lanes>(&self, simd: Simd, buffers: &mut ChunkBuffers, bins: &mut [L]) {
         let request = &self.requests[0];
         let block = &self.layout.blocks[self.block];
-        let sampled_columns = request.features.map(|sampled| sampled_columns(block, sampled));
+        let sampled_columns = request.features.and_then(|sampled| sampled_columns(block, sampled));
         let sums_total = request.list.is_none() && self.block == 0;
         if sampled_columns.as_ref().is_some_and(Vec::is_empty) && !sums_total {
             return;
@@ -92,10 +92,12 @@ impl TaskInput<'_> {
     }
 }
 
-/// The column and the first bin of each of the block's features that is flagged in `sampled`.
-fn sampled_columns(block: &BlockLayout, sampled: &[bool]) -> Vec<(u32, u32)> {
+/// The column and the first bin of each of the block's features that is flagged in `sampled`. It is `None` if over three
+/// quarters are, because summing all the adjacent columns is then quicker.
+fn sampled_columns(block: &BlockLayout, sampled: &[bool]) -> Option<Vec<(u32, u32)>> {
     let columns = (0..).zip(block.starts.iter().copied()).zip(&block.features);
-    columns.filter(|(_, feature)| sampled[**feature]).map(|(column, _)| column).collect()
+    let columns = Vec::from_iter(columns.filter(|(_, feature)| sampled[**feature]).map(|(column, _)| column));
+    (4 * columns.len() <= 3 * block.features.len()).then_some(columns)
 }
 
 /// The bin indices of one chunk of rows.

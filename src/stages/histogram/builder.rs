@@ -34,8 +34,8 @@ impl<'a> HistogramBuilder<'a> {
             let mut outputs_by_block: Vec<_> =
                 blocks.map(|(bins, block)| bins.chunks_exact_mut(block.bins.len())).collect();
             while outputs_by_block[0].len() > 0 {
-                let next_output = outputs_by_block.iter_mut().filter_map(Iterator::next);
-                all.extend(next_output.map(|bins| Segment::new(bins, stripes)));
+                let next_output = outputs_by_block.iter_mut().filter_map(Iterator::next).zip(&layout.blocks);
+                all.extend(next_output.map(|(bins, block)| Segment::new(bins, block.used_bins, stripes)));
             }
         }
         Self { layout, requests, segments: all }

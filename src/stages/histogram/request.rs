@@ -15,7 +15,7 @@ pub(crate) struct HistogramRequest<'a> {
     pub list: Option<usize>,
     /// The factors that turn the lane's gradients into integers.
     pub scale: Scale,
-    /// A flag for each feature that says whether to sum it, or `None` to sum all.
+    /// A flag for each feature that says whether it must be summed, or `None` to sum all.
     pub features: Option<&'a [bool]>,
 }
 

@@ -33,16 +33,14 @@ pub(super) struct Stripe<'a> {
     /// The index of the first bin within the segment.
     start: usize,
     bins: &'a mut [GradientSum],
-    cleared: bool,
+    /// How many of the bins have still to be cleared. The segment's padding never is.
+    to_clear: usize,
 }
 
 impl Stripe<'_> {
     /// Returns the bins. They are cleared on first use, which also brings them into this thread's cache.
     pub fn bins(&mut self) -> &mut [GradientSum] {
-        if !self.cleared {
-            self.bins.fill(GradientSum::default());
-            self.cleared = true;
-        }
+        self.bins[..std::mem::take(&mut self.to_clear)].fill(GradientSum::default());
         self.bins
     }
 }
@@ -53,12 +51,14 @@ impl<'a> Segment<'a> {
         if threads < MIN_THREADS_FOR_STRIPES { 1 } else { (threads / segments.max(1)).clamp(1, MAX_STRIPES) }
     }
 
-    /// Wraps `bins`, which must not be empty.
-    pub fn new(bins: &'a mut [GradientSum], stripes: usize) -> Self {
+    /// Wraps `bins`, which must not be empty. The first `used` are not padding.
+    pub fn new(bins: &'a mut [GradientSum], used: usize, stripes: usize) -> Self {
         let address = NextBins::at(bins);
         let is_shareable = bins.len() <= MAX_SHARED_BINS;
         let size = bins.len().div_ceil(if is_shareable { stripes } else { 1 });
-        let stripe = |(start, bins)| Mutex::new(Stripe { start, bins, cleared: false });
+        let stripe = |(start, bins): (usize, &'a mut [GradientSum])| {
+            Mutex::new(Stripe { start, to_clear: used.saturating_sub(start).min(bins.len()), bins })
+        };
         let (first, rest) = bins.split_at_mut(size);
         let others = (size..).step_by(size).zip(rest.chunks_mut(size)).map(stripe).collect();
         Self { first: stripe((0, first)), others, is_shareable, address }

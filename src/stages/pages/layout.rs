@@ -75,6 +75,8 @@ pub(crate) struct BlockLayout {
     pub starts: Vec<u32>,
     /// The segment's range in a histogram of one output.
     pub bins: Range<usize>,
+    /// The bins of the segment that are in use. The rest are padding, whose contents are unspecified.
+    pub used_bins: usize,
     /// The size of a row. For a sparse block, it is the size of an average training row.
     pub row_bytes: usize,
 }
@@ -164,6 +166,7 @@ impl Layout {
             width: Some(Width::One),
             starts: Vec::new(),
             bins: 0..0,
+            used_bins: 0,
             row_bytes,
         };
         Self::from_blocks(Vec::new(), vec![block])
@@ -253,5 +256,13 @@ fn lay_out_block(
         Some(width) => members.len() * width.bytes(),
         None => SPARSE_WORD_BYTES + (SPARSE_WORD_BYTES as f64 * entries).ceil() as usize,
     };
-    BlockLayout { features: members, bundles, width, starts, bins: first_bin..first_bin + len, row_bytes }
+    BlockLayout {
+        features: members,
+        bundles,
+        width,
+        starts,
+        bins: first_bin..first_bin + len,
+        used_bins: end,
+        row_bytes,
+    }
 }

@@ -47,7 +47,7 @@ impl<'a> PagePartitioner<'a> {
 
     /// Moves each row from its node to one of that node's children.
     pub fn advance<P: Position>(&self, tree: &RoutingTable, positions: &mut [P]) {
-        partition::advance(self.simd, self.blocks, &tree.rules, 1, positions);
+        partition::advance_to_leaves(self.simd, self.blocks, &tree.rules, positions);
     }
 
     /// Finds the rows of the next tree's wanted nodes. They are copied if that pays, and otherwise listed.

@@ -37,7 +37,10 @@ impl Sketcher<'_> {
         let mut summaries: Vec<Summary> = columns.iter().map(take).collect();
         let mut present: Vec<i64> = summaries.iter().map(|summary| summary.present as i64).collect();
         communicator.allreduce(&mut present)?;
-        Buckets::allreduce(communicator, summaries.iter_mut().map(|summary| &mut summary.numbers).collect())?;
+        Buckets::allreduce(
+            communicator,
+            summaries.iter_mut().map(|summary| summary.numbers.counted()).collect(),
+        )?;
         for ((pending, mut summary), present) in columns.iter().zip(summaries).zip(present) {
             let spec = self.spec(pending.column);
             if let Some(dictionary) = spec.unordered_categories() {

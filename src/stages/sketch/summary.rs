@@ -2,7 +2,8 @@
 
 use arrowwood_kernels::math::{ordered_bits, power_of_two};
 
-use crate::base::buckets::{Bucket, Buckets};
+use crate::base::buckets::Bucket;
+use crate::base::tally::Tally;
 use crate::ingest::ColumnSlice;
 
 /// The integer weights of all the rows together fit this many bits.
@@ -16,7 +17,7 @@ const MANY_VALUES: usize = 1 << 15;
 #[derive(Clone)]
 pub(super) struct Summary {
     /// For a numeric column, the weight in each bucket of values.
-    pub numbers: Buckets<u64>,
+    pub numbers: Tally<u32>,
     /// For a categorical column, the number of rows that have each id of its dictionary.
     pub category_rows: Vec<u64>,
     /// The number of rows that have a value.
@@ -26,7 +27,7 @@ pub(super) struct Summary {
 impl Summary {
     /// An empty summary that keeps at most `capacity` buckets.
     pub fn new(capacity: usize) -> Self {
-        Self { numbers: Buckets::new(capacity), category_rows: Vec::new(), present: 0 }
+        Self { numbers: Tally::new(capacity), category_rows: Vec::new(), present: 0 }
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -55,16 +56,19 @@ impl Summary {
         self.count_present(rows.values);
         let present = rows.values.iter().enumerate().filter(|(_, value)| !value.is_nan());
         let keys = present.map(|(index, &value)| (index, ordered_bits(value)));
+        if only_inside.is_empty()
+            && rows.weights.is_none()
+            && let Some(list) = self.numbers.list_for(rows.values.len())
+        {
+            return list.extend(keys.map(|(_, key)| key));
+        }
+        let numbers = self.numbers.counted();
         if only_inside.is_empty() {
-            self.numbers.prepare_for(keys.clone().map(|(_, key)| key));
+            numbers.prepare_for(keys.clone().map(|(_, key)| key));
             if rows.weights.is_none() {
                 let entries = keys.map(|(_, key)| (key, 1));
                 let are_many = rows.values.len() >= MANY_VALUES;
-                return if are_many {
-                    self.numbers.extend_many(entries)
-                } else {
-                    self.numbers.extend(entries)
-                };
+                return if are_many { numbers.extend_many(entries) } else { numbers.extend(entries) };
             }
         }
         let weight = |index: usize| match rows.weights {
@@ -76,7 +80,7 @@ impl Summary {
             candidate.is_some_and(|bucket| bucket.min <= key)
         };
         let counted = keys.filter(|&(_, key)| only_inside.is_empty() || is_inside(key));
-        self.numbers.extend(counted.map(|(index, key)| (key, weight(index))));
+        numbers.extend(counted.map(|(index, key)| (key, weight(index))));
     }
 
     fn count_present(&mut self, values: &[f32]) {

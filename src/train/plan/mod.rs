@@ -30,6 +30,8 @@ use crate::{Model, Params};
 /// Each thread's part of a page group, in rows. Fewer would fetch the histograms too often. More would leave the
 /// last-level cache between partitioning and summing.
 const GROUP_ROWS_PER_THREAD: usize = 1 << 16;
+/// From this `max_bin` on, the histograms of a level are larger than a usual page group.
+const MANY_BINS: usize = 1024;
 /// Pages and row state of up to this size stay in the last-level cache from one sweep to the next.
 const LAST_LEVEL_CACHE_BYTES: u64 = 16 << 20;
 /// A page is sized so that the budget holds this many for each thread, within the two bounds that follow.
@@ -260,7 +262,8 @@ impl MemoryEstimate {
 
     /// Each thread's part of a page group, in rows.
     fn group_rows_per_thread(&self, allowance: Allowance) -> usize {
-        if self.layout.has_sparse_blocks || self.stays_in_cache(allowance) {
+        let has_many_bins = self.binning.max_bin >= MANY_BINS;
+        if self.layout.has_sparse_blocks || has_many_bins || self.stays_in_cache(allowance) {
             // Small groups gain nothing if the histograms are far larger than the pages, or if all pages stay in cache.
             8 * GROUP_ROWS_PER_THREAD
         } else if self.stored_bytes() > allowance.available as u64 {

@@ -91,6 +91,11 @@ impl FeatureConstraints {
         self.draw(&self.allowed, self.colsample_bytree, self.stream(round, tree))
     }
 
+    /// Whether a node may have other features than its tree.
+    pub(super) fn vary_by_node(&self) -> bool {
+        self.colsample_bylevel < 1.0 || self.colsample_bynode < 1.0 || !self.groups.is_empty()
+    }
+
     /// Draws the features that one node may split on. `path` has the features that its ancestors split on.
     pub(super) fn of_node(
         &self,

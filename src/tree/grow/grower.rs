@@ -14,6 +14,7 @@ use super::missing::Undirected;
 use super::{FeatureConstraints, Grown, MissingRule, check_leaves, node_bytes, order, set_bytes};
 use crate::loss::objective::Safeguard;
 use crate::model::{Node, Split, SplitCondition, Tree};
+use crate::params::GrowPolicy;
 use crate::runtime::Context;
 use crate::stages::evaluate::SplitInfo;
 use crate::stages::node::{ExpandEntry, FeatureSet, NodeId, NodeOutput};
@@ -127,7 +128,7 @@ impl<'a, B: Backend> Grower<'a, B> {
         // The histograms of parents, of the last level and of this one, that wait for a child.
         let mut parents_kept = level.iter().filter(|request| request.sibling.is_some()).count();
         let mut advance = depth > 0;
-        let mut chosen = Vec::new();
+        let mut chosen = Vec::with_capacity(level.len() + parents_kept);
         while !level.is_empty() {
             let count = (capacity - parents_kept).min(SelectedNodes::MAX_NODES).min(level.len());
             let requests: Vec<_> = level.drain(..count).collect();
@@ -149,7 +150,7 @@ impl<'a, B: Backend> Grower<'a, B> {
                 let undirected = self.direct_missing(&node, &mut split, &histogram)?;
                 // Half the histograms stay free, so that every kept parent can have its child.
                 let keeps_histogram = parents_kept < capacity / 2
-                    && self.children(&node, &split, 0, depth).iter().any(|child| child.is_splittable);
+                    && self.splittable_children(&node, &split, depth).contains(&true);
                 parents_kept += usize::from(keeps_histogram);
                 let node = ExpandEntry { features: None, ..node };
                 chosen.push(ChosenSplit {
@@ -160,7 +161,7 @@ impl<'a, B: Backend> Grower<'a, B> {
                 });
             }
         }
-        chosen.sort_by_key(|chosen| chosen.node.id);
+        chosen.sort_by_cached_key(|chosen| chosen.node.id);
         Ok(chosen)
     }
 
@@ -172,7 +173,7 @@ impl<'a, B: Backend> Grower<'a, B> {
     ) -> Result<Vec<SiblingPair<B::Histogram>>> {
         let nodes: Vec<_> = requests.iter().map(|request| request.node.id).collect();
         let histograms = self.backend.build_histograms(self.plan, &self.growing_trees, advance, &nodes)?;
-        let mut pairs = Vec::new();
+        let mut pairs = Vec::with_capacity(requests.len());
         for (PendingNode { mut node, mut sibling }, histogram) in requests.into_iter().zip(histograms) {
             if node.id.node == 0 {
                 self.set_root_sums(&mut node, &histogram)?;
@@ -204,13 +205,27 @@ impl<'a, B: Backend> Grower<'a, B> {
 
     /// Keeps only the splits that could still be among those that `max_leaves` allows.
     fn drop_overtaken(&self, splits: &mut Vec<ChosenSplit<B::Histogram>>) {
+        let Params { grow_policy, max_leaves, .. } = *self.rules.params;
         let mut allowed = BTreeSet::new();
-        for tree in 0..self.growing_trees.len() {
+        let mut min_gains = vec![0.0; self.growing_trees.len()];
+        for (tree, min_gain) in min_gains.iter_mut().enumerate() {
             let gain_of = |node| {
                 let found = splits.binary_search_by_key(&NodeId { tree, node }, |chosen| chosen.node.id);
                 found.ok().map(|index| splits[index].split.gain)
             };
-            allowed.extend(self.first_splits(tree, gain_of).into_iter().map(|node| NodeId { tree, node }));
+            let first = self.first_splits(tree, gain_of);
+            // Once a best-first tree is full, a later split must beat one of these to take its place.
+            if grow_policy == GrowPolicy::Lossguide && first.len() + 1 == max_leaves {
+                let made = |node: usize| Some(self.growing_trees[tree].nodes[node].split.as_ref()?.gain);
+                *min_gain = first
+                    .iter()
+                    .filter_map(|&node| made(node).or_else(|| gain_of(node)))
+                    .fold(f32::MAX, f32::min);
+            }
+            allowed.extend(first.into_iter().map(|node| NodeId { tree, node }));
+        }
+        for ChosenSplit { node, .. } in splits.iter_mut() {
+            node.min_gain = node.min_gain.max(min_gains[node.id.tree]);
         }
         splits.retain(|chosen| allowed.contains(&chosen.node.id));
     }
@@ -221,11 +236,11 @@ impl<'a, B: Backend> Grower<'a, B> {
         mut splits: Vec<ChosenSplit<B::Histogram>>,
         depth: usize,
     ) -> Result<VecDeque<PendingNode<B::Histogram>>> {
-        splits.sort_by_key(|chosen| {
+        splits.sort_by_cached_key(|chosen| {
             let NodeId { tree, node } = chosen.node.id;
             (tree, self.notes[tree].ranks[node])
         });
-        let mut next_level = VecDeque::new();
+        let mut next_level = VecDeque::with_capacity(splits.len());
         for ChosenSplit { node, split, undirected, histogram } in splits {
             self.notes[node.id.tree].undirected[node.id.node] = undirected;
             let mut children = self.split_node(&node, split, depth)?;
@@ -298,6 +313,7 @@ impl<'a, B: Backend> Grower<'a, B> {
             is_splittable: true,
             outputs: (0..self.plan.shape.leaf_width).map(output).collect(),
             features: None,
+            min_gain: self.rules.params.min_split_loss,
         }
     }
 
@@ -329,6 +345,9 @@ impl<'a, B: Backend> Grower<'a, B> {
 
     /// The features that a node may split on, after column sampling and interaction constraints.
     fn features_of(&self, NodeId { tree, node }: NodeId) -> FeatureSet {
+        if !self.rules.constraints.vary_by_node() {
+            return self.plan.features[tree].clone();
+        }
         let notes = &self.notes[tree];
         let parent = |&node: &usize| (node > 0).then(|| notes.parents[node] as usize);
         let feature_of = |node: usize| Some(self.growing_trees[tree].nodes[node].split.as_ref()?.feature);
@@ -349,22 +368,26 @@ impl<'a, B: Backend> Grower<'a, B> {
         left: usize,
         depth: usize,
     ) -> [ExpandEntry; 2] {
+        let direction = self.rules.constraints.directions[split.feature];
+        let is_splittable = self.splittable_children(parent, split, depth);
+        [0, 1].map(|side| ExpandEntry {
+            id: NodeId { tree: parent.id.tree, node: left + side },
+            is_splittable: is_splittable[side],
+            outputs: parent.child_outputs(&split.left, direction, side),
+            features: None,
+            min_gain: parent.min_gain,
+        })
+    }
+
+    /// Whether each child of a split at this `depth` could be split in turn.
+    fn splittable_children(&self, parent: &ExpandEntry, split: &SplitInfo, depth: usize) -> [bool; 2] {
         let Params { max_depth, max_leaves, .. } = *self.rules.params;
         let may_deepen =
             (max_depth == 0 || depth + 1 < max_depth) && (max_leaves == 0 || depth + 2 < max_leaves);
-        let direction = self.rules.constraints.directions[split.feature];
+        let scorer = &parent.outputs[0].scorer;
+        let is_heavy = |cover: f64| cover / parent.outputs.len() as f64 >= 2.0 * scorer.min_child_weight;
         [0, 1].map(|side| {
-            let mut child = ExpandEntry {
-                id: NodeId { tree: parent.id.tree, node: left + side },
-                is_splittable: false,
-                outputs: parent.child_outputs(&split.left, direction, side),
-                features: None,
-            };
-            let mean_cover = child.cover() / child.outputs.len() as f64;
-            let scorer = child.outputs[0].scorer;
-            child.is_splittable =
-                may_deepen && (mean_cover >= 2.0 * scorer.min_child_weight || scorer.has_credit());
-            child
+            may_deepen && (is_heavy(parent.child_cover(&split.left, side)) || scorer.has_credit())
         })
     }
 

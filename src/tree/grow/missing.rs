@@ -97,8 +97,7 @@ impl<B: Backend> Grower<'_, B> {
             return Ok(Some(Undirected { left_categories }));
         }
 
-        let left_cover: f64 =
-            node.outputs.iter().zip(&split.left).map(|(output, &sum)| output.scorer.to_real(sum).1).sum();
+        let left_cover = node.child_cover(&split.left, 0);
         if !default_is_heavier(split.default_left, left_cover, node.cover() - left_cover) {
             match left_categories {
                 Some(categories) => split.mirror(node, categories),

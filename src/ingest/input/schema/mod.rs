@@ -2,6 +2,7 @@
 
 mod merge;
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use arrow_schema::{DataType, Field, Metadata};
@@ -30,6 +31,9 @@ pub(crate) struct MergedSchema {
     columns: Vec<Column>,
     /// The position in `columns` of each name, and of each alias from [`Self::add_untidy_aliases`].
     positions: HashMap<String, usize>,
+    /// The position after the last one that was looked up. Columns are mostly looked up in order, and with very many of
+    /// them, trying this one first saves a cache miss in `positions`.
+    likely_position: AtomicUsize,
     /// The measured lengths of lists whose type does not fix one.
     pub(super) list_lengths: ListLengths,
     /// What messages call the input. It is the first file's path once there is a first file.
@@ -56,6 +60,7 @@ impl MergedSchema {
         Self {
             columns: Vec::new(),
             positions: HashMap::default(),
+            likely_position: AtomicUsize::new(0),
             list_lengths: ListLengths::default(),
             source_name,
             first_file: None,
@@ -228,7 +233,11 @@ impl MergedSchema {
     }
 
     pub(super) fn position(&self, name: &str) -> Option<usize> {
-        self.positions.get(name).copied()
+        let likely = self.likely_position.load(Relaxed);
+        let is_right = self.columns.get(likely).is_some_and(|column| column.name() == name);
+        let position = if is_right { likely } else { *self.positions.get(name)? };
+        self.likely_position.store(position + 1, Relaxed);
+        Some(position)
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&Column> {

@@ -17,6 +17,7 @@ use super::summary::Summary;
 use super::{Binning, PendingColumn, Sketcher};
 use crate::base::buckets::{Bucket, Buckets};
 use crate::base::locks::into_inner;
+use crate::base::tally::Tally;
 use crate::ingest::TableView;
 use crate::ingest::archive::{RecordFile, RecordWriter, SUMMARY, Segment, Snapshot};
 use crate::ingest::columns::nested::outer_names;
@@ -76,10 +77,10 @@ pub(crate) fn write(
                 let spec = sketcher.spec(column);
                 let Summary { numbers, present, .. } =
                     into_inner(summary).unwrap_or_else(|| sketcher.empty_summary());
-                let record = encode(&numbers.sorted()).map_err(&failed)?;
+                let (shift, buckets) = numbers.shift_and_buckets();
+                let record = encode(&buckets).map_err(&failed)?;
                 let offset = records.push(&record).map_err(&failed)?;
-                let entry =
-                    Entry { offset, present, is_categorical: spec.id_part.is_some(), shift: numbers.shift() };
+                let entry = Entry { offset, present, is_categorical: spec.id_part.is_some(), shift };
                 index.insert(spec.name.clone(), Some(entry));
             }
         }
@@ -148,5 +149,5 @@ fn read(file: &RecordFile, entry: Entry) -> Result<Summary> {
         Some(Bucket { min, max, weight: (bits >> 64) as u64 })
     });
     let numbers = Buckets::from_buckets(DEFAULT_BUCKET_CAPACITY, entry.shift.min(MAX_SHIFT), buckets);
-    Ok(Summary { numbers, category_rows: Vec::new(), present: entry.present })
+    Ok(Summary { numbers: Tally::Counted(numbers), category_rows: Vec::new(), present: entry.present })
 }

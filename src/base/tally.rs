@@ -11,7 +11,7 @@ use super::buckets::{Bucket, Buckets};
 /// Entries are listed until there are this many for each bucket.
 const LISTED_PER_BUCKET: usize = 4;
 
-/// A key with a weight. It is at most a quarter as large as two buckets, so a list takes no more memory than a summary.
+/// A key with a weight.
 pub(crate) trait Entry: Copy {
     type Weight: Copy + Debug + Default + AddAssign;
 
@@ -41,6 +41,8 @@ pub(crate) enum Tally<E: Entry> {
 
 impl<E: Entry> Tally<E> {
     pub fn new(capacity: usize) -> Self {
+        // A full list must fit the memory that is planned for a summary.
+        const { assert!(LISTED_PER_BUCKET * size_of::<E>() <= size_of::<Bucket<E::Weight>>()) };
         Self::Listed { entries: Vec::new(), capacity }
     }
 

@@ -42,7 +42,7 @@ pub(crate) struct ExpandEntry {
     /// The features that the node may split on.
     pub features: FeatureSet,
     /// A split that gains less than this would not be kept, so a backend need not find it.
-    pub min_gain: f32,
+    pub wanted_gain: f32,
 }
 
 impl ExpandEntry {

@@ -1,6 +1,5 @@
 //! The CPU backend's share of the memory budget.
 
-use arrowwood_kernels::partition::SET_BYTES_PER_ROW;
 use arrowwood_kernels::sum::ExactSum;
 
 use super::margins::updater_bytes;
@@ -59,7 +58,7 @@ impl CpuPlan {
             0
         };
         histogram::Scratch::bytes(lanes)
-            + (LISTING_BYTES_PER_ROW + SET_BYTES_PER_ROW) * page_rows
+            + LISTING_BYTES_PER_ROW * page_rows
             + updater_bytes(metrics, outputs, page_rows)
             + sampling
             + magnitudes

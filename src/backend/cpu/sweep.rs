@@ -93,6 +93,7 @@ impl<P: Position> Cpu<'_, P> {
                 pages.append(&mut thread.copied_pages);
             }
         }
+        // The padding is summed too. Its stale values are never read, and sums wrap.
         context
             .communicator()
             .allreduce_all(histograms.iter_mut().map(|bins| bytemuck::cast_slice_mut(bins)))?;

@@ -124,7 +124,8 @@ impl RiskAccumulator {
         });
     }
 
-    /// Adds the sums of one row, whose time other rows may have. Returns the step before it and its own, as far as it completes those.
+    /// Adds the sums of one row, whose time other rows may have. Returns the open step if the row starts a new time,
+    /// and its own step if it `ends_time`.
     fn add_tied(
         &mut self,
         TimeStep { time, risk: hazard, events }: TimeStep,
@@ -174,7 +175,7 @@ impl RiskSets {
         scan(true, &mut |rows| {
             let labels = rows.labels(0);
             let times = [open_time.replace(labels[0].abs()), Some(labels[labels.len() - 1].abs())];
-            // The steps of those two times are the first that the page completes.
+            // Those two times come first in the page, so their steps lead the chunks that complete them.
             let is_boundary = |step: &&TimeStep| times.contains(&Some(step.time));
             accumulator
                 .add(rows, 0..rows.count(), |done| steps.extend(done.iter().take(2).filter(is_boundary)));

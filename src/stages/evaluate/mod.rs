@@ -52,8 +52,8 @@ pub(crate) enum SplitMethod<'a> {
 impl<'a> SplitFinder<'a> {
     /// Finds the best split of `node` among the features of one block.
     ///
-    /// `segment` is that block's part of the node's histogram, one output after another. The search skips features
-    /// that cannot reach `best_gain` or the node's `min_gain`, so it may miss the block's best split if another block has a better one.
+    /// `segment` is that block's part of the node's histogram, one output after another. The search skips cuts that
+    /// cannot reach `best_gain` or the node's `wanted_gain`, so it may miss the block's best split.
     pub fn best_split(
         &self,
         node: &ExpandEntry,
@@ -68,7 +68,7 @@ impl<'a> SplitFinder<'a> {
             _ => None,
         };
         for (column, (&feature, &start)) in block.features.iter().zip(&block.starts).enumerate() {
-            let wanted = best_gain.get().max(node.min_gain);
+            let wanted = best_gain.get().max(node.wanted_gain);
             if let (true, Some(thresholds), Some(&end)) =
                 (block.is_sparse(), &thresholds, block.starts.get(column + 1))
                 && is_hopeless(thresholds, &segment[start as usize..end as usize], wanted)
@@ -133,8 +133,9 @@ impl<'a> SplitFinder<'a> {
     }
 }
 
-/// Whether the `bins` of a sparse feature, which end with its empty bin for missing values, show that it cannot gain what
-/// is `wanted`. This passes over most of a million rare features without a cache miss for their cuts.
+/// Whether the `bins` of a sparse feature show that it cannot gain what is `wanted`. This passes over most of a million
+/// rare features without a cache miss for their cuts. Some rows lack any sparse feature, so its last bin is the empty one
+/// for missing values.
 fn is_hopeless(thresholds: &ThresholdSearch, bins: &[GradientSum], wanted: f32) -> bool {
     let is_absent = bins.len() <= FEW_BINS && bins.iter().all(|&bin| bin == GradientSum::default());
     // One value can only be split from the missing ones, whether it is a number or a category.

@@ -45,7 +45,7 @@ impl<'a> PagePartitioner<'a> {
         }
     }
 
-    /// Moves each row from its node to one of that node's children.
+    /// Moves each row down the tree's newest splits. No row may be more than one level above its leaf.
     pub fn advance<P: Position>(&self, tree: &RoutingTable, positions: &mut [P]) {
         partition::advance_to_leaves(self.simd, self.blocks, &tree.rules, positions);
     }

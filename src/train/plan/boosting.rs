@@ -1,5 +1,6 @@
 //! Adds up what the partition, histogram and evaluate stages need at the same time.
 
+use arrowwood_kernels::partition::SET_BYTES_PER_ROW;
 use arrowwood_kernels::sum::ExactSum;
 
 use super::MemoryEstimate;
@@ -66,8 +67,11 @@ impl MemoryEstimate {
         } else {
             0
         };
+        // Routing a page may copy the bitsets of one level's splits.
+        let routing =
+            (SET_BYTES_PER_ROW * rows).min(self.categories.bitset.saturating_mul(self.max_growing_leaves()));
         allowance.threads
-            * (sweeping + copying + self.whole_page_loss_bytes(rows) + self.categories.per_thread)
+            * (sweeping + copying + routing + self.whole_page_loss_bytes(rows) + self.categories.per_thread)
     }
 
     /// The memory in which one thread computes an objective or a metric that works on whole pages, if the job has one.

@@ -207,8 +207,8 @@ impl<'a, B: Backend> Grower<'a, B> {
     fn drop_overtaken(&self, splits: &mut Vec<ChosenSplit<B::Histogram>>) {
         let Params { grow_policy, max_leaves, .. } = *self.rules.params;
         let mut allowed = BTreeSet::new();
-        let mut min_gains = vec![0.0; self.growing_trees.len()];
-        for (tree, min_gain) in min_gains.iter_mut().enumerate() {
+        let mut least_kept = vec![0.0; self.growing_trees.len()];
+        for (tree, least) in least_kept.iter_mut().enumerate() {
             let gain_of = |node| {
                 let found = splits.binary_search_by_key(&NodeId { tree, node }, |chosen| chosen.node.id);
                 found.ok().map(|index| splits[index].split.gain)
@@ -217,7 +217,7 @@ impl<'a, B: Backend> Grower<'a, B> {
             // Once a best-first tree is full, a later split must beat one of these to take its place.
             if grow_policy == GrowPolicy::Lossguide && first.len() + 1 == max_leaves {
                 let made = |node: usize| Some(self.growing_trees[tree].nodes[node].split.as_ref()?.gain);
-                *min_gain = first
+                *least = first
                     .iter()
                     .filter_map(|&node| made(node).or_else(|| gain_of(node)))
                     .fold(f32::MAX, f32::min);
@@ -225,7 +225,7 @@ impl<'a, B: Backend> Grower<'a, B> {
             allowed.extend(first.into_iter().map(|node| NodeId { tree, node }));
         }
         for ChosenSplit { node, .. } in splits.iter_mut() {
-            node.min_gain = node.min_gain.max(min_gains[node.id.tree]);
+            node.wanted_gain = node.wanted_gain.max(least_kept[node.id.tree]);
         }
         splits.retain(|chosen| allowed.contains(&chosen.node.id));
     }
@@ -313,7 +313,7 @@ impl<'a, B: Backend> Grower<'a, B> {
             is_splittable: true,
             outputs: (0..self.plan.shape.leaf_width).map(output).collect(),
             features: None,
-            min_gain: self.rules.params.min_split_loss,
+            wanted_gain: self.rules.params.min_split_loss,
         }
     }
 
@@ -375,7 +375,7 @@ impl<'a, B: Backend> Grower<'a, B> {
             is_splittable: is_splittable[side],
             outputs: parent.child_outputs(&split.left, direction, side),
             features: None,
-            min_gain: parent.min_gain,
+            wanted_gain: parent.wanted_gain,
         })
     }
 

@@ -35,14 +35,14 @@ def runs(heading: str) -> list[Run]:
 
 def draw_times() -> None:
     workloads: dict[str, dict[str, float]] = {}
-    for run in runs("In memory"):
+    for run in runs("Real tables") + runs("In memory"):
         workloads.setdefault(run.workload, {})[run.trainer] = run.ratio
     figure = Figure(figsize=(7, 0.22 * sum(map(len, workloads.values())) + 1.2), layout="constrained")
     heights = [len(ratios) for ratios in workloads.values()]
     panels = figure.subplots(len(workloads), height_ratios=heights)
     for axes, (workload, ratios) in zip(panels, workloads.items(), strict=True):
         names = sorted(ratios, key=ratios.__getitem__, reverse=True)
-        colours = [OUR_COLOUR if name == "arrowwood" else "#b4b9bf" for name in names]
+        colours = [OUR_COLOUR if name.startswith("arrowwood") else "#b4b9bf" for name in names]
         axes.bar_label(axes.barh(names, [ratios[name] for name in names], color=colours), fmt="%.1f", padding=3)
         axes.set_ylabel(workload, weight="bold")
         axes.margins(x=0.1)

@@ -3,7 +3,6 @@
 //! A dense block has a bin index for every feature. A sparse block lists only the values that are present.
 
 use crate::histogram::read_row;
-use crate::simd::prefetch;
 
 /// The maximum size of one row of a dense block, in bytes.
 pub const MAX_STRIDE: usize = 32;
@@ -133,42 +132,10 @@ impl<'a> SparseBlock<'a> {
     /// feature, returns `missing`, which must be above the feature's other indices.
     #[inline(always)]
     pub fn bin_index(&self, row: usize, start: u32, missing: u32) -> u32 {
-        let (mut at, end) = (self.offsets[row] as usize, self.offsets[row + 1] as usize);
-        // Rows take turns among the blocks, and the hardware's prefetcher loses track of so many streams.
-        prefetch(self.offsets.as_ptr().wrapping_add(row + 128));
-        prefetch(self.entries.as_ptr().wrapping_add(at + 256));
-        // Most rows fit one chunk, so the branch is predicted whatever their length.
-        loop {
-            let earlier = count_leading_below(&self.entries[at..].as_chunks().0[0], start);
-            let earlier = earlier.min(end - at);
-            at += earlier;
-            if earlier < Self::CHUNK {
-                let entry = self.entries[at];
-                return std::hint::select_unpredictable(
-                    at < end,
-                    entry.wrapping_sub(start).min(missing),
-                    missing,
-                );
-            }
-        }
+        let entries = self.row(row);
+        let earlier = entries.iter().filter(|&&entry| entry < start).count();
+        entries.get(earlier).map_or(missing, |entry| (entry - start).min(missing))
     }
-}
-
-/// The number of `entries` that come before the first one that is not below `bound`. All must be below 2^31.
-#[inline(always)]
-fn count_leading_below(entries: &[u32; SparseBlock::CHUNK], bound: u32) -> usize {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE2 is part of x86-64.
-    return unsafe {
-        use std::arch::x86_64::*;
-        let [front, back] = bytemuck::cast::<_, [__m128i; 2]>(*entries)
-            .map(|four| _mm_cmplt_epi32(four, _mm_set1_epi32(bound as i32)));
-        _mm_movemask_epi8(_mm_packs_epi32(front, back)).trailing_ones() as usize / 2
-    };
-    #[cfg(not(target_arch = "x86_64"))]
-    return u64::from_le_bytes(entries.map(|entry| if entry < bound { u8::MAX } else { 0 })).trailing_ones()
-        as usize
-        / 8;
 }
 
 /// A block of either kind.

@@ -9,7 +9,7 @@ use crate::Simd;
 use crate::block::{DenseBlock, MAX_STRIDE};
 use crate::lanes::Lanes;
 use crate::simd::prefetch;
-use crate::sum::ExactSum;
+use crate::sum::{CHUNK, ExactSum};
 
 /// A row's gradient and hessian.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -265,36 +265,46 @@ pub fn total<L: Lanes>(bins: &[L]) -> L {
     bins.iter().fold(L::default(), |sum, &bin| sum + bin)
 }
 
-multiversion! {
-    /// Adds the magnitudes of the gradients to `sums[0]`, and those of the hessians to `sums[1]`. These totals
-    /// bound every bin, and so show which [`Scale`] cannot overflow.
-    pub fn add_magnitudes(gradients: &[Gradient], sums: &mut [ExactSum; 2]) {
-        // Magnitudes are rounded up to 11 significant bits. An `f64` then sums 1,024 of them exactly, unless
-        // they span more than 32 powers of two, in which case the chunk takes the slow path.
-        for chunk in gradients.chunks(1024) {
-            let values: &[u32] = bytemuck::cast_slice(chunk);
-            let (eights, rest) = values.as_chunks::<8>();
-            let mut totals = [0f64; 8];
-            let mut smallest = [u32::MAX; 8];
-            let mut largest = [0u32; 8];
-            for eight in eights {
-                for lane in 0..8 {
-                    let magnitude = coarse_magnitude(eight[lane]);
-                    totals[lane] += f64::from(f32::from_bits(magnitude));
-                    // Subtracting 1 wraps a zero round to the top, so that zeros are ignored.
-                    smallest[lane] = smallest[lane].min(magnitude.wrapping_sub(1));
-                    largest[lane] = largest[lane].max(magnitude);
-                }
+/// Adds the magnitudes of the gradients to `sums[0]`, and those of the hessians to `sums[1]`. These totals bound every
+/// bin, and so show which [`Scale`] cannot overflow.
+pub fn add_magnitudes(simd: Simd, gradients: &[Gradient], sums: &mut [ExactSum; 2]) {
+    let (fours, rest) = gradients.as_chunks::<4>();
+    add_magnitudes_scalar(rest, sums);
+    for chunk in fours.chunks(CHUNK / 4) {
+        if let Some(totals) = totals_if_exact(simd, bytemuck::cast_slice(chunk)) {
+            for (lane, total) in totals.into_iter().enumerate() {
+                sums[lane % 2].add(total);
             }
-            if (0..8).all(|lane| largest[lane].saturating_sub(smallest[lane]) < 32 << 23) {
-                for (lane, total) in totals.into_iter().enumerate() {
-                    sums[lane % 2].add(total);
+            continue;
+        }
+        let pairs: &[[u32; 2]] = bytemuck::cast_slice(chunk);
+        for (part, sum) in sums.iter_mut().enumerate() {
+            sum.add_chunks(simd, pairs.len(), |start, out| {
+                for (out, pair) in out.iter_mut().zip(&pairs[start..]) {
+                    *out = f32::from_bits(coarse_magnitude(pair[part])).into();
                 }
-                add_magnitudes_scalar(bytemuck::cast_slice(rest), sums);
-            } else {
-                add_magnitudes_scalar(chunk, sums);
+            });
+        }
+    }
+}
+
+multiversion! {
+    /// The total magnitude in each lane of some floats' bits. Magnitudes are rounded up to 11 significant bits, so an `f64`
+    /// sums a [`CHUNK`] of them exactly, unless they span more than 32 powers of two.
+    fn totals_if_exact(eights: &[[u32; 8]]) -> Option<[f64; 8]> {
+        let mut totals = [0f64; 8];
+        let mut smallest = [u32::MAX; 8];
+        let mut largest = [0u32; 8];
+        for eight in eights {
+            for lane in 0..8 {
+                let magnitude = coarse_magnitude(eight[lane]);
+                totals[lane] += f64::from(f32::from_bits(magnitude));
+                // Subtracting 1 wraps a zero round to the top, so that zeros are ignored.
+                smallest[lane] = smallest[lane].min(magnitude.wrapping_sub(1));
+                largest[lane] = largest[lane].max(magnitude);
             }
         }
+        (0..8).all(|lane| largest[lane].saturating_sub(smallest[lane]) < 32 << 23).then_some(totals)
     }
 }
 

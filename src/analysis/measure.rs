@@ -246,5 +246,5 @@ fn finish_in_order(
         }
         Ok(())
     };
-    complete(metrics, &[], &mut scan, accumulator.finish())
+    complete(context.simd, metrics, &[], &mut scan, accumulator.finish())
 }

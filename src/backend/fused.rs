@@ -141,10 +141,10 @@ pub(super) fn finish_metrics<'a>(
     backend: &mut impl FusedSweeps<'a>,
     rows: RowSetId,
 ) -> Result<Vec<MetricValue>> {
-    let Learner { metrics, custom, .. } = *backend.learner();
+    let Learner { context, metrics, custom, .. } = *backend.learner();
     let measures = backend.take_metrics()?;
     let mut scan = |backwards, each: &mut dyn FnMut(Rows<'_>)| backend.scan(rows, backwards, each);
-    metric::complete(metrics, &custom.metrics, &mut scan, measures)
+    metric::complete(context.simd, metrics, &custom.metrics, &mut scan, measures)
 }
 
 /// Adds `trees` to the margins and prefetches the `next` round, in as few sweeps as possible. Returns the leaves' weights.
@@ -206,7 +206,9 @@ fn add_gradient_steps<'a>(
         if pass.trees.is_some() {
             backend.run_pass(plan.rows, &std::mem::take(pass))?;
         }
-        risk_sets = Some(RiskSets::new(&mut |backwards, each| backend.scan(plan.rows, backwards, each))?);
+        risk_sets = Some(RiskSets::new(context.simd, &mut |backwards, each| {
+            backend.scan(plan.rows, backwards, each)
+        })?);
     }
     pass.differentiate = Some(GlobalStats { round: plan.round, spreads: spreads.clone(), risk_sets });
 

@@ -150,10 +150,10 @@ impl Learner<'_> {
             return Ok(());
         }
         if let Some(ranker) = &self.ranker {
-            ranker.gradients(stats.round, rows, out);
+            ranker.gradients(self.context.simd, stats.round, rows, out);
         }
         if let Some(risk_sets) = &stats.risk_sets {
-            risk_sets.gradients(rows, out);
+            risk_sets.gradients(self.context.simd, rows, out);
         }
         Ok(())
     }

@@ -39,6 +39,9 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
     /// Rebuilds a summary from its buckets and its [`shift`](Self::shift).
     pub fn from_buckets(capacity: usize, shift: u32, buckets: impl Iterator<Item = Bucket<W>>) -> Self {
         let mut summary = Self { shift, ..Self::new(capacity) };
+        // Twice as many slots as buckets spare the table from growing.
+        let slots = (2 * buckets.size_hint().0).clamp(summary.slots.len(), 2 * capacity);
+        summary.slots = Self::vacant(slots.next_power_of_two());
         for bucket in buckets {
             summary.insert(bucket);
         }
@@ -152,14 +155,6 @@ impl<W: Copy + Default + AddAssign> Buckets<W> {
             shift,
             gathered[..used].iter().copied().filter(|bucket| bucket.min != Self::VACANT),
         );
-    }
-
-    /// Enlarges the table to at least so many `slots`, as far as the capacity allows.
-    pub fn make_room(&mut self, slots: usize) {
-        let len = slots.next_power_of_two().min(2 * self.capacity);
-        if len > self.slots.len() {
-            self.rebuild(len, self.shift);
-        }
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -80,11 +80,7 @@ impl<E: Entry> Tally<E> {
     pub fn counted(&mut self) -> &mut Buckets<E::Weight> {
         if let Self::Listed { entries, capacity } = self {
             let (shift, buckets) = sort_into_buckets(std::mem::take(entries), *capacity);
-            let mut summary = Buckets::new(*capacity);
-            // Twice as many slots as buckets spare the table from growing.
-            summary.make_room(2 * buckets.len());
-            summary.merge_buckets(shift, buckets.into_iter());
-            *self = Self::Counted(summary);
+            *self = Self::Counted(Buckets::from_buckets(*capacity, shift, buckets.into_iter()));
         }
         let Self::Counted(summary) = self else { unreachable!("the entries have just been counted") };
         summary

@@ -41,6 +41,8 @@ pub(crate) struct ExpandEntry {
     pub outputs: Vec<NodeOutput>,
     /// The features that the node may split on.
     pub features: FeatureSet,
+    /// The features that the node, its sibling or any node below them may split on. No others need to be summed.
+    pub summed_features: FeatureSet,
     /// A split that gains less than this would not be kept, so a backend need not find it.
     pub wanted_gain: f32,
 }

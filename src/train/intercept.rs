@@ -144,7 +144,7 @@ impl LabelSums<'_> {
         }
         let margins = self.minimise(vec![mean], MAX_LOG, |rows, _, row, margin| {
             let (lower, upper) = rows.bounds(row);
-            self.task.options.aft.derivatives(margin, lower, upper).into()
+            self.task.options.aft.derivatives(margin, lower, upper)
         })?;
         Ok(margins[0])
     }

@@ -4,6 +4,7 @@
 //!
 //! 1. [`Backend::compute_gradients`] turns the margins into gradients.
 //! 2. [`Backend::build_histograms`] and [`Backend::find_splits`] serve the grower, once for each level of the trees.
+//!    Below the roots it asks for both at once, through [`Backend::search_level`].
 //! 3. [`Backend::update_margins`] adds the new trees to the margins.
 //!
 //! `backend/reference.rs` implements them as plain loops, and is the place to start reading.
@@ -90,6 +91,39 @@ pub(crate) struct MarginSummary {
     pub leaf_weights: Vec<i64>,
 }
 
+/// One sweep's part of a level below the roots.
+#[derive(Clone, Copy)]
+pub(crate) struct Level<'a> {
+    pub plan: &'a RoundPlan,
+    pub trees: &'a [Tree],
+    /// Whether the rows must first move one level down `trees`.
+    pub advance: bool,
+    pub histogram_use: HistogramUse,
+}
+
+/// What the grower does with a level's histograms once their splits are found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HistogramUse {
+    Nothing,
+    /// It gets a child's histogram by subtraction. Without the parent's, it has both children summed.
+    Subtraction,
+    /// It may also read their bins, so it needs them all.
+    Reading,
+}
+
+/// A node whose histogram is to be built, and its sibling with their parent's histogram, if that was kept.
+pub(crate) struct PendingNode<H> {
+    pub node: ExpandEntry,
+    pub sibling: Option<(ExpandEntry, H)>,
+}
+
+/// A node with its best split, and with its histogram if that is worth keeping.
+pub(crate) struct FoundSplit<H> {
+    pub node: ExpandEntry,
+    pub split: SplitInfo,
+    pub histogram: Option<H>,
+}
+
 /// A node whose histogram was built from its rows, and its sibling, if that histogram is to come from subtraction.
 pub(crate) struct SiblingPair<H> {
     pub built: (ExpandEntry, H),
@@ -151,6 +185,17 @@ pub(crate) trait Backend: Send {
         pairs: &mut [SiblingPair<Self::Histogram>],
     ) -> Result<Vec<[Option<SplitInfo>; 2]>>;
 
+    /// Builds the histograms of the `pending` nodes in one sweep, and returns the splits of those and of their siblings.
+    fn search_level(
+        &mut self,
+        level: Level<'_>,
+        pending: Vec<PendingNode<Self::Histogram>>,
+    ) -> Result<Vec<FoundSplit<Self::Histogram>>> {
+        let nodes = Vec::from_iter(pending.iter().map(|pending| pending.node.id));
+        let histograms = self.build_histograms(level.plan, level.trees, level.advance, &nodes)?;
+        search_built(self, pending, histograms)
+    }
+
     /// Ends a round: adds the trees that were just grown to the margins of their rows, and measures the result. The rows
     /// must be at most one level above their leaves.
     ///
@@ -187,4 +232,21 @@ pub(crate) trait Backend: Send {
     fn device_stats(&self) -> Option<crate::DeviceStats> {
         None
     }
+}
+
+/// Returns the splits of the `pending` nodes, whose `histograms` have been built, and of their siblings.
+pub(super) fn search_built<B: Backend + ?Sized>(
+    backend: &mut B,
+    pending: Vec<PendingNode<B::Histogram>>,
+    histograms: Vec<B::Histogram>,
+) -> Result<Vec<FoundSplit<B::Histogram>>> {
+    let pair = |(PendingNode { node, sibling }, histogram)| SiblingPair { built: (node, histogram), sibling };
+    let mut pairs = Vec::from_iter(pending.into_iter().zip(histograms).map(pair));
+    let splits = backend.find_splits(&mut pairs)?;
+    let nodes = pairs.into_iter().flat_map(|pair| [Some(pair.built), pair.sibling]);
+    let found = nodes.zip(splits.into_iter().flatten()).filter_map(|(node, split)| {
+        let (node, histogram) = node?;
+        Some(FoundSplit { node, split: split?, histogram: Some(histogram) })
+    });
+    Ok(found.collect())
 }

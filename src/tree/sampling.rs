@@ -117,6 +117,7 @@ impl RowSampler {
     /// Fills every tree's gradients from those of its output's first tree, and samples them.
     pub fn apply(
         &self,
+        simd: Simd,
         round: usize,
         threshold: f32,
         (first_row, marks): (u64, Option<&[f32]>),
@@ -133,7 +134,7 @@ impl RowSampler {
             let draws = self.draws(round).child(tree as u64);
             let mut factors = vec![0.0; rows];
             vectorize(
-                Simd::detect(),
+                simd,
                 #[inline(always)]
                 || {
                     let uniform = |row: usize| {
@@ -181,7 +182,7 @@ mod tests {
             .collect();
         sampler.count_sizes(&all, ROWS, &mut sizes);
         let mut sample = all.clone();
-        sampler.apply(0, sampler.threshold(&sizes), (0, None), &mut sample, ROWS);
+        sampler.apply(Simd::detect(), 0, sampler.threshold(&sizes), (0, None), &mut sample, ROWS);
         let kept = sample.iter().filter(|row| row.h > 0.0).count();
         assert!(kept.abs_diff(ROWS / 5) < 500, "{kept}");
         let total = |rows: &[Gradient]| rows.iter().map(|row| f64::from(row.g)).sum::<f64>();

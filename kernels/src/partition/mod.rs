@@ -22,6 +22,7 @@ mod dense;
 mod lists;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod sparse;
 mod top_levels;
 
 use bytemuck::Pod;
@@ -36,7 +37,7 @@ use crate::block::{BinIndices, DenseBlock};
 pub const SET_BYTES_PER_ROW: usize = 16;
 
 /// A node id, in the narrowest integer type that the tree allows.
-pub trait Position: Pod + Send + Sync {
+pub trait Position: Pod + Ord + Send + Sync {
     /// The id as an index.
     fn index(self) -> usize;
     /// The position of node `id`, which must fit.
@@ -113,6 +114,10 @@ impl Rule {
         self.range.is_empty() && self.set.is_empty()
     }
 
+    fn reads_sparse(&self, blocks: &[BinIndices<'_>]) -> bool {
+        !self.moves_none() && self.dense(blocks).is_none()
+    }
+
     /// The block that the rule reads, if it is dense.
     fn dense<'a>(&self, blocks: &[BinIndices<'a>]) -> Option<DenseBlock<'a>> {
         match blocks[self.block as usize] {
@@ -133,7 +138,7 @@ impl Rule {
     }
 }
 
-/// Moves every row down `levels` levels. `rules` has an entry for each node.
+/// Moves every row down `levels` levels. `rules` has an entry for each node, and children come after their parents.
 pub fn advance<P: Position>(
     simd: Simd,
     blocks: &[BinIndices<'_>],
@@ -167,14 +172,45 @@ fn advance_by<P: Position>(
     positions: &mut [P],
 ) {
     assert!(blocks.iter().all(|block| block.rows() == positions.len()));
+    if rules.iter().any(|rule| rule.reads_sparse(blocks)) {
+        return advance_with_sparse(simd, blocks, rules, levels, positions);
+    }
     #[cfg(target_arch = "x86_64")]
     if let Some(router) = avx512::Router::new::<P>(simd, blocks, rules) {
         let done = router.advance(levels, positions);
         return advance_from(blocks, rules, levels, done, &mut positions[done..]);
     }
-    let _ = simd;
     let done = dense::advance(blocks, rules, levels, positions);
     advance_from(blocks, rules, levels, done, &mut positions[done..]);
+}
+
+/// Each level is taken once by the rules of sparse blocks and once by those of dense ones, so that no row has to branch
+/// on its kind of rule.
+fn advance_with_sparse<P: Position>(
+    simd: Simd,
+    blocks: &[BinIndices<'_>],
+    rules: &[&Rule],
+    levels: usize,
+    positions: &mut [P],
+) {
+    if rules.iter().all(|rule| rule.moves_none() || rule.reads_sparse(blocks)) {
+        return (0..levels).for_each(|_| sparse::advance(simd, blocks, rules, positions));
+    }
+    let stays = Vec::from_iter((0..rules.len() as u32).map(Rule::stay));
+    let [sparse_rules, dense_rules] = [true, false].map(|is_sparse| {
+        let of_kind = |(&rule, stay)| if Rule::reads_sparse(rule, blocks) == is_sparse { rule } else { stay };
+        Vec::from_iter(rules.iter().zip(&stays).map(of_kind))
+    });
+    let mut by_sparse = Vec::new();
+    for _ in 0..levels {
+        positions.clone_into(&mut by_sparse);
+        sparse::advance(simd, blocks, &sparse_rules, &mut by_sparse);
+        advance_by(simd, blocks, &dense_rules, 1, positions);
+        // One of the two has left each row where it was, and a child's id is above its parent's.
+        for (position, &other) in positions.iter_mut().zip(&by_sparse) {
+            *position = other.max(*position);
+        }
+    }
 }
 
 /// The scalar twin of [`advance`] and [`advance_to_leaves`].

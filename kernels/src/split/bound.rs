@@ -6,34 +6,34 @@ use crate::histogram::GradientSum;
 use crate::math::greater;
 use crate::simd::prefetch;
 
-/// The bins of a segment, whose cuts share one bound.
-pub(super) const SEGMENT_BINS: usize = 16;
-/// The number of segments that are bounded together.
-pub(super) const SEGMENTS: usize = 16;
+/// The bins of a *span*, whose cuts share one bound.
+pub(super) const SPAN_BINS: usize = 16;
+/// The number of spans that are bounded together.
+pub(super) const SPANS: usize = 16;
 /// The bins of later features follow in memory, and with many features they are not in cache. So bins are prefetched
 /// this many bytes ahead.
 const AHEAD: usize = 4096;
 
-/// The running sums of up to [`SEGMENTS`] consecutive segments of a feature's bins.
-pub(super) struct Segments {
+/// The running sums of up to [`SPANS`] consecutive spans of a feature's bins.
+pub(super) struct Spans {
     count: usize,
-    /// The sum of the feature's bins before each segment, and after the last.
-    pub befores: [GradientSum; SEGMENTS],
+    /// The sum of the feature's bins before each span, and after the last.
+    pub befores: [GradientSum; SPANS],
     pub after: GradientSum,
-    /// The least and the most that the running sum can be within each segment. Gradients and hessians have arrays of
-    /// their own, so that the loop over segments vectorises.
-    lows: [[i64; SEGMENTS]; 2],
-    highs: [[i64; SEGMENTS]; 2],
+    /// The least and the most that the running sum can be within each span. Gradients and hessians have arrays of
+    /// their own, so that the loop over spans vectorises.
+    lows: [[i64; SPANS]; 2],
+    highs: [[i64; SPANS]; 2],
 }
 
-impl Segments {
+impl Spans {
     /// `before` is the sum of the feature's earlier bins.
     #[inline(always)]
     pub fn new(simd: Simd, bins: &[GradientSum], before: GradientSum) -> Self {
-        let (mut lows, mut highs) = ([[0; SEGMENTS]; 2], [[0; SEGMENTS]; 2]);
-        let mut befores = [GradientSum::default(); SEGMENTS];
+        let (mut lows, mut highs) = ([[0; SPANS]; 2], [[0; SPANS]; 2]);
+        let mut befores = [GradientSum::default(); SPANS];
         let mut after = before;
-        // Within a segment, the running sum is at least its starting value plus all the negative bins, and at most that
+        // Within a span, the running sum is at least its starting value plus all the negative bins, and at most that
         // value plus all the positive ones.
         let mut add = |at: usize, (sum, negatives): (GradientSum, GradientSum)| {
             befores[at] = after;
@@ -41,14 +41,14 @@ impl Segments {
             after = after + sum;
             GradientSum { g: highs[0][at], h: highs[1][at] } = after - negatives;
         };
-        let (whole, rest) = bins.as_chunks::<SEGMENT_BINS>();
-        for (at, segment) in whole.iter().enumerate() {
-            add(at, sum_and_negatives(simd, segment));
+        let (whole, rest) = bins.as_chunks::<SPAN_BINS>();
+        for (at, span) in whole.iter().enumerate() {
+            add(at, sum_and_negatives(simd, span));
         }
         if !rest.is_empty() {
             add(whole.len(), sum_and_negatives(simd, rest));
         }
-        Self { count: bins.len().div_ceil(SEGMENT_BINS), befores, after, lows, highs }
+        Self { count: bins.len().div_ceil(SPAN_BINS), befores, after, lows, highs }
     }
 }
 
@@ -59,32 +59,31 @@ pub(super) struct GainBound {
     pub total: GradientSum,
     parent: f64,
     min_hessian: f64,
-    /// The value of one step of a gradient's and of a hessian's fixed point.
-    units: (f64, f64),
+    /// The scorer's units, which a million rare features should not each divide for.
+    units: [f64; 2],
 }
 
 impl GainBound {
     /// The bound for a node whose rows sum to `total`.
     pub fn new(scorer: Scorer, total: GradientSum) -> Self {
-        let min_hessian = greater(scorer.min_child_weight, f64::MIN_POSITIVE);
-        let units = scorer.to_real(GradientSum { g: 1, h: 1 });
-        // With credits, a child may have an arbitrarily small hessian, and so an arbitrarily large score.
-        let parent = if scorer.has_credit() { f64::NEG_INFINITY } else { scorer.score(total) };
-        Self { scorer, total, parent, min_hessian, units }
+        // With credits, a child may have an arbitrarily small hessian.
+        let min_hessian =
+            greater(if scorer.has_credit() { 0.0 } else { scorer.min_child_weight }, f64::MIN_POSITIVE);
+        Self { scorer, total, parent: scorer.score(total), min_hessian, units: scorer.units() }
     }
 
-    /// For each of `segments`, a bound on the gains of its cuts if `start` goes left. Any further bounds are 0.
+    /// For each of `spans`, a bound on the gains of its cuts if `start` goes left. Any further bounds are 0.
     #[inline(always)]
-    pub fn of_segments(&self, segments: &Segments, start: GradientSum) -> [f32; SEGMENTS] {
+    pub fn of_spans(&self, spans: &Spans, start: GradientSum) -> [f32; SPANS] {
         let Self { scorer, total, .. } = *self;
-        let Segments { lows, highs, .. } = segments;
-        let mut gains = [0.0; SEGMENTS];
+        let Spans { lows, highs, .. } = spans;
+        let mut gains = [0.0; SPANS];
         for (at, gain) in gains.iter_mut().enumerate() {
             let low = start + GradientSum { g: lows[0][at], h: lows[1][at] };
             let high = start + GradientSum { g: highs[0][at], h: highs[1][at] };
             let left = [scorer.to_real(low), scorer.to_real(high)];
             let score = self.max_score(left, [scorer.to_real(total - high), scorer.to_real(total - low)]);
-            *gain = if at < segments.count { self.gain(score) } else { 0.0 };
+            *gain = if at < spans.count { self.gain(score) } else { 0.0 };
         }
         gains
     }
@@ -93,7 +92,7 @@ impl GainBound {
     /// which is quicker if there are few.
     #[inline(always)]
     pub fn of_few_bins(&self, bins: &[GradientSum], missing: GradientSum) -> f32 {
-        let to_real = |sum: GradientSum| (sum.g as f64 * self.units.0, sum.h as f64 * self.units.1);
+        let to_real = |sum: GradientSum| (sum.g as f64 * self.units[0], sum.h as f64 * self.units[1]);
         let score = |left: GradientSum| {
             let (left, right) = (to_real(left), to_real(self.total - left));
             self.max_score([left, left], [right, right])
@@ -119,9 +118,8 @@ impl GainBound {
     /// cannot reach `min_child_weight`.
     #[inline(always)]
     fn max_score(&self, left: [(f64, f64); 2], right: [(f64, f64); 2]) -> f64 {
-        // A child scores highest with its largest gradient, its smallest hessian and no bounds.
         let of_child = |[low, high]: [(f64, f64); 2]| {
-            self.scorer.real_score::<false>(greater(-low.0, high.0), greater(low.1, self.min_hessian))
+            self.scorer.max_score(greater(-low.0, high.0), greater(low.1, self.min_hessian))
         };
         let score = of_child(left) + of_child(right);
         if (left[1].1 >= self.min_hessian) & (right[1].1 >= self.min_hessian) { score } else { 0.0 }

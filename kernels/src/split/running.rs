@@ -59,7 +59,7 @@ avx512! {
 
         let zero = _mm512_setzero_si512();
         let picks: [__m512i; 2] = cast([[0i64, 2, 4, 6, 8, 10, 12, 14], [1, 3, 5, 7, 9, 11, 13, 15]]);
-        let units = [scorer.scale.g, scorer.scale.h].map(|scale| 1.0 / f64::from(scale));
+        let units = scorer.units();
         let mut before = [_mm512_set1_epi64(left.g), _mm512_set1_epi64(left.h)];
         let mut add_eight = |at: usize, eight: [GradientSum; 8]| {
             let [front, back]: [__m512i; 2] = cast(eight);

@@ -39,8 +39,14 @@ impl Scorer {
     /// Converts a sum from fixed point to its gradient and hessian as floats.
     #[inline(always)]
     pub fn to_real(&self, sum: GradientSum) -> (f64, f64) {
-        let (g_unit, h_unit) = (1.0 / f64::from(self.scale.g), 1.0 / f64::from(self.scale.h));
+        let [g_unit, h_unit] = self.units();
         (to_f64(sum.g) * g_unit, to_f64(sum.h) * h_unit)
+    }
+
+    /// The value of one step of a gradient's and of a hessian's fixed point.
+    #[inline(always)]
+    pub(super) fn units(&self) -> [f64; 2] {
+        [1.0 / f64::from(self.scale.g), 1.0 / f64::from(self.scale.h)]
     }
 
     /// The optimal weight of a leaf whose rows have this sum.
@@ -160,12 +166,20 @@ impl Scorer {
     }
 
     #[inline(always)]
-    pub(super) fn real_score<const BOUNDED: bool>(&self, g: f64, h: f64) -> f64 {
+    fn real_score<const BOUNDED: bool>(&self, g: f64, h: f64) -> f64 {
         if BOUNDED {
             self.score_at(g, h, self.real_weight(g, h))
         } else {
             self.shrunk(g) * self.shrunk(g) / (h + self.lambda)
         }
+    }
+
+    /// The most that a child can score under any bounds, if its gradient is no larger than `g` and its hessian no smaller
+    /// than `h`.
+    #[inline(always)]
+    pub(super) fn max_score(&self, g: f64, h: f64) -> f64 {
+        let least_penalty = if self.has_credit() & (h < self.lambda) { h } else { self.lambda };
+        self.shrunk(g) * self.shrunk(g) / (h + least_penalty)
     }
 
     /// The fast form of [`gain`] for a node that has one output, and whose score is `parent`.

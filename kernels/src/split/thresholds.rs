@@ -1,14 +1,14 @@
 //! Finding the best thresholds of a numeric feature, for a node with one output. Only the cuts that a
 //! [bound](super::bound) cannot rule out are scored.
 
-use super::bound::{GainBound, SEGMENT_BINS, SEGMENTS, Segments};
+use super::bound::{GainBound, SPAN_BINS, SPANS, Spans};
 use super::running::ChildSums;
 use super::{Cut, Lane, Scorer, Tie, fill_gains, keep_best};
 use crate::histogram::{GradientSum, total};
 use crate::math::greater;
 use crate::{Simd, vectorize};
 
-/// With no more bins than this, it is quicker to bound each cut by itself than to bound segments.
+/// With no more bins than this, it is quicker to bound each cut by itself than to bound spans.
 pub const FEW_BINS: usize = 8;
 
 /// The best cuts of one feature.
@@ -83,46 +83,64 @@ fn scan_promising(
     cuts: usize,
     mut wanted: f32,
 ) -> Option<Thresholds> {
-    const PIECE_BINS: usize = SEGMENTS * SEGMENT_BINS;
+    const PIECE_BINS: usize = SPANS * SPAN_BINS;
     let later_bins = total(lane.bins.get(PIECE_BINS..).unwrap_or_default());
     let (mut before, mut missing) = Default::default();
     let mut best = [Cut { bins: 0, gain: 0.0 }; 2];
-    for (first, piece) in (0..).step_by(PIECE_BINS).zip(lane.bins.chunks(PIECE_BINS)) {
-        let segments = Segments::new(simd, piece, before);
-        before = segments.after;
-        if first == 0 {
-            missing = lane.total - segments.after - later_bins;
+    for (first_bin, bins) in (0..).step_by(PIECE_BINS).zip(lane.bins.chunks(PIECE_BINS)) {
+        let spans = Spans::new(simd, bins, before);
+        before = spans.after;
+        if first_bin == 0 {
+            missing = lane.total - spans.after - later_bins;
         }
+        let piece = Piece { simd, bound, spans: &spans, first_bin, cuts };
         let ways = [(GradientSum::default(), Tie::First), (missing, Tie::Last)];
-        for (&(start, tie), best) in
-            ways[..1 + usize::from(missing != GradientSum::default())].iter().zip(&mut best)
-        {
-            let bounds = bound.of_segments(&segments, start);
-            let mut promising =
-                (0..).zip(bounds).fold(0, |mask, (at, bound)| mask | u32::from(bound >= wanted) << at);
-            if promising == 0 {
-                continue;
-            }
-            let parent = lane.scorer.score(lane.total);
-            let (mut sums, mut gains) = (ChildSums::<SEGMENT_BINS>::new(), [0.0; SEGMENT_BINS]);
-            while promising != 0 {
-                let segment = promising.trailing_zeros() as usize;
-                promising &= promising - 1;
-                if bounds[segment] < best.gain {
-                    continue;
-                }
-                let offset = first + segment * SEGMENT_BINS;
-                let bins = &lane.bins[offset..lane.bins.len().min(offset + SEGMENT_BINS)];
-                sums.fill(simd, lane, bins, &mut (start + segments.befores[segment]));
-                fill_gains(lane.scorer, &sums, parent, &mut gains);
-                if let Some(past_the_end) = gains.get_mut(cuts.saturating_sub(offset)..) {
-                    past_the_end.fill(0.0);
-                }
-                keep_best(&gains, offset, tie, best);
-            }
+        let way_count = 1 + usize::from(missing != GradientSum::default());
+        for (&(start, tie), best) in ways[..way_count].iter().zip(&mut best) {
+            piece.scan(lane, start, tie, wanted, best);
             wanted = wanted.max(best.gain);
         }
     }
     let [missing_right, missing_left] = best.map(|cut| (cut.gain >= wanted).then_some(cut));
     missing_right.or(missing_left).map(|_| Thresholds { missing, missing_right, missing_left })
+}
+
+/// The spans of a feature that are bounded together.
+struct Piece<'a> {
+    simd: Simd,
+    bound: &'a GainBound,
+    spans: &'a Spans,
+    first_bin: usize,
+    /// The number of the whole feature's cuts.
+    cuts: usize,
+}
+
+impl Piece<'_> {
+    /// Replaces `best` if a cut that gains at least `wanted` beats it. `start` goes left whatever the cut.
+    #[inline(always)]
+    fn scan(&self, lane: &Lane<'_>, start: GradientSum, tie: Tie, wanted: f32, best: &mut Cut) {
+        let bounds = self.bound.of_spans(self.spans, start);
+        let mut promising =
+            (0..).zip(bounds).fold(0, |mask, (at, bound)| mask | u32::from(bound >= wanted) << at);
+        if promising == 0 {
+            return;
+        }
+        let parent = lane.scorer.score(lane.total);
+        let (mut sums, mut gains) = (ChildSums::<SPAN_BINS>::new(), [0.0; SPAN_BINS]);
+        while promising != 0 {
+            let span = promising.trailing_zeros() as usize;
+            promising &= promising - 1;
+            if bounds[span] < best.gain {
+                continue;
+            }
+            let offset = self.first_bin + span * SPAN_BINS;
+            let bins = &lane.bins[offset..lane.bins.len().min(offset + SPAN_BINS)];
+            sums.fill(self.simd, lane, bins, &mut (start + self.spans.befores[span]));
+            fill_gains(lane.scorer, &sums, parent, &mut gains);
+            if let Some(past_the_end) = gains.get_mut(self.cuts.saturating_sub(offset)..) {
+                past_the_end.fill(0.0);
+            }
+            keep_best(&gains, offset, tie, best);
+        }
+    }
 }

@@ -55,6 +55,9 @@ proptest! {
             loss::logistic(simd, &mut values);
             prop_assert!(margins.iter().zip(&values).all(|(&m, &p)| math::sigmoid(m) == p));
             values.copy_from_slice(margins);
+            loss::exponential(simd, &mut values);
+            prop_assert!(margins.iter().zip(&values).all(|(&m, &p)| math::exp(m.into()) as f32 == p));
+            values.copy_from_slice(margins);
             loss::softmax(simd, &mut values, classes);
             for row in 0..rows {
                 let of_row = |all: &[f32]| all[row..].iter().step_by(rows).copied().collect::<Vec<_>>();

@@ -2,7 +2,9 @@
 //!
 //! A sweep takes the pages in groups that fit the last-level cache. Threads share a group by page to load and partition
 //! it (`page_step`), and then by node and block of features to add it to the histograms. `scheduler` orders that work.
+//! Small nodes are summed after the sweep instead, as `level` explains.
 
+mod level;
 mod margins;
 mod page_step;
 mod plan;
@@ -11,16 +13,15 @@ mod scheduler;
 mod splits;
 mod sweep;
 
-use std::time::Instant;
-
 use arrowwood_kernels::histogram::GradientSum;
 use arrowwood_kernels::partition::Position;
 use arrowwood_spill::{Blob, Reservation};
 
-use self::page_step::{SweepKind, ThreadState};
+use self::page_step::ThreadState;
 pub(crate) use self::plan::CpuPlan;
 use self::row_set::{RowSet, RowState, TrainingPage};
-use self::sweep::requests_of;
+use self::splits::Pair;
+use self::sweep::{SweepWork, select};
 use super::Learner;
 use super::fused::{self, Prefetch};
 use crate::loss::metric::MetricValue;
@@ -30,10 +31,10 @@ use crate::stages::evaluate::{CategoryBytes, SplitFinder, SplitInfo};
 use crate::stages::histogram::{self, BufferPool, Histogram, HistogramPool};
 use crate::stages::node::NodeId;
 use crate::stages::pages::{self, Layout, PageGrouper, PageSet, Rebinner};
-use crate::stages::partition::{RoutingTable, SelectedNodes};
 use crate::stages::sketch::FeatureCuts;
 use crate::tree::backend::{
-    Backend, GradientSummary, MarginSummary, RoundPlan, RowSetId, RowSetUse, SiblingPair, Timings,
+    Backend, FoundSplit, GradientSummary, Level, MarginSummary, PendingNode, RoundPlan, RowSetId, RowSetUse,
+    SiblingPair, Timings,
 };
 use crate::{Result, Rows};
 
@@ -153,6 +154,11 @@ impl<'a, P: Position> Cpu<'a, P> {
         self.copy.as_ref().and_then(|copy| copy.cuts.as_deref()).unwrap_or(self.learner.split_finder.features)
     }
 
+    /// The pages that the round's trees are grown on, unless a sweep has yet to copy them.
+    fn round_pages(&self) -> Option<&[TrainingPage]> {
+        self.copy.as_ref().map_or(Some(&self.sets[self.round_rows.0].pages), |copy| copy.pages.as_deref())
+    }
+
     /// The layout of the pages that the round's trees are grown on, and so of its histograms.
     fn round_layout(&self) -> &Layout {
         self.copy.as_ref().map_or(&self.sets[self.round_rows.0].layout, |copy| &copy.rebinner.layout)
@@ -229,34 +235,29 @@ impl<P: Position> Backend for Cpu<'_, P> {
         if let Some(roots) = fused::take_roots(self, plan, nodes) {
             return Ok(roots);
         }
-        let mut selections = vec![SelectedNodes::default(); trees.len()];
-        let mut requests = Vec::new();
-        for &NodeId { tree, node } in nodes {
-            let list = (node > 0).then(|| selections[tree].add(node, trees[tree].nodes.len()));
-            requests.extend(requests_of(plan, tree, list));
-        }
-        if !advance {
-            return self.sweep(SweepKind::Stay, &selections, &requests);
-        }
-        let routing_tables: Vec<_> = trees
-            .iter()
-            .map(|tree| RoutingTable::new(tree, self.round_cuts(), self.round_layout()))
-            .collect();
-        let histograms = self.sweep(SweepKind::Advance(&routing_tables), &selections, &requests)?;
-        self.at_roots = false;
-        Ok(histograms)
+        let (selections, requests) =
+            select(plan, trees, nodes.iter().map(|&id| (id, &plan.features[id.tree])));
+        let work = SweepWork { selections: &selections, requests: &requests, holds_pages: false };
+        Ok(self.sweep_level(trees, advance, work)?.histograms)
     }
 
     fn find_splits(&mut self, pairs: &mut [SiblingPair<Histogram>]) -> Result<Vec<[Option<SplitInfo>; 2]>> {
-        let started = Instant::now();
-        let context = self.learner.context;
-        let CategoryBytes { per_thread, per_node, .. } = self.category_bytes;
-        let bytes = context.threads() * per_thread + 2 * pairs.len() * per_node;
-        let _memory = context.store.reserve("the sets of categories", bytes)?;
-        let finder = SplitFinder { features: self.round_cuts(), ..self.learner.split_finder };
-        let splits = splits::find_splits(context, finder, self.round_layout(), pairs)?;
-        self.timings.evaluate_seconds += started.elapsed().as_secs_f64();
-        Ok(splits)
+        let _memory = self.reserve_categories(pairs.len())?;
+        let pairs = pairs.iter_mut().map(|SiblingPair { built: (node, histogram), sibling }| Pair {
+            node,
+            histogram: Some(histogram),
+            unsummed: None,
+            sibling: sibling.as_mut(),
+        });
+        self.search_pairs(pairs.collect(), Vec::new())
+    }
+
+    fn search_level(
+        &mut self,
+        level: Level<'_>,
+        pending: Vec<PendingNode<Histogram>>,
+    ) -> Result<Vec<FoundSplit<Histogram>>> {
+        self.sum_and_search(level, pending)
     }
 
     fn update_margins(

@@ -69,9 +69,7 @@ pub(super) struct PageStep<'a> {
 impl PageStep<'_> {
     /// Lists the blobs that [`Self::run`] reads, so that they can be prefetched.
     pub fn blobs(&self, page: &TrainingPage, each: &mut dyn FnMut(&Blob)) {
-        for blob in page.page.blocks.iter().chain([&page.gradients, &page.positions]) {
-            each(blob);
-        }
+        page.level_blobs().for_each(&mut *each);
         if let SweepKind::BetweenRounds(_) = self.kind {
             each(&page.page.targets);
             each(&page.margins);
@@ -178,7 +176,8 @@ impl PageStep<'_> {
 
         let targets = (page.page.target_layout.groups > 0).then(|| page.page.targets.read()).transpose()?;
         let marks = targets.as_ref().and_then(|targets| page.page.split_targets(targets).groups);
-        sampler.apply(draw.round, draw.threshold, (page.page.first_row, marks), gradients, rows);
+        let simd = self.learner.context.simd;
+        sampler.apply(simd, draw.round, draw.threshold, (page.page.first_row, marks), gradients, rows);
         self.add_magnitudes(thread, gradients);
         let Some(rebinner) = self.rebinner else {
             return Ok(Some(PartitionedPage::at_roots(batch, edit.commit()?)));

@@ -6,6 +6,7 @@ use arrowwood_spill::{Blob, Tier};
 use crate::Result;
 use crate::backend::Learner;
 use crate::stages::pages::{Layout, Page, PageSet};
+use crate::stages::partition::SelectedNodes;
 use crate::tree::backend::RowSetUse;
 
 /// A page and its row state. State that the page has no use for is empty.
@@ -22,6 +23,20 @@ pub(super) struct TrainingPage {
 }
 
 impl TrainingPage {
+    /// The blobs that the sweep of one level reads.
+    pub fn level_blobs(&self) -> impl Iterator<Item = &Blob> {
+        self.page.blocks.iter().chain([&self.gradients, &self.positions])
+    }
+
+    /// The memory that the page takes once it is partitioned: its row lists, and its gradients if those are unpacked.
+    pub fn partitioned_bytes(&self, selections: &[SelectedNodes]) -> usize {
+        let lists = |selection: &SelectedNodes| {
+            size_of::<u16>() * self.page.rows + size_of::<u32>() * selection.list_count
+        };
+        let unpacked = if self.is_packed { 2 * self.gradients.size() } else { 0 };
+        selections.iter().map(lists).sum::<usize>() + unpacked
+    }
+
     /// Sets the margins to what they are before any tree.
     pub fn reset_margins(&mut self, intercepts: &[f32]) -> Result<()> {
         let has_starts = self.page.target_layout.base_margins > 0;

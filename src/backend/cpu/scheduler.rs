@@ -70,7 +70,9 @@ pub(super) struct SweepScheduler<'a, 'b> {
     histogram_tasks: WorkQueues<(Arc<PageGroup>, Range<usize>)>,
     /// Signalled when there may be more work, or none is left. Its lock is `open_group`.
     changed: Condvar,
-    /// Spilled pages that are done with, and wait to be unmapped.
+    /// Whether the caller wants the partitioned pages back.
+    holds_pages: bool,
+    /// The pages that are done with, if they are held or wait to be unmapped.
     finished: Mutex<Vec<PartitionedPage>>,
 }
 
@@ -80,6 +82,7 @@ impl<'a, 'b> SweepScheduler<'a, 'b> {
         builder: &'a HistogramBuilder<'b>,
         pages: &'a mut [TrainingPage],
         schedule: GroupSchedule,
+        holds_pages: bool,
     ) -> Self {
         let context = step.learner.context;
         let count = pages.len();
@@ -94,17 +97,18 @@ impl<'a, 'b> SweepScheduler<'a, 'b> {
             pending_pages: count.into(),
             histogram_tasks: WorkQueues::new(context),
             changed: Condvar::new(),
+            holds_pages,
             finished: Mutex::default(),
         }
     }
 
-    /// Partitions the pages, and adds their rows to the builder's histograms.
+    /// Partitions the pages, and adds their rows to the builder's histograms. Returns the pages, if it holds them.
     pub fn run<P: Position>(
         self,
         threads: &mut [ThreadState<P>],
         scratch: &mut [Scratch],
         timings: &mut Timings,
-    ) -> Result<()> {
+    ) -> Result<Vec<PartitionedPage>> {
         let started = Instant::now();
         let max_tasks = self.pending_pages.load(Relaxed) * self.builder.segment_count().max(1);
         let participant = |(state, scratch)| Participant {
@@ -119,15 +123,18 @@ impl<'a, 'b> SweepScheduler<'a, 'b> {
         let partition_time: Duration = participants.iter().map(|thread| thread.partition_time).sum();
         let histogram_time: Duration = participants.iter().map(|thread| thread.histogram_time).sum();
 
-        // Unmapping takes long enough to be worth sharing among the threads.
-        for_each(self.context, scratch, into_inner(self.finished).into_iter(), |_, _unmapped| Ok(()))?;
+        let mut finished = into_inner(self.finished);
+        if !self.holds_pages {
+            // Unmapping takes long enough to be worth sharing among the threads.
+            for_each(self.context, scratch, finished.drain(..), |_, _unmapped| Ok(()))?;
+        }
 
         // The stages overlap, so the elapsed time is divided in the ratio of the threads' times.
         let busy = (partition_time + histogram_time).max(Duration::from_nanos(1));
         let scale = started.elapsed().div_duration_f64(busy);
         timings.partition_seconds += scale * partition_time.as_secs_f64();
         timings.histogram_seconds += scale * histogram_time.as_secs_f64();
-        Ok(())
+        Ok(finished)
     }
 
     /// One thread's loop, which ends when no work is left.
@@ -242,7 +249,7 @@ impl<'a, 'b> SweepScheduler<'a, 'b> {
     fn release(&self, group: Arc<PageGroup>) {
         let Some(PageGroup { mut pages, .. }) = Arc::into_inner(group) else { return };
         let count = pages.len();
-        if self.schedule.spilled {
+        if self.schedule.spilled || self.holds_pages {
             lock(&self.finished).append(&mut pages);
         }
         drop(pages);

@@ -16,32 +16,79 @@ use crate::loss::metric::MetricValue;
 use crate::model::Tree;
 use crate::runtime::parallel::for_each;
 use crate::stages::histogram::{Histogram, HistogramBuilder, HistogramRequest};
+use crate::stages::node::{FeatureSet, NodeId};
 use crate::stages::pages::Layout;
-use crate::stages::partition::{BatchScratch, SelectedNodes, TreeBatch};
+use crate::stages::partition::{BatchScratch, PartitionedPage, RoutingTable, SelectedNodes, TreeBatch};
 use crate::tree::backend::{Backend, RoundPlan, RowSetId};
 use crate::tree::sampling::{GradientSizes, RowSampler};
 
 /// One request for each output of a node's histogram. `list` is the node's index in its tree's [`SelectedNodes`], or `None`
 /// for a root.
-pub(super) fn requests_of(
-    plan: &RoundPlan,
+fn requests_of<'a>(
+    plan: &'a RoundPlan,
     tree: usize,
     list: Option<usize>,
-) -> impl Iterator<Item = HistogramRequest<'_>> {
-    let features = plan.features[tree].as_deref();
+    features: &'a FeatureSet,
+) -> impl Iterator<Item = HistogramRequest<'a>> {
+    let features = features.as_deref();
     let lanes = (0..plan.shape.leaf_width).map(move |output| plan.shape.lane(tree, output));
     lanes.map(move |lane| HistogramRequest { tree, lane, list, scale: plan.scales[lane], features })
 }
 
+/// Selects some `nodes` of `trees`, each with the features to sum. Returns each tree's selection, and the nodes' requests.
+pub(super) fn select<'a>(
+    plan: &'a RoundPlan,
+    trees: &[Tree],
+    nodes: impl Iterator<Item = (NodeId, &'a FeatureSet)>,
+) -> (Vec<SelectedNodes>, Vec<HistogramRequest<'a>>) {
+    let mut selections = vec![SelectedNodes::default(); trees.len()];
+    let mut requests = Vec::new();
+    for (NodeId { tree, node }, features) in nodes {
+        let list = (node > 0).then(|| selections[tree].add(node, trees[tree].nodes.len()));
+        requests.extend(requests_of(plan, tree, list, features));
+    }
+    (selections, requests)
+}
+
+/// What a sweep is asked for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SweepWork<'a> {
+    /// For each tree, the nodes whose rows are listed.
+    pub selections: &'a [SelectedNodes],
+    /// The histograms to build.
+    pub requests: &'a [HistogramRequest<'a>],
+    /// Whether to return the partitioned pages, for which the caller has reserved memory.
+    pub holds_pages: bool,
+}
+
+/// What a sweep returns.
+pub(super) struct Swept {
+    pub histograms: Vec<Histogram>,
+    pub held_pages: Vec<PartitionedPage>,
+}
+
 impl<P: Position> Cpu<'_, P> {
-    /// Partitions each page of the round's rows, builds the histograms of `requests`, and sums those over the workers. Once
-    /// the round has a copy of its sample, the sweep reads only that.
-    pub(super) fn sweep(
+    /// Sweeps one level of `trees`. With `advance`, the rows first move down to it.
+    pub(super) fn sweep_level(
         &mut self,
-        kind: SweepKind<'_>,
-        selections: &[SelectedNodes],
-        requests: &[HistogramRequest<'_>],
-    ) -> Result<Vec<Histogram>> {
+        trees: &[Tree],
+        advance: bool,
+        work: SweepWork<'_>,
+    ) -> Result<Swept> {
+        if !advance {
+            return self.sweep(SweepKind::Stay, work);
+        }
+        let route = |tree| RoutingTable::new(tree, self.round_cuts(), self.round_layout());
+        let routing_tables = Vec::from_iter(trees.iter().map(route));
+        let swept = self.sweep(SweepKind::Advance(&routing_tables), work)?;
+        self.at_roots = false;
+        Ok(swept)
+    }
+
+    /// Partitions each page of the round's rows, builds the requested histograms, and sums those over the workers. Once
+    /// the round has a copy of its sample, the sweep reads only that.
+    fn sweep(&mut self, kind: SweepKind<'_>, work: SweepWork<'_>) -> Result<Swept> {
+        let SweepWork { selections, requests, holds_pages } = work;
         let Learner { context, shape, .. } = self.learner;
         let pool = self.sketch_pool.as_mut().filter(|_| self.copy.is_none()).unwrap_or(&mut self.pool);
         let backwards = self.backwards;
@@ -61,29 +108,22 @@ impl<P: Position> Cpu<'_, P> {
         };
         let histogram_layout = rebinner.map_or(layout, |rebinner| &rebinner.layout);
         let bins = shape.leaf_width * histogram_layout.bins();
-        let mut histograms = requests
-            .chunks(shape.leaf_width)
-            .map(|_| pool.take(context, bins))
-            .collect::<Result<Vec<_>>>()?;
+        let mut histograms = pool.take(context, requests.len() / shape.leaf_width, bins)?;
 
         let builder = HistogramBuilder::new(histogram_layout, requests, &mut histograms, context.threads());
         let gather_buffers = &self.gather_buffers;
         let step =
             PageStep { learner: &self.learner, layout, kind, selections, at_roots, rebinner, gather_buffers };
         let rows_and_scratch = |page: &TrainingPage| {
-            let lists =
-                size_of::<u16>() * page.page.rows * selections.len() + size_of::<u32>() * requests.len();
-            let unpacked = if page.is_packed { 2 * page.gradients.size() } else { 0 };
             let copied = rebinner.map_or(0, |_| page.page.bin_index_bytes() + page.gradients.size());
-            (page.page.rows, lists + unpacked + copied)
+            (page.page.rows, page.partitioned_bytes(selections) + copied)
         };
         let blobs = |page: &TrainingPage, each: &mut dyn FnMut(&Blob)| step.blobs(page, each);
+        let mut held_pages = Vec::new();
         self.grouper.sweep_overlapped(pages, backwards, rows_and_scratch, blobs, |pages, schedule| {
-            SweepScheduler::new(&step, &builder, pages, schedule).run(
-                &mut self.threads,
-                &mut self.scratch,
-                &mut self.timings,
-            )
+            let scheduler = SweepScheduler::new(&step, &builder, pages, schedule, holds_pages);
+            held_pages.extend(scheduler.run(&mut self.threads, &mut self.scratch, &mut self.timings)?);
+            Ok(())
         })?;
         builder.finish();
 
@@ -97,7 +137,7 @@ impl<P: Position> Cpu<'_, P> {
         context
             .communicator()
             .allreduce_all(histograms.iter_mut().map(|bins| bytemuck::cast_slice_mut(bins)))?;
-        Ok(histograms)
+        Ok(Swept { histograms, held_pages })
     }
 
     /// Walks each row down whole trees and adds the leaves to its margins. With `measure`, adds the rows to the metrics.
@@ -181,7 +221,7 @@ impl<'a, P: Position> FusedSweeps<'a> for Cpu<'a, P> {
     }
 
     fn run_pass(&mut self, _rows: RowSetId, pass: &GradientPass<'_>) -> Result<()> {
-        self.sweep(SweepKind::BetweenRounds(pass), &[], &[]).map(drop)
+        self.sweep(SweepKind::BetweenRounds(pass), SweepWork::default()).map(drop)
     }
 
     fn run_last_pass(
@@ -197,10 +237,11 @@ impl<'a, P: Position> FusedSweeps<'a> for Cpu<'a, P> {
                 self.start_copy(plan, None);
             }
             for root in plan.roots(self.histogram_capacity()) {
-                requests.extend(requests_of(plan, root.tree, None));
+                requests.extend(requests_of(plan, root.tree, None, &plan.features[root.tree]));
             }
         }
-        let roots = self.sweep(SweepKind::BetweenRounds(pass), &[], &requests)?;
+        let work = SweepWork { requests: &requests, ..SweepWork::default() };
+        let roots = self.sweep(SweepKind::BetweenRounds(pass), work)?.histograms;
         self.at_roots = true;
 
         let mut magnitudes = Vec::new();

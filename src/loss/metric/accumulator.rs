@@ -190,6 +190,7 @@ impl MetricAccumulator {
 /// Completes the values that an accumulator cannot finish alone: Cox's loss, which takes a pass with `scan`, and the
 /// custom metrics, which have a last step of their own.
 pub(crate) fn complete(
+    simd: Simd,
     metrics: &[Metric],
     custom: &[Arc<dyn CustomMetric>],
     scan: PageScan<'_>,
@@ -197,7 +198,7 @@ pub(crate) fn complete(
 ) -> Result<Vec<MetricValue>> {
     for (metric, MetricValue { value, .. }) in metrics.iter().zip(&mut values) {
         match *metric {
-            Metric::Cox => *value = cox_loss(scan)?,
+            Metric::Cox => *value = cox_loss(simd, scan)?,
             Metric::Custom(index, _) => *value = custom[index].finish(*value),
             _ => {}
         }

@@ -38,11 +38,18 @@ impl LossInput<'_> {
 
     /// Adds `loss(row)` for each row.
     fn add_rows(self, sum: &mut ExactSum, loss: impl Fn(usize) -> f64) {
+        self.add_chunks(sum, |start, out| (start..).zip(out).for_each(|(row, out)| *out = loss(row)));
+    }
+
+    /// Adds the losses that `fill(start, out)` writes for the rows from `start` on.
+    fn add_chunks(self, sum: &mut ExactSum, fill: impl Fn(usize, &mut [f64])) {
         sum.add_chunks(self.simd, self.rows.count, |start, out| {
-            for (row, out) in (start..).zip(out) {
-                let weight = f64::from(self.rows.weight(row));
+            fill(start, out);
+            for (out, &weight) in
+                out.iter_mut().zip(self.rows.weights.map_or(&[][..], |weights| &weights[start..]))
+            {
                 // A row of zero weight counts for nothing, even if its loss is not finite.
-                *out = if weight > 0.0 { weight * loss(row) } else { 0.0 };
+                *out = if weight > 0.0 { f64::from(weight) * *out } else { 0.0 };
             }
         });
     }
@@ -61,14 +68,6 @@ impl LossInput<'_> {
             let range = start..start + out.len();
             let weights = self.rows.weights.map(|weights| &weights[range.clone()]);
             loss::losses(self.simd, loss, &values[range.clone()], &labels[range], weights, out);
-        });
-    }
-
-    /// Adds `loss(row, lower, upper)` for each row whose label is a pair of bounds.
-    fn add_intervals(self, sum: &mut ExactSum, loss: impl Fn(usize, f32, f32) -> f64) {
-        self.add_rows(sum, |row| {
-            let (lower, upper) = self.rows.bounds(row);
-            loss(row, lower, upper)
         });
     }
 }
@@ -203,11 +202,12 @@ pub(super) fn multiclass_error(input: LossInput<'_>, sum: &mut ExactSum) {
 
 pub(super) fn aft(input: LossInput<'_>, sum: &mut ExactSum) {
     let aft = input.task.options.aft;
-    input.add_intervals(sum, |row, lower, upper| aft.loss(input.rows.margins[row].into(), lower, upper));
+    input.add_chunks(sum, |start, out| aft.losses(input.simd, input.rows, start, out));
 }
 
 pub(super) fn interval_accuracy(input: LossInput<'_>, sum: &mut ExactSum) {
-    input.add_intervals(sum, |row, lower, upper| {
+    input.add_rows(sum, |row| {
+        let (lower, upper) = input.rows.bounds(row);
         (lower..=upper).contains(&input.rows.predictions[row]).into()
     });
 }

@@ -5,8 +5,13 @@
 //!
 //! Probabilities are kept as logarithms, so the loss and its derivatives stay right far into the tails.
 
-use arrowwood_kernels::math::{exp, ln, ln_1p};
+use std::ops::Range;
 
+use arrowwood_kernels::math::{exp, ln, ln_1p};
+use arrowwood_kernels::{Simd, vectorize};
+use strum::VariantArray;
+
+use super::ScoredRows;
 use crate::base::named::Named;
 
 /// The distribution of the noise.
@@ -37,6 +42,8 @@ struct NegativeLog {
     curvature: f64,
 }
 
+/// Rows are grouped by their kind of censoring this many at a time.
+const CHUNK: usize = 256;
 /// The logarithm of √(2π).
 const LN_ROOT_TAU: f64 = 0.918_938_533_204_672_8;
 /// The extreme distribution's noise is capped at this value, so that the square of `exp(z)` is finite.
@@ -123,7 +130,7 @@ impl Distribution {
 
 /// How far the normal distribution's hazard, which is its density over its mass above `z`, exceeds a `z` of 0 or more.
 /// The relative error is below 1e-13.
-#[inline]
+#[inline(always)]
 fn normal_excess(z: f64) -> f64 {
     /// The polynomial in `u` that interpolates the excess over `t` at 24 Chebyshev nodes, from the lowest power up.
     const COEFFICIENTS: [[f64; 4]; 6] = [
@@ -145,6 +152,7 @@ fn normal_excess(z: f64) -> f64 {
 }
 
 /// The probability of an interval: that of the tail `outer` minus that of the tail `inner`, which lies within it.
+#[inline(always)]
 fn between(outer: NegativeLog, inner: NegativeLog) -> NegativeLog {
     let ratio = exp(outer.value - inner.value);
     let rest = (1.0 - ratio).max(1e-15);
@@ -158,40 +166,195 @@ fn between(outer: NegativeLog, inner: NegativeLog) -> NegativeLog {
     }
 }
 
+/// What a label says about the time.
+#[derive(Clone, Copy, strum::VariantArray)]
+enum Censoring {
+    Exact,
+    /// There is only a lower bound.
+    Right,
+    /// There is only an upper bound.
+    Left,
+    Interval,
+    /// There is neither bound.
+    Unknown,
+}
+
+impl Censoring {
+    /// A lower bound of 0 or an infinite upper bound is absent. This has no branches, which could not be predicted.
+    #[inline(always)]
+    fn of(lower: f32, upper: f32) -> Self {
+        let both = std::hint::select_unpredictable(lower == upper, Self::Exact, Self::Interval);
+        [[Self::Unknown, Self::Left], [Self::Right, both]][usize::from(lower > 0.0)]
+            [usize::from(upper.is_finite())]
+    }
+}
+
+/// A row's margin and label.
+#[derive(Clone, Copy)]
+struct Row {
+    margin: f64,
+    lower: f32,
+    upper: f32,
+    censoring: Censoring,
+}
+
 impl Aft {
-    /// The likelihood of a label on the scale of the noise. A lower bound of 0 or an infinite upper bound is absent.
+    /// The likelihood of a label on the scale of the noise.
     ///
     /// All of this is inlined, so that the loss and its derivatives each compute only their own part.
     #[inline(always)]
-    fn likelihood(self, margin: f64, lower: f32, upper: f32) -> NegativeLog {
+    fn likelihood(self, Row { margin, lower, upper, censoring }: Row) -> NegativeLog {
         let noise = self.distribution;
-        let z = |time: f32| (ln(time.into()) - margin) / f64::from(self.scale);
-        match (lower > 0.0, upper.is_finite()) {
-            (false, false) => NegativeLog::default(),
-            (true, false) => noise.above(z(lower)),
-            (false, true) => noise.below(z(upper)),
-            _ if lower == upper => noise.density(z(lower)),
+        let [low, high] = [
+            (ln(lower.into()) - margin) / f64::from(self.scale),
+            (ln(upper.into()) - margin) / f64::from(self.scale),
+        ];
+        match censoring {
+            Censoring::Unknown => NegativeLog::default(),
+            Censoring::Right => noise.above(low),
+            Censoring::Left => noise.below(high),
+            Censoring::Exact => noise.density(low),
             // An interval is the difference of two tails, which is more precise on the side where they are small.
-            _ if z(lower) > 0.0 => between(noise.above(z(lower)), noise.above(z(upper))),
-            _ => between(noise.below(z(upper)), noise.below(z(lower))),
+            Censoring::Interval if low > 0.0 => between(noise.above(low), noise.above(high)),
+            Censoring::Interval => between(noise.below(high), noise.below(low)),
         }
     }
 
-    /// The negative logarithm of the likelihood.
-    #[inline]
-    pub fn loss(self, margin: f64, lower: f32, upper: f32) -> f64 {
-        let change_of_variable =
-            if lower == upper { ln(f64::from(self.scale) * f64::from(lower)) } else { 0.0 };
-        self.likelihood(margin, lower, upper).value + change_of_variable
+    #[inline(always)]
+    fn loss_of(self, row: Row) -> f64 {
+        let change_of_variable = match row.censoring {
+            Censoring::Exact => ln(f64::from(self.scale) * f64::from(row.lower)),
+            _ => 0.0,
+        };
+        self.likelihood(row).value + change_of_variable
+    }
+
+    #[inline(always)]
+    fn derivatives_of(self, row: Row) -> [f64; 2] {
+        let NegativeLog { slope, curvature, .. } = self.likelihood(row);
+        let scale = f64::from(self.scale);
+        let slope = if curvature > MAX_CURVATURE { slope / curvature * MAX_CURVATURE } else { slope };
+        [-slope / scale, curvature.clamp(MIN_CURVATURE, MAX_CURVATURE) / (scale * scale)]
     }
 
     /// The loss's first and second derivatives with respect to the margin.
-    #[inline]
-    pub fn derivatives(self, margin: f64, lower: f32, upper: f32) -> (f64, f64) {
-        let NegativeLog { slope, curvature, .. } = self.likelihood(margin, lower, upper);
-        let scale = f64::from(self.scale);
-        let slope = if curvature > MAX_CURVATURE { slope / curvature * MAX_CURVATURE } else { slope };
-        (-slope / scale, curvature.clamp(MIN_CURVATURE, MAX_CURVATURE) / (scale * scale))
+    pub fn derivatives(self, margin: f64, lower: f32, upper: f32) -> [f64; 2] {
+        self.derivatives_of(Row { margin, lower, upper, censoring: Censoring::of(lower, upper) })
+    }
+
+    /// Calls `each(row, derivatives)` for all the `rows`, in any order.
+    pub fn for_each_derivatives(self, simd: Simd, rows: ScoredRows<'_>, each: impl FnMut(usize, [f64; 2])) {
+        self.map_rows(
+            simd,
+            rows,
+            0..rows.count,
+            #[inline(always)]
+            |aft, row| aft.derivatives_of(row),
+            each,
+        );
+    }
+
+    /// Writes the negative logarithm of the likelihood of each row from `start` on.
+    pub fn losses(self, simd: Simd, rows: ScoredRows<'_>, start: usize, out: &mut [f64]) {
+        let range = start..start + out.len();
+        self.map_rows(
+            simd,
+            rows,
+            range,
+            #[inline(always)]
+            |aft, row| aft.loss_of(row),
+            |row, loss| out[row - start] = loss,
+        );
+    }
+
+    /// Calls `each(row, formula(row))` for a `range` of rows. The rows are taken one kind of censoring at a time, so that
+    /// each kind has a loop that vectorises.
+    #[inline(always)]
+    fn map_rows<T: Copy + Default>(
+        self,
+        simd: Simd,
+        rows: ScoredRows<'_>,
+        range: Range<usize>,
+        formula: impl Fn(Self, Row) -> T + Copy,
+        mut each: impl FnMut(usize, T),
+    ) {
+        let mut groups = [const { RowGroup::EMPTY }; Censoring::VARIANTS.len()];
+        let mut results = [T::default(); CHUNK];
+        for start in range.clone().step_by(CHUNK) {
+            for row in start..range.end.min(start + CHUNK) {
+                let (lower, upper) = rows.bounds(row);
+                groups[Censoring::of(lower, upper) as usize].push(row, [rows.margins[row], lower, upper]);
+            }
+            for (group, &censoring) in groups.iter_mut().zip(Censoring::VARIANTS) {
+                let results = &mut results[..std::mem::take(&mut group.len)];
+                vectorize(
+                    simd,
+                    #[inline(always)]
+                    || match self.distribution {
+                        Distribution::Normal => group.map(
+                            Self { distribution: Distribution::Normal, ..self },
+                            censoring,
+                            formula,
+                            results,
+                        ),
+                        Distribution::Logistic => group.map(
+                            Self { distribution: Distribution::Logistic, ..self },
+                            censoring,
+                            formula,
+                            results,
+                        ),
+                        Distribution::Extreme => group.map(
+                            Self { distribution: Distribution::Extreme, ..self },
+                            censoring,
+                            formula,
+                            results,
+                        ),
+                    },
+                );
+                group.rows.iter().zip(results).for_each(|(&row, result)| each(row, *result));
+            }
+        }
+    }
+}
+
+/// The rows of one chunk that have the same kind of censoring.
+struct RowGroup {
+    len: usize,
+    rows: [usize; CHUNK],
+    /// The margins, the lower bounds and the upper bounds.
+    columns: [[f32; CHUNK]; 3],
+}
+
+impl RowGroup {
+    const EMPTY: Self = Self { len: 0, rows: [0; CHUNK], columns: [[0.0; CHUNK]; 3] };
+
+    #[inline(always)]
+    fn push(&mut self, row: usize, values: [f32; 3]) {
+        self.rows[self.len] = row;
+        for (column, value) in self.columns.iter_mut().zip(values) {
+            column[self.len] = value;
+        }
+        self.len += 1;
+    }
+
+    /// Applies `formula` to as many rows as `out` has. Each kind of censoring gets a loop without the others.
+    #[inline(always)]
+    fn map<T>(&self, aft: Aft, censoring: Censoring, formula: impl Fn(Aft, Row) -> T, out: &mut [T]) {
+        match censoring {
+            Censoring::Exact => self.map_as(aft, Censoring::Exact, formula, out),
+            Censoring::Right => self.map_as(aft, Censoring::Right, formula, out),
+            Censoring::Left => self.map_as(aft, Censoring::Left, formula, out),
+            Censoring::Interval => self.map_as(aft, Censoring::Interval, formula, out),
+            Censoring::Unknown => self.map_as(aft, Censoring::Unknown, formula, out),
+        }
+    }
+
+    #[inline(always)]
+    fn map_as<T>(&self, aft: Aft, censoring: Censoring, formula: impl Fn(Aft, Row) -> T, out: &mut [T]) {
+        let [margins, lowers, uppers] = &self.columns;
+        for (((out, &margin), &lower), &upper) in out.iter_mut().zip(margins).zip(lowers).zip(uppers) {
+            *out = formula(aft, Row { margin: margin.into(), lower, upper, censoring });
+        }
     }
 }
 
@@ -219,9 +382,15 @@ mod tests {
             let aft = Aft { distribution, scale: 0.8 };
             for (lower, upper) in [(3.0, 3.0), (0.0, 3.0), (3.0, f32::INFINITY), (2.0, 5.0), (3.0, 3.01)] {
                 for margin in [-15.0, -3.0, -0.1, 1.0, 2.5, 3.6, 12.0, 60.0] {
-                    let [before, here, after] =
-                        [-1e-3, 0.0, 1e-3].map(|step| aft.loss(margin + step, lower, upper));
-                    let (g, h) = aft.derivatives(margin, lower, upper);
+                    let [before, here, after] = [-1e-3, 0.0, 1e-3].map(|step| {
+                        aft.loss_of(Row {
+                            margin: margin + step,
+                            lower,
+                            upper,
+                            censoring: Censoring::of(lower, upper),
+                        })
+                    });
+                    let [g, h] = aft.derivatives(margin, lower, upper);
                     let case = format!("{distribution:?} {lower} {upper} {margin}");
                     assert!((g - (after - before) / 2e-3).abs() < 1e-4 * g.abs().max(1.0), "{case}");
                     assert!((h - (after - 2.0 * here + before) / 1e-6).abs() < 1e-3 * h.max(1.0), "{case}");

@@ -10,10 +10,13 @@ use std::ops::Range;
 
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::math::{exp, ln};
-use arrowwood_kernels::sum::{CHUNK, ExactSum};
+use arrowwood_kernels::sum::ExactSum;
 use arrowwood_kernels::{Simd, vectorize};
 
 use crate::{Result, Rows};
+
+/// Baselines and gradients are computed this many rows at a time.
+const CHUNK: usize = 512;
 
 /// A pass over the sorted pages. `scan(backwards, visit)` calls `visit` with the rows of each page in turn.
 pub(crate) type PageScan<'a> = &'a mut dyn FnMut(bool, &mut dyn FnMut(Rows<'_>)) -> Result<()>;
@@ -28,7 +31,7 @@ struct TimeStep {
     events: f64,
 }
 
-/// Breslow's cumulative baseline hazard, over the events up to some time.
+/// Breslow's cumulative baseline hazard, over the events up to some time, or the part that one time adds to it.
 #[derive(Clone, Copy, Debug, Default)]
 struct Baseline {
     /// The weighted sum of `1 / risk`.
@@ -38,40 +41,118 @@ struct Baseline {
 }
 
 impl Baseline {
-    #[inline]
-    fn after(self, TimeStep { risk, events, .. }: TimeStep) -> Self {
-        // A time without events adds zero. That is quicker than a branch, which could not be predicted.
+    #[inline(always)]
+    fn of_step(risk: f64, events: f64) -> Self {
+        // A time without events adds zero, even if its rows have no weight.
         let risk = risk.max(f64::MIN_POSITIVE);
-        Self { hazard: self.hazard + events / risk, squares: self.squares + events / risk / risk }
+        Self { hazard: events / risk, squares: events / risk / risk }
+    }
+
+    #[inline(always)]
+    fn plus(self, other: Self) -> Self {
+        Self { hazard: self.hazard + other.hazard, squares: self.squares + other.squares }
     }
 }
 
-/// Calls `each(first_row, terms)` for the chunks of some of a page's rows, from the first or `backwards`. A row's terms
-/// are its hazard, and 1 for an event or else 0.
-#[inline(always)]
-fn for_each_chunk(
-    rows: Rows<'_>,
-    range: Range<usize>,
-    backwards: bool,
-    mut each: impl FnMut(usize, &[[f64; 2]]),
-) {
-    let mut terms = [[0.0; 2]; CHUNK];
-    let chunks = range.len().div_ceil(CHUNK);
-    for chunk in 0..chunks {
-        let start = range.start + CHUNK * if backwards { chunks - 1 - chunk } else { chunk };
-        let margins = &rows.margins[start..range.end.min(start + CHUNK)];
-        let each_row = terms.iter_mut().zip(margins).zip(&rows.labels(0)[start..]);
+/// The rows of a page's first time, those between, and those of its last time. Only the first and the last time may
+/// span other pages. If those are the same, all the rows count as the last time's.
+fn ends_and_middle(labels: &[f32]) -> [Range<usize>; 3] {
+    let last = labels.partition_point(|label| label.abs() < labels[labels.len() - 1].abs());
+    let middle = labels[..last].partition_point(|label| label.abs() <= labels[0].abs());
+    [0..middle, middle..last, last..labels.len()]
+}
+
+/// Two numbers for each row of a page. They start as the row's own, and become the sums of its time.
+struct Columns {
+    simd: Simd,
+    /// The weighted hazards, and then the risks.
+    risks: Vec<f64>,
+    /// The weights of the events. A time's total ends up at its first row, and its other rows get 0.
+    events: Vec<f64>,
+}
+
+impl Columns {
+    fn new(simd: Simd) -> Self {
+        Self { simd, risks: Vec::new(), events: Vec::new() }
+    }
+
+    /// Starts afresh with the rows of a page.
+    fn fill(&mut self, rows: Rows<'_>) {
+        self.risks.resize(rows.count(), 0.0);
+        self.events.resize(rows.count(), 0.0);
+        let each_row = self.risks.iter_mut().zip(&mut self.events).zip(rows.margins).zip(rows.labels(0));
         vectorize(
-            Simd::detect(),
+            self.simd,
             #[inline(always)]
             || {
-                for ((terms, &margin), &label) in each_row {
-                    *terms = [exp(margin.into()), f64::from(label > 0.0)];
+                for (((hazard, event), &margin), &label) in each_row {
+                    (*hazard, *event) = (exp(margin.into()), f64::from(label > 0.0));
                 }
             },
         );
-        each(start, &terms[..margins.len()]);
+        let weights = rows.targets.weights.unwrap_or_default();
+        for ((hazard, event), &weight) in self.risks.iter_mut().zip(&mut self.events).zip(weights) {
+            *hazard *= f64::from(weight);
+            *event *= f64::from(weight);
+        }
     }
+
+    /// Moves the numbers of some `rows` of one time into `tie`, and leaves zeros.
+    fn take(&mut self, rows: Range<usize>, tie: &mut Tie) {
+        for (sum, column) in [(&mut tie.hazards, &mut self.risks), (&mut tie.events, &mut self.events)] {
+            sum.add_all(self.simd, &mut column[rows.clone()]);
+            column[rows.clone()].fill(0.0);
+        }
+    }
+
+    /// Sums the times of some `rows`, which span no other page. Takes the risk after them, and returns that before them.
+    fn accumulate(&mut self, labels: &[f32], rows: Range<usize>, later_risk: f64) -> f64 {
+        let mut start = rows.start;
+        while let Some(singles) = count_untied(&labels[start..rows.end]) {
+            start += singles;
+            let time = labels[start].abs();
+            let count = labels[start..rows.end].iter().take_while(|label| label.abs() == time).count();
+            let mut tie = Tie::new(time);
+            self.take(start..start + count, &mut tie);
+            (self.risks[start], self.events[start]) = (tie.hazards.value(), tie.events.value());
+            start += count;
+        }
+        self.risks[rows].iter_mut().rfold(later_risk, |later_risk, risk| {
+            *risk += later_risk;
+            *risk
+        })
+    }
+
+    /// Calls `each(rows, parts)` for one chunk of `rows` after another, with what each row adds to the baseline.
+    #[inline(always)]
+    fn for_each_baseline_chunk(
+        &self,
+        rows: Range<usize>,
+        mut each: impl FnMut(Range<usize>, &mut [Baseline]),
+    ) {
+        let mut parts = [Baseline::default(); CHUNK];
+        for start in rows.clone().step_by(CHUNK) {
+            let chunk = start..rows.end.min(start + CHUNK);
+            let each_row = parts.iter_mut().zip(&self.risks[chunk.clone()]).zip(&self.events[chunk.clone()]);
+            vectorize(
+                self.simd,
+                #[inline(always)]
+                || each_row.for_each(|((part, &risk), &events)| *part = Baseline::of_step(risk, events)),
+            );
+            each(chunk.clone(), &mut parts[..chunk.len()]);
+        }
+    }
+}
+
+/// The number of sorted `labels` before the first whose time the next one shares, if there is such a label.
+fn count_untied(labels: &[f32]) -> Option<usize> {
+    /// So many pairs are compared without a branch.
+    const STEP: usize = 32;
+    let is_tied = |(one, next): (&f32, &f32)| one.abs() == next.abs();
+    let is_clear = |run: &&[f32]| !run.iter().zip(&run[1..]).fold(false, |any, pair| any | is_tied(pair));
+    let skipped = STEP * labels.windows(STEP + 1).step_by(STEP).take_while(is_clear).count();
+    let rest = &labels[skipped..];
+    Some(skipped + rest.iter().zip(rest.get(1..)?).position(is_tied)?)
 }
 
 /// The sums over the rows of one time so far. They are exact, so that the order of those rows does not matter.
@@ -81,80 +162,62 @@ struct Tie {
     events: ExactSum,
 }
 
-/// Takes rows from the latest to the earliest, and yields each [`TimeStep`] once all its rows have been added.
-#[derive(Default)]
-struct RiskAccumulator {
-    /// The weighted hazard of the rows whose steps are complete.
-    later_risk: f64,
-    /// The time whose rows are being added, unless its step is complete.
-    tie: Option<Tie>,
+impl Tie {
+    fn new(time: f32) -> Self {
+        Self { time, hazards: ExactSum::default(), events: ExactSum::default() }
+    }
 }
 
-impl RiskAccumulator {
-    /// Adds a `range` of a page's rows, and gives `each` the steps that those complete. The last step stays open.
-    fn add(&mut self, rows: Rows<'_>, range: Range<usize>, mut each: impl FnMut(&[TimeStep])) {
+/// The sums of some consecutive times.
+enum Steps<'a> {
+    /// A time at which a page begins or ends.
+    Boundary(TimeStep),
+    /// The risks and the events of the rows between two of those, in order of time. The caller may overwrite the risks.
+    Middle(&'a mut [f64], &'a [f64]),
+}
+
+/// Scans the pages from the latest to the earliest, and gives `each` the steps in that order. `each_page` sees the rows.
+fn scan_steps(
+    simd: Simd,
+    scan: PageScan<'_>,
+    mut each_page: impl FnMut(Rows<'_>),
+    mut each: impl FnMut(Steps<'_>),
+) -> Result<()> {
+    let mut columns = Columns::new(simd);
+    let mut later_risk = 0.0;
+    let mut open: Option<Tie> = None;
+    let close = |tie: Tie, later_risk: &mut f64| {
+        *later_risk += tie.hazards.value();
+        Steps::Boundary(TimeStep { time: tie.time, risk: *later_risk, events: tie.events.value() })
+    };
+    scan(true, &mut |rows| {
+        each_page(rows);
         let labels = rows.labels(0);
-        let first_row = range.start;
-        let ends_time = |row: usize| row > first_row && labels[row - 1].abs() != labels[row].abs();
-        let mut steps = Vec::with_capacity(CHUNK + 1);
-        for_each_chunk(rows, range, true, |start, terms| {
-            let own_step = |row: usize| {
-                let ([hazard, is_event], weight) = (terms[row - start], f64::from(rows.weight(row)));
-                TimeStep { time: labels[row].abs(), risk: weight * hazard, events: weight * is_event }
-            };
-            let mut end = start + terms.len();
-            while end > start {
-                // Most times have one row, and need no exact sums.
-                let is_open = self.tie.is_some();
-                let singles = (start..end).rev().take_while(|&row| !is_open && ends_time(row)).count();
-                let first = steps.len();
-                steps.extend((end - singles..end).rev().map(own_step));
-                self.later_risk = steps[first..].iter_mut().fold(self.later_risk, |later_risk, step| {
-                    step.risk += later_risk;
-                    step.risk
-                });
-                end -= singles;
-                if end > start {
-                    end -= 1;
-                    steps.extend(self.add_tied(own_step(end), ends_time(end)).into_iter().flatten());
-                }
-            }
-            each(&steps);
-            steps.clear();
-        });
-    }
-
-    /// Adds the sums of one row, whose time other rows may have. Returns the open step if the row starts a new time,
-    /// and its own step if it `ends_time`.
-    fn add_tied(
-        &mut self,
-        TimeStep { time, risk: hazard, events }: TimeStep,
-        ends_time: bool,
-    ) -> [Option<TimeStep>; 2] {
-        let before = if self.tie.as_ref().is_some_and(|tie| tie.time != time) { self.finish() } else { None };
-        let tie = self.tie.get_or_insert_with(|| Tie {
-            time,
-            hazards: ExactSum::default(),
-            events: ExactSum::default(),
-        });
-        tie.hazards.add(hazard);
-        tie.events.add(events);
-        [before, if ends_time { self.finish() } else { None }]
-    }
-
-    /// Completes the open step, if there is one.
-    fn finish(&mut self) -> Option<TimeStep> {
-        let Tie { time, hazards, events } = self.tie.take()?;
-        self.later_risk += hazards.value();
-        Some(TimeStep { time, risk: self.later_risk, events: events.value() })
-    }
+        let [first, middle, last] = ends_and_middle(labels);
+        columns.fill(rows);
+        let last_time = labels[last.start].abs();
+        if let Some(tie) = open.take_if(|tie| tie.time != last_time) {
+            each(close(tie, &mut later_risk));
+        }
+        let tie = open.get_or_insert_with(|| Tie::new(last_time));
+        columns.take(last, tie);
+        if first.is_empty() {
+            return;
+        }
+        each(close(std::mem::replace(tie, Tie::new(labels[0].abs())), &mut later_risk));
+        later_risk = columns.accumulate(labels, middle.clone(), later_risk);
+        each(Steps::Middle(&mut columns.risks[middle.clone()], &columns.events[middle]));
+        columns.take(first, tie);
+    })?;
+    open.into_iter().for_each(|tie| each(close(tie, &mut later_risk)));
+    Ok(())
 }
 
 /// A time at which a page begins or ends.
 #[derive(Debug)]
 struct Boundary {
     step: TimeStep,
-    /// The baseline up to and including this time. It is set only where a page begins.
+    /// The baseline up to and including this time.
     baseline: Baseline,
 }
 
@@ -167,34 +230,37 @@ pub(crate) struct RiskSets {
 
 impl RiskSets {
     /// Takes two passes: one backwards for the risks, and one forwards for the baselines.
-    pub fn new(scan: PageScan<'_>) -> Result<Self> {
-        let mut accumulator = RiskAccumulator::default();
-        let mut steps = Vec::new();
-        // The first time of the page that came before this one in the scan, whose step is still open.
-        let mut open_time = None;
-        scan(true, &mut |rows| {
-            let labels = rows.labels(0);
-            let times = [open_time.replace(labels[0].abs()), Some(labels[labels.len() - 1].abs())];
-            // Those two times come first in the page, so their steps lead the chunks that complete them.
-            let is_boundary = |step: &&TimeStep| times.contains(&Some(step.time));
-            accumulator
-                .add(rows, 0..rows.count(), |done| steps.extend(done.iter().take(2).filter(is_boundary)));
-        })?;
-        steps.extend(accumulator.finish());
-        let boundaries = steps.into_iter().rev().map(|step| Boundary { step, baseline: Baseline::default() });
-        let mut sets = Self { boundaries: boundaries.collect() };
-
-        let mut baseline = Baseline::default();
-        let mut previous_time = None;
-        scan(false, &mut |rows| {
-            let steps = sets.steps_of_page(rows);
-            // A time that spans several pages counts once.
-            if previous_time.replace(steps[steps.len() - 1].time) != Some(steps[0].time) {
-                baseline = baseline.after(steps[0]);
+    pub fn new(simd: Simd, scan: PageScan<'_>) -> Result<Self> {
+        let mut boundaries = Vec::new();
+        let keep_boundary = |steps: Steps<'_>| {
+            if let Steps::Boundary(step) = steps {
+                boundaries.push(Boundary { step, baseline: Baseline::default() });
             }
-            let boundary = sets.boundary_index(steps[0].time);
-            sets.boundaries[boundary].baseline = baseline;
-            baseline = steps[1..].iter().copied().fold(baseline, Baseline::after);
+        };
+        scan_steps(simd, scan, |_| (), keep_boundary)?;
+        boundaries.reverse();
+        let mut sets = Self { boundaries };
+
+        let mut columns = Columns::new(simd);
+        let mut baseline = Baseline::default();
+        let mut done = 0;
+        // A time that spans several pages counts once.
+        let mut reach = |sets: &mut Self, label: f32, baseline: &mut Baseline| {
+            let end = sets.boundary_index(label) + 1;
+            for boundary in &mut sets.boundaries[done..end] {
+                *baseline = baseline.plus(Baseline::of_step(boundary.step.risk, boundary.step.events));
+                boundary.baseline = *baseline;
+            }
+            done = end;
+        };
+        scan(false, &mut |rows| {
+            let labels = rows.labels(0);
+            reach(&mut sets, labels[0], &mut baseline);
+            let middle = sets.sum_middle(rows, &mut columns);
+            columns.for_each_baseline_chunk(middle, |_, parts| {
+                baseline = parts.iter().copied().fold(baseline, Baseline::plus);
+            });
+            reach(&mut sets, labels[labels.len() - 1], &mut baseline);
         })?;
         Ok(sets)
     }
@@ -203,72 +269,91 @@ impl RiskSets {
         self.boundaries.partition_point(|boundary| boundary.step.time < label.abs())
     }
 
-    /// The steps of a page in order of time. The first and the last may span other pages, so they are looked up.
-    fn steps_of_page(&self, rows: Rows<'_>) -> Vec<TimeStep> {
+    /// Fills `columns` with the sums of the rows between a page's first time and its last, and returns those rows.
+    fn sum_middle(&self, rows: Rows<'_>, columns: &mut Columns) -> Range<usize> {
         let labels = rows.labels(0);
-        let first = self.boundaries[self.boundary_index(labels[0])].step;
-        let last = self.boundaries[self.boundary_index(labels[labels.len() - 1])].step;
-        let mut accumulator = RiskAccumulator { later_risk: last.risk, ..RiskAccumulator::default() };
-        let mut steps = Vec::with_capacity(labels.len());
-        steps.push(last);
-        let start = labels.partition_point(|label| label.abs() <= first.time);
-        let end = labels.partition_point(|label| label.abs() < last.time);
-        accumulator.add(rows, start..end.max(start), |done| steps.extend_from_slice(done));
-        steps.extend(accumulator.finish());
-        if first.time < last.time {
-            steps.push(first);
-        }
-        steps.reverse();
-        steps
+        let [_, middle, last] = ends_and_middle(labels);
+        columns.fill(rows);
+        columns.accumulate(
+            labels,
+            middle.clone(),
+            self.boundaries[self.boundary_index(labels[last.start])].step.risk,
+        );
+        middle
     }
 
     /// Computes the gradients of one page.
-    pub fn gradients(&self, rows: Rows<'_>, out: &mut [Gradient]) {
+    pub fn gradients(&self, simd: Simd, rows: Rows<'_>, out: &mut [Gradient]) {
         let labels = rows.labels(0);
-        let steps = self.steps_of_page(rows);
-        let mut step = 0;
-        let mut baseline = self.boundaries[self.boundary_index(labels[0])].baseline;
-        for_each_chunk(rows, 0..labels.len(), false, |start, terms| {
-            for (row, &[hazard, is_event]) in (start..).zip(terms) {
-                let (label, weight) = (labels[row], f64::from(rows.weight(row)));
-                if label.abs() != steps[step].time {
-                    step += 1;
-                    baseline = baseline.after(steps[step]);
-                }
-                let expected_events = hazard * baseline.hazard;
-                let g = expected_events - is_event;
-                // A row whose weight is above 1 gets the hessian of that many copies of itself.
-                let h = (expected_events - weight.min(1.0) * hazard * hazard * baseline.squares).max(0.0);
-                out[row] = Gradient { g: (weight * g) as f32, h: (weight * h) as f32 };
+        let [first, _, last] = ends_and_middle(labels);
+        let baseline_at = |row: usize| self.boundaries[self.boundary_index(labels[row])].baseline;
+        for end in [first, last] {
+            let baselines = [baseline_at(end.start); CHUNK];
+            for (start, out) in end.clone().step_by(CHUNK).zip(out[end].chunks_mut(CHUNK)) {
+                fill_gradients(simd, rows, start, &baselines, out);
             }
+        }
+        let mut columns = Columns::new(simd);
+        let middle = self.sum_middle(rows, &mut columns);
+        let mut baseline = baseline_at(0);
+        columns.for_each_baseline_chunk(middle, |chunk, parts| {
+            baseline = parts.iter_mut().fold(baseline, |before, part| {
+                *part = before.plus(*part);
+                *part
+            });
+            fill_gradients(simd, rows, chunk.start, parts, &mut out[chunk]);
         });
     }
 }
 
-/// The negative partial log likelihood: the weighted mean, over events, of `-ln(hazard / risk)`.
-pub(crate) fn cox_loss(scan: PageScan<'_>) -> Result<f64> {
-    let mut accumulator = RiskAccumulator::default();
-    let mut event_margins = ExactSum::default();
-    let mut log_risks = 0.0;
-    let mut total_events = 0.0;
-    let mut add = |steps: &[TimeStep]| {
-        let sums = (log_risks, total_events);
-        (log_risks, total_events) = steps
-            .iter()
-            .fold(sums, |(logs, events), step| (logs + step.events * ln(step.risk), events + step.events));
-    };
-    scan(true, &mut |rows| {
-        accumulator.add(rows, 0..rows.count(), &mut add);
-        let labels = rows.labels(0);
-        event_margins.add_chunks(Simd::detect(), rows.count(), |start, out| {
-            for ((out, &margin), &label) in out.iter_mut().zip(&rows.margins[start..]).zip(&labels[start..]) {
-                *out = if label > 0.0 { margin.into() } else { 0.0 };
+/// Computes the gradients of up to a [`CHUNK`] of rows from `start` on, given the baseline of each.
+fn fill_gradients(simd: Simd, rows: Rows<'_>, start: usize, baselines: &[Baseline], out: &mut [Gradient]) {
+    let weights = rows.targets.weights.map_or(&[1.0; CHUNK][..], |weights| &weights[start..]);
+    let inputs = rows.margins[start..].iter().zip(&rows.labels(0)[start..]).zip(weights);
+    vectorize(
+        simd,
+        #[inline(always)]
+        || {
+            for ((out, baseline), ((&margin, &label), &weight)) in out.iter_mut().zip(baselines).zip(inputs) {
+                let (hazard, weight) = (exp(margin.into()), f64::from(weight));
+                let expected_events = hazard * baseline.hazard;
+                let g = expected_events - f64::from(label > 0.0);
+                // A row whose weight is above 1 gets the hessian of that many copies of itself.
+                let h = (expected_events - weight.min(1.0) * hazard * hazard * baseline.squares).max(0.0);
+                *out = Gradient { g: (weight * g) as f32, h: (weight * h) as f32 };
             }
-            for (row, out) in (start..).zip(out) {
-                *out *= f64::from(rows.weight(row));
+        },
+    );
+}
+
+/// The negative partial log likelihood: the weighted mean, over events, of `-ln(hazard / risk)`.
+pub(crate) fn cox_loss(simd: Simd, scan: PageScan<'_>) -> Result<f64> {
+    let mut event_margins = ExactSum::default();
+    let add_margins = |rows: Rows<'_>| {
+        let (labels, weights) = (rows.labels(0), rows.targets.weights);
+        event_margins.add_chunks(simd, rows.count(), |start, out| {
+            for ((out, &margin), &label) in out.iter_mut().zip(&rows.margins[start..]).zip(&labels[start..]) {
+                *out = std::hint::select_unpredictable(label > 0.0, margin, 0.0).into();
+            }
+            for (out, &weight) in out.iter_mut().zip(weights.map_or(&[][..], |weights| &weights[start..])) {
+                *out *= f64::from(weight);
             }
         });
+    };
+    let (mut log_risks, mut total_events) = (0.0, 0.0);
+    let mut add = |risks: &mut [f64], events: &[f64]| {
+        let each_step = risks.iter_mut().zip(events);
+        vectorize(
+            simd,
+            #[inline(always)]
+            || each_step.for_each(|(risk, events)| *risk = events * ln(*risk)),
+        );
+        let add_step = |(logs, all): (f64, f64), (log, events)| (logs + log, all + events);
+        (log_risks, total_events) = risks.iter().zip(events).rfold((log_risks, total_events), add_step);
+    };
+    scan_steps(simd, scan, add_margins, |steps| match steps {
+        Steps::Boundary(TimeStep { risk, events, .. }) => add(&mut [risk], &[events]),
+        Steps::Middle(risks, events) => add(risks, events),
     })?;
-    add(accumulator.finish().as_slice());
     Ok((log_risks - event_margins.value()) / total_events)
 }

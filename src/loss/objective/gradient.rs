@@ -242,11 +242,8 @@ pub(crate) fn expectile_weight(level: f32, residual: f64) -> f64 {
 }
 
 pub(super) fn aft(input: GradientInput<'_>, out: &mut [Gradient]) {
-    let rows = input.rows;
-    for (row, out) in out.iter_mut().enumerate() {
-        let (lower, upper) = rows.bounds(row);
-        let (g, h) = input.options.aft.derivatives(rows.margins[row].into(), lower, upper);
-        let weight = rows.weight(row);
-        *out = Gradient { g: g as f32 * weight, h: h as f32 * weight };
-    }
+    input.options.aft.for_each_derivatives(input.simd, input.rows, |row, [g, h]| {
+        let weight = input.rows.weight(row);
+        out[row] = Gradient { g: g as f32 * weight, h: h as f32 * weight };
+    });
 }

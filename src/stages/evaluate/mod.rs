@@ -133,9 +133,10 @@ impl<'a> SplitFinder<'a> {
     }
 }
 
-/// Whether the `bins` of a sparse feature show that it cannot gain what is `wanted`. This passes over most of a million
-/// rare features without a cache miss for their cuts. Some rows lack any sparse feature, so its last bin is the empty one
-/// for missing values.
+/// Whether the `bins` of a sparse feature are enough to show that it cannot gain what is `wanted`. Looking up a feature's
+/// cuts is a cache miss, and this spares most of a million rare features that.
+///
+/// Every sparse feature has missing values, so the last of its `bins` is theirs, and is empty.
 fn is_hopeless(thresholds: &ThresholdSearch, bins: &[GradientSum], wanted: f32) -> bool {
     let is_absent = bins.len() <= FEW_BINS && bins.iter().all(|&bin| bin == GradientSum::default());
     // One value can only be split from the missing ones, whether it is a number or a category.

@@ -11,7 +11,7 @@
 //!
 //! A histogram has a *segment* for each block of the page layout. A [`HistogramTask`] sums one node's rows of one
 //! block, and usually has that segment to itself. Only a node that is too large for one task is summed by several,
-//! each in private bins that it then adds to the segment.
+//! each in private bins that it then adds to the segment. A [`WholeNode`] is summed without tasks, after the sweep.
 
 mod accumulator;
 mod builder;
@@ -25,7 +25,7 @@ mod tasks;
 use arrowwood_kernels::accumulate::BYTE_BINS;
 use arrowwood_kernels::block::MAX_STRIDE;
 
-pub(crate) use self::builder::HistogramBuilder;
+pub(crate) use self::builder::{HistogramBuilder, WholeNode};
 pub(crate) use self::pool::{Histogram, HistogramPool, segments};
 pub(crate) use self::request::HistogramRequest;
 pub(crate) use self::scratch::Scratch;

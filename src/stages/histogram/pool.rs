@@ -64,18 +64,22 @@ impl HistogramPool {
         self.capacity * self.reserved_bytes
     }
 
-    /// Returns a histogram of `len` bins. The bins are not cleared.
-    pub fn take(&mut self, context: &Context, len: usize) -> Result<Histogram> {
-        loop {
-            if let Some(buffer) = self.idle.acquire() {
-                return Ok(Histogram { buffer, len });
-            }
+    /// Makes sure that so many histograms can be taken without reserving more memory.
+    pub fn prepare(&mut self, context: &Context, wanted: usize) -> Result<()> {
+        while self.idle.idle_count() < wanted {
             let count =
                 (SLAB_BYTES / self.buffer_bytes).min(self.capacity.saturating_sub(self.allocated)).max(1);
             let memory = context.store.reserve("the histograms", count * self.reserved_bytes)?;
             self.idle.allocate(count, self.buffer_bytes, memory)?;
             self.allocated += count;
         }
+        Ok(())
+    }
+
+    /// Returns `count` histograms of `len` bins. The bins are not cleared.
+    pub fn take(&mut self, context: &Context, count: usize, len: usize) -> Result<Vec<Histogram>> {
+        self.prepare(context, count)?;
+        Ok((0..count).map_while(|_| Some(Histogram { buffer: self.idle.acquire()?, len })).collect())
     }
 }
 

@@ -6,8 +6,9 @@ use std::ops::Range;
 use arrowwood_kernels::Simd;
 use arrowwood_kernels::lanes;
 
-use super::{CHUNK_ROWS, HistogramBuilder, MAX_WIDE_BINS, PartitionedPage};
+use super::{CHUNK_ROWS, HistogramBuilder, HistogramRequest, MAX_WIDE_BINS, PartitionedPage};
 use crate::runtime::Context;
+use crate::stages::pages::BlockLayout;
 
 /// Several lanes are summed together only for this many rows. Fewer do not pay for clearing the wide bins and
 /// adding them to the histograms.
@@ -77,10 +78,12 @@ impl HistogramBuilder<'_> {
         let page_count = page_threads.len();
 
         let mut tasks = Vec::new();
-        for block in 0..self.layout.blocks.len() {
+        for (block, block_layout) in self.layout.blocks.iter().enumerate() {
             let mut next_request = 0;
             while let Some(&rows) = row_counts.get(next_request) {
-                let requests = self.requests_of_one_pass(context.simd, next_request, block, rows);
+                let lanes =
+                    lanes_of_one_pass(context.simd, &self.requests[next_request..], block_layout, rows);
+                let requests = next_request..next_request + lanes;
                 next_request = requests.end;
                 let max_parts = self.segment(requests.start, block).max_tasks().min(page_count);
                 let parts = rows.div_ceil(max_task_rows).min(max_parts);
@@ -105,16 +108,20 @@ impl HistogramBuilder<'_> {
         });
         tasks
     }
+}
 
-    /// The request `first`, and those after it that are worth summing in the same pass over its `rows`.
-    fn requests_of_one_pass(&self, simd: Simd, first: usize, block: usize, rows: usize) -> Range<usize> {
-        if rows < MIN_ROWS_FOR_WIDE_BINS || self.layout.blocks[block].bins.len() > MAX_WIDE_BINS {
-            return first..first + 1;
-        }
-        let candidates = self.requests[first + 1..].iter().take(lanes::best_count(simd) - 1);
-        let others = candidates.take_while(|other| other.has_same_rows(&self.requests[first])).count();
-        first..first + 1 + others
+/// How many of the first `requests` to sum in one pass over their `rows` of `block`.
+pub(super) fn lanes_of_one_pass(
+    simd: Simd,
+    requests: &[HistogramRequest<'_>],
+    block: &BlockLayout,
+    rows: usize,
+) -> usize {
+    if rows < MIN_ROWS_FOR_WIDE_BINS || block.bins.len() > MAX_WIDE_BINS {
+        return 1;
     }
+    let candidates = requests[1..].iter().take(lanes::best_count(simd) - 1);
+    1 + candidates.take_while(|other| other.has_same_rows(&requests[0])).count()
 }
 
 /// Gives each thread a consecutive range of the tasks that cover all the pages, with about equal rows.

@@ -19,7 +19,7 @@ pub(super) const SPARSE_WORD_BYTES: usize = size_of::<u32>();
 /// The offsets take four bytes a row however empty a sparse block is, so fewer features than this are cheaper dense.
 const MIN_SPARSE_FEATURES: usize = 4;
 /// A sparse block ends once its average row has this many entries. That is enough to pay for the offsets, and few
-/// enough for one vector operation to find a feature's entry.
+/// enough for one vector operation to test a row's entries.
 pub(super) const SPARSE_ENTRIES_PER_ROW: f64 = 3.0;
 /// A sparse block also ends at this many bins.
 const MAX_SPARSE_BINS: usize = 1 << 24;

@@ -39,6 +39,11 @@ pub(crate) fn list_ends_bytes(leaves: usize) -> usize {
     leaves.min(MAX_LISTS) * LIST_END_BYTES
 }
 
+/// The copy of a page's positions that routing takes where some splits are on sparse features.
+pub(crate) fn sparse_routing_bytes(page_rows: usize) -> usize {
+    page_rows * POSITION_BYTES
+}
+
 /// The state of one row of a round's copy of the pages. It has gradients and positions, but no margins.
 pub(crate) fn copied_row_state_bytes(round: RoundShape) -> usize {
     gradient_bytes(round) + round.trees() * size_of::<u32>()

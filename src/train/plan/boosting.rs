@@ -68,8 +68,10 @@ impl MemoryEstimate {
             0
         };
         // Routing a page may copy the bitsets of one level's splits.
-        let routing =
+        let sets =
             (SET_BYTES_PER_ROW * rows).min(self.categories.bitset.saturating_mul(self.max_growing_leaves()));
+        let routing = sets
+            + if self.layout.has_sparse_blocks { partition::memory::sparse_routing_bytes(rows) } else { 0 };
         allowance.threads
             * (sweeping + copying + routing + self.whole_page_loss_bytes(rows) + self.categories.per_thread)
     }

@@ -96,6 +96,23 @@ impl FeatureConstraints {
         self.colsample_bylevel < 1.0 || self.colsample_bynode < 1.0 || !self.groups.is_empty()
     }
 
+    /// The features of `set` that may be used below the splits on the features of `path`. A longer path allows no more.
+    pub(super) fn below(&self, set: &FeatureSet, path: &[u32]) -> FeatureSet {
+        if self.groups.is_empty() || path.is_empty() {
+            return set.clone();
+        }
+        // A node may use the features of its path, and those of any group that contains the whole path.
+        let mut allowed = vec![false; self.weights.len()];
+        let matching_groups = self
+            .groups
+            .iter()
+            .filter(|group| path.iter().all(|feature| group.binary_search(feature).is_ok()));
+        for &feature in matching_groups.flatten().chain(path) {
+            allowed[feature as usize] = set.as_ref().is_none_or(|set| set[feature as usize]);
+        }
+        Some(allowed.into())
+    }
+
     /// Draws the features that one node may split on. `path` has the features that its ancestors split on.
     pub(super) fn of_node(
         &self,
@@ -107,20 +124,7 @@ impl FeatureConstraints {
         let level_draws = self.stream(round, tree).child(u64::MAX - path.len() as u64);
         let node_draws = level_draws.child(u64::MAX - node as u64);
         let level_set = self.draw(tree_set, self.colsample_bylevel, level_draws);
-        let sampled = self.draw(&level_set, self.colsample_bynode, node_draws);
-        if self.groups.is_empty() || path.is_empty() {
-            return sampled;
-        }
-        // A node may use the features of its path, and those of any group that contains the whole path.
-        let mut allowed = vec![false; self.weights.len()];
-        let matching_groups = self
-            .groups
-            .iter()
-            .filter(|group| path.iter().all(|feature| group.binary_search(feature).is_ok()));
-        for &feature in matching_groups.flatten().chain(path) {
-            allowed[feature as usize] = sampled.as_ref().is_none_or(|set| set[feature as usize]);
-        }
-        Some(allowed.into())
+        self.below(&self.draw(&level_set, self.colsample_bynode, node_draws), path)
     }
 
     fn stream(&self, round: usize, tree: usize) -> RandomStream {

@@ -17,9 +17,9 @@ use crate::model::{Node, Split, SplitCondition, Tree};
 use crate::params::GrowPolicy;
 use crate::runtime::Context;
 use crate::stages::evaluate::SplitInfo;
-use crate::stages::node::{ExpandEntry, FeatureSet, NodeId, NodeOutput};
+use crate::stages::node::{ExpandEntry, NodeId, NodeOutput};
 use crate::stages::partition::SelectedNodes;
-use crate::tree::backend::{Backend, RoundPlan, SiblingPair};
+use crate::tree::backend::{Backend, FoundSplit, HistogramUse, Level, PendingNode, RoundPlan, search_built};
 use crate::{Params, Result};
 
 /// What decides the splits and the leaves of one round, apart from the gradients.
@@ -32,12 +32,6 @@ pub(crate) struct GrowthRules<'a> {
     pub safeguards: Vec<Safeguard>,
     /// A split must gain more than this.
     pub min_gain: f32,
-}
-
-/// A node whose histogram is to be built, and its sibling with their parent's histogram, if that was kept.
-struct PendingNode<H> {
-    node: ExpandEntry,
-    sibling: Option<(ExpandEntry, H)>,
 }
 
 /// A node whose best split gains enough.
@@ -133,13 +127,10 @@ impl<'a, B: Backend> Grower<'a, B> {
             let count = (capacity - parents_kept).min(SelectedNodes::MAX_NODES).min(level.len());
             let requests: Vec<_> = level.drain(..count).collect();
             parents_kept -= requests.iter().filter(|request| request.sibling.is_some()).count();
-            let mut pairs = self.build_histograms(requests, advance)?;
+            let found = self.search(requests, depth, advance)?;
             advance = false;
 
-            let splits = self.backend.find_splits(&mut pairs)?;
-            let nodes = pairs.into_iter().flat_map(|pair| [Some(pair.built), pair.sibling]);
-            for (node, split) in nodes.zip(splits.into_iter().flatten()) {
-                let (Some((node, histogram)), Some(mut split)) = (node, split) else { continue };
+            for FoundSplit { node, mut split, histogram } in found {
                 if split.gain <= self.rules.min_gain || split.gain < self.rules.params.min_split_loss {
                     continue;
                 }
@@ -147,45 +138,59 @@ impl<'a, B: Backend> Grower<'a, B> {
                     self.memory
                         .absorb(self.context.store.reserve("the sets of categories", set_bytes(categories))?);
                 }
-                let undirected = self.direct_missing(&node, &mut split, &histogram)?;
+                let undirected = self.direct_missing(&node, &mut split, histogram.as_ref())?;
                 // Half the histograms stay free, so that every kept parent can have its child.
-                let keeps_histogram = parents_kept < capacity / 2
-                    && self.splittable_children(&node, &split, depth).contains(&true);
-                parents_kept += usize::from(keeps_histogram);
-                let node = ExpandEntry { features: None, ..node };
-                chosen.push(ChosenSplit {
-                    node,
-                    split,
-                    undirected,
-                    histogram: keeps_histogram.then_some(histogram),
+                let histogram = histogram.filter(|_| {
+                    parents_kept < capacity / 2
+                        && self.splittable_children(&node, &split, depth).contains(&true)
                 });
+                parents_kept += usize::from(histogram.is_some());
+                let node = ExpandEntry { features: None, summed_features: None, ..node };
+                chosen.push(ChosenSplit { node, split, undirected, histogram });
             }
         }
         chosen.sort_by_cached_key(|chosen| chosen.node.id);
         Ok(chosen)
     }
 
-    /// Builds the requested histograms in one sweep, and draws the features that each node may split on.
-    fn build_histograms(
+    /// Builds the requested histograms in one sweep, and returns the best split of each node that has any.
+    fn search(
         &mut self,
-        requests: Vec<PendingNode<B::Histogram>>,
+        mut requests: Vec<PendingNode<B::Histogram>>,
+        depth: usize,
         advance: bool,
-    ) -> Result<Vec<SiblingPair<B::Histogram>>> {
-        let nodes: Vec<_> = requests.iter().map(|request| request.node.id).collect();
-        let histograms = self.backend.build_histograms(self.plan, &self.growing_trees, advance, &nodes)?;
-        let mut pairs = Vec::with_capacity(requests.len());
-        for (PendingNode { mut node, mut sibling }, histogram) in requests.into_iter().zip(histograms) {
-            if node.id.node == 0 {
-                self.set_root_sums(&mut node, &histogram)?;
-                self.add_leaf(&node, 0, 0);
-            }
-            node.features = self.features_of(node.id);
-            if let Some((sibling, _)) = &mut sibling {
-                sibling.features = self.features_of(sibling.id);
-            }
-            pairs.push(SiblingPair { built: (node, histogram), sibling });
+    ) -> Result<Vec<FoundSplit<B::Histogram>>> {
+        if depth == 0 {
+            return self.search_roots(requests);
         }
-        Ok(pairs)
+        for PendingNode { node, sibling } in &mut requests {
+            self.set_features(node);
+            if let Some((sibling, _)) = sibling {
+                self.set_features(sibling);
+            }
+        }
+        let histogram_use = match (self.rules.missing_rule.reads_bins, self.may_deepen(depth)) {
+            (true, _) => HistogramUse::Reading,
+            (false, true) => HistogramUse::Subtraction,
+            (false, false) => HistogramUse::Nothing,
+        };
+        let level = Level { plan: self.plan, trees: &self.growing_trees, advance, histogram_use };
+        self.backend.search_level(level, requests)
+    }
+
+    /// A root's sums come from its histogram, so that must be complete before it is searched.
+    fn search_roots(
+        &mut self,
+        mut roots: Vec<PendingNode<B::Histogram>>,
+    ) -> Result<Vec<FoundSplit<B::Histogram>>> {
+        let nodes = Vec::from_iter(roots.iter().map(|root| root.node.id));
+        let histograms = self.backend.build_histograms(self.plan, &self.growing_trees, false, &nodes)?;
+        for (PendingNode { node, .. }, histogram) in roots.iter_mut().zip(&histograms) {
+            self.set_root_sums(node, histogram)?;
+            self.add_leaf(node, 0, 0);
+            self.set_features(node);
+        }
+        search_built(self.backend, roots, histograms)
     }
 
     /// Reserves memory for the children of so many splits: for their nodes until the round ends, and in `level_memory` for
@@ -313,6 +318,7 @@ impl<'a, B: Backend> Grower<'a, B> {
             is_splittable: true,
             outputs: (0..self.plan.shape.leaf_width).map(output).collect(),
             features: None,
+            summed_features: None,
             wanted_gain: self.rules.params.min_split_loss,
         }
     }
@@ -343,21 +349,21 @@ impl<'a, B: Backend> Grower<'a, B> {
         }
     }
 
-    /// The features that a node may split on, after column sampling and interaction constraints.
-    fn features_of(&self, NodeId { tree, node }: NodeId) -> FeatureSet {
-        if !self.rules.constraints.vary_by_node() {
-            return self.plan.features[tree].clone();
+    /// Gives a node the features that column sampling and interaction constraints leave it.
+    fn set_features(&self, entry: &mut ExpandEntry) {
+        let NodeId { tree, node } = entry.id;
+        let (constraints, tree_set) = (self.rules.constraints, &self.plan.features[tree]);
+        if !constraints.vary_by_node() {
+            (entry.features, entry.summed_features) = (tree_set.clone(), tree_set.clone());
+            return;
         }
         let notes = &self.notes[tree];
         let parent = |&node: &usize| (node > 0).then(|| notes.parents[node] as usize);
         let feature_of = |node: usize| Some(self.growing_trees[tree].nodes[node].split.as_ref()?.feature);
         let path: Vec<u32> = std::iter::successors(parent(&node), parent).filter_map(feature_of).collect();
-        self.rules.constraints.of_node(
-            &self.plan.features[tree],
-            (self.plan.round, tree),
-            notes.ranks[node] as usize,
-            &path,
-        )
+        entry.features =
+            constraints.of_node(tree_set, (self.plan.round, tree), notes.ranks[node] as usize, &path);
+        entry.summed_features = constraints.below(tree_set, &path);
     }
 
     /// The two children of a split at this `depth`, with ids from `left` on.
@@ -375,19 +381,23 @@ impl<'a, B: Backend> Grower<'a, B> {
             is_splittable: is_splittable[side],
             outputs: parent.child_outputs(&split.left, direction, side),
             features: None,
+            summed_features: None,
             wanted_gain: parent.wanted_gain,
         })
     }
 
+    /// Whether the parameters allow splits below one at this `depth`.
+    fn may_deepen(&self, depth: usize) -> bool {
+        let Params { max_depth, max_leaves, .. } = *self.rules.params;
+        (max_depth == 0 || depth + 1 < max_depth) && (max_leaves == 0 || depth + 2 < max_leaves)
+    }
+
     /// Whether each child of a split at this `depth` could be split in turn.
     fn splittable_children(&self, parent: &ExpandEntry, split: &SplitInfo, depth: usize) -> [bool; 2] {
-        let Params { max_depth, max_leaves, .. } = *self.rules.params;
-        let may_deepen =
-            (max_depth == 0 || depth + 1 < max_depth) && (max_leaves == 0 || depth + 2 < max_leaves);
         let scorer = &parent.outputs[0].scorer;
         let is_heavy = |cover: f64| cover / parent.outputs.len() as f64 >= 2.0 * scorer.min_child_weight;
         [0, 1].map(|side| {
-            may_deepen && (is_heavy(parent.child_cover(&split.left, side)) || scorer.has_credit())
+            self.may_deepen(depth) && (is_heavy(parent.child_cover(&split.left, side)) || scorer.has_credit())
         })
     }
 

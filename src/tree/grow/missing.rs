@@ -26,6 +26,8 @@ pub(crate) struct MissingRule {
     features: Vec<FeatureFacts>,
     /// Whether every training row has a hessian above zero in every tree.
     sums_every_row: bool,
+    /// Whether the choice may need a node's histogram.
+    pub(super) reads_bins: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +36,12 @@ struct FeatureFacts {
     is_pooled: bool,
     /// The number of categories, if they are numbers that the model file stores as they are.
     numbered_categories: Option<usize>,
+}
+
+impl FeatureFacts {
+    fn lists_only_seen(self) -> bool {
+        self.numbered_categories.is_some_and(|count| count > MAX_LISTED)
+    }
 }
 
 /// A split whose direction for missing values is still to be chosen.
@@ -50,7 +58,9 @@ impl MissingRule {
             is_pooled: cuts.is_pooled(),
             numbered_categories: feature.keeps_codes().then_some(cuts.count),
         };
-        Self { features: features.iter().zip(cuts).map(facts).collect(), sums_every_row }
+        let features = Vec::from_iter(features.iter().zip(cuts).map(facts));
+        let reads_bins = features.iter().any(|facts| facts.lists_only_seen() && !facts.is_pooled);
+        Self { features, sums_every_row, reads_bins }
     }
 }
 
@@ -60,16 +70,16 @@ impl<B: Backend> Grower<'_, B> {
         &mut self,
         node: &ExpandEntry,
         split: &mut SplitInfo,
-        histogram: &B::Histogram,
+        histogram: Option<&B::Histogram>,
     ) -> Result<Option<Undirected>> {
-        let FeatureFacts { has_missing, is_pooled, numbered_categories } =
+        let facts @ FeatureFacts { has_missing, is_pooled, numbered_categories } =
             self.rules.missing_rule.features[split.feature];
         // Missing values of a pooled feature stay with the categories that the split does not list, so that the model can
         // leave those out.
         if split.saw_missing || is_pooled {
             return Ok(None);
         }
-        let lists_only_seen = numbered_categories.is_some_and(|count| count > MAX_LISTED);
+        let lists_only_seen = facts.lists_only_seen();
         let left_categories = match (&split.test, numbered_categories) {
             // XGBoost sends a category that it does not know to the left, so the split must list the side that missing
             // values do not take. Above `MAX_LISTED`, the categories that the node has no rows of count as unseen.
@@ -78,8 +88,9 @@ impl<B: Backend> Grower<'_, B> {
                     .context
                     .store
                     .reserve("the sets of categories", count * (size_of::<GradientSum>() + 8))?;
-                let bins = lists_only_seen
-                    .then(|| self.backend.feature_bins(histogram, split.feature))
+                let bins = histogram
+                    .filter(|_| lists_only_seen)
+                    .map(|histogram| self.backend.feature_bins(histogram, split.feature))
                     .transpose()?;
                 let is_seen = |&category: &u32| {
                     bins.as_ref().is_none_or(|bins| bins[category as usize] != GradientSum::default())

@@ -9,6 +9,7 @@ mod pairs;
 use std::f64::consts::LN_2;
 use std::sync::Mutex;
 
+use arrowwood_kernels::Simd;
 use arrowwood_kernels::histogram::Gradient;
 use arrowwood_kernels::math::{exp, ln};
 use arrowwood_kernels::sum::ExactSum;
@@ -100,13 +101,13 @@ impl Ranker {
     }
 
     /// Computes the gradients of a page, which must hold whole groups.
-    pub fn gradients(&self, round: usize, rows: Rows<'_>, out: &mut [Gradient]) {
+    pub fn gradients(&self, simd: Simd, round: usize, rows: Rows<'_>, out: &mut [Gradient]) {
         let biases = lock(&self.biases).clone();
         let marks = rows.targets.groups.unwrap_or_default();
         let mut page_costs = vec![<[ExactSum; 2]>::default(); biases.len()];
         for group in rows.groups() {
             let draws = self.draws.child(round as u64).child(draw_key(marks[group.start]));
-            let sums = RankedGroup::new(self, rows, group.clone()).sum_pairs(draws, &biases);
+            let sums = RankedGroup::new(simd, self, rows, group.clone()).sum_pairs(draws, &biases);
             let weight = f64::from(rows.weight(group.start));
             let total_lambda = sums.rows.iter().map(|row| row.lambda).sum();
             let factor = self.normalization(total_lambda) * weight * self.weight_factor;

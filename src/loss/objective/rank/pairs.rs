@@ -15,6 +15,7 @@ const CHUNK: usize = 256;
 
 /// The rows of one group, from the highest score down. Each vector is indexed by rank.
 pub(super) struct RankedGroup<'a> {
+    simd: Simd,
     ranker: &'a Ranker,
     positions: Vec<usize>,
     scores: Vec<f32>,
@@ -77,7 +78,7 @@ impl RowSums {
 }
 
 impl<'a> RankedGroup<'a> {
-    pub fn new(ranker: &'a Ranker, rows: Rows<'_>, group: Range<usize>) -> Self {
+    pub fn new(simd: Simd, ranker: &'a Ranker, rows: Rows<'_>, group: Range<usize>) -> Self {
         let positions = argsort_descending(&rows.margins[group.clone()]);
         let by_rank =
             |values: &[f32]| positions.iter().map(|&at| values[group.start + at]).collect::<Vec<_>>();
@@ -89,7 +90,7 @@ impl<'a> RankedGroup<'a> {
             _ => PairMetric::None,
         };
         let normalizes_scores = ranker.options.normalize_scores && scores[0] != scores[scores.len() - 1];
-        Self { ranker, positions, scores, labels, metric, normalizes_scores }
+        Self { simd, ranker, positions, scores, labels, metric, normalizes_scores }
     }
 
     /// Sums the group's pairs. `draws` chooses them if they are random.
@@ -164,7 +165,7 @@ impl<'a> RankedGroup<'a> {
                 (&self.scores[start..][..others.len()], &self.labels[start..][..others.len()]);
             let (gs, hs) = (&mut gs[..others.len()], &mut hs[..others.len()]);
             vectorize(
-                Simd::detect(),
+                self.simd,
                 #[inline(always)]
                 || {
                     self.metric_changes(first, start, gs);

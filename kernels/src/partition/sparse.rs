@@ -37,18 +37,32 @@ impl<'a> EntryTest<'a> {
         // Rows take turns among the blocks, and the hardware's prefetcher loses track of so many streams.
         prefetch(offsets.as_ptr().wrapping_add(row + 128));
         prefetch(entries.as_ptr().wrapping_add(start as usize + 256));
-        let is_in_range = |entry: u32| entry.wrapping_sub(self.low) < self.len;
         // Most rows fit one chunk, so no branch depends on their length.
-        let chunk: &[u32; CHUNK] = &entries[start as usize..].as_chunks().0[0];
-        let mut is_found = false;
-        for (at, &entry) in (0..).zip(chunk) {
-            is_found |= is_in_range(entry) & (at < end - start);
+        let (mut at, end) = (start as usize, end as usize);
+        loop {
+            let outside = count_leading_outside(&entries[at..].as_chunks().0[0], self.low, self.len);
+            if outside.min(end - at) < CHUNK {
+                return std::hint::select_unpredictable(outside < end - at, self.children[1], self.children[0]);
+            }
+            at += CHUNK;
         }
-        if end - start > CHUNK as u32 {
-            is_found |= entries[start as usize + CHUNK..end as usize].iter().any(|&entry| is_in_range(entry));
-        }
-        self.children[usize::from(is_found)]
     }
+}
+
+/// The number of `entries` before the first that is among the `len` from `low` on.
+#[inline(always)]
+fn count_leading_outside(entries: &[u32; SparseBlock::CHUNK], low: u32, len: u32) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE2 is part of x86-64.
+    return unsafe {
+        use std::arch::x86_64::*;
+        // SSE2 compares only signed numbers, so both sides have their top bit flipped.
+        let [low, len] = [low, len].map(|bound| _mm_set1_epi32(bound as i32 ^ i32::MIN));
+        let [front, back] = bytemuck::cast::<_, [__m128i; 2]>(*entries).map(|four| _mm_cmplt_epi32(_mm_sub_epi32(four, low), len));
+        (_mm_movemask_epi8(_mm_packs_epi32(front, back)) as u16).trailing_zeros() as usize / 2
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    return u64::from_le_bytes(entries.map(|entry| u8::from(entry.wrapping_sub(low) < len))).trailing_zeros() as usize / 8;
 }
 
 multiversion! {

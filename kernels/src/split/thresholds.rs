@@ -118,7 +118,7 @@ struct Piece<'a> {
 impl Piece<'_> {
     /// Replaces `best` if a cut that gains at least `wanted` beats it. `start` goes left whatever the cut.
     #[inline(always)]
-    fn scan(&self, lane: &Lane<'_>, start: GradientSum, tie: Tie, wanted: f32, best: &mut Cut) {
+    fn scan(&self, lane: &Lane<'_>, start: GradientSum, tie: Tie, mut wanted: f32, best: &mut Cut) {
         let bounds = self.bound.of_spans(self.spans, start);
         let mut promising =
             (0..).zip(bounds).fold(0, |mask, (at, bound)| mask | u32::from(bound >= wanted) << at);
@@ -130,7 +130,7 @@ impl Piece<'_> {
         while promising != 0 {
             let span = promising.trailing_zeros() as usize;
             promising &= promising - 1;
-            if bounds[span] < best.gain {
+            if bounds[span] < wanted {
                 continue;
             }
             let offset = self.first_bin + span * SPAN_BINS;
@@ -140,7 +140,11 @@ impl Piece<'_> {
             if let Some(past_the_end) = gains.get_mut(self.cuts.saturating_sub(offset)..) {
                 past_the_end.fill(0.0);
             }
-            keep_best(&gains, offset, tie, best);
+            // Finding which cut is best takes far longer than this test, which few spans pass.
+            if gains.iter().fold(false, |any, &gain| any | (gain >= wanted)) {
+                keep_best(&gains, offset, tie, best);
+                wanted = wanted.max(best.gain);
+            }
         }
     }
 }

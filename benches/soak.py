@@ -37,9 +37,15 @@ def timed(folder: Path, *words: str) -> float:
     return time.perf_counter() - start
 
 
-def soak(binary: str, folder: Path, retention: list[str]) -> None:
-    """The watcher publishes for as long as the pipe commits. Its work stays the same only under a `retention`."""
+def soak(binary: str, folder: Path, retention: list[str], history_rows: int) -> None:
+    """The watcher publishes for as long as the pipe commits, and competes with it for the machine.
+
+    Its work stays level under a `retention`. It is also always busy if the dataset starts with many `history_rows`.
+    """
     flights(COMMITS * COMMIT_ROWS + COMMIT_ROWS * 100, 0).to_csv(folder / "rows.csv", index=False)
+    if history_rows:
+        flights(history_rows, 1).to_csv(folder / "history.csv", index=False)
+        timed(folder, binary, "dataset", "append", "d", "history.csv")
     append = [binary, "dataset", "append", "d", "-", "--commit-every", str(COMMIT_ROWS), "--log", "json", *retention]
     watch = [binary, "dataset", "watch", "d", *TRAINING, "--memory", "128MiB", "--quiet"]
     print("| Commits | Ms a commit | Segment files | Models | Appender: MiB | Open files | Watcher: MiB | Open files |")
@@ -60,7 +66,7 @@ def soak(binary: str, folder: Path, retention: list[str]) -> None:
                 sizes = f"{len(manifest['segments'])} | {manifest['model_count']}"
                 print(f"| {len(times):,} | {mean:.1f} | {sizes} | {usage(appender)} | {usage(watcher)} |", flush=True)
         watcher.terminate()
-    if not retention:
+    if not retention and not history_rows:
         timed(folder, binary, "dataset", "append", "whole", "rows.csv")
         many, one = (timed(folder, binary, "train", name, *TRAINING, "--holdout", "0.1") for name in ("d", "whole"))
         print(f"\nTraining takes {many:.2f} s on the commits, and {one:.2f} s on one segment of the same rows.")
@@ -78,9 +84,9 @@ def backlog(binary: str, folder: Path, files: int) -> None:
 
 def main(binary: str) -> None:
     binary = str(Path(binary).resolve())
-    for retention in (["--keep-last", "100000"], []):
+    for retention, history_rows in ((["--keep-last", "100000"], 0), ([], 3_000_000), ([], 0)):
         with tempfile.TemporaryDirectory() as folder:
-            soak(binary, Path(folder), retention)
+            soak(binary, Path(folder), retention, history_rows)
     for files in (100, 1000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
             backlog(binary, Path(folder), files)

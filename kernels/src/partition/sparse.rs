@@ -42,7 +42,11 @@ impl<'a> EntryTest<'a> {
         loop {
             let outside = count_leading_outside(&entries[at..].as_chunks().0[0], self.low, self.len);
             if outside.min(end - at) < CHUNK {
-                return std::hint::select_unpredictable(outside < end - at, self.children[1], self.children[0]);
+                return std::hint::select_unpredictable(
+                    outside < end - at,
+                    self.children[1],
+                    self.children[0],
+                );
             }
             at += CHUNK;
         }
@@ -58,11 +62,14 @@ fn count_leading_outside(entries: &[u32; SparseBlock::CHUNK], low: u32, len: u32
         use std::arch::x86_64::*;
         // SSE2 compares only signed numbers, so both sides have their top bit flipped.
         let [low, len] = [low, len].map(|bound| _mm_set1_epi32(bound as i32 ^ i32::MIN));
-        let [front, back] = bytemuck::cast::<_, [__m128i; 2]>(*entries).map(|four| _mm_cmplt_epi32(_mm_sub_epi32(four, low), len));
+        let [front, back] = bytemuck::cast::<_, [__m128i; 2]>(*entries)
+            .map(|four| _mm_cmplt_epi32(_mm_sub_epi32(four, low), len));
         (_mm_movemask_epi8(_mm_packs_epi32(front, back)) as u16).trailing_zeros() as usize / 2
     };
     #[cfg(not(target_arch = "x86_64"))]
-    return u64::from_le_bytes(entries.map(|entry| u8::from(entry.wrapping_sub(low) < len))).trailing_zeros() as usize / 8;
+    return u64::from_le_bytes(entries.map(|entry| u8::from(entry.wrapping_sub(low) < len))).trailing_zeros()
+        as usize
+        / 8;
 }
 
 multiversion! {

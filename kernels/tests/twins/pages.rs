@@ -201,23 +201,28 @@ proptest! {
     fn a_sparse_block_routes_and_sums_as_its_dense_twin(
         (bytes, stride, width) in sized_block(),
         gradients in vec(bin(), 700),
-        splits in vec((0..99u32, 0..PRESENT, any::<bool>()), 7),
+        splits in vec((0..99u32, 0..PRESENT, any::<bool>(), proptest::option::weighted(0.2, any::<u64>())), 7),
+        sparse_nodes: u8,
         step in 1..4usize,
     ) {
         let dense = DenseBlock::new(&bytes, stride, width);
         let words = sparse_of(dense);
         let sparse = SparseBlock::new(&words, dense.rows());
-        let rules = |in_sparse: bool| {
+        // The nodes whose bits are set read the sparse block, which comes second.
+        let rules = |sparse_nodes: u8| {
             let mut rules: Vec<_> = (0..15).map(Rule::stay).collect();
-            for (node, &(column, low, missing_right)) in (0..).zip(&splits) {
-                let column = column % dense.columns() as u32 * if in_sparse { PRESENT } else { 1 };
+            for (node, &(column, low, missing_right, set)) in (0..).zip(&splits) {
+                let block = u32::from(sparse_nodes >> node & 1);
+                let column = column % dense.columns() as u32 * [1, PRESENT][block as usize];
                 let range = low..if missing_right { 512 } else { PRESENT };
-                rules[node as usize] = Rule { column, missing: PRESENT, left: 2 * node + 1, range, ..Rule::default() };
+                let set = Vec::from_iter(set);
+                rules[node as usize] = Rule { block, column, missing: PRESENT, left: 2 * node + 1, range, set };
             }
             rules
         };
+        let blocks = [BinIndices::Dense(dense), BinIndices::Sparse(sparse)];
         let mut expected = vec![0u8; dense.rows()];
-        partition::advance_scalar(&[BinIndices::Dense(dense)], &rules(false), 3, &mut expected);
+        partition::advance_scalar(&blocks, &rules(0), 3, &mut expected);
         let rows: Vec<u16> = (0..dense.rows() as u16).step_by(step).collect();
         let (gradients, empty) = (&gradients[..rows.len()], vec![GradientSum::default(); dense.columns() * PRESENT as usize]);
         let mut sums = empty.clone();
@@ -227,10 +232,14 @@ proptest! {
             prop_assert_eq!(histogram::total(bins), present.fold(GradientSum::default(), |sum, (_, &gradient)| sum + gradient));
         }
         for simd in Simd::available() {
-            let (mut positions, mut bins) = (vec![0u8; dense.rows()], empty.clone());
-            partition::advance(simd, &[BinIndices::Sparse(sparse)], &rules(true), 3, &mut positions);
+            for sparse_nodes in [sparse_nodes, u8::MAX] {
+                let mut positions = vec![0u8; dense.rows()];
+                partition::advance(simd, &blocks, &rules(sparse_nodes), 3, &mut positions);
+                prop_assert_eq!(&positions, &expected);
+            }
+            let mut bins = empty.clone();
             accumulate::accumulate_sparse(simd, sparse, &rows, gradients, &mut bins);
-            prop_assert_eq!((&positions, &bins), (&expected, &sums));
+            prop_assert_eq!(&bins, &sums);
         }
     }
 

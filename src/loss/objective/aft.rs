@@ -377,6 +377,37 @@ mod tests {
     }
 
     #[test]
+    fn rows_that_are_grouped_by_censoring_get_the_bits_of_single_rows() {
+        let kinds = [(3.0, 3.0), (0.0, 3.0), (3.0, f32::INFINITY), (2.0, 5.0), (0.0, f32::INFINITY)];
+        let count = 2 * CHUNK + 9;
+        let (lowers, uppers): (Vec<f32>, Vec<f32>) =
+            (0..count).map(|row| kinds[row * row / 7 % kinds.len()]).unzip();
+        let margins = Vec::from_iter((0..count).map(|row| (row % 41) as f32 - 20.0));
+        let labels = [lowers, uppers].concat();
+        let rows =
+            ScoredRows { count, margins: &margins, predictions: &margins, labels: &labels, weights: None };
+        for (simd, &distribution) in Simd::available()
+            .into_iter()
+            .flat_map(|simd| Distribution::VARIANTS.iter().map(move |it| (simd, it)))
+        {
+            let aft = Aft { distribution, scale: 0.8 };
+            let (mut losses, mut derivatives) = (vec![f64::NAN; count], vec![[f64::NAN; 2]; count]);
+            aft.losses(simd, rows, 1, &mut losses[1..]);
+            aft.for_each_derivatives(simd, rows, |row, pair| derivatives[row] = pair);
+            for at in 1..count {
+                let (lower, upper) = rows.bounds(at);
+                let row =
+                    Row { margin: margins[at].into(), lower, upper, censoring: Censoring::of(lower, upper) };
+                assert_eq!(
+                    (losses[at], derivatives[at]),
+                    (aft.loss_of(row), aft.derivatives_of(row)),
+                    "{at}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn derivatives_are_those_of_the_loss() {
         for (_, distribution) in Distribution::names() {
             let aft = Aft { distribution, scale: 0.8 };

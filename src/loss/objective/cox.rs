@@ -357,3 +357,21 @@ pub(crate) fn cox_loss(simd: Simd, scan: PageScan<'_>) -> Result<f64> {
     })?;
     Ok((log_risks - event_margins.value()) / total_events)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::count_untied;
+
+    #[test]
+    fn a_tie_is_found_wherever_it_lies() {
+        for len in 0..100 {
+            let times = Vec::from_iter((1..=len).map(|time| time as f32));
+            assert_eq!(count_untied(&times), None);
+            for second in 1..len {
+                let mut labels = times.clone();
+                labels[second] = -labels[second - 1];
+                assert_eq!(count_untied(&labels), Some(second - 1));
+            }
+        }
+    }
+}

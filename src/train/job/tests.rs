@@ -71,6 +71,7 @@ fn the_cpu_grows_the_trees_of_the_reference() {
         ("late", "subsample=0.8 num_parallel_tree=2"),
         ("late", "rate_drop=0.5 one_drop=true"),
         ("late", "grow_policy=lossguide max_leaves=9 max_depth=0"),
+        ("late", "max_depth=7 interaction_constraints=[[0,1,2,3,4],[4,5,6,7,8]] colsample_bynode=0.8"),
         ("origin", ""),
         ("origin", "multi_strategy=multi_output_tree"),
         ("distance", "monotone_constraints=month:1 max_bin=1000"),

@@ -38,6 +38,7 @@ struct Search<'a> {
 /// One thread's buffers, and the time that it has spent summing.
 struct Searcher<'a> {
     scratch: &'a mut Scratch,
+    /// Every block is summed at the start of this, so that the same bins stay in cache.
     spare: Option<Histogram>,
     summing_time: Duration,
 }
@@ -46,7 +47,10 @@ impl Searcher<'_> {
     fn run(&mut self, finder: SplitFinder<'_>, layout: &Layout, search: Search<'_>) {
         let Search { node, best_gains, found, .. } = search;
         let block = &layout.blocks[search.block];
-        let bins = search.bins.or(self.spare.as_deref_mut()).unwrap_or_default();
+        let bins = search
+            .bins
+            .or(self.spare.as_deref_mut())
+            .expect("a thread has a spare for a node without a histogram");
         let bins = &mut bins[..node.outputs.len() * block.bins.len()];
         if let Some(rows) = search.unsummed {
             let started = Instant::now();

@@ -134,7 +134,7 @@ impl<'a> SplitFinder<'a> {
 }
 
 /// Whether the `bins` of a sparse feature are enough to show that it cannot gain what is `wanted`. Looking up a feature's
-/// cuts is a cache miss, and this spares most of a million rare features that.
+/// cuts is a cache miss, which this avoids for most of a million rare features.
 ///
 /// Every sparse feature has missing values, so the last of its `bins` is theirs, and is empty.
 fn is_hopeless(thresholds: &ThresholdSearch, bins: &[GradientSum], wanted: f32) -> bool {

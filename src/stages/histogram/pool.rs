@@ -79,7 +79,8 @@ impl HistogramPool {
     /// Returns `count` histograms of `len` bins. The bins are not cleared.
     pub fn take(&mut self, context: &Context, count: usize, len: usize) -> Result<Vec<Histogram>> {
         self.prepare(context, count)?;
-        Ok((0..count).map_while(|_| Some(Histogram { buffer: self.idle.acquire()?, len })).collect())
+        let take = |_| Histogram { buffer: self.idle.acquire().expect("so many are idle"), len };
+        Ok((0..count).map(take).collect())
     }
 }
 

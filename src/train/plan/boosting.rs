@@ -16,7 +16,7 @@ use crate::tree::sampling::RowSampler;
 pub(super) const MIN_HISTOGRAMS: usize = 2;
 /// With CUDA each thread may copy a page. Two more are staged for the device, and one's worth of splits comes back.
 const EXTRA_CUDA_PAGES: usize = 3;
-/// An allowance for each row of a page on which an objective or a metric works as a whole.
+/// An allowance for each row of a page on which an objective or a metric works as a whole. Cox's takes 16 bytes.
 const WHOLE_PAGE_ROW_BYTES: usize = 24;
 /// Unbiased ranking keeps this many sums for each position in a list.
 const SUMS_PER_POSITION: usize = 3;

@@ -88,8 +88,8 @@ impl<B: Backend> Grower<'_, B> {
                     .context
                     .store
                     .reserve("the sets of categories", count * (size_of::<GradientSum>() + 8))?;
-                let bins = histogram
-                    .filter(|_| lists_only_seen)
+                let bins = lists_only_seen
+                    .then(|| histogram.expect("`reads_bins` has the backend keep every histogram"))
                     .map(|histogram| self.backend.feature_bins(histogram, split.feature))
                     .transpose()?;
                 let is_seen = |&category: &u32| {

@@ -1,5 +1,7 @@
 """`auto`, ids and splitters, through the Python package."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,6 +27,12 @@ def test_the_choice_in_the_stats_gives_the_same_model():
     assert (choice["params"]["objective"], choice["drop"]) == ("binary:logistic", ["shop", "id"])
     assert arrowwood.train(choice.pop("params"), rows, **options | choice).to_bytes() == model.to_bytes()
     assert np.array_equal(model.predict(rows), model.predict(rows.drop(columns="id")))
+
+
+@pytest.mark.parametrize(("flags", "most"), [([], 8), (["-p", "eta=0.05"], 4)])
+def test_trials_go_no_further_than_the_given_rounds_could(aw, flags, most):
+    done = aw.run("train", aw.write(coarse(5000)), "--label", "y", "--auto", "--rounds", 4, "--model", "m.ubj", *flags)
+    assert max(map(int, re.findall(r"tried .* after (\d+) rounds", done.stderr))) == most
 
 
 def test_the_choice_has_folds_for_a_rule_that_needs_them():

@@ -213,7 +213,11 @@ fn run_trial<'a>(
     let mut trial = trees.complete(settings, job)?;
     trial.choose("learning_rate", TRIAL_RATE)?;
     let rate = f64::from(trial.params.learning_rate);
-    trial.rounds = rounds_for(MAX_PATH, rate);
+    // A model of given rounds cannot go further than its highest rate takes it, so longer trials would say nothing of it.
+    let highest_rate =
+        if settings.params.is_given("learning_rate") { rate } else { RATES_FOR_GIVEN_ROUNDS.1 };
+    let reachable_path = settings.options.rounds.map_or(MAX_PATH, |rounds| rounds as f64 * highest_rate);
+    trial.rounds = rounds_for(reachable_path.min(MAX_PATH), rate);
     trial.early_stopping = Some(rounds_for(PATIENCE_PATH, rate).min(MAX_PATIENCE));
     job.set_settings(arena.alloc(trial))?;
 

@@ -366,6 +366,14 @@ def test_interactions_of_many_features_are_written_in_little_memory(aw):
     assert squares.sum(2) == pytest.approx(contributions, abs=1e-5)
 
 
+def test_the_advice_allows_for_columns_that_turn_out_to_be_sparse(aw):
+    rows = table(150_000, 29).to_pandas()
+    rare = rows.columns[5:-1]
+    rows[rare] = rows[rare].mask(np.random.default_rng(0).random((len(rows), len(rare))) < 0.85)
+    flags = ["--label", "y", "--rounds", 2, "-p", "max_depth=4", "--threads", 2, "--model", "m.ubj"]
+    assert within(aw, 1, "train", aw.write(rows), *flags) <= 64
+
+
 def test_filters_and_a_table_of_many_files_keep_the_budget(aw):
     rows = table(1_500_000, 20)
     pq.write_table(rows, aw.folder / "rows.parquet")

@@ -17,7 +17,7 @@ use crate::stages::sketch::{BinKind, FeatureCuts};
 /// A sparse block stores a `u32` offset for each row, and a `u32` for each entry.
 pub(super) const SPARSE_WORD_BYTES: usize = size_of::<u32>();
 /// The offsets take four bytes a row however empty a sparse block is, so fewer features than this are cheaper dense.
-const MIN_SPARSE_FEATURES: usize = 4;
+pub(super) const MIN_SPARSE_FEATURES: usize = 4;
 /// A sparse block ends once its average row has this many entries. That is enough to pay for the offsets, and few
 /// enough for one vector operation to test a row's entries.
 pub(super) const SPARSE_ENTRIES_PER_ROW: f64 = 3.0;

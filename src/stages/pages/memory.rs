@@ -5,7 +5,7 @@ use arrowwood_kernels::block::MAX_STRIDE;
 use arrowwood_spill::Store;
 
 use super::Layout;
-use super::layout::{SPARSE_ENTRIES_PER_ROW, SPARSE_WORD_BYTES};
+use super::layout::{MIN_SPARSE_FEATURES, SPARSE_ENTRIES_PER_ROW, SPARSE_WORD_BYTES};
 use crate::base::MAX_ROWS;
 use crate::ingest::TableSizes;
 use crate::runtime::pipeline::Footprint;
@@ -41,6 +41,8 @@ const COPIED_ROW_OVERHEAD_BYTES: usize = 24;
 pub(crate) struct LayoutSizes {
     pub blocks: usize,
     pub has_sparse_blocks: bool,
+    /// Whether there are sparse blocks, or may turn out to be once the missing values have been counted.
+    may_have_sparse_blocks: bool,
     /// The size of an average training row's bin indices.
     pub bin_index_bytes: usize,
     /// The bins in a histogram of the stored pages.
@@ -58,7 +60,9 @@ impl LayoutSizes {
         let mut copy_bins = 0;
         let mut dense_bytes = 0usize;
         let mut sparse_entries = 0.0;
+        let mut columns = 0;
         for values in value_counts {
+            columns += 1;
             let bins = values.min(binning.stored().max_bin as u64) as usize;
             stored_bins += bins + EXTRA_BINS;
             copy_bins += values.min(binning.max_bin as u64) as usize + EXTRA_BINS;
@@ -74,11 +78,17 @@ impl LayoutSizes {
         Self {
             blocks,
             has_sparse_blocks: sparse_blocks > 0,
+            may_have_sparse_blocks: sparse_blocks > 0 || columns >= MIN_SPARSE_FEATURES,
             bin_index_bytes: dense_bytes
                 + SPARSE_WORD_BYTES * (sparse_blocks + sparse_entries.ceil() as usize),
             stored_bins: stored_bins + blocks * BYTE_BINS,
             max_copy_bins: Layout::max_narrowed_bins(copy_bins, blocks),
         }
+    }
+
+    /// These sizes, with any sparse blocks that the data may turn out to have. Those take more memory to build.
+    pub fn at_worst(self) -> Self {
+        Self { has_sparse_blocks: self.may_have_sparse_blocks, ..self }
     }
 
     /// Corrects an estimate for one feature that has so many categories.
@@ -94,6 +104,7 @@ impl LayoutSizes {
         Self {
             blocks: layout.blocks.len(),
             has_sparse_blocks: layout.has_sparse_blocks(),
+            may_have_sparse_blocks: layout.has_sparse_blocks(),
             bin_index_bytes: layout.row_bytes(),
             stored_bins: layout.bins(),
             max_copy_bins: Layout::max_narrowed_bins(copy_bins, layout.blocks.len()),

@@ -53,6 +53,9 @@ impl MemoryEstimate {
         let histograms = HISTOGRAMS_DIVISOR * more_histograms * self.node_histogram_bytes();
         let training = (self.min_bytes(allowance) + histograms)
             .saturating_add(trees.saturating_sub(self.likely_tree_bytes(allowance)));
-        training.max(self.max_scoring_bytes())
+        let preparing = self.preparing_bytes(allowance, self.layout.at_worst());
+        training
+            .max(preparing.saturating_add(self.bytes_held_throughout(allowance)))
+            .max(self.max_scoring_bytes())
     }
 }

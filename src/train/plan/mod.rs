@@ -185,23 +185,29 @@ impl MemoryEstimate {
     /// The least memory in which the job can run.
     fn min_bytes(&self, allowance: Allowance) -> usize {
         // These phases follow one another, so only the largest counts.
-        let preparing =
-            self.sources.iter().map(|source| self.preparing_bytes(allowance, source)).fold(0, usize::max);
+        let preparing = self.preparing_bytes(allowance, self.layout);
         let sorting = match self.largest_group {
             Some(_) => self.layout.sort_bytes(self.page_rows(allowance), self.targets),
             None => 0,
         };
         let busiest_phase = preparing.max(sorting).max(self.min_boosting_bytes(allowance));
-        let held_throughout = self.cuts_bytes() + self.handle_bytes(allowance) + SLACK_BYTES;
-        busiest_phase.saturating_add(held_throughout).max(self.scoring_bytes())
+        busiest_phase.saturating_add(self.bytes_held_throughout(allowance)).max(self.scoring_bytes())
     }
 
-    /// The least memory in which one source is ingested, sketched and binned.
-    fn preparing_bytes(&self, allowance: Allowance, source: &SourceSize) -> usize {
-        let ingest = crate::ingest::memory::footprint(allowance, source, self.columns, self.spooled_bytes);
-        let sketching = sketch::memory::min_bytes(self.binning, ingest.table.scan_bytes);
-        let binning = self.layout.build_footprint(ingest.table, self.targets).min_bytes();
-        ingest.reading_bytes.max(sketching).max(binning) + ingest.handle_bytes
+    fn bytes_held_throughout(&self, allowance: Allowance) -> usize {
+        self.cuts_bytes() + self.handle_bytes(allowance) + SLACK_BYTES
+    }
+
+    /// The least memory in which each source is ingested, sketched, and binned into pages of this `layout`.
+    fn preparing_bytes(&self, allowance: Allowance, layout: LayoutSizes) -> usize {
+        let of_source = |source| {
+            let ingest =
+                crate::ingest::memory::footprint(allowance, source, self.columns, self.spooled_bytes);
+            let sketching = sketch::memory::min_bytes(self.binning, ingest.table.scan_bytes);
+            let binning = layout.build_footprint(ingest.table, self.targets).min_bytes();
+            ingest.reading_bytes.max(sketching).max(binning) + ingest.handle_bytes
+        };
+        self.sources.iter().map(of_source).fold(0, usize::max)
     }
 
     /// The memory held from binning on: the cuts, and the model that is continued with its copy in this job's terms.

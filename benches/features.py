@@ -57,7 +57,7 @@ FEATURES = {
     "A stratified holdout": training(
         "--holdout 0.2 --stratify", ", holdout 0.2, stratify true", holdout=0.2, stratify=True
     ),
-    "Three backtests": training("--time when --cv 3", ", time 'when', cv 3", time="when", cv=3),
+    "Three backtests": training("--time when --cv 3", ", time 'when', cv 3", time="when", folds=3),
     "An evaluation filter": training(
         """--eval-where '"when" > 9'""", """, eval_where '"when" > 9'""", eval_where='"when" > 9'
     ),
@@ -96,38 +96,33 @@ def run(*words: str) -> None:
         raise RuntimeError(done.stderr)
 
 
-def time_features(rows: pa.Table, binary: str, sql_binary: str | None) -> list[list[str]]:
-    """Works in the current folder, and returns the cells of each feature."""
+def time_features(rows: pa.Table, binary: str, sql_binary: str | None) -> None:
+    """Works in the current folder, and prints a table."""
     pq.write_table(rows, "rows.parquet")
     pq.write_table(rows.slice(0, EXPLAINED_ROWS), "few.parquet")
     model = arrowwood.train(None, rows, label=LABEL, rounds=ROUNDS)
     model.save("m.ubj")
     load = "CREATE MODEL m FROM 'm.ubj'"
-    return [
-        [
-            seconds(run, binary, *shlex.split(feature.shell)),
-            seconds(feature.python, rows, model),
-            seconds(run, sql_binary, "sql", f"{load}; {feature.sql}") if sql_binary and feature.sql else "",
-        ]
-        for feature in FEATURES.values()
-    ]
+    print(f"\n| Feature, on {len(rows):,} rows | Shell, s | Python, s | SQL, s |\n|---|---|---|---|")
+    for name, feature in FEATURES.items():
+        shell = seconds(run, binary, *shlex.split(feature.shell))
+        python = seconds(feature.python, rows, model)
+        sql = seconds(run, sql_binary, "sql", f"{load}; {feature.sql}") if sql_binary and feature.sql else ""
+        print(f"| {name} | {shell} | {python} | {sql} |", flush=True)
 
 
 def main(binary: str, sql_binary: str | None = None) -> None:
     binary, sql_binary = os.path.abspath(binary), sql_binary and os.path.abspath(sql_binary)
     flights = pq.read_table(Path(__file__).parents[1] / "examples/flights.parquet")
     purchases = pq.read_table(WORKLOADS["purchases"].files(DATA_FOLDER)[0])
-    columns = []
+    purchases = purchases.drop_columns(LABEL).append_column(LABEL, purchases[LABEL].cast(pa.bool_()))
     for table, names in [
         (flights, {"late": LABEL, "month": "when", "dest": "part"}),
         (purchases, {"week": "when", "product_category": "part"}),
     ]:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            columns.append(time_features(table.rename_columns(names), binary, sql_binary))
-    print("| Feature | Small: shell | Python | SQL | Large: shell | Python | SQL |\n" + "|---" * 7 + "|")
-    for name, small, large in zip(FEATURES, *columns, strict=True):
-        print("|", " | ".join([name, *small, *large]), "|")
+            time_features(table.rename_columns(names), binary, sql_binary)
 
 
 if __name__ == "__main__":

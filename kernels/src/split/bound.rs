@@ -2,7 +2,7 @@
 
 use super::Scorer;
 use crate::Simd;
-use crate::histogram::GradientSum;
+use crate::histogram::{GradientSum, total};
 use crate::math::greater;
 use crate::simd::prefetch;
 
@@ -88,10 +88,11 @@ impl GainBound {
         gains
     }
 
-    /// A bound on the gain of any cut of `bins`, whichever way the `missing` values go. It bounds each cut by itself,
+    /// A bound on the gain of any cut of `bins`, whichever way the missing values go. It bounds each cut by itself,
     /// which is quicker if there are few.
     #[inline(always)]
-    pub fn of_few_bins(&self, bins: &[GradientSum], missing: GradientSum) -> f32 {
+    pub fn of_few_bins(&self, bins: &[GradientSum]) -> f32 {
+        let missing = self.total - total(bins);
         let to_real = |sum: GradientSum| (sum.g as f64 * self.units[0], sum.h as f64 * self.units[1]);
         let score = |left: GradientSum| {
             let (left, right) = (to_real(left), to_real(self.total - left));

@@ -33,14 +33,20 @@ impl ThresholdSearch {
     }
 
     /// Whether a cut of a few `bins` may have a positive gain of at least `wanted`.
-    #[inline]
+    #[inline(always)]
     pub fn may_gain(&self, bins: &[GradientSum], wanted: f32) -> bool {
-        self.0.of_few_bins(bins, self.0.total - total(bins)) >= above_zero(wanted)
+        // Flags and one-hot columns come by the thousand, so their lengths are passed as constants, which unrolls the loops.
+        let bound = match *bins {
+            [only] => self.0.of_few_bins(&[only]),
+            [low, high] => self.0.of_few_bins(&[low, high]),
+            _ => self.0.of_few_bins(bins),
+        };
+        bound >= above_zero(wanted)
     }
 
     /// Finds what a [`scan`](super::scan) of the first `cuts` of `bins` would in each direction, under the monotone
     /// constraint `direction`. It may miss cuts that gain less than `wanted`, and returns `None` if all do.
-    #[inline]
+    #[inline(always)]
     pub fn best_cuts(
         &self,
         simd: Simd,

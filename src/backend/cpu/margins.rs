@@ -124,6 +124,10 @@ impl<P: Position> MarginUpdater<P> {
             }
         }
 
+        if !measure && !spread && matches!(gradients, GradientsOut::None) {
+            return Ok(());
+        }
+
         let chunk_rows = chunk_rows(task.outputs);
         for start in (0..page.rows).step_by(chunk_rows) {
             let range = start..page.rows.min(start + chunk_rows);

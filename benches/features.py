@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -35,13 +36,13 @@ class Feature:
     sql: str | None = None
 
 
-def training(flags: str, sql: str, params: dict[str, str] | None = None, **options: object) -> Feature:
+def training(flags: str, sql: str, params: dict[str, str] | None = None, **options: Any) -> Feature:
     statement = f"CREATE MODEL n OPTIONS (label '{LABEL}', rounds {ROUNDS}{sql}) AS SELECT * FROM 'rows.parquet'"
-    arguments = {"label": LABEL, "rounds": ROUNDS, **options}
+    arguments: dict[str, Any] = {"label": LABEL, "rounds": ROUNDS, **options}
     return Feature(f"{TRAIN} {flags}", lambda rows, _: arrowwood.train(params, rows, **arguments), statement)
 
 
-def scoring(kind: str, function: str, file: str, rows: int | None = None) -> Feature:
+def scoring(kind: Literal["value", "reasons"], function: str, file: str, rows: int | None = None) -> Feature:
     return Feature(
         f"predict {file} --kind {kind} {SCORE}",
         lambda table, model: model.predict_to("out.parquet", table.slice(0, rows), kind),

@@ -147,7 +147,7 @@ SHAPES = {
         lambda folder: pyarrow.csv.write_csv(ids(2_500_000), folder / "rows.csv"),
         "-p max_categories=50000 --holdout 0.1 --split-by f2",
     ),
-    "auto": (lambda folder: pq.write_table(ids(1_200_000), folder / "rows.parquet"), "--auto -p max_bin=64"),
+    "auto": (lambda folder: pq.write_table(ids(2_400_000), folder / "rows.parquet"), "--auto -p max_bin=64"),
     "csv": (lambda folder: pyarrow.csv.write_csv(table(1_000_000, 12), folder / "rows.csv"), ""),
     "embeddings": (embeddings, ""),
     "packed json lines": (json_lines, ""),

@@ -177,14 +177,7 @@ impl Backend for Reference<'_> {
                     task.gradients(context.simd, scores, output, spreads[output], &mut lanes[..1]);
                 }
             });
-            sampler.apply(
-                self.learner.context.simd,
-                plan.round,
-                0.0,
-                (number as u64, None),
-                &mut gradients,
-                1,
-            );
+            sampler.apply(context.simd, plan.round, 0.0, (number as u64, None), &mut gradients, 1);
             for (gradient, sums) in gradients.iter().zip(&mut magnitudes) {
                 add_magnitudes_scalar(&[*gradient], sums);
             }

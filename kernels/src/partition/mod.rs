@@ -184,8 +184,8 @@ fn advance_by<P: Position>(
     advance_from(blocks, rules, levels, done, &mut positions[done..]);
 }
 
-/// Each level is taken once by the rules of sparse blocks and once by those of dense ones, so that no row has to branch
-/// on its kind of rule.
+/// Moves the rows where some rules read sparse blocks. Each level has one pass for those rules and one for the rules of
+/// dense blocks, so that no row has to branch on its kind of rule.
 fn advance_with_sparse<P: Position>(
     simd: Simd,
     blocks: &[BinIndices<'_>],

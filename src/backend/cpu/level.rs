@@ -20,8 +20,9 @@ use crate::tree::backend::{FoundSplit, HistogramUse, Level, PendingNode};
 
 /// Summing a row of one block costs about as much as writing this many bins to memory and reading them back.
 const BINS_PER_ROW: usize = 4;
-/// Holding the pages slows the sweep a little. It pays if the small nodes save the cost of one row in this many.
-const ROWS_PER_SAVED_ROW: usize = 8;
+/// Holding the pages slows the sweep a little. So they are held only if moving the small nodes' histograms would cost at
+/// least as much as summing all the rows, divided by this.
+const MIN_SAVING_DIVISOR: usize = 8;
 
 /// Decides which histograms of a level are kept.
 #[derive(Clone, Copy)]
@@ -148,7 +149,7 @@ impl<P: Position> Cpu<'_, P> {
         let is_late = Vec::from_iter(pending.iter().map(|pending| is_small(&pending.node)));
         let count = is_late.iter().filter(|is_late| **is_late).count();
         let is_spilled = |page: &TrainingPage| page.level_blobs().any(Blob::is_spilled);
-        if count * small_rows * ROWS_PER_SAVED_ROW < rows || pages.iter().any(is_spilled) {
+        if count * small_rows * MIN_SAVING_DIVISOR < rows || pages.iter().any(is_spilled) {
             return None;
         }
         let bytes = pages.iter().map(|page| page.partitioned_bytes(selections)).sum();

@@ -180,7 +180,7 @@ enum Censoring {
 }
 
 impl Censoring {
-    /// A lower bound of 0 or an infinite upper bound is absent. This has no branches, which could not be predicted.
+    /// A lower bound of 0 or an infinite upper bound is absent. The kinds come in no order, so a table replaces branches.
     #[inline(always)]
     fn of(lower: f32, upper: f32) -> Self {
         let both = std::hint::select_unpredictable(lower == upper, Self::Exact, Self::Interval);
@@ -290,6 +290,7 @@ impl Aft {
                 vectorize(
                     simd,
                     #[inline(always)]
+                    // Each arm passes its distribution as a constant, so that its loops have only that one's formulas.
                     || match self.distribution {
                         Distribution::Normal => group.map(
                             Self { distribution: Distribution::Normal, ..self },

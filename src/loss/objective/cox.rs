@@ -62,8 +62,8 @@ fn ends_and_middle(labels: &[f32]) -> [Range<usize>; 3] {
     [0..middle, middle..last, last..labels.len()]
 }
 
-/// Two numbers for each row of a page. They start as the row's own, and become the sums of its time.
-struct Columns {
+/// The risk and the events of each row of a page. Both start as the row's own terms, and are then summed by time.
+struct RiskColumns {
     simd: Simd,
     /// The weighted hazards, and then the risks.
     risks: Vec<f64>,
@@ -71,7 +71,7 @@ struct Columns {
     events: Vec<f64>,
 }
 
-impl Columns {
+impl RiskColumns {
     fn new(simd: Simd) -> Self {
         Self { simd, risks: Vec::new(), events: Vec::new() }
     }
@@ -183,7 +183,7 @@ fn scan_steps(
     mut each_page: impl FnMut(Rows<'_>),
     mut each: impl FnMut(Steps<'_>),
 ) -> Result<()> {
-    let mut columns = Columns::new(simd);
+    let mut columns = RiskColumns::new(simd);
     let mut later_risk = 0.0;
     let mut open: Option<Tie> = None;
     let close = |tie: Tie, later_risk: &mut f64| {
@@ -241,7 +241,7 @@ impl RiskSets {
         boundaries.reverse();
         let mut sets = Self { boundaries };
 
-        let mut columns = Columns::new(simd);
+        let mut columns = RiskColumns::new(simd);
         let mut baseline = Baseline::default();
         let mut done = 0;
         // A time that spans several pages counts once.
@@ -270,7 +270,7 @@ impl RiskSets {
     }
 
     /// Fills `columns` with the sums of the rows between a page's first time and its last, and returns those rows.
-    fn sum_middle(&self, rows: Rows<'_>, columns: &mut Columns) -> Range<usize> {
+    fn sum_middle(&self, rows: Rows<'_>, columns: &mut RiskColumns) -> Range<usize> {
         let labels = rows.labels(0);
         let [_, middle, last] = ends_and_middle(labels);
         columns.fill(rows);
@@ -293,7 +293,7 @@ impl RiskSets {
                 fill_gradients(simd, rows, start, &baselines, out);
             }
         }
-        let mut columns = Columns::new(simd);
+        let mut columns = RiskColumns::new(simd);
         let middle = self.sum_middle(rows, &mut columns);
         let mut baseline = baseline_at(0);
         columns.for_each_baseline_chunk(middle, |chunk, parts| {
